@@ -1,0 +1,3 @@
+from convcalc.cli.main import main
+
+main()

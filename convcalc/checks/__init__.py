@@ -1,0 +1,1 @@
+"""What is checked beyond the shapes: the forward pass, claims, budgets and warnings."""

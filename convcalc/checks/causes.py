@@ -1,0 +1,120 @@
+"""Where, upstream, the numbers in an error came from."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from convcalc import layers
+from convcalc.diagnostics import Diagnostic
+from convcalc.engine.analysis import Analysis, Row
+from convcalc.engine.graph import branch_layers, chain
+from convcalc.wording import by, counted
+
+
+def with_cause(analysis: Analysis, error: Diagnostic, position: int) -> Diagnostic:
+    nodes = analysis.network.nodes
+    sources = analysis.rows_in(nodes[position].inputs)
+    if not sources or nodes[position].problems:
+        return error
+    upstream = analysis.rows_in(chain(nodes, sources[0].position))
+    notes: list[str] = []
+    match error.code:
+        case "merge-mismatch":
+            notes = [*_merge_causes(analysis, position, sources)]
+        case "in-channels-mismatch" | "groups-mismatch":
+            origin = _latest(upstream, lambda row: row.output.channels != row.arriving[0].channels)
+            notes = [f"{_named(origin)} gives {counted(origin.output.channels, 'channel')}"]
+        case "no-spatial-axes":
+            origin = _latest(upstream, lambda row: bool(row.arriving[0].spatial))
+            was = f"turned {origin.arriving[0]} into" if origin.arriving else "is"
+            notes = [f"{_named(origin)} {was} a vector"]
+        case "in-features-mismatch":
+            origin = _latest(upstream, lambda row: row.output != row.arriving[0])
+            is_flatten = isinstance(origin.layer, layers.Flatten | layers.Reshape)
+            volume = origin.arriving[0] if is_flatten else origin.output
+            if volume.spatial:
+                how = "" if volume.size == error.facts["received"] else "the last axis of "
+                error = replace(error, message=f"{error.message} ({how}{volume})")
+            notes = (
+                [*_shrinking(upstream)]
+                if volume.spatial
+                else [f"{_named(origin)} gives {origin.size}"]
+            )
+        case (
+            "kernel-too-large"
+            | "empty-output"
+            | "map-too-small"
+            | "reshape-mismatch"
+            | "crop-mismatch"
+        ):
+            notes = [*_shrinking(upstream)]
+    return replace(error, notes=(*error.notes, *notes))
+
+
+def _named(row: Row) -> str:
+    span = row.node.entry.keys.span
+    return (
+        f"`{row.name}` on line {span.line}"
+        if span and span.line and span.source.is_file
+        else f"`{row.name}`"
+    )
+
+
+def _latest(upstream: list[Row], changes: Callable[[Row], bool]) -> Row:
+    return next(row for row in upstream if not row.arriving or changes(row))
+
+
+def _resized(row: Row) -> bool:
+    return (
+        bool(row.arriving and row.output.spatial) and row.output.spatial != row.arriving[0].spatial
+    )
+
+
+def _change(row: Row) -> str:
+    before, after = row.arriving[0].spatial, row.output.spatial
+    return f"{_named(row)} {'reduced' if after < before else 'enlarged'} {by(before) or 'a vector'} to {by(after)}"
+
+
+def _shrinking(upstream: list[Row]) -> Iterator[str]:
+    steps, start = [row for row in upstream if _resized(row)], upstream[-1].output
+    if not steps:
+        if start.spatial:
+            layout = "channels first" if start.channels_first else "channels last"
+            yield f"with {layout}, the input {start} is {by(start.spatial)} with {counted(start.channels, 'channel')}"
+        return
+    yield _change(steps[0])
+    if len(steps) > 1 and start.spatial:
+        sizes = [start.spatial, *(row.output.spatial for row in reversed(steps))]
+        written = [str(each[0]) if len(set(each)) == 1 else by(each) for each in sizes]
+        yield "from the input: " + " → ".join(
+            written if len(written) <= 12 else [*written[:3], "…", *written[-8:]]
+        )
+
+
+def _merge_causes(analysis: Analysis, position: int, sources: list[Row]) -> Iterator[str]:
+    between = analysis.rows_in(branch_layers(analysis.network.nodes, position))
+    if len({row.output.spatial for row in sources}) > 1:
+        changes = [row for row in between if _resized(row)]
+        if rounded := next(_roundings(changes), None):
+            yield rounded
+        else:
+            yield from map(_change, changes[:2])
+    for row in {row.output: row for row in sources[:8]}.values():
+        yield f"{_named(row)} gives {row.output}"
+
+
+def _roundings(changes: list[Row]) -> Iterator[str]:
+    """Strides that did not divide their input, on a branch that later grows back."""
+    if not any(row.output.spatial > row.arriving[0].spatial for row in changes):
+        return
+    for row in reversed(changes):
+        if isinstance(row.layer, layers.Sliding) and not isinstance(
+            row.layer, layers.ConvTranspose
+        ):
+            shape = row.arriving[0]
+            for before, after, window in zip(
+                shape.spatial, row.output.spatial, row.layer.windows(shape), strict=True
+            ):
+                if before % window.stride:
+                    back = after * window.stride
+                    way = "down" if back < before else "up"
+                    yield f"{_named(row)} rounded {before} {way} to {after}, which comes back as {back}"

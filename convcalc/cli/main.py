@@ -1,0 +1,25 @@
+"""The `convcalc` command: it loads only the subcommand that was asked for."""
+
+import gc
+import os
+import signal
+import sys
+
+from convcalc.cli.exits import Code
+
+
+def main() -> None:
+    # Nearly all that a run allocates lives until it ends, so collecting cycles only costs time.
+    gc.disable()
+    # Looking for pydantic plugins reads the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    try:
+        from convcalc.cli.app import run
+
+        code = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        code = Code.INTERRUPTED
+    gc.freeze()
+    sys.exit(code)

@@ -1,0 +1,130 @@
+"""The arguments that commands share, and reading a network from them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from convcalc.cli import output
+from convcalc.cli.exits import Code, code_for
+from convcalc.diagnostics import Diagnostic, SpecError, UsageError
+
+if TYPE_CHECKING:
+    from convcalc.engine.analysis import Analysis
+    from convcalc.spec.network import Network
+
+Source = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="SOURCE",
+        help="A spec, - for standard input, a bundled spec, words or a model.",
+        show_default=False,
+    ),
+]
+Input = Annotated[
+    str | None, typer.Option("--input", metavar="SHAPE", help="Use this input, such as 64x64x3.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a key, such as conv2.padding=1. Repeatable."
+    ),
+]
+Args = Annotated[
+    list[str] | None,
+    typer.Option("--arg", metavar="NAME=VALUE", help="An argument of a Python model. Repeatable."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
+Depth = Annotated[
+    int | None,
+    typer.Option("--depth", min=0, metavar="N", help="Fold blocks: 1 gives one row for each."),
+]
+MaxMemory = Annotated[
+    str, typer.Option("--max-memory", metavar="SIZE", help="The most that real values may take.")
+]
+FORMAT = typer.Option("--format", "-f", case_sensitive=False, help="The output's format.")
+
+
+def refuse_options(words: Sequence[str]) -> None:
+    """Unknown options get as far as the words when one of those is a negative number."""
+    for word in words:
+        if re.match(r"--?[A-Za-z]", word):
+            raise UsageError(f"there is no option {word}")
+
+
+def read_network(
+    words: Sequence[str], input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None,
+    *, bundled: bool = True, keep_claims: bool = False,
+) -> "Network":  # fmt: skip
+    from convcalc.sources import read_source
+    from convcalc.spec.build import build
+    from convcalc.spec.overrides import read_option, read_setting
+
+    refuse_options(words)
+    shape = None if input is None else read_option(input, "--input")
+    document = read_source(
+        " ".join(words),
+        shape,
+        dict(map(_python_argument, args or ())),
+        bundled=bundled,
+        keep_claims=keep_claims,
+    )
+    for key, value in map(read_setting, settings or ()):
+        document = document.with_settings({key: value}, keep_claims=keep_claims)
+    return build(document)
+
+
+def _python_argument(argument: str) -> tuple[str, Any]:
+    from ast import literal_eval
+
+    name, equals, text = argument.partition("=")
+    if not (equals and name.isidentifier()):
+        raise UsageError(f"--arg takes NAME=VALUE, such as num_classes=10, not {argument!r}")
+    try:
+        return name, literal_eval(
+            {"true": "True", "false": "False", "null": "None"}.get(text, text)
+        )
+    except (ValueError, SyntaxError):
+        return name, text
+
+
+def memory_limit(text: str) -> int:
+    from convcalc.layers.fields import byte_count
+
+    try:
+        return byte_count(text)
+    except ValueError as error:
+        raise UsageError(f"--max-memory {error}") from None
+
+
+def finish(
+    diagnostics: Sequence[Diagnostic], json: Mapping[str, Any] | None = None, code: Code = Code.FINE
+) -> NoReturn:
+    """Prints the JSON with the diagnostics in it, or else the diagnostics, and exits."""
+    if json is None:
+        output.report(diagnostics)
+    else:
+        from convcalc.report.json_output import diagnostics_json, dumps
+
+        # Which spec was read is news for the person, not a finding about the network.
+        output.report([found for found in diagnostics if found.code == "bundled-spec"])
+        findings = [found for found in diagnostics if found.code != "bundled-spec"]
+        output.write(dumps({**json, "diagnostics": diagnostics_json(findings)}))
+    raise typer.Exit(max(code_for(diagnostics), code))
+
+
+@contextmanager
+def errors_as(json: Mapping[str, Any] | None) -> Iterator[None]:
+    """A source that gives no network still gives JSON, when JSON was asked for."""
+    try:
+        yield
+    except SpecError as error:
+        finish(error.diagnostics, json)
+
+
+def require_working(analysis: "Analysis") -> None:
+    """For commands that have nothing to give for a broken network."""
+    if analysis.is_broken:
+        raise SpecError(*analysis.diagnostics)

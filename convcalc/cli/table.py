@@ -1,0 +1,85 @@
+"""`convcalc table`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from convcalc.cli import options, output
+
+
+def command(
+    source: options.Source,
+    format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    columns: Annotated[
+        str,
+        typer.Option(
+            "--columns",
+            metavar="LIST",
+            help="More columns: weights, biases, trainable, non_trainable, macs, receptive_field, "
+            "weight_bytes, activation_bytes, memory or all.",
+            show_default=False,
+        ),
+    ] = "",
+    depth: options.Depth = None,
+    batch: Annotated[
+        int,
+        typer.Option(
+            "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the memory figures."
+        ),
+    ] = 1,
+    forward: Annotated[
+        Literal["auto", "values", "shapes", "off"],
+        typer.Option(
+            "--forward", help="The NumPy check: auto uses real values when they are cheap."
+        ),
+    ] = "auto",
+    max_memory: options.MaxMemory = "4GiB",
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Show each layer's activation shape, size and parameters.
+
+    \b
+    Examples:
+      convcalc table lenet.yaml
+      convcalc table resnet50 --depth 1 --columns macs,memory
+      convcalc table 28x28x1 conv 8 f=3 pool 2 softmax 10
+    """
+    from convcalc.api import analyze
+    from convcalc.report.columns import choose_columns
+    from convcalc.report.json_output import table_json, unreadable_table_json
+
+    format = "json" if json else format
+    chosen = choose_columns(columns)
+    with options.errors_as(unreadable_table_json() if format == "json" else None):
+        network = options.read_network(source, input, settings, args)
+    with output.progress_bar("Forward pass", wanted=forward == "values") as progress:
+        analysis = analyze(
+            network,
+            forward=forward,
+            batch=batch,
+            max_memory=options.memory_limit(max_memory),
+            progress=progress,
+        )
+    match format:
+        case "json":
+            options.finish(analysis.diagnostics, table_json(analysis, depth))
+        case "rich":
+            from convcalc.report.table import table_lines
+
+            output.show(lambda width: table_lines(analysis, chosen, depth, width))
+        case "csv":
+            from convcalc.report.csv_output import table_csv
+
+            output.write(table_csv(analysis, chosen, depth))
+        case "markdown":
+            from convcalc.report.markdown import table_markdown
+
+            output.write(table_markdown(analysis, chosen, depth))
+        case "latex":
+            from convcalc.report.latex import table_latex
+
+            output.write(table_latex(analysis, chosen, depth))
+    options.finish(analysis.diagnostics)

@@ -1,0 +1,103 @@
+"""A finding and its source position, as data."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+# Findings that are not errors; `ignore` may name them.
+ADVISORIES: dict[str, Severity] = {
+    "pool-before-conv": "warning",
+    "double-dense": "warning",
+    "broadcast-add": "warning",
+    "missing-flatten": "warning",
+    "unused-layer": "warning",
+    "swapped-layout": "warning",
+    "activation-drop": "note",
+    "bundled-spec": "note",
+    "folded-batchnorm": "note",
+}
+
+
+class Source:
+    """Where text came from: a file, standard input, or words on the command line."""
+
+    def __init__(self, name: str, data: bytes = b"", *, is_file: bool = True) -> None:
+        self.name = name
+        self.data = data
+        self.is_file = is_file
+
+    @classmethod
+    def typed(cls, name: str, text: str) -> "Source":
+        return cls(name, text.encode(errors="replace"), is_file=False)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        text = self.data.decode(json.detect_encoding(self.data), errors="replace")
+        return re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
+
+
+class Span(NamedTuple):
+    """A place in a source. Lines and columns count from 1; line 0 means the source as a whole."""
+
+    source: Source
+    line: int = 0
+    column: int = 0
+    length: int = 1
+
+
+@dataclass(frozen=True)
+class Fix:
+    """`set` holds what `--set` takes; advice that no setting expresses has only a message."""
+
+    message: str
+    set: Mapping[str, object] | None = None
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+    span: Span | None = None
+    layer: str | None = None
+    label: str = ""
+    """A few words to print under the span."""
+    notes: tuple[str, ...] = ()
+    uses: tuple[Span, ...] = ()
+    """The uses of the blocks that the span lies in, innermost first."""
+    fixes: tuple[Fix, ...] = ()
+    slip: str | None = None
+    facts: Mapping[str, object] = field(default_factory=dict)
+    """The numbers behind the message, from which fixes are worked out."""
+
+    @property
+    def severity(self) -> Severity:
+        return ADVISORIES.get(self.code, "error")
+
+
+class SpecError(Exception):
+    """The source is wrong in a way that leaves no network to analyse."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__("; ".join(diagnostic.message for diagnostic in diagnostics))
+        self.diagnostics = diagnostics
+
+
+class UsageError(Exception):
+    """The request is wrong, not the network: a missing file or package, or a bad option."""
+
+
+def refuse(code: str, message: str, span: Span | None, *advice: str | Fix) -> SpecError:
+    fixes = tuple(Fix(item) if isinstance(item, str) else item for item in advice)
+    return SpecError(Diagnostic(code, message, span, fixes=fixes))
+
+
+def missing_extra(extra: str, purpose: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs the `{extra}` extra: in your clone of convcalc, "
+        f'run pip install ".[{extra}]"'
+    )

@@ -1,0 +1,1 @@
+"""Network -> Analysis: shapes, counts, receptive fields and memory, by formula."""

@@ -1,0 +1,183 @@
+"""Every figure of a network, row by row and in total."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Literal, NamedTuple
+
+from convcalc.diagnostics import Diagnostic
+from convcalc.engine.walk import parameters_of, walk
+from convcalc.layers import Convolution, Dense, Layer, Shape
+from convcalc.spec.declarations import DTYPE_BYTES
+from convcalc.spec.network import Network, Node, explain_error
+
+Forward = Literal["values", "shapes", "off"]
+
+
+class Row(NamedTuple):
+    """One layer's figures, for one sample."""
+
+    position: int
+    """Its index in `Network.nodes`."""
+    node: Node
+    arriving: tuple[Shape, ...]
+    output: Shape
+    params: int
+    biases: int
+    trainable: int
+    macs: int
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def layer(self) -> Layer:
+        return self.node.layer
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.output.axes
+
+    @property
+    def size(self) -> int:
+        return self.output.size
+
+    @property
+    def weights(self) -> int:
+        return self.params - self.biases
+
+    @property
+    def non_trainable(self) -> int:
+        return self.params - self.trainable
+
+    @property
+    def is_weight_layer(self) -> bool:
+        """A convolution or a dense layer: what a network's depth counts."""
+        return isinstance(self.node.layer, Convolution | Dense)
+
+
+class Totals(NamedTuple):
+    params: int
+    trainable: int
+    macs: int
+    weight_layers: int
+    weight_bytes: int
+    peak_activation_bytes: int
+    weights: int
+    biases: int
+    non_trainable: int
+    unused_params: int
+
+
+@dataclass
+class Analysis:
+    network: Network
+    rows: list[Row]
+    """The rows that could be computed."""
+    diagnostics: list[Diagnostic]
+    is_broken: bool
+    """Whether the network could not be built. A failed claim or budget does not break it."""
+    batch: int = 1
+    forward: Forward = "off"
+    forward_note: str = ""
+    """Why the forward pass did not run."""
+    by_position: dict[int, Row] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.by_position = {row.position: row for row in self.rows}
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [found for found in self.diagnostics if found.severity == "error"]
+
+    @property
+    def value_bytes(self) -> int:
+        return DTYPE_BYTES[self.network.header.dtype]
+
+    @cached_property
+    def totals(self) -> Totals | None:
+        if self.is_broken:
+            return None
+        header, rows = self.network.header, self.rows
+        used = sum(row.params for row in rows)
+        params = used + header.unused_params
+        unused_trainable = max(header.unused_params - header.unused_frozen_params, 0)
+        trainable = sum(row.trainable for row in rows) + unused_trainable
+        biases = sum(row.biases for row in rows)
+        return Totals(
+            params=params,
+            trainable=trainable,
+            macs=sum(row.macs for row in rows),
+            weight_layers=sum(row.is_weight_layer for row in rows),
+            weight_bytes=params * self.value_bytes,
+            peak_activation_bytes=peak_activations(rows) * self.value_bytes * self.batch,
+            weights=used - biases,
+            biases=biases,
+            non_trainable=params - trainable,
+            unused_params=header.unused_params,
+        )
+
+    @cached_property
+    def receptive_fields(self) -> dict[int, tuple[int, ...] | None]:
+        """By position; None where a layer's cells are no longer windows on the input."""
+        from convcalc.engine.receptive import receptive_fields
+
+        return receptive_fields(self.rows)
+
+    def rows_in(self, positions: Iterable[int]) -> list[Row]:
+        return [self.by_position[at] for at in positions if at in self.by_position]
+
+
+def peak_activations(rows: Sequence[Row]) -> int:
+    """The most values alive at once. Nothing is in place, and outputs live to the end."""
+    last_reader = {source: row.position for row in rows for source in row.node.inputs}
+    freed = dict.fromkeys(last_reader.values(), 0)
+    alive = peak = 0
+    for row in rows:
+        size = row.size
+        alive += size
+        peak = max(peak, alive)
+        if row.position in last_reader:
+            freed[last_reader[row.position]] += size
+        alive -= freed.get(row.position, 0)
+    return peak
+
+
+def make_row(position: int, node: Node, arriving: tuple[Shape, ...], output: Shape) -> Row:
+    layer = node.layer
+    if not arriving:
+        return Row(position, node, arriving, output, 0, 0, 0, 0)
+    counts = {"weight": 0, "bias": 0, "statistic": 0}
+    if node.shares is None:
+        for parameter in parameters_of(layer, arriving[0], output):
+            counts[parameter.role] += prod(parameter.shape)
+    learned = counts["weight"] + counts["bias"]
+    params, trainable = learned + counts["statistic"], learned * layer.trainable
+    return Row(
+        position,
+        node,
+        arriving,
+        output,
+        params,
+        counts["bias"],
+        trainable,
+        layer.macs(arriving[0], output),
+    )
+
+
+def compute(network: Network, batch: int = 1) -> Analysis:
+    """The figures, and whatever keeps the network from being built."""
+    rows: list[Row] = []
+    found: list[Diagnostic] = []
+    shapes: dict[int, Shape] = {}
+    steps = walk(network.nodes, network.context.channels_first)
+    for position, (node, step) in enumerate(zip(network.nodes, steps, strict=True)):
+        found += node.problems
+        found += (explain_error(node.entry, error) for error in step.errors)
+        if step.shape:
+            shapes[position] = step.shape
+            arriving = tuple([shapes[source] for source in node.needs])
+            rows.append(make_row(position, node, arriving, step.shape))
+    return Analysis(network, rows, found, is_broken=bool(found), batch=batch)

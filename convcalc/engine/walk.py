@@ -1,0 +1,83 @@
+"""Shapes, from the inputs onward."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from convcalc.layers import Layer, Parameter, Shape, ShapeError
+from convcalc.spec.network import Node
+from convcalc.wording import by, listed
+
+# Far past any real network, and short enough to print.
+_LARGEST_AXIS = 2**128
+
+
+class Step(NamedTuple):
+    """What a layer does with the shapes that reach it. Without a shape, its readers are skipped."""
+
+    shape: Shape | None
+    errors: tuple[ShapeError, ...] = ()
+
+
+_SKIPPED = Step(None)
+Memo = dict[tuple[int, tuple[Shape, ...]], tuple[Step, Layer]]
+
+
+def walk(nodes: Sequence[Node], channels_first: bool, memo: Memo | None = None) -> Iterator[Step]:
+    """One step per node. A `memo` kept between walks spares the layers whose input is the same."""
+    nothing = (Shape((), channels_first),)
+    shapes: list[Shape | None] = []
+    for node in nodes:
+        arriving: tuple[Shape, ...] = tuple([shapes[source] for source in node.needs]) or nothing  # type: ignore[misc]
+        if node.problems or None in arriving:
+            step = _SKIPPED
+        elif memo is None:
+            step = _step(node.layer, arriving)
+        elif known := memo.get((id(node.layer), arriving)):
+            step = known[0]
+        else:
+            step = _step(node.layer, arriving)
+            # Holding the layer keeps its id from being used again.
+            memo[id(node.layer), arriving] = step, node.layer
+        if node.shares is not None and step.shape:
+            step = _check_sharing(step, node, nodes, shapes, node.shares)
+        shapes.append(step.shape)
+        yield step
+
+
+def _step(layer: Layer, arriving: tuple[Shape, ...]) -> Step:
+    try:
+        shape = layer.output_shape(*arriving)
+        errors = tuple(layer.mismatches(arriving[0]))
+        if layer.activation:
+            layer.activation.output_shape(shape)
+            errors += tuple(layer.activation.mismatches(shape))
+    except ShapeError as error:
+        # Channels that are not the declared ones explain why the groups do not divide them.
+        declared = tuple(layer.mismatches(arriving[0])) if error.code == "groups-mismatch" else ()
+        return Step(None, declared[:1] or (error,))
+    if max(shape.axes) > _LARGEST_AXIS:
+        return Step(None, (ShapeError("limit", "gives an axis of more than 2¹²⁸ cells"),))
+    return Step(shape, errors[:1])
+
+
+def parameters_of(layer: Layer, arriving: Shape, output: Shape) -> list[Parameter]:
+    own = layer.parameters(arriving)
+    return own + layer.activation.parameters(output) if layer.activation else own
+
+
+def _check_sharing(
+    step: Step, node: Node, nodes: Sequence[Node], shapes: Sequence[Shape | None], owner: int
+) -> Step:
+    twin, twin_output = nodes[owner], shapes[owner]
+    if not (twin_output and step.shape and node.inputs):
+        return step
+    arriving, twin_arriving = shapes[node.inputs[0]], shapes[(*twin.inputs, owner)[0]]
+    if not (arriving and twin_arriving):
+        return step
+    needed = parameters_of(node.layer, arriving, step.shape)
+    held = parameters_of(twin.layer, twin_arriving, twin_output)
+    if needed == held and type(node.layer) is type(twin.layer):
+        return step
+    wanted, has = (listed(by(each.shape) for each in side) or "none" for side in (needed, held))
+    problem = f"needs weights of {wanted}, but shares those of {twin.name}, a {twin.layer.type} with {has}"
+    return Step(step.shape, step.errors or (ShapeError("shares-mismatch", problem, "shares"),))

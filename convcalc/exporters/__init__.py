@@ -1,0 +1,1 @@
+"""Analysis -> a YAML spec, or a PyTorch or Keras module."""

@@ -1,0 +1,1 @@
+"""The NumPy forward pass: a second opinion, which calls no shape or parameter rule."""

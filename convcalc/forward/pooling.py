@@ -1,0 +1,151 @@
+"""Pooling and resizing, one spatial axis at a time."""
+
+from functools import reduce
+
+import numpy as np
+
+from convcalc.forward.call import Call, cut, each_axis
+from convcalc.forward.supply import Array
+from convcalc.forward.windows import pad, sides_of, slide, taps_of
+from convcalc.layers import AdaptivePool, AvgPool, Crop, GlobalPool, Pad, Pool, Upsample
+
+
+def _combine(function: np.ufunc, windows: Array) -> Array:
+    # NumPy reduces a short last axis far slower than it combines a few whole arrays.
+    cells = windows.shape[-1]
+    result: Array = (
+        reduce(function, (windows[..., cell] for cell in range(cells)))
+        if cells <= 16
+        else function.reduce(windows, axis=-1)
+    )
+    return result
+
+
+def _pad_axis(maps: Array, axis: int, before: int, after: int, value: float) -> Array:
+    sides = [(before, after) if each == axis else (0, 0) for each in range(2, maps.ndim)]
+    return pad(maps, sides, value=value)
+
+
+def pool(layer: Pool, x: Array, call: Call) -> Array:
+    maps = call.maps(layer, x)
+    settings = zip(
+        taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps), strict=True
+    )
+    for axis, (taps, stride, (before, after)) in enumerate(settings, start=2):
+        size = maps.shape[axis]
+        if layer.refuses_small and maps.ndim == 5 and size < len(taps):
+            raise ValueError("the input is smaller than the kernel")
+        # In ceil mode a window may hang over the end, if it starts before the input does end.
+        overhang, stop = (stride - 1, before + size) if layer.ceil_mode else (0, None)
+        is_average = isinstance(layer, AvgPool)
+        padded = _pad_axis(maps, axis, before, after + overhang, 0 if is_average else -np.inf)
+        maps = _combine(
+            np.add if is_average else np.maximum, slide(padded, axis, taps, stride, stop)
+        )
+        if isinstance(layer, AvgPool):
+            ones = np.ones(
+                [min(len(x), 1), *(size if each == axis else 1 for each in range(1, x.ndim))],
+                x.dtype,
+            )
+            counted = _pad_axis(
+                _pad_axis(ones, axis, before, after, layer.counts_padding), axis, 0, overhang, 0
+            )
+            maps = maps / _combine(np.add, slide(counted, axis, taps, stride, stop))
+    return call.to_layout(maps)
+
+
+def global_pool(layer: GlobalPool, x: Array, call: Call) -> Array:
+    function = np.mean if layer.type == "global_avgpool" else np.max
+    return call.to_layout(
+        function(call.maps(layer, x), tuple(range(2, x.ndim)), keepdims=layer.keepdims)
+    )
+
+
+def _resized_empty(maps: Array, axis: int, size: int) -> Array:
+    """With no samples there is nothing to index, and the indices alone could fill the memory."""
+    return np.empty((*maps.shape[:axis], size, *maps.shape[axis + 1 :]), maps.dtype)
+
+
+def adaptive_pool(layer: AdaptivePool, x: Array, call: Call) -> Array:
+    maps = call.maps(layer, x)
+    function = np.mean if layer.type == "adaptive_avgpool" else np.max
+    for axis, wanted in enumerate(each_axis(layer.size, maps), start=2):
+        size = maps.shape[axis]
+        if wanted and not len(maps):
+            maps = _resized_empty(maps, axis, wanted)
+        elif wanted and wanted != size:
+            parts = (
+                slice(cell * size // wanted, -(-(cell + 1) * size // wanted))
+                for cell in range(wanted)
+            )
+            maps = np.stack([function(cut(maps, axis, part), axis) for part in parts], axis)
+    return call.to_layout(maps)
+
+
+def pad_layer(layer: Pad, x: Array, call: Call) -> Array:
+    maps = call.maps(layer, x)
+    return call.to_layout(pad(maps, each_axis(layer.padding, maps), layer.mode, layer.value))
+
+
+def _sizes_like(maps: Array, call: Call) -> tuple[int, ...]:
+    if call.others[0].ndim != maps.ndim:
+        raise ValueError("the other layer has other axes")
+    return call.to_channels_first(call.others[0]).shape[2:]
+
+
+def crop(layer: Crop, x: Array, call: Call) -> Array:
+    maps = call.maps(layer, x)
+    if layer.amount is not None:
+        return call.to_layout(
+            pad(maps, [(-before, -after) for before, after in each_axis(layer.amount, maps)])
+        )
+    for axis, wanted in enumerate(_sizes_like(maps, call), start=2):
+        centres = slide(maps, axis, range(wanted), 1)
+        maps = np.moveaxis(np.moveaxis(centres, axis, 0)[(centres.shape[axis] - 1) // 2], -1, axis)
+    return call.to_layout(maps)
+
+
+def upsample(layer: Upsample, x: Array, call: Call) -> Array:
+    maps = call.maps(layer, x)
+    targets = _sizes_like(maps, call) if call.others else layer.size
+    for axis, setting in enumerate(each_axis(targets or layer.scale, maps), start=2):
+        size = maps.shape[axis]
+        if not targets and layer.mode == "nearest" and setting == int(setting):
+            maps = maps.repeat(int(setting), axis)
+            continue
+        wanted = int(setting if targets else size * setting)
+        if not wanted:
+            raise ValueError("nothing is left of an axis")
+        step = size / wanted if targets else 1 / setting
+        maps = (
+            _interpolate(layer, maps, axis, wanted, step)
+            if len(maps)
+            else _resized_empty(maps, axis, wanted)
+        )
+    return call.to_layout(maps)
+
+
+def _interpolate(layer: Upsample, maps: Array, axis: int, wanted: int, step: float) -> Array:
+    last, cells = maps.shape[axis] - 1, np.arange(wanted)
+    if layer.mode == "nearest":
+        # PyTorch finds the nearest cell in float32.
+        nearest: Array = (cells.astype(np.float32) * np.float32(step)).astype(int)
+        return maps.take(nearest, axis, mode="clip")
+    centres = (
+        cells * (last / max(wanted - 1, 1)) if layer.align_corners else (cells + 0.5) * step - 0.5
+    )
+    result = np.zeros((), maps.dtype)
+    for offset in (0, 1) if layer.mode == "linear" else (-1, 0, 1, 2):
+        neighbours = np.floor(centres).astype(int) + offset
+        away = np.abs(centres - neighbours)
+        share = 1 - away if layer.mode == "linear" else _cubic(away)
+        share = share.astype(maps.dtype).reshape(-1, *[1] * (maps.ndim - axis - 1))
+        result = result + maps.take(neighbours, axis, mode="clip") * share
+    return result
+
+
+def _cubic(away: Array) -> Array:
+    """Keys's cubic kernel, with PyTorch's constant of -0.75."""
+    return np.where(
+        away <= 1, (1.25 * away - 2.25) * away**2 + 1, -0.75 * (away - 1) * (away - 2) ** 2
+    )

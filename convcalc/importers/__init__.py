@@ -1,0 +1,1 @@
+"""PyTorch, Keras and ONNX models, translated into Documents so that the engine counts them."""

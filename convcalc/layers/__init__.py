@@ -1,0 +1,84 @@
+"""Frozen layer descriptors: a file per family, with plain integer facts and no NumPy."""
+
+from convcalc.layers.activation import (
+    Activation,
+    Clip,
+    Dropout,
+    Elementwise,
+    Gelu,
+    Leaky,
+    PRelu,
+    Rescale,
+    Softmax,
+)
+from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv, SeparableConv
+from convcalc.layers.dense import Dense
+from convcalc.layers.input import Input
+from convcalc.layers.merge import Arithmetic, Concat, Merge
+from convcalc.layers.norm import (
+    Affine,
+    BatchNorm,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    LocalResponseNorm,
+    Normalize,
+    Scale,
+)
+from convcalc.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool, Pool
+from convcalc.layers.reshape import ChannelShuffle, Flatten, Permute, Reduce, Reshape, Slice
+from convcalc.layers.resize import Crop, Pad, Upsample
+from convcalc.layers.window import Sliding, Window
+
+__all__ = [
+    "Activation",
+    "AdaptivePool",
+    "Affine",
+    "Arithmetic",
+    "AvgPool",
+    "BatchNorm",
+    "ChannelShuffle",
+    "Clip",
+    "Concat",
+    "Conv",
+    "ConvTranspose",
+    "Convolution",
+    "Crop",
+    "Dense",
+    "DepthwiseConv",
+    "Dropout",
+    "Elementwise",
+    "Flatten",
+    "Gelu",
+    "GlobalPool",
+    "GroupNorm",
+    "Input",
+    "InstanceNorm",
+    "Layer",
+    "LayerNorm",
+    "Leaky",
+    "LocalResponseNorm",
+    "MaxPool",
+    "Merge",
+    "Normalize",
+    "PRelu",
+    "Pad",
+    "Parameter",
+    "Permute",
+    "Pool",
+    "Reduce",
+    "Rescale",
+    "Reshape",
+    "Scale",
+    "SeparableConv",
+    "Shape",
+    "ShapeError",
+    "Slice",
+    "Sliding",
+    "Softmax",
+    "Spatial",
+    "Upsample",
+    "Window",
+    "per_axis",
+]

@@ -1,0 +1,107 @@
+"""Layers that change each value and keep the shape."""
+
+from collections.abc import Iterator
+
+from convcalc.layers.base import Layer, Parameter, Shape, ShapeError
+from convcalc.layers.fields import Axes, Axis, Count, Flag, Fraction, Real, Reals
+from convcalc.wording import counted
+
+
+class Elementwise(Layer):
+    inplace: Flag = False
+    """Accepted as PyTorch spells it; no figure depends on it."""
+
+
+class Activation(Elementwise):
+    """A function without settings; `type` says which."""
+
+
+class Leaky(Elementwise):
+    """`leaky_relu` and `elu`: `alpha` scales the negative side."""
+
+    main_key = "alpha"
+    aliases = {"alpha": "slope negative_slope"}
+
+    alpha: Real = 1.0
+
+
+class Gelu(Elementwise):
+    approximate: Flag = False
+
+
+class Clip(Elementwise):
+    aliases = {"min": "min_val", "max": "max_val max_value"}
+
+    min: Real | None = None
+    max: Real | None = None
+
+
+class Softmax(Layer):
+    """`softmax` and `log_softmax`."""
+
+    aliases = {"axis": "dim"}
+
+    axis: Axis | None = None
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        shape.position(self.axis)
+        return shape
+
+
+class PRelu(Layer):
+    """One slope, one per channel (`num_parameters`), or one per cell less `shared_axes`."""
+
+    main_key = "num_parameters"
+
+    num_parameters: Count | None = None
+    shared_axes: Axes | None = None
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        self.parameters(shape)
+        return shape
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        if self.shared_axes is None:
+            return [Parameter("weight", (shape.channels if (self.num_parameters or 1) > 1 else 1,))]
+        shared = shape.positions(self.shared_axes, "shared_axes")
+        return [
+            Parameter("weight", tuple(n for at, n in enumerate(shape.axes) if at not in shared))
+        ]
+
+    def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
+        if self.num_parameters not in (None, 1, shape.channels):
+            yield ShapeError(
+                "in-channels-mismatch",
+                f"has {self.num_parameters} slopes, but receives {counted(shape.channels, 'channel')}",
+                "num_parameters",
+                declared=self.num_parameters,
+                received=shape.channels,
+            )
+
+
+class Dropout(Elementwise):
+    main_key = "rate"
+    aliases = {"rate": "p prob probability"}
+
+    rate: Fraction = 0.5
+
+
+class Rescale(Layer):
+    """x·factor + offset, with constants: one of each, or one per channel."""
+
+    main_key = "factor"
+    aliases = {"factor": "scale"}
+
+    factor: Reals = (1.0,)
+    offset: Reals = (0.0,)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        for key, values in ("factor", self.factor), ("offset", self.offset):
+            if len(values) not in (1, shape.channels):
+                raise ShapeError(
+                    "values-mismatch",
+                    f"has {len(values)} numbers for `{key}`, "
+                    f"but receives {counted(shape.channels, 'channel')}",
+                    key,
+                )
+        return shape

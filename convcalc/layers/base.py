@@ -1,0 +1,201 @@
+"""What every layer has: declared fields, a shape rule, parameter shapes and MACs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from math import prod
+from typing import ClassVar, Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from convcalc.layers.fields import Dims, Flag, Numbers, folded
+from convcalc.wording import by, counted
+
+T = TypeVar("T")
+
+
+class ShapeError(Exception):
+    """A layer cannot take its input. `problem` goes on from the layer's name."""
+
+    def __init__(
+        self, code: str, problem: str, key: str | None = None, label: str = "", **facts: object
+    ) -> None:
+        self.code = code
+        self.problem = problem
+        self.key = key
+        self.label = label
+        self.facts = facts
+
+
+class Shape(NamedTuple):
+    """One sample's axes, in the spec's own order."""
+
+    axes: tuple[int, ...]
+    channels_first: bool = False
+
+    @property
+    def channel_axis(self) -> int:
+        return 0 if self.channels_first else len(self.axes) - 1
+
+    @property
+    def channels(self) -> int:
+        return self.axes[0 if self.channels_first else -1]
+
+    @property
+    def spatial(self) -> tuple[int, ...]:
+        return self.axes[1:] if self.channels_first else self.axes[:-1]
+
+    @property
+    def size(self) -> int:
+        return prod(self.axes)
+
+    def with_(self, spatial: Iterable[int], channels: int | None = None) -> "Shape":
+        channels = channels or self.channels
+        axes = (channels, *spatial) if self.channels_first else (*spatial, channels)
+        return Shape(axes, self.channels_first)
+
+    def with_axes(self, axes: Iterable[int]) -> "Shape":
+        return Shape(tuple(axes), self.channels_first)
+
+    def with_axis(self, position: int, size: int) -> "Shape":
+        return self.with_axes((*self.axes[:position], size, *self.axes[position + 1 :]))
+
+    def position(self, axis: int | None, key: str = "axis") -> int:
+        """The index in `axes` of an axis counted as the frameworks do; None is the channels."""
+        if axis is None:
+            return self.channel_axis
+        if abs(axis) > len(self.axes):
+            raise ShapeError(
+                "bad-axis",
+                f"names axis {axis}, but its {self} input has "
+                f"{counted(len(self.axes), 'axis', 'axes')} after the batch",
+                key,
+            )
+        return axis - 1 if axis > 0 else len(self.axes) + axis
+
+    def positions(self, axes: Sequence[int] | None, key: str = "axis") -> list[int]:
+        found = [self.channel_axis] if axes is None else [self.position(a, key) for a in axes]
+        if len(set(found)) < len(found):
+            raise ShapeError("bad-axis", "names one axis twice", key)
+        return found
+
+    def __str__(self) -> str:
+        return by(self.axes)
+
+
+class Parameter(NamedTuple):
+    """A tensor that counts as parameters. Statistics are never trained."""
+
+    role: Literal["weight", "bias", "statistic"]
+    shape: tuple[int, ...]
+
+
+class Declared(BaseModel):
+    """A set of keys, with their types, defaults and other spellings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    aliases: ClassVar[dict[str, str]] = {}
+    """For a key, its other names, parted by spaces. Subclasses add to their parents'."""
+    internal: ClassVar[frozenset[str]] = frozenset()
+    """Fields that the type name or the convention sets, which a spec cannot."""
+
+    @classmethod
+    @cache
+    def spellings(cls) -> dict[str, str]:
+        """Every name that a key goes by, folded, with the field that it sets."""
+        fields = cls.model_fields.items()
+        keys = [field.alias or name for name, field in fields if name not in cls.internal]
+        others = {
+            folded(alias): key
+            for parent in reversed(cls.__mro__)
+            for key, aliases in getattr(parent, "aliases", {}).items()
+            if key in keys
+            for alias in aliases.split()
+        }
+        return others | {folded(key): key for key in keys}
+
+
+class Layer(Declared):
+    """A layer that keeps its input's shape and has no parameters, until a subclass says more."""
+
+    main_key: ClassVar[str | None] = None
+    """The key that a bare value sets: `conv 16`, `fc: 10`."""
+    internal = frozenset({"type", "flattens", "counts_statistics", "refuses_small"})
+    aliases = {"activation": "act activation_fn nonlinearity", "trainable": "requires_grad"}
+
+    type: str
+    activation: "Layer | None" = None
+    trainable: Flag = True
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return shape
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        return []
+
+    def macs(self, shape: Shape, output: Shape) -> int:
+        return 0
+
+    def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
+        """What was declared about the input and is untrue, though the output is still known."""
+        return iter(())
+
+    def workspace(self, shape: Shape, output: Shape) -> int:
+        """How many values a forward pass holds beside the input, output and weights."""
+        return 0
+
+
+class Spatial(Layer):
+    """A layer that works along the spatial axes, however many arrive."""
+
+    dims: Dims | None = None
+
+    def spatial(self, shape: Shape) -> tuple[int, ...]:
+        sizes = shape.spatial
+        if not sizes:
+            raise ShapeError(
+                "no-spatial-axes",
+                f"needs an image or a sequence, but receives a vector of {shape.size:,}",
+                label="no height or width is left",
+            )
+        if len(sizes) != (self.dims or min(len(sizes), 3)):
+            raise ShapeError(
+                "rank-mismatch",
+                f"is {self.dims or 'at most 3'}-D, but its {shape} input is {len(sizes)}-D",
+            )
+        return sizes
+
+
+def per_axis(values: tuple[T, ...], count: int, key: str) -> tuple[T, ...]:
+    if len(values) == count:
+        return values
+    if len(values) == 1:
+        return values * count
+    raise ShapeError(
+        "rank-mismatch",
+        f"has {len(values)} numbers for `{key}`, but its input has "
+        f"{counted(count, 'spatial axis', 'spatial axes')}",
+        key,
+        "one number, or one per axis",
+    )
+
+
+def wrong_channels(declared: int | None, received: int, shape: Shape) -> Iterator[ShapeError]:
+    if declared not in (None, received):
+        yield ShapeError(
+            "in-channels-mismatch",
+            f"declares in_channels {declared}, but receives {received} ({shape})",
+            "in_channels",
+            f"{counted(received, 'channel')} arrive{'s' * (received == 1)}",
+            declared=declared,
+            received=received,
+        )
+
+
+def wrong_numbers(key: str, given: object, needed: tuple[int, ...]) -> Iterator[ShapeError]:
+    if isinstance(given, Numbers) and not given.fits(needed):
+        yield ShapeError(
+            "values-mismatch",
+            f"is given {by(given.shape) or 1} numbers as `{key}`, but needs {by(needed)}",
+            key,
+        )

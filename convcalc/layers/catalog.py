@@ -1,0 +1,177 @@
+"""Every type name that a spec may use, and the class behind it."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from convcalc.layers import activation, conv, dense, merge, norm, pool, reshape, resize
+from convcalc.layers.base import Layer, Spatial
+from convcalc.layers.fields import folded
+from convcalc.layers.input import Input
+
+_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus identity"
+
+ACTIVATIONS: dict[str, type[Layer]] = {
+    **dict.fromkeys(_PLAIN_FUNCTIONS.split(), activation.Activation),
+    "leaky_relu": activation.Leaky,
+    "elu": activation.Leaky,
+    "gelu": activation.Gelu,
+    "clip": activation.Clip,
+    "prelu": activation.PRelu,
+    "softmax": activation.Softmax,
+    "log_softmax": activation.Softmax,
+}
+
+TYPES: dict[str, type[Layer]] = {
+    "input": Input,
+    "conv": conv.Conv,
+    "depthwise_conv": conv.DepthwiseConv,
+    "separable_conv": conv.SeparableConv,
+    "conv_transpose": conv.ConvTranspose,
+    "maxpool": pool.MaxPool,
+    "avgpool": pool.AvgPool,
+    "global_avgpool": pool.GlobalPool,
+    "global_maxpool": pool.GlobalPool,
+    "adaptive_avgpool": pool.AdaptivePool,
+    "adaptive_maxpool": pool.AdaptivePool,
+    "dense": dense.Dense,
+    **ACTIVATIONS,
+    "dropout": activation.Dropout,
+    "rescale": activation.Rescale,
+    "batchnorm": norm.BatchNorm,
+    "layernorm": norm.LayerNorm,
+    "groupnorm": norm.GroupNorm,
+    "instancenorm": norm.InstanceNorm,
+    "lrn": norm.LocalResponseNorm,
+    "scale": norm.Scale,
+    "normalize": norm.Normalize,
+    "flatten": reshape.Flatten,
+    "reshape": reshape.Reshape,
+    "permute": reshape.Permute,
+    "slice": reshape.Slice,
+    "channel_shuffle": reshape.ChannelShuffle,
+    "reduce": reshape.Reduce,
+    "pad": resize.Pad,
+    "crop": resize.Crop,
+    "upsample": resize.Upsample,
+    **dict.fromkeys(
+        ["add", "subtract", "multiply", "divide", "maximum", "average"], merge.Arithmetic
+    ),
+    "concat": merge.Concat,
+}
+
+# "pool" and "activation" are settled by a key: `mode` and `activation`.
+_OTHER_NAMES = {
+    "conv": "convolution convolutional lazyconv",
+    "depthwise_conv": "depthwise dwconv",
+    "separable_conv": "separable sepconv",
+    "conv_transpose": "transposed_conv transpose_conv deconv upconv",
+    "pool": "pool pooling",
+    "maxpool": "max_pooling",
+    "avgpool": "avg_pooling average_pool average_pooling mean_pool",
+    "global_avgpool": "gap global_average_pool global_average_pooling global_avg_pooling",
+    "global_maxpool": "global_max_pooling",
+    "adaptive_avgpool": "adaptive_average_pooling",
+    "adaptive_maxpool": "adaptive_max_pooling",
+    "dense": "fc fully_connected",
+    "activation": "activation",
+    "silu": "swish",
+    "hardswish": "hard_silu",
+    "leaky_relu": "lrelu",
+    "clip": "clamp",
+    "batchnorm": "bn",
+    "lrn": "local_response_normalization",
+    "flatten": "flat",
+    "reshape": "view",
+    "upsample": "upsampling resize interpolate",
+    "add": "sum",
+    "multiply": "mul",
+    "concat": "cat",
+}
+
+# Names that only one framework has, with `#` where it writes 1D, 2D or 3D.
+_FRAMEWORK_NAMES = {
+    "keras": {
+        "input": "InputLayer",
+        "depthwise_conv": "DepthwiseConv#",
+        "separable_conv": "SeparableConv#",
+        "conv_transpose": "Conv#Transpose",
+        "maxpool": "MaxPooling#",
+        "avgpool": "AveragePooling#",
+        "global_avgpool": "GlobalAveragePooling# GlobalAvgPool#",
+        "global_maxpool": "GlobalMaxPooling# GlobalMaxPool#",
+        "dropout": "SpatialDropout#",
+        "rescale": "Rescaling",
+        "batchnorm": "BatchNormalization",
+        "layernorm": "LayerNormalization",
+        "groupnorm": "GroupNormalization",
+        "normalize": "Normalization",
+        "pad": "ZeroPadding#",
+        "crop": "Cropping#",
+        "upsample": "UpSampling#",
+        "concat": "Concatenate",
+    },
+    "pytorch": {
+        "conv_transpose": "ConvTranspose#",
+        "maxpool": "MaxPool#",
+        "avgpool": "AvgPool#",
+        "adaptive_avgpool": "AdaptiveAvgPool#",
+        "adaptive_maxpool": "AdaptiveMaxPool#",
+        "dense": "Linear LazyLinear",
+        "dropout": "Dropout#",
+        "batchnorm": "BatchNorm#",
+        "instancenorm": "InstanceNorm#",
+        "lrn": "LocalResponseNorm",
+        "pad": "ZeroPad# ReflectionPad# ReplicationPad#",
+    },
+}
+
+_PRESETS: Mapping[str, Mapping[str, str]] = {
+    "reflectionpad#": {"mode": "reflect"},
+    "replicationpad#": {"mode": "replicate"},
+}
+
+
+class Spelling(NamedTuple):
+    """What a type name says."""
+
+    type: str
+    framework: str | None = None
+    dims: int | None = None
+    preset: Mapping[str, str] = {}
+
+
+NAMES: dict[str, Spelling] = {
+    **{folded(name): Spelling(name) for name in TYPES},
+    **{
+        folded(name): Spelling(kind)
+        for kind, names in _OTHER_NAMES.items()
+        for name in names.split()
+    },
+    **{
+        name: Spelling(kind, framework, preset=_PRESETS.get(name, {}))
+        for framework, kinds in _FRAMEWORK_NAMES.items()
+        for kind, names in kinds.items()
+        for name in names.lower().split()
+    },
+}
+
+_MODULE = re.compile(r"(?:torch\.)?nn\.|(?:(?:tf\.)?keras\.)?layers\.")
+
+
+@lru_cache(maxsize=1024)
+def spelling_of(name: str) -> Spelling | None:
+    key = folded(name)
+    if prefix := _MODULE.match(key):
+        key = key[prefix.end() :]
+    if not (dims := re.search("([123])d", key)):
+        return None if "#" in key else NAMES.get(key)
+    found = NAMES.get(key.replace(dims[0], "#", 1))
+    if not found:
+        found = NAMES.get(key.replace(dims[0], "", 1))
+        if not found or not issubclass(TYPES.get(found.type, pool.Pool), Spatial):
+            return None
+    # BatchNorm1d and Dropout1d also take vectors, so they say nothing of the network.
+    says_dims = issubclass(TYPES.get(found.type, pool.Pool), Spatial)
+    return found._replace(dims=int(dims[1])) if says_dims else found

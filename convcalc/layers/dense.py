@@ -1,0 +1,49 @@
+"""The fully connected layer."""
+
+from collections.abc import Iterator
+
+from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_numbers
+from convcalc.layers.fields import Array, Bias, Count
+
+
+class Dense(Layer):
+    main_key = "units"
+    aliases = {
+        "units": "n neurons classes num_classes out out_features outputs size nodes",
+        "bias": "use_bias biases",
+        "in_features": "input_dim",
+    }
+
+    units: Count
+    bias: Bias = True
+    in_features: Count | None = None
+    weights: Array | None = None
+    flattens: bool = True
+    """Whether a volume is flattened first; otherwise the layer acts on its last axis."""
+
+    def features(self, shape: Shape) -> int:
+        return shape.size if self.flattens else shape.axes[-1]
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return shape.with_axes([self.units] if self.flattens else [*shape.axes[:-1], self.units])
+
+    def parameters(self, shape: Shape) -> list[Parameter]:
+        biases = [Parameter("bias", (self.units,))] if self.bias else []
+        return [Parameter("weight", (self.features(shape), self.units)), *biases]
+
+    def macs(self, shape: Shape, output: Shape) -> int:
+        return self.features(shape) * output.size
+
+    def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
+        received = self.features(shape)
+        if self.in_features not in (None, received):
+            yield ShapeError(
+                "in-features-mismatch",
+                f"declares in_features {self.in_features}, but receives {received}",
+                "in_features",
+                f"{received} arrive",
+                declared=self.in_features,
+                received=received,
+            )
+        yield from wrong_numbers("weights", self.weights, (received, self.units))
+        yield from wrong_numbers("bias", self.bias, (self.units,))

@@ -1,0 +1,49 @@
+"""Layers that join branches."""
+
+from collections.abc import Sequence
+
+from convcalc.layers.base import Layer, Shape, ShapeError
+from convcalc.layers.fields import Axis
+from convcalc.wording import listed
+
+
+class Merge(Layer):
+    def refusal(self, shapes: Sequence[Shape], rule: str) -> ShapeError:
+        return ShapeError(
+            "merge-mismatch", f"cannot join {listed(dict.fromkeys(shapes))}", "from", rule
+        )
+
+
+class Arithmetic(Merge):
+    """Cell by cell. Axes of size 1 broadcast, and a vector goes along the channels."""
+
+    def aligned(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """The inputs, each with as many axes as the output."""
+        rank = max(len(shape.axes) for shape in shapes)
+        if any(len(shape.axes) not in (1, rank) for shape in shapes):
+            raise self.refusal(shapes, "the inputs need the same number of axes")
+        return [shape if shape.spatial else shape.with_([1] * (rank - 1)) for shape in shapes]
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if all(other == shape for other in others):
+            return shape
+        shapes = (shape, *others)
+        by_axis = list(zip(*(each.axes for each in self.aligned(shapes)), strict=True))
+        if any(len({*sizes, 1}) > 2 for sizes in by_axis):
+            raise self.refusal(shapes, "each axis must be equal, or 1")
+        return shape.with_axes(map(max, by_axis))
+
+
+class Concat(Merge):
+    aliases = {"axis": "dim"}
+
+    axis: Axis | None = None
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        shapes = (shape, *others)
+        at = shape.position(self.axis)
+        rest = {(len(each.axes), each.axes[:at], each.axes[at + 1 :]) for each in shapes}
+        if len(rest) > 1:
+            joined = "the channels" if at == shape.channel_axis else f"axis {self.axis}"
+            raise self.refusal(shapes, f"every axis but {joined} must be equal")
+        return shape.with_axis(at, sum(each.axes[at] for each in shapes))

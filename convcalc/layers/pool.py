@@ -1,0 +1,82 @@
+"""The maximum or the average over windows, over all of each map, or down to a given size."""
+
+from typing import Any, ClassVar
+
+from pydantic import model_validator
+
+from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.fields import Flag, OpenSizes, Sizes
+from convcalc.layers.window import Sliding, Window, count_positions
+from convcalc.wording import by
+
+
+class Pool(Sliding):
+    main_key = "kernel"
+    aliases = {"kernel": "pool_size", "ceil_mode": "ceil"}
+
+    kernel: Sizes = (2,)
+    ceil_mode: Flag = False
+    refuses_small: bool = False
+    """A 3-D input smaller than the kernel is refused, whatever the padding."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stride_defaults_to_kernel(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        return {"stride": keys.get("kernel", 2), **keys}
+
+    def positions(self, size: int, window: Window) -> int:
+        if not self.ceil_mode:
+            return count_positions(size, window)
+        count = count_positions(size + window.stride - 1, window)
+        starts_past_input = (count - 1) * window.stride >= size + window.before
+        return count - starts_past_input
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        output = shape.with_(self.output_spatial(shape))
+        if self.refuses_small and len(shape.spatial) == 3:
+            kernel = per_axis(self.kernel, 3, "kernel")
+            if any(size < k for size, k in zip(shape.spatial, kernel, strict=True)):
+                raise ShapeError(
+                    "kernel-too-large",
+                    f"has a {by(kernel)} kernel, which is larger than its {by(shape.spatial)} input",
+                    "kernel",
+                    "PyTorch's AvgPool3d refuses this whatever the padding",
+                )
+        return output
+
+
+class MaxPool(Pool):
+    pass
+
+
+class AvgPool(Pool):
+    internal: ClassVar[frozenset[str]] = Pool.internal | {"dilation"}
+
+    count_include_pad: Flag | None = None
+
+    @property
+    def counts_padding(self) -> bool:
+        """As in the framework that has this kind of padding, unless the spec says."""
+        return self.padding != "same" if self.count_include_pad is None else self.count_include_pad
+
+
+class GlobalPool(Spatial):
+    aliases = {"keepdims": "keepdim"}
+
+    keepdims: Flag = False
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        sizes = self.spatial(shape)
+        return shape.with_([1] * len(sizes) if self.keepdims else [])
+
+
+class AdaptivePool(Spatial):
+    main_key = "size"
+    aliases = {"size": "output_size out"}
+
+    size: OpenSizes
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        sizes = self.spatial(shape)
+        wanted = per_axis(self.size, len(sizes), "size")
+        return shape.with_(new or old for new, old in zip(wanted, sizes, strict=True))

@@ -1,0 +1,111 @@
+"""Layers that grow or trim the spatial axes without weights."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.fields import Factors, Flag, PadMode, Pairs, Real, SignedPairs, Sizes, choice
+from convcalc.wording import by
+
+Sides = Sequence[tuple[int, int]]
+
+
+def check_pad_mode(mode: str, sizes: Sequence[int], sides: Sides) -> None:
+    """Reflected and wrapped padding is copied from the input, so the input must be long enough."""
+    if mode in ("reflect", "circular"):
+        for size, pair in zip(sizes, sides, strict=True):
+            if max(pair) > (most := size - (mode == "reflect")):
+                raise ShapeError(
+                    "padding-too-large",
+                    f"pads by {max(pair)}, but `{mode}` padding on an axis of {size} "
+                    f"takes at most {most}",
+                    "padding",
+                )
+
+
+def _trimmed(shape: Shape, sides: Sides, key: str) -> Shape:
+    cuts = [(max(before, 0) + max(after, 0)) for before, after in sides]
+    if any(cut >= size for size, cut in zip(shape.spatial, cuts, strict=True)):
+        raise ShapeError("empty-output", f"trims {by(cuts)} from a {by(shape.spatial)} input", key)
+    return shape.with_(n - sum(pair) for n, pair in zip(shape.spatial, sides, strict=True))
+
+
+class Pad(Spatial):
+    """Negative padding crops."""
+
+    main_key = "padding"
+    aliases = {"padding": "p pad amount", "mode": "padding_mode"}
+
+    padding: SignedPairs = ((1, 1),)
+    mode: PadMode = "zeros"
+    value: Real = 0.0
+
+    def sides(self, shape: Shape) -> Sides:
+        return per_axis(self.padding, len(self.spatial(shape)), "padding")
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        sides = self.sides(shape)
+        output = _trimmed(shape, [(-before, -after) for before, after in sides], "padding")
+        kept = [n + min(a, 0) + min(b, 0) for n, (a, b) in zip(shape.spatial, sides, strict=True)]
+        check_pad_mode(self.mode, kept, sides)
+        return output
+
+
+class Crop(Spatial):
+    """Trims `amount`, or keeps the centre that is as large as the layer that `like` names."""
+
+    main_key = "amount"
+    aliases = {"amount": "cropping crop"}
+
+    amount: Pairs | None = None
+
+    def sides(self, shape: Shape, *like: Shape) -> Sides:
+        sizes = self.spatial(shape)
+        if self.amount is not None:
+            return per_axis(self.amount, len(sizes), "amount")
+        wanted = like[0].spatial
+        spare = [have - want for have, want in zip(sizes, wanted, strict=False)]
+        if len(wanted) != len(sizes) or min(spare) < 0:
+            raise ShapeError(
+                "crop-mismatch", f"cannot crop {by(sizes)} to {by(wanted) or 'a vector'}", "like"
+            )
+        return [(cells // 2, cells - cells // 2) for cells in spare]
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return _trimmed(shape, self.sides(shape, *others), "amount")
+
+
+_MODES = choice(
+    "nearest", "linear", "cubic", bilinear="linear", trilinear="linear", bicubic="cubic"
+)
+
+
+class Upsample(Spatial):
+    """Resizes by `scale`, to `size`, or to the size of the layer that `like` names."""
+
+    main_key = "scale"
+    aliases = {"scale": "scale_factor factor", "size": "output_size", "mode": "interpolation"}
+
+    scale: Factors = (2.0,)
+    size: Sizes | None = None
+    mode: Annotated[str, _MODES] = "nearest"
+    align_corners: Flag = False
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        sizes = self.spatial(shape)
+        if others and len(others[0].spatial) != len(sizes):
+            raise ShapeError("rank-mismatch", f"cannot resize {shape} like {others[0]}", "like")
+        if wanted := others[0].spatial if others else self.size:
+            return shape.with_(per_axis(wanted, len(sizes), "size"))
+        factors = per_axis(self.scale, len(sizes), "scale")
+        # A fractional scale is floored in float64, as PyTorch does: 90 × 0.7 is 62.
+        scaled = [
+            size * int(factor) if factor.is_integer() else int(size * factor)
+            for size, factor in zip(sizes, factors, strict=True)
+        ]
+        if min(scaled) < 1:
+            raise ShapeError("empty-output", f"scales {by(sizes)} down to {by(scaled)}", "scale")
+        return shape.with_(scaled)
+
+    def workspace(self, shape: Shape, output: Shape) -> int:
+        return shape.with_(map(max, shape.spatial, output.spatial)).size * 2

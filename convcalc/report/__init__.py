@@ -1,0 +1,1 @@
+"""One module per output. Each returns text; only the command line prints."""

@@ -1,0 +1,30 @@
+"""The table as CSV: a row per layer, with plain numbers."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from convcalc.engine.analysis import Analysis
+from convcalc.report.columns import Column
+from convcalc.report.rows import ReportRow, report_rows
+from convcalc.wording import by, printable
+
+
+def _cell(column: Column, row: ReportRow) -> int | str:
+    if column.key == "receptive_field":
+        return by(row.receptive_field or ()).replace("×", "x")
+    value = row.name if column.key == "name" else column.value(row)
+    if isinstance(value, int):
+        return value
+    # A spreadsheet would run a cell that starts like a formula.
+    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+
+
+def table_csv(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(column.key for column in columns)
+    writer.writerows(
+        [_cell(column, row) for column in columns] for row in report_rows(analysis, depth)
+    )
+    return text.getvalue()

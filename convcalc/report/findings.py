@@ -1,0 +1,100 @@
+"""Diagnostics in a terminal: what is wrong, where, why, and what mends it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+
+from convcalc.diagnostics import Diagnostic, Fix, Span
+from convcalc.report.styled import Line, width_of, wrapped
+
+_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_LONGEST_LINE = 120
+
+
+def place(span: Span) -> str:
+    return ":".join(map(str, filter(None, (span.source.name, span.line, span.column))))
+
+
+def _option_value(value: object) -> str:
+    if (
+        isinstance(value, list)
+        and len(value) > 1
+        and all(isinstance(size, int) and size > 0 for size in value)
+    ):
+        return "x".join(map(str, value))
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def options(settings: Mapping[str, object]) -> str:
+    """The command-line options that apply a fix."""
+    words = [
+        f"--input {shlex.quote(_option_value(value))}"
+        if key == "input"
+        else f"--set {shlex.quote(f'{key}={_option_value(value)}')}"
+        for key, value in settings.items()
+    ]
+    return " ".join(words)
+
+
+def fix_text(fix: Fix) -> str:
+    return f"{fix.message}: {options(fix.set)}" if fix.set and len(fix.set) <= 4 else fix.message
+
+
+def findings_lines(diagnostics: Sequence[Diagnostic], width: int) -> Iterator[Line]:
+    for number, found in enumerate(diagnostics):
+        if number:
+            yield []
+        yield from _lines(found, width)
+
+
+def _lines(found: Diagnostic, width: int) -> Iterator[Line]:
+    colour, span = _COLOURS[found.severity], found.span
+    head = f"{found.severity}[{found.code}]"
+    first, *rest = wrapped(f"{head}: {found.message}", width)
+    emphasis = "" if found.severity == "note" else "bold"
+    yield [(head, colour), (first[len(head) :], emphasis)]
+    yield from ([("  " + part, emphasis)] for part in wrapped(" ".join(rest), width - 2) if part)
+    margin = " " * len(str(span.line if span else 0))
+    # Whoever has just typed a claim needs the lesson, not to be shown the claim.
+    if span and (span.source.is_file or found.code != "claim-mismatch"):
+        yield [(f"{margin}--> ", "dim"), (place(span), "")]
+        yield from _excerpt(span, found.label, margin, colour, width)
+    asides = [("note", f"in the block used at {place(use)}") for use in found.uses]
+    for note in found.notes:
+        kind, _, text = note.partition(": ")
+        asides.append((kind, text) if kind in ("slip", "right") else ("note", note))
+    asides += [("fix" if fix.set else "help", fix_text(fix)) for fix in found.fixes]
+    for kind, text in asides:
+        lead = f"{margin} = {kind}: "
+        for number, part in enumerate(wrapped(text, width - len(lead))):
+            yield [
+                (
+                    " " * len(lead) if number else lead,
+                    "green" if kind in ("fix", "right") else "dim",
+                ),
+                (part, ""),
+            ]
+
+
+def _excerpt(span: Span, label: str, margin: str, colour: str, width: int) -> Iterator[Line]:
+    lines = span.source.lines
+    if not 0 < span.line <= len(lines) or not lines[span.line - 1].strip():
+        return
+    line, start = lines[span.line - 1].replace("\t", " "), max(span.column - 1, 0)
+    room = max(min(width - len(margin) - 3, _LONGEST_LINE), 20)
+    if len(line) > room:
+        first = max(min(start - room // 2, len(line) - room + 1), 0)
+        line = "…" * bool(first) + line[first:]
+        start += bool(first) - first
+        line = line if len(line) <= room else line[: room - 1] + "…"
+    indent, carets = (
+        width_of(line[:start]),
+        "^" * max(width_of(line[start : start + span.length]), 1),
+    )
+    bar = (f"{margin} | ", "dim")
+    yield [bar]
+    yield [(f"{span.line} | ", "dim"), (line, "")]
+    if len(bar[0]) + indent + len(carets) + 1 + len(label) > width and len(label) < indent:
+        yield [bar, (f"{label} ".rjust(indent) + carets, colour)]
+    else:
+        yield [bar, (f"{' ' * indent}{carets} {label}", colour)]

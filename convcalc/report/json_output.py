@@ -1,0 +1,85 @@
+"""The JSON that programs read."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from convcalc.diagnostics import Diagnostic, Span
+from convcalc.engine.analysis import Analysis
+from convcalc.report.rows import report_rows
+
+VERSION = 1
+
+
+def dumps(data: Mapping[str, Any]) -> str:
+    """One key a line and one row a line: easy to read and to diff, and quick to write."""
+
+    def value(item: Any) -> str:
+        if isinstance(item, list) and item and isinstance(item[0], dict):
+            return "[\n    " + ",\n    ".join(map(json.dumps, item)) + "\n  ]"
+        return json.dumps(item)
+
+    return (
+        "{\n"
+        + ",\n".join(f"  {json.dumps(key)}: {value(item)}" for key, item in data.items())
+        + "\n}\n"
+    )
+
+
+def _place(span: Span | None) -> dict[str, Any]:
+    if span is None:
+        return {"file": None, "line": None, "column": None}
+    return {"file": span.source.name, "line": span.line or None, "column": span.column or None}
+
+
+def diagnostics_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
+    return [
+        {
+            "severity": found.severity,
+            "code": found.code,
+            "layer": found.layer,
+            **_place(found.span),
+            "message": found.message,
+            "fixes": [
+                {"message": fix.message, **({"set": fix.set} if fix.set else {})}
+                for fix in found.fixes
+            ],
+            **({"slip": found.slip} if found.slip else {}),
+            **({"notes": found.notes} if found.notes else {}),
+            **({"uses": list(map(_place, found.uses))} if found.uses else {}),
+        }
+        for found in diagnostics
+    ]
+
+
+def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
+    network, totals = analysis.network, analysis.totals
+    return {
+        "version": VERSION,
+        "name": network.name,
+        "convention": network.convention,
+        "layout": network.layout,
+        "forward": analysis.forward,
+        "layers": [
+            {
+                "name": row.name,
+                "type": row.type,
+                "from": row.sources,
+                "shape": row.last.shape,
+                "size": row.last.size,
+                **{
+                    figure: row.total(figure)
+                    for figure in ("params", "biases", "trainable", "macs")
+                },
+                "receptive_field": row.receptive_field,
+            }
+            for row in report_rows(analysis, depth)
+        ],
+        "totals": totals and totals._asdict(),
+    }
+
+
+def unreadable_table_json() -> dict[str, Any]:
+    """The same keys, for a source that gives no network."""
+    nothing = dict.fromkeys(["name", "convention", "layout"])
+    return {"version": VERSION, **nothing, "forward": "off", "layers": [], "totals": None}

@@ -1,0 +1,95 @@
+"""LaTeX that compiles with pdflatex and no packages."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from convcalc.engine.analysis import Analysis
+from convcalc.report.columns import Column, closing_rows
+from convcalc.report.footer import subtitle
+from convcalc.report.rows import report_rows
+from convcalc.wording import printable
+
+_MATH = {
+    "×": r"\times",
+    "·": r"\cdot",
+    "−": "-",
+    "←": r"\leftarrow",
+    "→": r"\rightarrow",
+    "⌊": r"\lfloor",
+    "⌋": r"\rfloor",
+    "⌈": r"\lceil",
+    "⌉": r"\rceil",
+}
+_TEXT = {
+    **{symbol: f"${command}$" for symbol, command in _MATH.items()},
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    # After a row's end, [ and * would be read as its options.
+    **{symbol: f"{{{symbol}}}" for symbol in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\`{}",
+    "–": "--",
+    "ß": r"\ss{}",
+}
+_ACCENTS = {
+    "\u0300": "`",
+    "\u0301": "'",
+    "\u0302": "^",
+    "\u0303": "~",
+    "\u0308": '"',
+    "\u030a": "r",
+    "\u030c": "v",
+    "\u0327": "c",
+}
+
+
+def _character(symbol: str) -> str:
+    if symbol in _TEXT or symbol.isascii():
+        return _TEXT.get(symbol, symbol)
+    letter, *accents = list(unicodedata.normalize("NFD", symbol))
+    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
+        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    return f"{{[}}U+{ord(symbol):04X}{{]}}"  # pdflatex has no glyph for it
+
+
+def escape(text: str) -> str:
+    return re.sub(
+        r"[^\w ,.()=]|_|[^\x00-\x7f]", lambda found: _character(found[0]), printable(text)
+    )
+
+
+def math(expression: str) -> str:
+    """One of our own formulas, which never hold a user's text."""
+    words = re.sub(r"\bn_c_prev\b", r"n_c^{\\mathrm{prev}}", expression)
+    words = re.sub(r"_([a-z]{2,})", r"_{\\mathrm{\1}}", words)
+    words = re.sub(
+        r"(?<![\\{\w])[a-z]{2,}(?: [a-z]+)*(?![\w{])",
+        lambda found: rf"\mbox{{{' mod ' if found[0] == 'mod' else found[0]}}}",
+        words,
+    )
+    words = re.sub(r"(?<=\d),(?=\d)", "{,}", words)
+    return "$" + re.sub("[^\x00-\x7f]", lambda found: _MATH[found[0]] + " ", words) + "$"
+
+
+def table_latex(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return " & ".join(map(escape, cells)) + r" \\"
+
+    lines = [
+        f"% {escape(analysis.network.name)} ({subtitle(analysis.network)})",
+        rf"\begin{{tabular}}{{{''.join('r' if column.is_number else 'l' for column in columns)}}}",
+        r"\hline",
+        line([column.heading for column in columns]),
+        r"\hline",
+        *(line([column.text(row) for column in columns]) for row in report_rows(analysis, depth)),
+        r"\hline",
+    ]
+    if totals := analysis.totals:
+        lines += [*map(line, closing_rows(columns, totals)), r"\hline"]
+    return "\n".join([*lines, r"\end{tabular}", ""])

@@ -1,0 +1,132 @@
+"""The rows of a report: one per layer, or one per block when blocks are folded."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from convcalc import layers
+from convcalc.engine.analysis import Analysis, Row
+from convcalc.report.settings import describe
+from convcalc.wording import counted
+
+
+def shape_text(axes: Sequence[int], convention: str) -> str:
+    if len(axes) == 1:
+        return f"({axes[0]}, 1)" if convention == "textbook" else f"({axes[0]},)"
+    return f"({', '.join(map(str, axes))})"
+
+
+@dataclass
+class ReportRow:
+    analysis: Analysis
+    name: str
+    members: list[Row]
+    sources: list[str]
+    """The names of the report's rows that it reads."""
+    reads_row_above: bool
+
+    @property
+    def last(self) -> Row:
+        return self.members[-1]
+
+    @property
+    def is_folded(self) -> bool:
+        return len(self.members) > 1
+
+    @property
+    def title(self) -> str:
+        return "Input" if self.name == "input" else self.name
+
+    @property
+    def type(self) -> str:
+        return "block" if self.is_folded else self.last.layer.type
+
+    def total(self, figure: str) -> int:
+        if len(self.members) == 1:
+            return getattr(self.members[0], figure)  # type: ignore[no-any-return]
+        return sum(getattr(row, figure) for row in self.members)
+
+    @property
+    def shape_text(self) -> str:
+        return shape_text(self.last.shape, self.analysis.network.convention)
+
+    @property
+    def receptive_field(self) -> tuple[int, ...] | None:
+        return self.analysis.receptive_fields[self.last.position]
+
+    @cached_property
+    def settings(self) -> str:
+        node = self.last.node
+        if self.is_folded:
+            return counted(len(self.members), "layer")
+        if isinstance(node.layer, layers.Input) and self.name == "input":
+            return ""
+        nodes = self.analysis.network.nodes
+        like = "".join(f" like {nodes[other].name}" for other in node.needs[len(node.inputs) :])
+        shares = "" if node.shares is None else f", shares {nodes[node.shares].name}"
+        return describe(node.layer) + like + shares
+
+    @cached_property
+    def reads(self) -> str:
+        """What the row reads, when that is anything but the row above."""
+        if self.reads_row_above or not self.sources:
+            return ""
+        # Inside a block its own layers go by their short names.
+        block = self.name.rpartition(".")[0] + "."
+        names = [name.removeprefix(block) for name in self.sources]
+        return "← " + ", ".join(
+            names if len(names) <= 8 else [*names[:6], f"{len(names) - 6:,} more"]
+        )
+
+    @property
+    def description(self) -> str:
+        return f"{self.settings} {self.reads}".strip()
+
+
+def report_rows(analysis: Analysis, depth: int | None = None) -> list[ReportRow]:
+    """`depth` keeps that many parts of each dotted name, and folds neighbours that are then alike."""
+
+    def group_of(row: Row) -> str:
+        return row.name if depth is None else ".".join(row.name.split(".")[: max(depth, 1)])
+
+    names: dict[int, str] = {}
+    rows: list[ReportRow] = []
+    seen: dict[str, int] = {}
+    for group, grouped in groupby(analysis.rows, group_of):
+        members = list(grouped)
+        seen[group] = seen.get(group, 0) + 1
+        # Traced code can leave a module and come back to it.
+        name = group if seen[group] == 1 else f"{group} ({seen[group]})"
+        outside = [
+            source for row in members for source in row.node.inputs if source < members[0].position
+        ]
+        sources = [
+            names[source] for source in (dict.fromkeys(outside) if len(members) > 1 else outside)
+        ]
+        above = bool(rows) and sources == [rows[-1].name]
+        rows.append(ReportRow(analysis, name, members, sources, above))
+        names.update((row.position, name) for row in members)
+    return rows
+
+
+def sections(rows: Sequence[ReportRow]) -> Iterator[tuple[str, Sequence[ReportRow]]]:
+    """The rows that extract features and those that classify, where a network has such parts."""
+    maps = [
+        at
+        for at, row in enumerate(rows)
+        if row.last.output.spatial and not isinstance(row.last.layer, layers.Dense)
+    ]
+    split = maps[-1] + 1 if maps else 1
+    classifies = any(
+        isinstance(member.layer, layers.Dense | layers.Softmax)
+        for row in rows[split:]
+        for member in row.members
+    )
+    if not (classifies and maps):
+        yield "", rows
+        return
+    yield "", rows[:1]
+    if rows[1:split]:
+        yield "Feature extraction", rows[1:split]
+    yield "Classification", rows[split:]

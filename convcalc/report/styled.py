@@ -1,0 +1,63 @@
+"""Lines of styled text for the terminal. Nothing here is markup, so names stay text."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from convcalc.wording import printable
+
+Piece = tuple[str, str]
+"""Text, and a style as rich spells it."""
+Line = list[Piece]
+
+UNLIMITED = 10**9
+
+
+def width_of(text: str) -> int:
+    return len(text) if text.isascii() and text.isprintable() else cell_len(printable(text))
+
+
+def padded(text: str, width: int, *, right: bool = False) -> str:
+    space = " " * (width - width_of(text))
+    return space + text if right else text + space
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """Broken at spaces only, so that no number or name is ever cut."""
+    if width_of(text) <= width:
+        return [text]
+    lines: list[str] = []
+    for word in text.split(" "):
+        if lines and width_of(lines[-1]) + 1 + width_of(word) <= width:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(word)
+    return lines
+
+
+def labelled(
+    items: Sequence[tuple[str, str, str]], width: int, indent: str = "", label_style: str = "dim"
+) -> Iterator[Line]:
+    """Labels in a column, each with its text and style wrapped beside it."""
+    margin = max(width_of(label) for label, _, _ in items) + 2
+    for label, text, style in items:
+        for number, part in enumerate(wrapped(text, width - margin - len(indent))):
+            yield [(indent + padded("" if number else label, margin), label_style), (part, style)]
+
+
+def segments(lines: Iterable[Line]) -> Segments:
+    made = []
+    for line in lines:
+        pieces = list(line)
+        while pieces and not pieces[-1][0].strip():
+            pieces.pop()
+        if pieces:
+            pieces[-1] = (pieces[-1][0].rstrip(" "), pieces[-1][1])
+        made += [
+            Segment(printable(text), Style.parse(style) if style else None)
+            for text, style in pieces
+        ]
+        made.append(Segment.line())
+    return Segments(made)

@@ -1,0 +1,134 @@
+"""The nearest input sizes that mend an error, and the rule that they follow."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import takewhile
+from typing import NamedTuple
+
+from convcalc.layers import Spatial
+from convcalc.solver.trials import Trials
+from convcalc.spec.network import Network
+
+Works = Callable[[int], bool]
+Judge = Callable[[Network], bool]
+
+_FARTHEST = 640
+_LONGEST_RUN = 130
+_PER_AXIS_KEYS = (
+    "kernel",
+    "stride",
+    "dilation",
+    "padding",
+    "output_padding",
+    "amount",
+    "scale",
+    "size",
+)
+
+
+class Size(NamedTuple):
+    spatial: tuple[int, ...]
+    rule: str
+
+
+def nearest_sizes(
+    trials: Trials, position: int, present: Sequence[int], judge: Judge, *, one_by_one: bool
+) -> list[Size]:
+    """`one_by_one` also tries each axis with the others as they are, for errors in a product of axes."""
+    count = len(present)
+
+    def square(network: Network) -> Works:
+        return cache(
+            lambda size: size > 0 and judge(trials.resized(position, [size] * count, network))
+        )
+
+    by_axis = [_one_axis(trials.network, axis, count) for axis in range(count)]
+    if len(set(present)) == 1 and all(network is trials.network for network in by_axis):
+        if found := [
+            Size((size,) * count, rule)
+            for size, rule in _nearest(square(trials.network), present[0])
+        ]:
+            return found
+    else:
+        searches = {id(network): square(network) for network in by_axis}
+        hits = [
+            _nearest(searches[id(network)], size, nearest_only=True)
+            for network, size in zip(by_axis, present, strict=True)
+        ]
+        if all(hits):
+            sizes, rules = zip(*(hit[0] for hit in hits), strict=True)
+            changed = {
+                rule for size, rule, old in zip(sizes, rules, present, strict=True) if size != old
+            }
+            if judge(trials.resized(position, sizes)):
+                return [Size(sizes, changed.pop() if len(changed) == 1 else "")]
+    for axis in range(count if one_by_one and count > 1 else 0):
+
+        def with_size(size: int, axis: int = axis) -> tuple[int, ...]:
+            return (*present[:axis], size, *present[axis + 1 :])
+
+        works = cache(lambda size: size > 0 and judge(trials.resized(position, with_size(size))))
+        if hit := _nearest(works, present[axis], nearest_only=True):
+            return [Size(with_size(hit[0][0]), hit[0][1])]
+    return []
+
+
+def _one_axis(network: Network, axis: int, count: int) -> Network:
+    """The network that does on every axis what this one does on `axis`."""
+    changed = {}
+    for position, node in enumerate(network.nodes):
+        if isinstance(node.layer, Spatial):
+            uneven = {
+                key: values[axis : axis + 1]
+                for key in _PER_AXIS_KEYS
+                if isinstance(values := getattr(node.layer, key, None), tuple)
+                and len(values) == count
+                and len(set(values)) > 1
+            }
+            if uneven:
+                changed[position] = replace(node, layer=node.layer.model_copy(update=uneven))
+    return network.with_nodes(changed) if changed else network
+
+
+def _outward(start: int) -> Iterator[int]:
+    yield start
+    for distance in range(1, _FARTHEST):
+        yield start + distance
+        if distance < start:
+            yield start - distance
+
+
+def _nearest(works: Works, present: int, *, nearest_only: bool = False) -> list[tuple[int, str]]:
+    hit = next(filter(works, _outward(present)), None)
+    if hit is None:
+        return []
+    if hit == present:
+        return [(hit, "")]
+    above = len(list(takewhile(works, range(hit + 1, hit + _LONGEST_RUN))))
+    below = len(list(takewhile(works, range(hit - 1, max(hit - _LONGEST_RUN, 0), -1))))
+    if above == _LONGEST_RUN - 1:
+        return [
+            (
+                hit,
+                f"{hit} and up work"
+                if works(2 * hit + _LONGEST_RUN) and works(4 * hit + _LONGEST_RUN + 1)
+                else "",
+            )
+        ]
+    if below == _LONGEST_RUN - 1:
+        return [(hit, "")]
+    if above or below:
+        # Of a run, the size that halves most often is the one the network was made for.
+        run = range(hit - below, hit + above + 1)
+        return [(max(run, key=lambda size: size & -size), f"{run[0]} to {run[-1]} work")]
+    step = next((step for step in range(2, _LONGEST_RUN) if works(hit + step)), None)
+    if step is None or not (works(hit + 2 * step) and works(hit + 3 * step)):
+        return [(hit, "")]
+    rule = (
+        f"multiples of {step} work"
+        if hit % step == 0
+        else f"{hit}, {hit + step}, … every {step} work"
+    )
+    beyond = hit - step if hit > present else hit + step
+    return [(hit, rule), *([] if nearest_only or not works(beyond) else [(beyond, "")])]

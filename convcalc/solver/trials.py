@@ -1,0 +1,154 @@
+"""Variants of one network, made cheaply and judged by the engine."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import SpecError
+from convcalc.engine.graph import gate_layers, stretched
+from convcalc.engine.walk import Memo, Step, walk
+from convcalc.layers import Shape
+from convcalc.spec.build import build
+from convcalc.spec.network import Network, Node
+from convcalc.spec.nodes import make_node
+
+Fault = tuple[str, str]
+"""A layer's name and a code."""
+
+_MOST_REMEMBERED = 200_000
+
+
+class Outcome(NamedTuple):
+    shapes: list[Shape | None]
+    """Up to the layer that stopped the trial."""
+    passed: bool
+
+
+def _faults(node: Node, step: Step) -> set[Fault]:
+    codes = [found.code for found in node.problems] + [error.code for error in step.errors]
+    return {(node.name, code) for code in codes}
+
+
+class Trials:
+    """A trial passes when it has no fault beyond `tolerated`, and no broadcast that is new."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.memo: Memo = {}
+        self.steps = 0
+        """How many layers have been walked, by which a caller can bound its search."""
+        self.faults: set[Fault] = set()
+        self.broadcasts: dict[str, set[int]] = {}
+        self.shapes: list[Shape | None] = []
+        for node, step in zip(
+            network.nodes,
+            walk(network.nodes, network.context.channels_first, self.memo),
+            strict=True,
+        ):
+            self.faults |= _faults(node, step)
+            arriving = [shape for source in node.inputs if (shape := self.shapes[source])]
+            if len(arriving) == len(node.inputs) > 1:
+                self.broadcasts[node.name] = stretched(node, arriving)
+            self.shapes.append(step.shape)
+
+    def run(
+        self, network: Network, tolerated: frozenset[Fault] = frozenset(), last: int | None = None
+    ) -> Outcome:
+        if len(self.memo) > _MOST_REMEMBERED:
+            self.memo.clear()
+        nodes = network.nodes if last is None else network.nodes[: last + 1]
+        shapes: list[Shape | None] = []
+        passed = True
+        for node, step in zip(
+            nodes, walk(nodes, network.context.channels_first, self.memo), strict=True
+        ):
+            if step.errors or node.problems:
+                passed = _faults(node, step) <= tolerated
+            elif len(node.inputs) > 1 and step.shape:
+                passed = not self._newly_broadcasts(nodes, node, shapes, step.shape)
+            if not passed:
+                break
+            shapes.append(step.shape)
+        self.steps += len(shapes) + 1
+        return Outcome(shapes, passed)
+
+    def _newly_broadcasts(
+        self, nodes: Sequence[Node], node: Node, shapes: list[Shape | None], output: Shape
+    ) -> bool:
+        arriving = [shapes[source] or output for source in node.inputs]
+        if arriving.count(output) == len(arriving):
+            return False
+        if node.name not in self.broadcasts and node.layer.type in ("multiply", "divide"):
+            return False  # it was never reached, and gates broadcast by design
+        new = stretched(node, arriving) - self.broadcasts.get(node.name, set())
+        return any(not gate_layers(nodes, node.inputs[place]) for place in new)
+
+    def rebuilt(self, settings: Mapping[str, Any]) -> Network | None:
+        """Exactly what `--set` would give."""
+        try:
+            return build(self.network.document.with_settings(settings))
+        except SpecError:
+            return None
+
+    def patched(
+        self, changes: Mapping[int, Mapping[str, Any]], network: Network | None = None
+    ) -> Network:
+        """With some layers' keys changed, and the other layers left as they are."""
+        network = network or self.network
+        return network.with_nodes(
+            {
+                position: make_node(
+                    network.nodes[position].entry.with_values(values), network.context
+                )
+                for position, values in changes.items()
+            }
+        )
+
+    def resized(
+        self, position: int, spatial: Sequence[int], network: Network | None = None
+    ) -> Network:
+        """With other spatial sizes on an input."""
+        network = network or self.network
+        node, shape = network.nodes[position], self.shapes[position]
+        axes = shape.with_(spatial).axes if shape and shape.spatial else tuple(spatial)
+        layer = node.layer.model_copy(update={"shape": axes, "values": None})
+        return network.with_nodes({position: replace(node, layer=layer)})
+
+
+class _Unknown(int):
+    """Marks every place that a setting reaches, through any number of block arguments."""
+
+
+def varying(network: Network, key: str) -> tuple[Trials, Callable[[int], Network | None]]:
+    """The network as a function of one setting. Only the layers that it reaches are made again."""
+    unknown = _Unknown(1)
+    marked = build(network.document.with_settings({key: unknown}))
+    trials = Trials(network)
+
+    def holds(value: Any) -> bool:
+        if isinstance(value, list | dict):
+            return any(map(holds, value.values() if isinstance(value, dict) else value))
+        return value is unknown
+
+    def filled(value: Any, number: int) -> Any:
+        if isinstance(value, dict):
+            return {name: filled(item, number) for name, item in value.items()}
+        if isinstance(value, list):
+            return [filled(item, number) for item in value]
+        return number if value is unknown else value
+
+    reached = {
+        position: values
+        for position, node in enumerate(marked.nodes)
+        if (
+            values := {
+                name: value for name, value in node.entry.keys.values.items() if holds(value)
+            }
+        )
+    }
+    shapes_structure = any(holds(node.entry.typed_shape) for node in marked.nodes) or any(
+        holds(placed.keys.values.get("repeat")) for placed in marked.placed.values()
+    )
+    if shapes_structure or not reached or marked.budgets != network.budgets:
+        return trials, lambda number: trials.rebuilt({key: number})
+    return trials, lambda number: trials.patched(filled(reached, number), marked)

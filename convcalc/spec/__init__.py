@@ -1,0 +1,1 @@
+"""From what was typed (a Document) to layer descriptors (a Network)."""

@@ -1,0 +1,234 @@
+"""Document -> Network."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any
+
+from convcalc.diagnostics import Span, SpecError, refuse
+from convcalc.layers import Input
+from convcalc.layers.base import Declared
+from convcalc.layers.fields import folded
+from convcalc.spec import convention
+from convcalc.spec.blocks import Scope, check_size, read_args, read_blocks
+from convcalc.spec.declarations import Budget, Header, LayerExpect, NetworkExpect
+from convcalc.spec.document import Document, Text, span_of
+from convcalc.spec.entries import Entry
+from convcalc.spec.expansion import WIRING_KEYS, Expansion, Placed
+from convcalc.spec.inputs import Hints, looks_channels_first, read_shape, typed_shape, values_for
+from convcalc.spec.keys import Keys, read_keys
+from convcalc.spec.network import Claim, Context, Network, known_name
+from convcalc.spec.nodes import make_node
+from convcalc.spec.overrides import Pairs, by_layer
+from convcalc.spec.short_forms import read_item, read_layers
+from convcalc.spec.words import Typed
+
+
+def build(document: Document) -> Network:
+    """Raises SpecError when there is no network at all; a layer's own problems stay on its node."""
+    overrides = by_layer(document.settings)
+    own = overrides.pop("", [])
+    new_inputs = [value for key, value in own if Header.spellings().get(folded(key)) == "input"]
+    keys = _top_level(
+        document, [pair for pair in own if Header.spellings().get(folded(pair[0])) != "input"]
+    )
+    header = keys.validate(Header)
+    scope = _top_scope(header, keys)
+    blocks = read_blocks(header.blocks, keys.place("blocks"))
+    if header.layers is None:
+        raise refuse("missing-key", "the spec needs `layers`", keys.span)
+    is_bare_input = header.layers == [] and not document.source.is_file
+    layers = [] if is_bare_input else read_layers(header.layers, blocks, keys.place("layers"))
+    layers = _with_input(layers, header, keys, new_inputs)
+    check_size(layers[1:], blocks)
+
+    def expand() -> Expansion:
+        expansion = Expansion(blocks, scope, overrides, document.keeps_claims)
+        expansion.expand(layers, scope)
+        return expansion
+
+    expansion = expand()
+    if overrides.keys() - expansion.overridden:
+        # Names that differ only in case are known once the layers have been named.
+        typed, overrides = overrides, {}
+        for name, pairs in typed.items():
+            overrides.setdefault(known_name(name, expansion.placed), []).extend(pairs)
+        expansion = expand()
+    entries = expansion.entries
+    if new_inputs and new_inputs[-1] is not None:
+        entries[0].keys.override([("shape", new_inputs[-1])])
+    context = _settle_inputs(entries, header, resized=bool(new_inputs))
+    claims = [
+        *_layer_claims(expansion),
+        *_claims(scope.fill(header.expect), NetworkExpect, "`expect`", keys.place("expect")),
+    ]
+    return Network(
+        name=header.name
+        or (PurePath(document.source.name).stem if document.source.is_file else "network"),
+        nodes=tuple(make_node(_inherited(entry, entries), context) for entry in entries),
+        context=context,
+        header=header,
+        claims=tuple(claims),
+        budgets=tuple(_claims(scope.fill(header.budget), Budget, "`budget`", keys.place("budget"))),
+        placed=expansion.placed,
+        document=document,
+    )
+
+
+def _top_level(document: Document, settings: Pairs) -> Keys:
+    known = Header.spellings()
+    keys = Keys("the spec", known, span_of(document.root) or Span(document.source))
+    # A key of the user's own is fine when it is there to hold anchors.
+    keys.read(
+        (key, value)
+        for key, value in document.root.items()
+        if key not in document.anchor_keys or folded(key) in known
+    )
+    if not document.keeps_claims:
+        keys.values.pop("expect", None)
+    args = keys.values.get("args")
+    names = {folded(name) for name in args} if isinstance(args, dict) else set()
+    keys.override(
+        (
+            Text.at(f"args.{key}", span_of(key)) if folded(key) in names - known.keys() else key,
+            value,
+        )
+        for key, value in settings
+    )
+    return keys
+
+
+def _top_scope(header: Header, keys: Keys) -> Scope:
+    args = read_args(header.args, "the spec", keys.place("args"))
+    scope = Scope()
+    for name in args.spellings.values():
+        if name not in args.values:
+            raise refuse(
+                "missing-key",
+                f"the spec's argument `{name}` has no value",
+                args.span,
+                f"give it one, or pass --set {name}=…",
+            )
+    scope.args = {
+        short: scope.fill(args.values[name], passing=True) for short, name in args.spellings.items()
+    }
+    return scope
+
+
+def _with_input(
+    layers: list[Typed], header: Header, keys: Keys, new_inputs: list[Any]
+) -> list[Typed]:
+    """`layers`, after the input that `input`, the first layer's `input_shape` or `--input` gives."""
+    shape = header.input
+    first = layers[0] if layers else Typed("", [], None)
+    starts_with_input = folded(str(first.type)) in ("input", "inputlayer")
+    given = next((pair for pair in first.pairs if folded(pair[0]) == "inputshape"), None)
+    if shape is None and given and not starts_with_input:
+        shape = given[1]
+        layers = [
+            first._replace(pairs=[pair for pair in first.pairs if pair is not given]),
+            *layers[1:],
+        ]
+    elif shape is None and new_inputs and not starts_with_input:
+        shape = new_inputs[-1]
+    if shape is None:
+        if not layers:
+            raise refuse("missing-key", "the spec has no input", keys.span)
+        return layers
+    span = span_of(shape) or keys.place("input")
+    if isinstance(shape, dict) and {"shape", "values"} & set(map(folded, shape)):
+        return [*read_item({"type": "input", **shape}, span=span), *layers]
+    return [Typed("input", [("shape", shape)], span), *layers]
+
+
+def _settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Context:
+    """Chooses the convention, layout and dims, and writes each input's shape out in full."""
+    inputs = [entry for entry in entries if entry.declaration is Input]
+    dims = header.dims or next(
+        (entry.spelling.dims for entry in entries if entry.spelling.dims), None
+    )
+    layout = header.layout and header.layout == "channels_first"
+    looks_first = False
+    with suppress(SpecError):
+        typed = typed_shape(entries[0])
+        axes = typed.numbers
+        if dims == 1 and len(axes) == 2:
+            looks_first = axes[0] < axes[1] and not typed.channels
+        else:
+            looks_first = (
+                len(axes) == (dims or 2) + 1 and not typed.channels and looks_channels_first(axes)
+            )
+    frameworks = (entry.spelling.framework for entry in entries)
+    name = header.convention or convention.choose(
+        frameworks, channels_first=bool(layout) or (looks_first and layout is None)
+    )
+    if layout is None and (header.convention or convention.is_channels_first(name)):
+        layout = convention.is_channels_first(name)
+    spatial_counts = []
+    for entry in inputs:
+        values = entry.keys.values
+        own_dims = str(values.get("dims"))
+        try:
+            hints = Hints(
+                int(own_dims) if own_dims in ("1", "2", "3") else dims,
+                None if layout is None else bool(layout),
+            )
+            shape = read_shape(entry, hints)
+        except SpecError as error:
+            entry.keys.problems += [
+                found for found in error.diagnostics if found not in entry.keys.problems
+            ]
+            values["shape"] = 1
+            values.pop("values", None)
+            continue
+        if resized and "values" in values and not values_for(shape, values["values"]):
+            del values["values"]
+        entry.typed_shape, values["shape"] = values.get("shape"), shape
+        spatial_counts.append(len(shape) - 1)
+    return Context(name, bool(layout), dims or next(filter(None, spatial_counts), 2))
+
+
+def _inherited(entry: Entry, entries: list[Entry]) -> Entry:
+    """A layer that says only whose weights it shares is that layer, called again."""
+    while entry.shares is not None and (further := entries[entry.shares].shares) is not None:
+        entry.shares = further
+    if entry.shares is None or entry.keys.values.keys() - WIRING_KEYS - {"activation"}:
+        return entry
+    twin = entries[entry.shares]
+    if twin.spelling.type != entry.spelling.type:
+        return entry
+    settings = {key: value for key, value in twin.keys.values.items() if key not in WIRING_KEYS}
+    return replace(entry, declaration=twin.declaration).with_values(settings | entry.keys.values)
+
+
+def _layer_claims(expansion: Expansion) -> Iterator[Claim]:
+    for placed in expansion.placed.values():
+        if (expect := placed.keys.values.get("expect")) is not None:
+            try:
+                yield from _claims(
+                    expect,
+                    LayerExpect,
+                    f"`expect` of {placed.name}",
+                    placed.keys.place("expect"),
+                    placed,
+                )
+            except SpecError as error:
+                expansion.entries[placed.rows[-1]].keys.problems += error.diagnostics
+
+
+def _claims(
+    value: Any,
+    declaration: type[Declared],
+    owner: str,
+    span: Span | None,
+    subject: Placed | None = None,
+) -> list[Claim]:
+    if value is None:
+        return []
+    keys = read_keys(value, declaration.spellings(), owner, span)
+    figures = keys.validate(declaration)
+    return [
+        Claim(figure, getattr(figures, figure), keys.place(figure), subject)
+        for figure in keys.values
+    ]

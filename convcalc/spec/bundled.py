@@ -1,0 +1,15 @@
+"""The specs that come with convcalc."""
+
+from importlib import import_module
+from pathlib import Path
+
+
+def bundled_specs() -> dict[str, Path]:
+    folder = Path(import_module("convcalc.specs").__path__[0])
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def find_bundled(name: str) -> Path | None:
+    """`lenet`, `lenet.yaml` or `LeNet`; never a name with a folder part."""
+    stem = name.lower().removesuffix(".yaml").removesuffix(".yml")
+    return bundled_specs().get(stem)

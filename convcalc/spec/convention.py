@@ -1,0 +1,127 @@
+"""What a convention means, as explicit fields and refusals. No other module asks which is in force."""
+
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
+from typing import Any
+
+from convcalc.layers import (
+    Conv,
+    Convolution,
+    ConvTranspose,
+    Layer,
+    Pad,
+    Pool,
+    SeparableConv,
+    ShapeError,
+)
+
+_PYTORCH: dict[str, dict[str, Any]] = {
+    "dense": {"flattens": False},
+    "avgpool": {"refuses_small": True},
+    "instancenorm": {"refuses_small": True},
+    "leaky_relu": {"alpha": 0.01},
+}
+_FIELDS: dict[str, dict[str, dict[str, Any]]] = {
+    "pytorch": _PYTORCH,
+    "textbook": {**_PYTORCH, "dense": {"flattens": True}},
+    "keras": {
+        "dense": {"flattens": False},
+        "conv_transpose": {"padding": "valid"},
+        "separable_conv": {"depthwise_bias": False},
+        "batchnorm": {"counts_statistics": True, "eps": 1e-3},
+        "layernorm": {"eps": 1e-3},
+        "groupnorm": {"eps": 1e-3},
+        "instancenorm": {"affine": True, "eps": 1e-3},
+        "prelu": {"shared_axes": []},
+        "leaky_relu": {"alpha": 0.3},
+    },
+}
+
+
+def choose(frameworks: Iterable[str | None], *, channels_first: bool) -> str:
+    """The convention for a spec that names none, from whose type names it uses."""
+    used = set(frameworks)
+    if "keras" in used:
+        return "keras"
+    return "pytorch" if "pytorch" in used and channels_first else "textbook"
+
+
+def is_channels_first(convention: str) -> bool:
+    return convention == "pytorch"
+
+
+def defaults(
+    convention: str, kind: str, given: Mapping[str, Any], *, fused: bool
+) -> dict[str, Any]:
+    fields = dict(_FIELDS[convention].get(kind, {}))
+    if kind == "prelu" and "num_parameters" in given:
+        fields.pop("shared_axes", None)
+    elif kind == "leaky_relu" and fused and convention == "keras":
+        fields["alpha"] = 0.2  # Keras's function and its layer differ
+    elif (
+        kind == "avgpool"
+        and isinstance(padding := given.get("padding"), str)
+        and padding.lower() == "same"
+    ):
+        fields.pop("refuses_small", None)  # only Keras has `same` pooling
+    return fields
+
+
+def check(convention: str, layer: Layer, dims: int) -> None:
+    """Raises what the framework would, whatever the input. A key it lacks follows the one that has it."""
+    if isinstance(layer, Convolution):
+        _check_convolution(convention, layer, layer.dims or dims)
+    elif isinstance(layer, Pool) and not isinstance(layer.padding, str):
+        for kernel, (before, after) in _by_axis(layer.kernel, layer.padding):
+            if before == after and before > kernel // 2:
+                raise _refusal(
+                    f"pads by {before}, but a pool of {kernel} takes at most {kernel // 2}",
+                    "padding",
+                    "PyTorch",
+                )
+            if max(before, after) >= kernel:
+                raise _refusal(
+                    f"pads by {max(before, after)}, which fills a whole window of {kernel}",
+                    "padding",
+                    "ONNX",
+                )
+    elif isinstance(layer, Pad) and convention == "keras" and min(map(min, layer.padding)) < 0:
+        raise _refusal("has negative padding", "padding", "Keras")
+
+
+def _check_convolution(convention: str, layer: Convolution, dims: int) -> None:
+    strided, dilated = max(layer.stride) > 1, max(layer.dilation) > 1
+    transposed = isinstance(layer, ConvTranspose)
+    if layer.padding == "same" and strided and convention == "pytorch" and not transposed:
+        raise _refusal(f"has `same` padding with stride {max(layer.stride)}", "padding", "PyTorch")
+    if layer.padding == "causal":
+        is_plain = isinstance(layer, Conv) or (
+            convention != "keras" and not isinstance(layer, SeparableConv)
+        )
+        if dims != 1 or transposed or not is_plain:
+            raise _refusal(
+                "has `causal` padding, but is not a plain 1-D convolution", "padding", "Keras"
+            )
+    if convention == "keras" and isinstance(layer, Conv) and strided and dilated:
+        raise _refusal(
+            f"has both stride {max(layer.stride)} and dilation {max(layer.dilation)}",
+            "dilation",
+            "Keras",
+        )
+    if isinstance(layer, ConvTranspose) and layer.output_padding:
+        is_keras = convention == "keras" or layer.padding == "same"
+        for extra, stride, dilation in _by_axis(layer.output_padding, layer.stride, layer.dilation):
+            if extra >= (stride if is_keras else max(stride, dilation)):
+                problem = f"has output_padding {extra}, which is not below its stride of {stride}"
+                raise _refusal(problem, "output_padding", "Keras" if is_keras else "PyTorch")
+
+
+def _by_axis(*settings: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """Settings side by side. Lengths that do not agree are left for the shape rule to refuse."""
+    count = max(map(len, settings))
+    rows = zip_longest(*(each * count if len(each) == 1 else each for each in settings))
+    return [row for row in rows if None not in row]
+
+
+def _refusal(problem: str, key: str, framework: str) -> ShapeError:
+    return ShapeError("framework-refuses", f"{problem}; {framework} refuses that", key)

@@ -1,0 +1,116 @@
+"""The keys of a spec that are not a layer's own settings."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PlainValidator
+
+from convcalc.diagnostics import ADVISORIES
+from convcalc.layers.base import Declared
+from convcalc.layers.fields import Bytes, Count, Dims, Name, Names, Total, Totals, choice
+
+DTYPE_BYTES = {
+    "float64": 8,
+    "float32": 4,
+    "float16": 2,
+    "bfloat16": 2,
+    "int16": 2,
+    "int8": 1,
+    "uint8": 1,
+}
+
+_CONVENTIONS = choice(
+    "textbook", "pytorch", "keras", torch="pytorch", tensorflow="keras", tf="keras"
+)
+_LAYOUTS = choice(
+    "channels_last",
+    "channels_first",
+    **dict.fromkeys(["hwc", "nhwc"], "channels_last"),
+    **dict.fromkeys(["chw", "nchw"], "channels_first"),
+)
+_DTYPES = choice(
+    *DTYPE_BYTES, fp32="float32", fp16="float16", bf16="bfloat16", half="float16", double="float64"
+)
+_ADVISORY = choice(*ADVISORIES)
+
+
+def _codes(value: Any) -> tuple[str, ...]:
+    codes = value if isinstance(value, list) else str(value).split(",")
+    return tuple(map(_ADVISORY.func, codes))  # type: ignore[arg-type]
+
+
+class Counts(Declared):
+    aliases = {
+        "params": "parameters total_params total param_count num_params",
+        "shape": "output_shape output activation_shape",
+        "size": "activation_size",
+        "trainable": "trainable_params",
+        "receptive_field": "rf",
+        "biases": "bias",
+    }
+
+    params: Total | None = None
+    macs: Total | None = None
+
+
+class LayerExpect(Counts):
+    shape: Totals | None = None
+    size: Total | None = None
+    weights: Total | None = None
+    biases: Total | None = None
+    receptive_field: Totals | None = None
+
+
+class NetworkExpect(Counts):
+    shape: Totals | None = None
+    trainable: Total | None = None
+
+
+class Budget(Counts):
+    weight_bytes: Bytes | None = None
+    peak_activation_bytes: Bytes | None = None
+
+
+class Wiring(Declared):
+    """What places a layer, or the use of a block, in the network."""
+
+    aliases = {"from": "inputs input", "repeat": "repeats times", "name": "id"}
+
+    name: Name | None = None
+    sources: Names | None = Field(None, alias="from")
+    like: Name | None = None
+    shares: Name | None = None
+    repeat: Count | None = None
+    expect: Any = None
+
+
+class Header(Declared):
+    """The top level of a spec."""
+
+    aliases = {
+        "name": "title model_name",
+        "convention": "framework",
+        "layout": "data_format",
+        "input": "input_shape input_size",
+        "classes": "class_names labels",
+    }
+
+    name: Name | None = None
+    description: Name | None = None
+    convention: Annotated[str, _CONVENTIONS] | None = None
+    layout: Annotated[str, _LAYOUTS] | None = None
+    dims: Dims | None = None
+    dtype: Annotated[str, _DTYPES] = "float32"
+    classes: Names = ()
+    ignore: Annotated[
+        tuple[str, ...], PlainValidator(_codes, json_schema_input_type=str | list[str])
+    ] = ()
+    unused_params: Total = 0
+    """Parameters that the model holds but no layer uses, such as auxiliary heads."""
+    unused_frozen_params: Total = 0
+    """Those of `unused_params` that are not trainable."""
+    args: Any = None
+    input: Any = None
+    blocks: Any = None
+    layers: Any = None
+    expect: Any = None
+    budget: Any = None

@@ -1,0 +1,92 @@
+"""A spec as it was typed: plain lists, mappings and text that remember their place."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from convcalc.diagnostics import Diagnostic, Source, Span
+
+MOST_BYTES = 5_000_000
+MOST_LAYERS = 100_000
+MOST_NESTING = 32
+
+
+class Text(str):
+    """A scalar. It stays text until a key's type reads it, so YAML's guesses never apply."""
+
+    __slots__ = ("span",)
+    span: Span | None
+
+    @classmethod
+    def at(cls, text: str, span: Span | None) -> Self:
+        made = cls(text)
+        made.span = span
+        return made
+
+    def abuts(self, other: object) -> bool:
+        """Whether only a comma lies between this and `other`."""
+        here, there = self.span, span_of(other)
+        if not (here and there):
+            return False
+        return (here.line, here.column + here.length + 1) == (there.line, there.column)
+
+
+class RepeatedKey(Text):
+    """Equal to no other key, so that a mapping keeps both and its reader refuses them."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+class Items(list[Any]):
+    __slots__ = ("span",)
+    span: Span | None
+
+
+class Fields(dict[str, Any]):
+    __slots__ = ("span",)
+    span: Span | None
+
+    @classmethod
+    def at(cls, fields: Mapping[str, Any], span: Span | None) -> Self:
+        made = cls(fields)
+        made.span = span
+        return made
+
+
+def span_of(*values: object) -> Span | None:
+    """The place of the first of `values` that has one."""
+    for value in values:
+        if span := getattr(value, "span", None):
+            return span  # type: ignore[no-any-return]
+    return None
+
+
+def is_null(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value == "None")
+
+
+@dataclass(frozen=True)
+class Document:
+    root: Mapping[str, Any]
+    source: Source
+    settings: tuple[tuple[str, Any], ...] = ()
+    """What `--set` and `--input` gave, in order."""
+    keeps_claims: bool = True
+    """Whether the `expect` keys of `root` still describe the network."""
+    notes: tuple[Diagnostic, ...] = ()
+    """What the reader has to say about the source."""
+    anchor_keys: frozenset[str] = frozenset()
+    """Top-level keys that hold a YAML anchor which the spec uses."""
+
+    def with_settings(self, settings: Mapping[str, Any], *, keep_claims: bool = False) -> Self:
+        if not settings:
+            return self
+        return replace(
+            self,
+            settings=(*self.settings, *settings.items()),
+            keeps_claims=self.keeps_claims and keep_claims,
+        )

@@ -1,0 +1,141 @@
+"""Reading an input's shape, without ever guessing between two readings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import Fix, SpecError, refuse
+from convcalc.layers.base import Declared
+from convcalc.layers.fields import BeyondLimit, Count, Numbers, argument, is_free, numbers, several
+from convcalc.spec.entries import Entry
+from convcalc.spec.keys import read_keys
+from convcalc.wording import by
+
+
+class NamedAxes(Declared):
+    aliases = {"height": "h rows", "width": "w cols columns", "channels": "c", "length": "steps"}
+
+    length: Count | None = None
+    depth: Count | None = None
+    height: Count | None = None
+    width: Count | None = None
+    channels: Count | None = None
+
+
+class TypedShape(NamedTuple):
+    numbers: tuple[int, ...]
+    had_batch: bool = False
+    channels: int | None = None
+    """Set when the axes were named; `numbers` are then the spatial ones."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the spec says of its inputs, if anything."""
+
+    dims: int | None
+    channels_first: bool | None
+
+
+def looks_channels_first(axes: Sequence[int]) -> bool:
+    if len(axes) < 2 or (len(axes) == 3 and axes[0] == axes[1]):
+        return False
+    return axes[0] <= 4 < axes[-1] or (len(axes) > 2 and axes[0] != axes[-2] == axes[-1])
+
+
+def typed_shape(entry: Entry) -> TypedShape:
+    keys = entry.keys
+    value, span = keys.values.get("shape"), keys.place("shape")
+    if isinstance(value, dict):
+        axes = read_keys(value, NamedAxes.spellings(), "the input's shape", span).validate(
+            NamedAxes
+        )
+        # Textbooks say "depth" for the channels of an image.
+        depth, channels = (axes.depth, axes.channels) if axes.channels else (None, axes.depth or 1)
+        if axes.height and axes.width and not axes.length:
+            return TypedShape((*filter(None, [depth]), axes.height, axes.width), channels=channels)
+        if axes.length and not (axes.height or axes.width or depth):
+            return TypedShape((axes.length,), channels=channels)
+        raise refuse(
+            "missing-key", "the input's shape needs `height` and `width`, or `length` alone", span
+        )
+    try:
+        if value is None and "values" in keys.values:
+            return TypedShape(numbers(keys.values["values"]).shape or (1,))
+        if value is None:
+            raise (
+                SpecError(*keys.problems)
+                if keys.problems
+                else refuse("missing-key", f"{entry.name} needs `shape`", span)
+            )
+        first, *rest = several(value, lambda part: None if is_free(part) else argument(part))
+        if None in rest or not (first or rest):
+            raise ValueError("needs a size for every axis but the batch, which comes first")
+    except ValueError as error:
+        code = "limit" if isinstance(error, BeyondLimit) else "bad-value"
+        raise refuse(code, f"the shape of {entry.name} {error}", span) from None
+    return TypedShape((first, *rest)) if first else TypedShape(tuple(rest), had_batch=True)
+
+
+def read_shape(entry: Entry, hints: Hints) -> tuple[int, ...]:
+    """The shape with its channel axis. Raises `ambiguous-input`, with the readings as fixes."""
+    typed = typed_shape(entry)
+    axes, dims, span = typed.numbers, hints.dims, entry.keys.place("shape")
+    key = "input" if entry.name == "input" else f"{entry.name}.shape"
+
+    def with_channels(count: int) -> tuple[int, ...]:
+        return (count, *axes) if hints.channels_first else (*axes, count)
+
+    def without_batch() -> Fix:
+        layout = (
+            {"layout": "channels_first"}
+            if hints.channels_first is None and looks_channels_first(axes[1:])
+            else {}
+        )
+        return Fix(
+            f"a batch of {axes[0]} samples of {by(axes[1:])}", {key: list(axes[1:]), **layout}
+        )
+
+    def ambiguous(question: str, *readings: Fix) -> SpecError:
+        return refuse(
+            "ambiguous-input", f"the shape {by(axes)} is ambiguous: {question}", span, *readings
+        )
+
+    if typed.channels:
+        return with_channels(typed.channels)
+    if len(axes) == 1 or (dims is None and axes[1:] == (1,)):
+        return axes[:1]
+    if dims is None and len(axes) == 2 and axes[0] != axes[1]:
+        length, channels = axes[::-1] if hints.channels_first else axes
+        raise ambiguous(
+            "an image, or a sequence?",
+            Fix(f"an image of {by(axes)} with one channel", {"dims": 2}),
+            Fix(f"a sequence of {length} steps with {channels} channels", {"dims": 1}),
+        )
+    if dims is None and len(axes) == 4 and not typed.had_batch:
+        volume = Fix("a volume, with three spatial axes", {"dims": 3})
+        raise ambiguous("a batch of images, or a volume?", without_batch(), volume)
+    dims = dims or (3 if len(axes) > 3 else 2)
+    if len(axes) == dims:
+        return with_channels(1)
+    if len(axes) != dims + 1:
+        message = f"the shape {by(axes)} has {len(axes)} numbers, but a {dims}-D input has {dims + 1} with its channels"
+        raise refuse(
+            "rank-mismatch", message, span, *([without_batch()] if len(axes) == dims + 2 else [])
+        )
+    if hints.channels_first is None and dims == 2 and looks_channels_first(axes):
+        raise ambiguous(
+            "it looks channels-first, and nothing says so",
+            Fix(f"{by(axes[1:])} with {axes[0]} channels", {"layout": "channels_first"}),
+            Fix(f"{by(axes[:2])} with {axes[2]} channels", {"layout": "channels_last"}),
+        )
+    return axes
+
+
+def values_for(shape: tuple[int, ...], values: Any) -> bool:
+    """Whether typed `values` are still of use once `--input` has given a shape."""
+    try:
+        given: Numbers = numbers(values)
+    except ValueError:
+        return True  # so that validation reports them
+    return given.fits(shape)

@@ -1,0 +1,159 @@
+"""Keys as typed, under any of their names, turned into a declaration's fields."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
+from convcalc.layers.base import Declared
+from convcalc.layers.fields import BeyondLimit, folded
+from convcalc.spec.document import Fields, RepeatedKey, Text, is_null, span_of
+from convcalc.wording import listed, nearest, shown
+
+D = TypeVar("D", bound=Declared)
+
+
+@dataclass(slots=True)
+class Keys:
+    """The keys of one mapping under their own names, with where each value stands."""
+
+    owner: str
+    """What messages call the mapping."""
+    spellings: Mapping[str, str]
+    span: Span | None
+    values: dict[str, Any] = field(default_factory=dict)
+    spans: dict[str, Span | None] = field(default_factory=dict)
+    problems: list[Diagnostic] = field(default_factory=list)
+
+    def read(self, pairs: Iterable[tuple[str, Any]]) -> "Keys":
+        typed_as: dict[str, str] = {}
+        before = None
+        for key, value in pairs:
+            name = self.spellings.get(folded(key))
+            if name is None:
+                self._read_dotted(key, value, before)
+            elif name in typed_as:
+                first = typed_as[name]
+                names = "" if folded(first) == folded(key) else f", as `{first}` and as `{key}`"
+                message = f"{self.owner} is given `{name}` twice{names}"
+                self.complain("repeated-key", message, span_of(key, value), "keep one of them")
+            else:
+                typed_as[name] = key
+                self._store(name, key, value)
+            before = value
+        return self
+
+    def override(self, pairs: Iterable[tuple[str, Any]]) -> None:
+        for key, value in pairs:
+            if name := self.spellings.get(folded(key)):
+                self._store(name, key, value)
+            else:
+                self._read_dotted(key, value, None, replaces=True)
+
+    def _store(self, name: str, key: str, value: Any) -> None:
+        if is_null(value):
+            self.values.pop(name, None)
+        else:
+            self.values[name] = value
+            self.spans[name] = span_of(value, key) if value != "" else span_of(key)
+
+    def _read_dotted(self, key: str, value: Any, before: Any, *, replaces: bool = False) -> None:
+        """`expect.params` is `params` inside `expect`; any other key is unknown."""
+        outer, _, inner = key.partition(".")
+        name = self.spellings.get(folded(outer), "")
+        held = self.values.get(name, {})
+        if not (inner and name in ("expect", "budget", "args") and isinstance(held, dict)):
+            self._unknown(key, value, before)
+            return
+        fields = Fields.at(held, span_of(held, key))
+        inner = Text.at(inner, span_of(key))
+        if inner in fields and not replaces:
+            self.complain("repeated-key", f"{self.owner} is given `{key}` twice", span_of(key))
+        # Whoever reads the inner mapping knows its aliases, so it applies the setting.
+        fields[Override.at(inner, inner.span) if replaces else inner] = value
+        self.values[name] = fields
+
+    def _unknown(self, key: str, value: Any, before: Any) -> None:
+        span = span_of(key)
+        if value == "" and isinstance(before, str) and re.match(r"[-\d]", key):
+            whole = f"{before},{key}"
+            pair = f"[{before.lstrip('(')}, {key.rstrip(')')}]"
+            is_count = re.fullmatch(r"\d{1,3}(,\d{3})", whole)
+            rewrite = whole.replace(",", "") if is_count else pair
+            message = f"{{ }} cuts `{whole}` in two at its comma"
+            if not any(problem.code == "cut-at-comma" for problem in self.problems):
+                self.complain("cut-at-comma", message, span_of(before), f"write {rewrite}")
+        elif value == "" and re.match(r"[-\d]", key) and self.problems:
+            return  # a further piece of what was cut
+        elif value == "" and (glued := re.fullmatch(r"(\w+)\s*[:=]\s*(.+)", key)):
+            message = (
+                f"`{shown(key)}` is read as one key, as no colon and space follow `{glued[1]}`"
+            )
+            self.complain("yaml-syntax", message, span, f"write `{glued[1]}: {shown(glued[2])}`")
+        else:
+            close = nearest(folded(key), list(self.spellings))
+            known = listed(
+                (f"`{name}`" for name in dict.fromkeys(self.spellings.values())), most=24
+            )
+            advice = (
+                f"did you mean `{self.spellings[close]}`?"
+                if close
+                else f"it takes {known or 'none'}"
+            )
+            self.complain("unknown-key", f"{self.owner} has no key `{shown(key)}`", span, advice)
+
+    def complain(self, code: str, message: str, span: Span | None, *advice: str) -> None:
+        fixes = tuple(map(Fix, advice))
+        self.problems.append(Diagnostic(code, message, span or self.span, fixes=fixes))
+
+    def place(self, key: str | None) -> Span | None:
+        return self.spans.get(key or "") or self.span
+
+    def validate(self, declaration: type[D], values: Mapping[str, Any] | None = None) -> D:
+        """Raises SpecError with every problem of these keys, each of them once."""
+        problems = list(self.problems)
+        try:
+            made = declaration.model_validate(self.values if values is None else values)
+        except ValidationError as error:
+            for detail in error.errors():
+                key = str(detail["loc"][0])
+                cause = detail.get("ctx", {}).get("error")
+                if detail["type"] == "missing":
+                    # A misspelt key is the same mistake as the key that is then missing.
+                    if not self.problems:
+                        problems.append(
+                            Diagnostic("missing-key", f"{self.owner} needs `{key}`", self.span)
+                        )
+                elif not any(problem.span == self.place(key) for problem in problems):
+                    code = "limit" if isinstance(cause, BeyondLimit) else "bad-value"
+                    message = f"`{key}` of {self.owner} {cause or detail['msg']}"
+                    problems.append(Diagnostic(code, message, self.place(key)))
+        if problems:
+            raise SpecError(*problems)
+        return made
+
+
+class Override(RepeatedKey):
+    """A key that `--set` put into a nested mapping, where it replaces what was typed."""
+
+    __slots__ = ()
+
+
+def mapping(value: Any, owner: str, span: Span | None = None) -> Mapping[str, Any]:
+    if not isinstance(value, dict):
+        message = f"{owner} must be a mapping of keys to values, not {shown(value)}"
+        raise refuse("bad-value", message, span_of(value) or span)
+    return value
+
+
+def read_keys(
+    value: Any, spellings: Mapping[str, str], owner: str, span: Span | None = None
+) -> Keys:
+    pairs = mapping(value, owner, span).items()
+    keys = Keys(owner, spellings, span_of(value) or span)
+    keys.read(pair for pair in pairs if not isinstance(pair[0], Override))
+    keys.override(pair for pair in pairs if isinstance(pair[0], Override))
+    return keys

@@ -1,0 +1,118 @@
+"""A network as descriptors: blocks expanded, the convention applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import Diagnostic, Span, UsageError
+from convcalc.layers import Layer, ShapeError
+from convcalc.spec.declarations import Header
+from convcalc.spec.document import Document
+from convcalc.spec.entries import Entry
+from convcalc.spec.expansion import Placed
+from convcalc.wording import nearest
+
+
+class Context(NamedTuple):
+    """What a spec says once and every layer follows."""
+
+    convention: str = "textbook"
+    channels_first: bool = False
+    dims: int = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A layer in its place. Layers are named by their index in `Network.nodes`."""
+
+    name: str
+    layer: Layer
+    inputs: tuple[int, ...]
+    """The layers whose values it reads."""
+    needs: tuple[int, ...]
+    """`inputs`, and the layer that `like` names, of which it reads only the size."""
+    shares: int | None
+    entry: Entry
+    problems: tuple[Diagnostic, ...] = ()
+    """Why the layer cannot be built; `layer` is then of no use."""
+
+    def finding(self, code: str, message: str, key: str | None = None, **more: Any) -> Diagnostic:
+        span = self.entry.keys.place(key)
+        return Diagnostic(code, message, span, self.name, uses=self.entry.uses, **more)
+
+
+def explain_error(entry: Entry, error: ShapeError) -> Diagnostic:
+    return Diagnostic(
+        error.code,
+        f"{entry.name} {error.problem}",
+        entry.keys.place(error.key),
+        entry.name,
+        error.label,
+        uses=entry.uses,
+        facts={"key": error.key, **error.facts},
+    )
+
+
+class Claim(NamedTuple):
+    """One figure that the spec states, or caps, for some rows."""
+
+    figure: str
+    value: Any
+    span: Span | None
+    subject: Placed | None = None
+    """None for the whole network."""
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    nodes: tuple[Node, ...]
+    context: Context
+    header: Header
+    claims: tuple[Claim, ...]
+    budgets: tuple[Claim, ...]
+    placed: Mapping[str, Placed]
+    """Every name: layers, uses of blocks and repeats."""
+    document: Document
+
+    @property
+    def convention(self) -> str:
+        return self.context.convention
+
+    @property
+    def layout(self) -> str:
+        return "channels_first" if self.context.channels_first else "channels_last"
+
+    @cached_property
+    def readers(self) -> list[list[int]]:
+        """For each layer, the layers that need it, in order."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        for index, node in enumerate(self.nodes):
+            for source in node.needs:
+                readers[source].append(index)
+        return readers
+
+    def find(self, name: str) -> Placed:
+        return self.placed[known_name(name, self.placed)]
+
+    def with_nodes(self, changed: Mapping[int, Node]) -> "Network":
+        nodes = list(self.nodes)
+        for index, node in changed.items():
+            nodes[index] = node
+        return replace(self, nodes=tuple(nodes))
+
+
+def known_name(name: str, names: Mapping[str, object]) -> str:
+    """The layer that an option means: case matters only when it tells two apart."""
+    if name in names:
+        return name
+    matches = [other for other in names if other.lower() == name.lower()]
+    if len(matches) == 1:
+        return matches[0]
+    by_lower_case = {other.lower(): other for other in names}
+    close = nearest(name.lower(), list(by_lower_case))
+    hint = (
+        f"did you mean `{by_lower_case[close]}`?" if close else "`convcalc table` lists the names"
+    )
+    raise UsageError(f"there is no layer named `{name}`; {hint}")

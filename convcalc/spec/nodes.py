@@ -1,0 +1,123 @@
+"""From one layer's keys to its descriptor."""
+
+from dataclasses import replace
+from typing import Any
+
+from convcalc.diagnostics import SpecError, refuse
+from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, PRelu, ShapeError, Upsample
+from convcalc.layers.catalog import ACTIVATIONS
+from convcalc.layers.fields import folded
+from convcalc.spec import convention
+from convcalc.spec.entries import Entry, read_entry
+from convcalc.spec.expansion import WIRING_KEYS
+from convcalc.spec.network import Context, Node, explain_error
+from convcalc.spec.short_forms import read_item
+from convcalc.wording import listed, nearest, shown
+
+# Keys that say one thing in different ways.
+_RIVALS: dict[type[Layer], tuple[str, ...]] = {
+    Upsample: ("scale", "size", "like"),
+    Crop: ("amount", "like"),
+    PRelu: ("num_parameters", "shared_axes"),
+}
+
+
+def make_node(entry: Entry, context: Context) -> Node:
+    """A layer that cannot be built keeps its place, so that the others can still be analysed."""
+    layer = None
+    try:
+        layer = make_layer(entry, context)
+        convention.check(context.convention, layer, context.dims)
+        problems = []
+    except ShapeError as error:
+        problems = [explain_error(entry, error)]
+    except SpecError as error:
+        problems = [
+            replace(found, layer=entry.name, uses=entry.uses) for found in error.diagnostics
+        ]
+    needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like)
+    layer = layer or Layer(type=entry.spelling.type)
+    return Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))
+
+
+def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
+    keys, declaration, kind = entry.keys, entry.declaration, entry.spelling.type
+    given = keys.values
+    if "input_shape" in given:
+        raise refuse(
+            "bad-wiring",
+            "only the first layer can give `input_shape`, in place of `input`",
+            keys.place("input_shape"),
+        )
+    _check_rivals(entry)
+    values = convention.defaults(
+        context.convention, "dense" if declaration is Dense else kind, given, fused=fused
+    )
+    if entry.spelling.dims:
+        values["dims"] = entry.spelling.dims
+    values.update((key, value) for key, value in given.items() if key not in WIRING_KEYS)
+    values["type"] = kind
+    is_softmax_layer = declaration is Dense and kind == "softmax"
+    if is_softmax_layer and folded(shown(values.setdefault("activation", kind))) != kind:
+        message = f"{entry.name} ends in a softmax, so it takes no other activation"
+        raise refuse("bad-value", message, keys.place("activation"))
+    if "activation" in values:
+        values["activation"] = _activation(entry, values["activation"], context)
+    layer = keys.validate(declaration, values)
+    if (
+        isinstance(layer, Convolution)
+        and len(layer.kernel) == 3
+        and (layer.dims or context.dims) == 2
+    ):
+        return _with_claimed_depth(layer, entry, context)
+    return layer
+
+
+def _check_rivals(entry: Entry) -> None:
+    rivals = _RIVALS.get(entry.declaration, ())
+    given = [key for key in rivals if key in entry.keys.values]
+    if len(given) > 1:
+        message = f"{entry.name} takes only one of {listed(f'`{key}`' for key in given)}"
+        raise refuse("repeated-key", message, entry.keys.place(given[-1]))
+    if entry.declaration is Crop and not given and not entry.keys.problems:
+        raise refuse("missing-key", f"{entry.name} needs `amount` or `like`", entry.keys.span)
+
+
+def _activation(entry: Entry, value: Any, context: Context) -> Layer | None:
+    """A function's name, or a whole layer such as `{type: leaky_relu, slope: 0.2}`."""
+    if isinstance(value, str) and folded(value) in ("linear", "none", "identity"):
+        return None
+    span = entry.keys.place("activation")
+    try:
+        typed, *more = read_item(value, span=span)
+        inner = read_entry(typed)
+        is_function = not more and ACTIVATIONS.get(inner.spelling.type) is inner.declaration
+    except SpecError:
+        is_function = False
+    if not is_function or inner.keys.values.keys() & {*WIRING_KEYS, "activation", "trainable"}:
+        close = nearest(shown(value).lower(), list(ACTIVATIONS))
+        advice = (
+            f"did you mean `{close}`?"
+            if close
+            else f"it takes {listed(ACTIVATIONS, 'or', most=24)}"
+        )
+        raise refuse(
+            "bad-value", f"`activation` of {entry.name} cannot be {shown(value)}", span, advice
+        )
+    inner.name = inner.keys.owner = f"the activation of {entry.name}"
+    return make_layer(inner, context, fused=True)
+
+
+def _with_claimed_depth(layer: Convolution, entry: Entry, context: Context) -> Layer:
+    """A 5x5x3 kernel on an image is 5x5, and claims that each filter reads 3 channels."""
+    first, second, third = layer.kernel
+    depth_first = context.channels_first and first != second == third
+    depth, kernel = (first, (second, third)) if depth_first else (third, (first, second))
+    channels: int | None = depth * layer.groups if isinstance(layer, Conv) else depth
+    if depth == 1 and not isinstance(layer, Conv):
+        channels = layer.in_channels  # a depthwise filter is one channel deep
+    if layer.in_channels not in (None, channels):
+        message = f"{entry.name} has a kernel {depth} deep, but in_channels {layer.in_channels}"
+        raise refuse("repeated-key", message, entry.keys.place("kernel"))
+    entry.keys.spans.setdefault("in_channels", entry.keys.place("kernel"))
+    return layer.model_copy(update={"kernel": kernel, "in_channels": channels})

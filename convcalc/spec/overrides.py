@@ -1,0 +1,64 @@
+"""`--set KEY=VALUE`: reading it, and telling the spec's keys from a layer's."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from convcalc.diagnostics import Source, Span, SpecError, UsageError
+from convcalc.layers.fields import folded
+from convcalc.spec.document import Fields, Items, Text
+from convcalc.spec.yaml_reader import read_value
+
+Pairs = list[tuple[str, Any]]
+
+
+def typed_value(word: Text) -> Any:
+    """The YAML value in a word; all of its parts take the word's place."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, dict):
+            return Fields.at({moved(key): moved(item) for key, item in value.items()}, word.span)
+        if isinstance(value, list):
+            items = Items(map(moved, value))
+            items.span = word.span
+            return items
+        return value and type(value).at(value, word.span)
+
+    try:
+        return moved(read_value(Source.typed("", word)))
+    except SpecError as error:
+        raise SpecError(*(replace(found, span=word.span) for found in error.diagnostics)) from None
+
+
+def read_setting(setting: str, option: str = "--set") -> tuple[str, Any]:
+    key, equals, value = setting.partition("=")
+    if not (equals and key.strip() and value.strip()):
+        raise UsageError(f"{option} takes KEY=VALUE, such as conv2.padding=1, not {setting!r}")
+    source = Source.typed(option, setting)
+    word = Text.at(value, Span(source, 1, len(key) + 2, len(value)))
+    return Text.at(key.strip(), Span(source, 1, 1, len(key))), typed_value(word)
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """The layer's name, which is empty for a top-level key, and the key itself."""
+    parts = key.split(".")
+    nested = len(parts) > 1 and folded(parts[-2]) == "expect"
+    if len(parts) == 2 and folded(parts[0]) in ("budget", "args"):
+        nested = True
+    cut = len(parts) - 1 - nested
+    return ".".join(parts[:cut]), Text.at(".".join(parts[cut:]), getattr(key, "span", None))
+
+
+def by_layer(settings: Iterable[tuple[str, Any]]) -> dict[str, Pairs]:
+    grouped: dict[str, Pairs] = {}
+    for full_key, value in settings:
+        name, key = split_key(full_key)
+        grouped.setdefault(name, []).append((key, value))
+    return grouped
+
+
+def read_option(value: str, option: str) -> Any:
+    """The value of an option such as `--input`, which an error can then point at."""
+    if not value.strip():
+        raise UsageError(f"{option} needs a value")
+    return typed_value(Text.at(value, Span(Source.typed(option, value), 1, 1, len(value))))

@@ -1,0 +1,101 @@
+"""The ways to write an item of `layers`, all brought to one form."""
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+from convcalc.diagnostics import Span, SpecError, refuse
+from convcalc.layers.catalog import spelling_of
+from convcalc.layers.fields import folded
+from convcalc.spec.document import MOST_LAYERS, Fields, Text, span_of
+from convcalc.spec.words import MAIN, Typed, read_line
+from convcalc.wording import shown
+
+_TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op"})
+_EVERY_LAYER = frozenset({"name", "from", "shares", "repeat", "expect", "trainable"})
+
+
+def read_layers(layers: Any, blocks: Container[str], span: Span | None) -> list[Typed]:
+    """An item that cannot be read keeps its place in the list, with its problem."""
+    if not isinstance(layers, list | dict | str) or not layers:
+        raise refuse("bad-value", "`layers` must list at least one layer", span_of(layers) or span)
+    typed: list[Typed] = []
+    for item in _items(layers):
+        try:
+            typed += read_item(item, blocks, span)
+        except SpecError as error:
+            typed.append(Typed(None, [], span_of(item) or span, error.diagnostics))
+        if len(typed) > MOST_LAYERS:
+            raise too_many_layers(span)
+    if not typed:
+        raise refuse("bad-value", "`layers` must list at least one layer", span_of(layers) or span)
+    return typed
+
+
+def too_many_layers(span: Span | None) -> SpecError:
+    return refuse("limit", f"the spec expands to more than {MOST_LAYERS:,} layers", span)
+
+
+def _items(layers: Any) -> Iterator[Any]:
+    if isinstance(layers, dict):
+        for name, layer in layers.items():
+            yield _Named.at({name: layer}, span_of(name))
+    elif isinstance(layers, list):
+        for item in layers:
+            # An alias may stand for a run of layers.
+            yield from _items(item) if isinstance(item, list) else [item]
+    else:
+        yield layers
+
+
+class _Named(Fields):
+    """One item of a `layers` that maps names to layers."""
+
+    __slots__ = ()
+
+
+def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) -> list[Typed]:
+    if isinstance(item, Typed):
+        return [item]
+    span = span_of(item) or span
+    if isinstance(item, str):
+        return read_line(item)
+    if not isinstance(item, dict) or not item:
+        raise refuse("bad-value", f"a layer needs a type, but this one is {shown(item)}", span)
+
+    def is_type(word: object) -> bool:
+        return isinstance(word, str) and (folded(word) in blocks or bool(spelling_of(word)))
+
+    pairs = list(item.items())
+    is_named = isinstance(item, _Named)
+    kinds = [] if is_named else [pair for pair in pairs if folded(pair[0]) in _TYPE_KEYS]
+    if len(kinds) > 1:
+        raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))
+    if kinds:
+        return [Typed(kinds[0][1], [pair for pair in pairs if pair is not kinds[0]], span)]
+
+    head = next((pair for pair in pairs if folded(pair[0]) not in _EVERY_LAYER), pairs[0])
+    (word, body), rest = head, [pair for pair in pairs if pair is not head]
+    if isinstance(body, dict):
+        first = next(iter(body), None)
+        says_type = any(folded(key) in _TYPE_KEYS for key in body)
+        is_name = says_type or (not is_type(word) and is_type(first))
+    else:
+        first = body.split()[:1] if isinstance(body, str) else None
+        is_name = bool(first and is_type(first[0]) and (is_named or not is_type(word)))
+    if is_name and not rest:
+        layer, *more = read_item(body, blocks, span)
+        return [layer._replace(pairs=[("name", word), *layer.pairs]), *more]
+    if (rest or is_named) and not is_type(word):
+        glued = next((key for key in item if folded(key).startswith(("type:", "type="))), None)
+        advice = (
+            f"write `type: {shown(glued[5:])}`, with a space"
+            if glued
+            else "add `type: conv`, or its like"
+        )
+        raise refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
+    if isinstance(body, dict):
+        return [Typed(word, [*body.items(), *rest], span)]
+    if isinstance(body, str) and "=" in body:
+        layer, *more = read_line(Text.at(f"{word}  {body}", span_of(word)))
+        return [layer._replace(pairs=[*layer.pairs, *rest]), *more]
+    return [Typed(word, rest if body in (None, "") else [(MAIN, body), *rest], span)]

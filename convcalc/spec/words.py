@@ -1,0 +1,123 @@
+"""Layers in words: `32x32x3 conv 6 f=5 pool 2 fc 120 softmax 10`."""
+
+import re
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import Diagnostic, Source, Span, refuse
+from convcalc.spec.document import Document, Fields, Text, span_of
+from convcalc.spec.overrides import typed_value
+
+# A word runs to the next space outside brackets, and spaces around `=` and `×` do not end it.
+_WORD = re.compile(
+    r"""(?:\((?:[^()]|\([^()]*\))*+\)|\[(?:[^\[\]]|\[[^\[\]]*\])*+\]|"[^"]*+"|'[^']*+'
+        |(?<!\s)\s*+=\s*+|(?<=\d)\s*+[x×]\s*+(?=\d)|\S)++""",
+    re.VERBOSE,
+)
+_VALUE = re.compile(r"[-+−.(\[$]|\d|(?:None|null)[x×,]")
+_CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
+_SEPARATORS = frozenset({"", "->", "→", "|"})
+_MOST_CHARACTERS = 100_000
+
+MAIN = ""
+"""The key of a bare value, which the layer's type will name."""
+
+
+class Typed(NamedTuple):
+    """One item of `layers`, whichever way it was written."""
+
+    type: Any
+    pairs: list[tuple[str, Any]]
+    span: Span | None
+    problems: tuple[Diagnostic, ...] = ()
+    in_words: bool = False
+
+
+def looks_like_words(text: str) -> bool:
+    """Whether `text` starts with a shape, perhaps after some `key=value`."""
+    start = re.sub(r"^(?:[\w.]+=\S+\s+)*(?:input\s+)?", "", text.strip())
+    return bool(
+        re.match(r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*(?:\s|$)", start)
+    )
+
+
+def read_words(text: str) -> Document:
+    """A shape, then layers. Keys before the first layer are the spec's own."""
+    source = Source.typed("<words>", " ".join(text.split()))
+    line = Text.at(source.lines[0], Span(source, 1, 1, len(source.lines[0])))
+    words = list(_words(line))
+    head = list(takewhile(lambda word: not _starts_layer(word), words))
+    root = Fields.at({}, line.span)
+    for key, value in map(_pair, head):
+        key = key or Text.at("input", span_of(value))
+        if key in root:
+            hint = ["write the shape as one word, such as 32x32x3"] if key == "input" else []
+            raise refuse("repeated-key", f"`{key}` is given twice", span_of(key), *hint)
+        root[key] = value
+    root["layers"] = _layers(words[len(head) :])
+    return Document(root, source)
+
+
+def read_line(line: str) -> list[Typed]:
+    """The layers in one item of a spec's `layers`."""
+    words = list(_words(line))
+    if not words or not (_starts_layer(words[0]) or words[0].startswith("$")):
+        raise refuse(
+            "bad-value", "a layer in words starts with its type: conv 16 f=5", span_of(line)
+        )
+    return _layers(words)
+
+
+def _layers(words: list[Text]) -> list[Typed]:
+    layers: list[Typed] = []
+    for word in words:
+        if layers and not _starts_layer(word):
+            layers[-1].pairs.append(_pair(word))
+        elif call := _CALL.fullmatch(word):
+            arguments = _words(_part(word, *call.span(2)), commas_part=True)
+            kind = _part(word, *call.span(1))
+            layers.append(Typed(kind, list(map(_pair, arguments)), word.span, in_words=True))
+        else:
+            layers.append(Typed(word, [], word.span, in_words=True))
+    return layers
+
+
+def _words(line: str, *, commas_part: bool = False) -> Iterator[Text]:
+    if len(line) > _MOST_CHARACTERS or line.count("(") + line.count("[") > 1000:
+        raise refuse("limit", "the line of words is too long", span_of(line))
+    spaced = re.sub(r",(?![^()]*\))", " ", line) if commas_part else line
+    for found in _WORD.finditer(spaced):
+        word = _part(line, found.start(), found.start() + len(found[0].rstrip(",")))
+        if word not in _SEPARATORS:
+            yield word
+
+
+def _part(text: str, start: int, end: int) -> Text:
+    span = span_of(text)
+    if span and span.line:
+        quote = max(span.length - len(text), 0) // 2
+        span = span._replace(column=span.column + quote + start, length=end - start)
+    return Text.at(text[start:end], span)
+
+
+def _starts_layer(word: Text) -> bool:
+    return not _VALUE.match(word) and ("=" not in word or bool(_CALL.fullmatch(word)))
+
+
+def _pair(word: Text) -> tuple[str, Any]:
+    key, equals, rest = word.partition("=")
+    if not equals:
+        return MAIN, _value(word)
+    if not key.strip():
+        raise refuse("bad-value", "`=` needs a key before it", word.span)
+    value = _part(word, len(word) - len(rest.lstrip()), len(word))
+    return _part(word, 0, len(key.rstrip())), _value(value)
+
+
+def _value(word: Text) -> Any:
+    if word.startswith("["):
+        return typed_value(word)
+    if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
+        return _part(word, 1, len(word) - 1)
+    return None if word == "null" else word

@@ -1,0 +1,204 @@
+"""YAML and JSON, read from the parser's events: this keeps positions and repeated keys."""
+
+import re
+from typing import Any
+
+import yaml
+
+from convcalc.diagnostics import Source, Span, SpecError, refuse
+from convcalc.spec.document import (
+    MOST_BYTES,
+    MOST_LAYERS,
+    MOST_NESTING,
+    Document,
+    Fields,
+    Items,
+    RepeatedKey,
+    Text,
+    span_of,
+)
+from convcalc.wording import shown
+
+# As many values as the largest file could spell out without aliases.
+_MOST_VALUES = MOST_BYTES // 2
+_NULLS = frozenset({"null", "Null", "NULL", "~"})
+_PLAIN_TAGS = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|python/tuple)")
+
+
+def read_yaml(source: Source) -> Document:
+    reader = _Reader(source)
+    root = reader.read()
+    if root is None or root == "":
+        raise refuse(
+            "empty-spec", "the spec is empty: it needs `input` and `layers`", Span(source, 1, 1)
+        )
+    if isinstance(root, list):
+        root = Fields.at({"layers": root}, span_of(root))
+    if not isinstance(root, dict):
+        raise refuse(
+            "bad-value",
+            f"a spec is a mapping with `input` and `layers`, not the text {shown(root)}",
+            span_of(root),
+            "put a space after each colon, as in `input: [32, 32, 3]`",
+        )
+    return Document(root, source, anchor_keys=frozenset(reader.anchor_keys))
+
+
+def read_value(source: Source) -> Any:
+    """One YAML value, as `--set` takes it."""
+    return _Reader(source).read()
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.anchors: dict[str, tuple[Any, int, int, str]] = {}
+        self.anchor_keys: set[str] = set()
+        self.top_key = ""
+        self.values = 0
+        self.deepest = 0
+
+    def read(self) -> Any:
+        if len(self.source.data) > MOST_BYTES:
+            raise refuse("limit", "the spec is larger than 5 MB", Span(self.source))
+        self.next_event = yaml.CSafeLoader(self.source.data).get_event
+        documents = []
+        try:
+            while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
+                if isinstance(event, yaml.NodeEvent) and (value := self.value(event, 0)) != "":
+                    documents.append(value)
+                if len(documents) > 1:
+                    raise refuse(
+                        "yaml-syntax",
+                        "the file holds several YAML documents, but a spec is one",
+                        span_of(documents[1]),
+                        "remove the `---` line, or give each network a file of its own",
+                    )
+        except yaml.MarkedYAMLError as error:
+            raise self.syntax_error(error) from None
+        except yaml.reader.ReaderError as error:
+            line = self.source.data.count(b"\n", 0, error.position) + 1
+            raise refuse(
+                "encoding",
+                f"the file is not UTF-8 text ({error.reason} at byte {error.position:,})",
+                Span(
+                    self.source,
+                    line,
+                    error.position - self.source.data.rfind(b"\n", 0, error.position),
+                ),
+                "save it as UTF-8, without control characters",
+            ) from None
+        return documents[0] if documents else None
+
+    def value(self, event: Any, depth: int) -> Any:
+        kind, mark = type(event), event.start_mark
+        self.values += 1
+        if kind is yaml.AliasEvent:
+            return self.alias(event, depth)
+        values_before, deepest_before = self.values, self.deepest
+        if event.anchor:
+            self.deepest = depth
+            self.anchors.pop(event.anchor, None)
+        made: Any
+        if kind is yaml.ScalarEvent:
+            length = len(event.value) + 2 * bool(event.style)
+            span = tuple.__new__(Span, (self.source, mark.line + 1, mark.column + 1, length))
+            if event.value in _NULLS and not event.style:
+                made = None
+            else:
+                made = Text(event.value)
+                made.span = span
+        else:
+            span = Span(self.source, mark.line + 1, mark.column + 1)
+            self.reach(depth + 1, span)
+            read = self.mapping if kind is yaml.MappingStartEvent else self.sequence
+            made = read(depth + 1, span)
+            made.span = span
+        if event.tag and not _PLAIN_TAGS.fullmatch(event.tag):
+            raise refuse(
+                "yaml-syntax", f"the YAML tag {shown(event.tag)} has no meaning here", span
+            )
+        if event.anchor:
+            size, height = self.values - values_before, self.deepest - depth
+            self.anchors[event.anchor] = made, size, height, self.top_key
+            self.deepest = max(self.deepest, deepest_before)
+        return made
+
+    def reach(self, depth: int, span: Span) -> None:
+        if depth > self.deepest:
+            self.deepest = depth
+            if depth > MOST_NESTING:
+                raise refuse("limit", f"the spec nests more than {MOST_NESTING} levels deep", span)
+
+    def alias(self, event: Any, depth: int) -> Any:
+        mark = event.start_mark
+        span = Span(self.source, mark.line + 1, mark.column + 1, len(event.anchor) + 1)
+        if event.anchor not in self.anchors:
+            if re.search(
+                rf"&{re.escape(event.anchor)}\b", "\n".join(self.source.lines[: span.line])
+            ):
+                raise refuse("limit", f"the alias *{event.anchor} lies inside its own anchor", span)
+            raise refuse("yaml-syntax", f"no anchor &{event.anchor} comes before this alias", span)
+        value, size, height, top_key = self.anchors[event.anchor]
+        self.anchor_keys.add(top_key)
+        self.reach(depth + height, span)
+        self.values += size
+        if self.values > _MOST_VALUES:
+            raise refuse("limit", f"the aliases expand to more than {_MOST_VALUES:,} values", span)
+        return value
+
+    def sequence(self, depth: int, span: Span) -> Items:
+        items = Items()
+        while type(event := self.next_event()) is not yaml.SequenceEndEvent:
+            items.append(self.value(event, depth))
+            if len(items) > MOST_LAYERS:
+                raise refuse("limit", f"the list has more than {MOST_LAYERS:,} items", span)
+        return items
+
+    def mapping(self, depth: int, span: Span) -> Fields:
+        fields = Fields()
+        merged: list[Any] = []
+        while type(event := self.next_event()) is not yaml.MappingEndEvent:
+            key = self.value(event, depth)
+            if type(key) is not Text:
+                where = span_of(key) or span
+                raise refuse("yaml-syntax", f"a key must be a word, not {shown(key)}", where)
+            if depth == 1:
+                self.top_key = key
+            value = self.value(self.next_event(), depth)
+            if key == "<<":
+                merged += value if isinstance(value, list) else [value]
+            else:
+                fields[RepeatedKey.at(key, key.span) if key in fields else key] = value
+            if len(fields) > MOST_LAYERS:
+                raise refuse("limit", f"the mapping has more than {MOST_LAYERS:,} keys", span)
+        for other in merged:
+            if not isinstance(other, dict):
+                raise refuse("yaml-syntax", f"`<<` merges mappings, not {shown(other)}", span)
+            fields.update({key: value for key, value in other.items() if key not in fields})
+        return fields
+
+    def syntax_error(self, error: yaml.MarkedYAMLError) -> SpecError:
+        lines = self.source.lines
+        mark, context = error.problem_mark, error.context_mark
+        problem = error.problem or "it cannot be read"
+        advice = []
+        unclosed = "flow" in (error.context or "") or "quoted" in (error.context or "")
+        if context and (unclosed or "simple key" in (error.context or "")):
+            if mark and mark.line != context.line and "escape" not in problem:
+                mark = context
+            opener = lines[context.line][context.column : context.column + 1]
+            advice.append(
+                f"check that the {opener} on line {context.line + 1} is closed, and its commas"
+                if unclosed
+                else "write `key: value`, with a colon and a space"
+            )
+        row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
+        if "\t" in re.split(r"[^\s-]", lines[row])[0] and not unclosed:
+            problem, advice = "the line is indented with a tab", ["indent with spaces"]
+        elif not advice:
+            advice.append(
+                "check the line's indentation, and put quotes around text that has `: ` in it"
+            )
+        span = Span(self.source, row + 1, column + 1)
+        return refuse("yaml-syntax", f"this is not valid YAML: {problem}", span, *advice)

@@ -1,0 +1,66 @@
+"""How numbers, shapes and lists are written in every message."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+# Controls, line separators, direction overrides and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would obey written as an escape."""
+    if text.isprintable():
+        return text
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def by(sizes: Iterable[object]) -> str:
+    """6×6×16"""
+    return "×".join(map(str, sizes))
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(items: Iterable[object], last: str = "and", most: int = 12) -> str:
+    """a, b and c"""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def byte_size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 6)
+    if power == 0:
+        return f"{count} B"
+    whole, tenth = divmod((count * 10 + 1024**power // 2) // 1024**power, 10)
+    return f"{whole:,}.{tenth} {'KMGTPE'[power - 1]}iB"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded, but never to 0% or 100% unless it is exactly that."""
+    rounded = (200 * part + whole) // (2 * whole)
+    if rounded == 0 and part:
+        return "<1%"
+    return ">99%" if rounded == 100 and part != whole else f"{rounded}%"
+
+
+def shown(value: object, most: int = 40) -> str:
+    """A typed value as a message quotes it: short, however large the value is."""
+    if isinstance(value, dict):
+        return "a mapping"
+    if isinstance(value, list | tuple):
+        items = ["[…]" if isinstance(item, list | tuple) else shown(item) for item in value[:most]]
+        text = f"[{', '.join(items)}]"
+    else:
+        text = "null" if value is None else str(value) or '""'
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def nearest(word: str, choices: Sequence[str]) -> str | None:
+    from difflib import get_close_matches
+
+    matches = get_close_matches(word[:80], choices[-2000:], n=1)
+    return matches[0] if matches else None
