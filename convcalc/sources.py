@@ -17,7 +17,12 @@ from convcalc.wording import nearest
 
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".joblib")
 _CODE = re.compile(r"(.+\.py|[A-Za-z_]\w*(?:\.\w+)*):([A-Za-z_][\w.]*)")
-_KERAS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{.*?"class_name"\s*:', re.DOTALL)
+_KERAS_FILES = (".keras", ".h5", ".hdf5")
+
+
+def _is_keras_json(data: bytes) -> bool:
+    start = "".join(Source("", data[:2000]).lines)
+    return bool(re.match(r'\s*\{.*?"class_name"\s*:', start))
 
 
 def is_code(source: str) -> bool:
@@ -50,7 +55,7 @@ def read_source(
         document = _read_text(f"{found.name} (bundled)", found.read_bytes(), input, keep_claims)
         note = Diagnostic(
             "bundled-spec",
-            f"there is no file {source} here, so this is the bundled spec `{found.stem}`",
+            f"no file {source} here; using the bundled spec",
         )
         return replace(document, notes=(note,))
     raise UsageError(_no_such_source(source, bundled))
@@ -84,19 +89,19 @@ def _read_file(path: Path, input: Any, keep_claims: bool) -> Document:
             from convcalc.importers.onnx import read_onnx
 
             return read_onnx(path, input)
-        if suffix in (".keras", ".h5", ".hdf5"):
+        with path.open("rb") as file:
+            data = b"" if suffix in _KERAS_FILES else file.read(MOST_BYTES + 1)
+        if suffix in _KERAS_FILES or (len(data) > MOST_BYTES and _is_keras_json(data)):
             from convcalc.importers.keras import read_keras_file
 
             return read_keras_file(path, input)
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
     return _read_text(str(path), data, input, keep_claims)
 
 
 def _read_text(name: str, data: bytes, input: Any, keep_claims: bool) -> Document:
-    if _KERAS_JSON.match(data[:1000]):
+    if _is_keras_json(data):
         from convcalc.importers.keras import read_keras_json
 
         return read_keras_json(Source(name, data), input)

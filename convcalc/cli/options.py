@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, Self
 
 import typer
 
@@ -13,6 +14,7 @@ from convcalc.diagnostics import Diagnostic, SpecError, UsageError
 
 if TYPE_CHECKING:
     from convcalc.engine.analysis import Analysis
+    from convcalc.spec.document import Document
     from convcalc.spec.network import Network
 
 Source = Annotated[
@@ -44,6 +46,10 @@ Depth = Annotated[
 MaxMemory = Annotated[
     str, typer.Option("--max-memory", metavar="SIZE", help="The most that real values may take.")
 ]
+Forward = Annotated[
+    Literal["auto", "values", "shapes", "off"],
+    typer.Option("--forward", help="The NumPy check: auto uses real values when they are cheap."),
+]
 FORMAT = typer.Option("--format", "-f", case_sensitive=False, help="The output's format.")
 
 
@@ -54,26 +60,43 @@ def refuse_options(words: Sequence[str]) -> None:
             raise UsageError(f"there is no option {word}")
 
 
-def read_network(
-    words: Sequence[str], input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None,
-    *, bundled: bool = True, keep_claims: bool = False,
-) -> "Network":  # fmt: skip
-    from convcalc.sources import read_source
-    from convcalc.spec.build import build
-    from convcalc.spec.overrides import read_option, read_setting
+@dataclass(frozen=True)
+class Changes:
+    """--input, --set and --arg, read."""
 
+    input: Any = None
+    settings: Sequence[tuple[str, Any]] = ()
+    args: Mapping[str, Any] = field(default_factory=dict)
+    keep_claims: bool = False
+
+    @classmethod
+    def read(
+        cls, input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None, *, keep_claims: bool = False
+    ) -> Self:
+        from convcalc.spec.overrides import read_option, read_setting
+
+        shape = None if input is None else read_option(input, "--input")
+        return cls(shape, [*map(read_setting, settings or ())], dict(map(_python_argument, args or ())), keep_claims)
+
+    def network(self, source: str, *, bundled: bool = True) -> "Network":
+        from convcalc.sources import read_source
+
+        document = read_source(source, self.input, self.args, bundled=bundled, keep_claims=self.keep_claims)
+        return replace(self, input=None).applied(document)
+
+    def applied(self, document: "Document") -> "Network":
+        from convcalc.spec.build import build
+
+        for key, value in [*[("input", self.input)] * (self.input is not None), *self.settings]:
+            document = document.with_settings({key: value}, keep_claims=self.keep_claims)
+        return build(document)
+
+
+def read_network(
+    words: Sequence[str], input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None
+) -> "Network":
     refuse_options(words)
-    shape = None if input is None else read_option(input, "--input")
-    document = read_source(
-        " ".join(words),
-        shape,
-        dict(map(_python_argument, args or ())),
-        bundled=bundled,
-        keep_claims=keep_claims,
-    )
-    for key, value in map(read_setting, settings or ()):
-        document = document.with_settings({key: value}, keep_claims=keep_claims)
-    return build(document)
+    return Changes.read(input, settings, args).network(" ".join(words))
 
 
 def _python_argument(argument: str) -> tuple[str, Any]:

@@ -28,12 +28,7 @@ def command(
             "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the memory figures."
         ),
     ] = 1,
-    forward: Annotated[
-        Literal["auto", "values", "shapes", "off"],
-        typer.Option(
-            "--forward", help="The NumPy check: auto uses real values when they are cheap."
-        ),
-    ] = "auto",
+    forward: options.Forward = "auto",
     max_memory: options.MaxMemory = "4GiB",
     input: options.Input = None,
     settings: options.Settings = None,

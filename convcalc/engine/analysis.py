@@ -180,4 +180,6 @@ def compute(network: Network, batch: int = 1) -> Analysis:
             shapes[position] = step.shape
             arriving = tuple([shapes[source] for source in node.needs])
             rows.append(make_row(position, node, arriving, step.shape))
+    if not found and network.document.unfinished:
+        found.append(network.document.unfinished)
     return Analysis(network, rows, found, is_broken=bool(found), batch=batch)

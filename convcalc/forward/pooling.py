@@ -129,8 +129,8 @@ def _interpolate(layer: Upsample, maps: Array, axis: int, wanted: int, step: flo
     last, cells = maps.shape[axis] - 1, np.arange(wanted)
     if layer.mode == "nearest":
         # PyTorch finds the nearest cell in float32.
-        nearest: Array = (cells.astype(np.float32) * np.float32(step)).astype(int)
-        return maps.take(nearest, axis, mode="clip")
+        nearest = (cells.astype(np.float32) * np.float32(step)).astype(int)
+        return np.asarray(maps.take(nearest, axis, mode="clip"))
     centres = (
         cells * (last / max(wanted - 1, 1)) if layer.align_corners else (cells + 0.5) * step - 0.5
     )

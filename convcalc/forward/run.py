@@ -55,20 +55,17 @@ class Refused(Exception):
         self.position = position
 
 
-class TooLarge(Exception):
-    """An array has more cells than NumPy can index, or than the memory holds."""
-
-
 class Result(NamedTuple):
     position: int
     values: Array
     scores: Array
-    """The values before the layer's `activation`."""
+    """What the layer's last function received: its `activation`, or else the layer itself."""
     params: int
     """The sizes of the tensors that the layer made."""
 
 
 def forward(network: Network, supply: Supply) -> Iterator[Result]:
+    """Raises Refused, or MemoryError for an array with more cells than NumPy can index."""
     alive: dict[int, Array] = {}
     kept: dict[int, list[Array]] = {
         node.shares: [] for node in network.nodes if node.shares is not None
@@ -100,16 +97,18 @@ def _run_layer(position: int, node: Node, arriving: list[Array], call: Call) -> 
                         position, layer.shape, call.typed(layer.values, layer.shape)
                     )
                 ]
-            values = scores = _OPERATIONS[type(layer)](layer, arriving[0], call)
+            scores = arriving[0]
+            values = _OPERATIONS[type(layer)](layer, scores, call)
             if layer.activation:
+                scores = values
                 values = _OPERATIONS[type(layer.activation)](layer.activation, scores, call)
         if call.shared is not None and len(call.tensors) != len(call.shared):
             raise ValueError("some of the shared weights have no use")
-    except (MemoryError, OverflowError) as error:
-        raise TooLarge from error
+    except OverflowError as error:
+        raise MemoryError from error
     except ValueError as error:
         # NumPy has no exception of its own for these.
         if any(words in str(error) for words in ("too big", "too large", "Maximum allowed")):
-            raise TooLarge from error
+            raise MemoryError from error
         raise Refused(position, str(error)) from error
     return Result(position, values, scores, call.params)

@@ -49,7 +49,7 @@ def _filters(layer: Convolution, maps: Array, call: Call, count: int, groups: in
 
 
 def _learns(layer: Convolution | Dense) -> bool:
-    return not (isinstance(layer, Conv) and layer.constant)
+    return not (isinstance(layer, Conv | Dense) and layer.constant)
 
 
 def _add_bias(
@@ -140,5 +140,6 @@ def dense(layer: Dense, x: Array, call: Call) -> Array:
     if layer.flattens:
         x = reshaped(x, [-1])
     shape = (x.shape[-1], layer.units)
-    result = x @ call.take("weight", shape, shape[0], call.typed(layer.weights, shape))
+    given = call.typed(layer.weights, shape)
+    result = x @ call.take("weight", shape, shape[0], given, counts=_learns(layer))
     return _add_bias(layer, result, result.ndim - 1, call)

@@ -36,6 +36,12 @@ class Clip(Elementwise):
     max: Real | None = None
 
 
+class Power(Elementwise):
+    main_key = "exponent"
+
+    exponent: Real
+
+
 class Softmax(Layer):
     """`softmax` and `log_softmax`."""
 

@@ -10,7 +10,7 @@ from convcalc.layers.base import Layer, Spatial
 from convcalc.layers.fields import folded
 from convcalc.layers.input import Input
 
-_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus identity"
+_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus exp log abs identity"
 
 ACTIVATIONS: dict[str, type[Layer]] = {
     **dict.fromkeys(_PLAIN_FUNCTIONS.split(), activation.Activation),
@@ -18,6 +18,7 @@ ACTIVATIONS: dict[str, type[Layer]] = {
     "elu": activation.Leaky,
     "gelu": activation.Gelu,
     "clip": activation.Clip,
+    "power": activation.Power,
     "prelu": activation.PRelu,
     "softmax": activation.Softmax,
     "log_softmax": activation.Softmax,
@@ -80,6 +81,7 @@ _OTHER_NAMES = {
     "hardswish": "hard_silu",
     "leaky_relu": "lrelu",
     "clip": "clamp",
+    "power": "pow",
     "batchnorm": "bn",
     "lrn": "local_response_normalization",
     "flatten": "flat",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_numbers
-from convcalc.layers.fields import Array, Bias, Count
+from convcalc.layers.fields import Array, Bias, Count, Flag
 
 
 class Dense(Layer):
@@ -18,6 +18,8 @@ class Dense(Layer):
     bias: Bias = True
     in_features: Count | None = None
     weights: Array | None = None
+    constant: Flag = False
+    """The weights are fixed numbers, or another layer's, and so are not parameters."""
     flattens: bool = True
     """Whether a volume is flattened first; otherwise the layer acts on its last axis."""
 
@@ -28,6 +30,8 @@ class Dense(Layer):
         return shape.with_axes([self.units] if self.flattens else [*shape.axes[:-1], self.units])
 
     def parameters(self, shape: Shape) -> list[Parameter]:
+        if self.constant:
+            return []
         biases = [Parameter("bias", (self.units,))] if self.bias else []
         return [Parameter("weight", (self.features(shape), self.units)), *biases]
 

@@ -118,17 +118,15 @@ def _nearest(works: Works, present: int, *, nearest_only: bool = False) -> list[
         ]
     if below == _LONGEST_RUN - 1:
         return [(hit, "")]
-    if above or below:
-        # Of a run, the size that halves most often is the one the network was made for.
-        run = range(hit - below, hit + above + 1)
-        return [(max(run, key=lambda size: size & -size), f"{run[0]} to {run[-1]} work")]
-    step = next((step for step in range(2, _LONGEST_RUN) if works(hit + step)), None)
-    if step is None or not (works(hit + 2 * step) and works(hit + 3 * step)):
-        return [(hit, "")]
-    rule = (
-        f"multiples of {step} work"
-        if hit % step == 0
-        else f"{hit}, {hit + step}, … every {step} work"
-    )
-    beyond = hit - step if hit > present else hit + step
-    return [(hit, rule), *([] if nearest_only or not works(beyond) else [(beyond, "")])]
+    run = range(hit - below, hit + above + 1)
+    # Of a run, the size that halves most often is the one that the network was made for.
+    best = max(run, key=lambda size: size & -size)
+    step = next((step for step in range(len(run) + 1, _LONGEST_RUN) if works(run[0] + step)), 0)
+    if not (step and all(works(size + step * times) for size in (run[0], run[-1]) for times in (1, 2))):
+        return [(best, f"{run[0]} to {run[-1]} work" if len(run) > 1 else "")]
+    if len(run) > 1:
+        rule = f"{run[0]} to {run[-1]} work, and so on every {step}"
+    else:
+        rule = f"multiples of {step} work" if hit % step == 0 else f"{hit}, {hit + step}, … every {step} work"
+    beyond = best - step if hit > present else best + step
+    return [(best, rule), *([] if nearest_only or not works(beyond) else [(beyond, "")])]

@@ -65,7 +65,7 @@ def solve(
             )
         else:
             values.append(value)
-    closest = [] if values else nsmallest(3, near)
+    closest = [] if values else nsmallest(2, near)
     # Values that break the network say less than any that gets through it.
     closest = [each for each in closest if each[0][0] == closest[0][0][0]]
     misses = [

@@ -79,6 +79,8 @@ class Document:
     """Whether the `expect` keys of `root` still describe the network."""
     notes: tuple[Diagnostic, ...] = ()
     """What the reader has to say about the source."""
+    unfinished: Diagnostic | None = None
+    """Why a broken model's layers stop short. It is the error once those before it are mended."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

@@ -30,6 +30,8 @@ class Placed:
     rows: range
     keys: Keys
     uses: tuple[Span, ...]
+    typed: Typed
+    block: Block | None
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,8 @@ class Expansion:
             ):
                 raise
             self._add_broken(name, subject, scope, error)
-        placed = Placed(name, range(start, len(self.entries)), keys, scope.uses)
+        block = subject.block if isinstance(subject, Use) else None
+        placed = Placed(name, range(start, len(self.entries)), keys, scope.uses, typed, block)
         self.placed.setdefault(name, placed)
         self.by_lower_case.setdefault(name.lower(), placed)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Fix, SpecError, refuse
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import BeyondLimit, Count, Numbers, argument, is_free, numbers, several
+from convcalc.layers.fields import BeyondLimit, Count, Numbers, argument, is_free, numbers, several, sizes
 from convcalc.spec.entries import Entry
 from convcalc.spec.keys import read_keys
 from convcalc.wording import by
@@ -139,3 +139,16 @@ def values_for(shape: tuple[int, ...], values: Any) -> bool:
     except ValueError:
         return True  # so that validation reports them
     return given.fits(shape)
+
+
+def named_axes(shape: Any) -> Any:
+    """An image's shape with its axes named, if it is clear where the channels are; else as it is."""
+    try:
+        axes = sizes(shape)
+    except ValueError:
+        return shape
+    if len(axes) == 3 and looks_channels_first(axes):
+        return dict(zip(("channels", "height", "width"), axes, strict=True))
+    if len(axes) == 3 and looks_channels_first(axes[::-1]):
+        return dict(zip(("height", "width", "channels"), axes, strict=True))
+    return shape

@@ -1,0 +1,74 @@
+"""`convcalc diff`"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from convcalc.cli import options, output
+from convcalc.cli.exits import Code
+
+if TYPE_CHECKING:
+    from convcalc.engine.analysis import Analysis
+
+
+def command(
+    before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE; quote it if it is in words.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="Another SOURCE.")],
+    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")] = False,
+    format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Show what changed between two networks.
+
+    Names and layout do not count. --input and --set apply to both; a Python model that is
+    compared with anything else takes its input from that.
+
+    \b
+    Examples:
+      convcalc diff resnet18 resnet50 --format markdown
+      convcalc diff net.yaml model.py:Net --exit-code
+    """
+    from convcalc.checks.comparison import compare
+    from convcalc.report.diff import diff_json, diff_lines, diff_markdown
+    from convcalc.sources import is_code
+
+    options.refuse_options([before, after])
+    as_json = json or format == "json"
+    changes = options.Changes.read(input, settings, args)
+    with options.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
+        if is_code(before) == is_code(after):
+            old, new = (_working(source, changes, exit_code) for source in (before, after))
+        elif is_code(after):
+            old, new = _spec_and_code(before, after, changes, exit_code)
+        else:
+            new, old = _spec_and_code(after, before, changes, exit_code)
+    has_model = any(is_code(source) or source.lower().endswith(".onnx") for source in (before, after))
+    comparison = compare(old, new, final_softmax=not has_model)
+    if format == "markdown" and not as_json:
+        output.write(diff_markdown(comparison))
+    elif not as_json:
+        output.show(lambda width: diff_lines(comparison, width))
+    code = Code.WRONG_NETWORK if exit_code and not comparison.is_same else Code.FINE
+    options.finish([*old.diagnostics, *new.diagnostics], diff_json(comparison) if as_json else None, code)
+
+
+def _working(source: str, changes: options.Changes, guards: bool) -> "Analysis":
+    from convcalc.api import analyze
+
+    analysis = analyze(changes.network(source, bundled=not guards), forward="off")
+    options.require_working(analysis)
+    return analysis
+
+
+def _spec_and_code(spec: str, code: str, changes: options.Changes, guards: bool) -> tuple["Analysis", "Analysis"]:
+    from convcalc.checks.operations import in_one_layout
+    from convcalc.spec.inputs import named_axes
+
+    # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
+    first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
+    shape = list(in_one_layout(first.rows[0].output))
+    return first, _working(code, options.Changes(shape, args=changes.args), guards)

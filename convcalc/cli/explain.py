@@ -1,0 +1,42 @@
+"""`convcalc explain`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from convcalc.cli import options, output
+
+
+def command(
+    source: options.Source,
+    layer: Annotated[str | None, typer.Option("--layer", metavar="NAME", help="Only this layer or block.")] = None,
+    format: Annotated[Literal["rich", "markdown", "latex", "json"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Show the arithmetic, with the numbers filled in.
+
+    \b
+    Examples:
+      convcalc explain 14x14x6 conv 16 f=5
+      convcalc explain lenet --layer CONV1 --format latex
+    """
+    from convcalc.api import analyze
+    from convcalc.report import explain
+
+    format = "json" if json else format
+    with options.errors_as({"sections": []} if format == "json" else None):
+        analysis = analyze(options.read_network(source, input, settings, args), forward="off")
+    sections = explain.explanation(analysis, layer)
+    match format:
+        case "json":
+            options.finish(analysis.diagnostics, explain.explain_json(sections))
+        case "rich":
+            output.show(lambda width: explain.explain_lines(sections, width))
+        case "markdown":
+            output.write(explain.explain_markdown(sections))
+        case "latex":
+            output.write(explain.explain_latex(sections))
+    options.finish(analysis.diagnostics)
