@@ -1,0 +1,47 @@
+"""A Mermaid flowchart, with shapes on its edges."""
+
+import json
+import re
+
+from convcalc.engine.analysis import Analysis
+from convcalc.report.picture_steps import COLOURS, Step, choose_steps, links_between
+from convcalc.wording import by, counted, printable
+
+_MOST_STEPS = 64
+# A label is read as Mermaid, then as Markdown, then as HTML, so only what all three leave alone
+# stays. Mermaid finds `direction TB` even inside quotes.
+_MARKUP = re.compile(r"[^\w .,=×…()+/-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.")
+
+
+def _escape(text: str) -> str:
+    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", printable(text))
+
+
+def _label(step: Step, *, is_output: bool) -> str:
+    details = [
+        ", ".join([*step.operation, *step.inner_skips]),
+        counted(step.params, "parameter") if step.params else "",
+        f"output {by(step.output.axes)}" if is_output else "",
+    ]
+    return "<br>".join([f"<b>{_escape(step.name)}</b>", *map(_escape, filter(None, details))])
+
+
+def graph_mermaid(analysis: Analysis, depth: int | None) -> str:
+    steps = choose_steps(analysis, depth, _MOST_STEPS)
+    links = links_between(steps)
+    read = {link.source for link in links}
+    kinds = [step.kind for step in steps]
+    title = json.dumps(printable(analysis.network.name.strip()))
+    lines = [
+        *(
+            f'n{at}("{_label(step, is_output=at not in read)}"):::{kinds[at]}'
+            for at, step in enumerate(steps)
+        ),
+        *(f'n{link.source} -->|"{link.shape}"| n{link.target}' for link in links),
+        # The fill is translucent and the text is the theme's, for light and dark pages alike.
+        *(
+            f"classDef {kind} fill:{COLOURS[kind]}26,stroke:{COLOURS[kind]}"
+            for kind in dict.fromkeys(kinds)
+        ),
+    ]
+    return f"---\ntitle: {title}\n---\nflowchart TD\n" + "".join(f"    {line}\n" for line in lines)
