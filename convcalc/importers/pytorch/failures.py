@@ -1,0 +1,51 @@
+"""What the model's code raises, and what we raise through it, as diagnostics."""
+
+from traceback import format_exception_only
+
+from convcalc.diagnostics import Source, Span, SpecError, refuse
+from convcalc.importers.pytorch.places import Place, Places
+
+
+class Refusal(BaseException):
+    """Stops the model's code. It is no Exception, so that an `except` there cannot swallow it."""
+
+    def __init__(self, code: str, message: str, *advice: str) -> None:
+        self.code = code
+        self.message = message
+        self.advice = advice
+
+
+class Unsupported(Refusal):
+    """`what` completes "convcalc cannot express"; the tracer adds the module that it is in."""
+
+    def __init__(self, what: str, *advice: str) -> None:
+        super().__init__("unsupported-operation", f"convcalc cannot express {what}", *advice)
+
+
+FAILURES = (Exception, SystemExit, Refusal)
+
+
+def explained(error: BaseException, doing: str, places: Places, whole: Source) -> SpecError:
+    """`doing` says when or where it happened, as in "while importing model.py"."""
+    calls = []
+    entry = error.__traceback__
+    while entry:
+        calls.append((entry.tb_frame.f_code, entry.tb_lasti))
+        entry = entry.tb_next
+    place = places.among(reversed(calls))
+    text = format_exception_only(error)[0].strip()
+    if isinstance(error, SyntaxError) and error.filename:
+        start = max((error.offset or 1) - 1, 0)
+        place = Place(error.filename, error.lineno or 0, start, start + 1)
+        text = f"{type(error).__name__}: {error.msg}"
+    span = places.span(place) or Span(whole)
+    if isinstance(error, Refusal):
+        return refuse(error.code, f"{error.message}, {doing}", span, *error.advice)
+    if isinstance(error, SystemExit):
+        return refuse(
+            "model-error",
+            f"the model's code called sys.exit({error.code!r}) {doing}",
+            span,
+            'keep what only a script should do under `if __name__ == "__main__":`',
+        )
+    return refuse("model-error", f"the model's code failed {doing}: {text}", span)

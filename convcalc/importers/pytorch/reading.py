@@ -1,0 +1,146 @@
+"""From a model and `--input` to a Document."""
+
+import inspect
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from convcalc.diagnostics import Fix, Source, Span, SpecError, UsageError, refuse
+from convcalc.importers.pytorch.failures import FAILURES, explained
+from convcalc.importers.pytorch.graph import Graph, new_draft
+from convcalc.importers.pytorch.loading import importable, load_model
+from convcalc.importers.pytorch.places import Places
+from convcalc.importers.pytorch.tracing import trace
+from convcalc.importers.pytorch.values import Row
+from convcalc.importers.pytorch.weightless import sheltered
+from convcalc.spec.document import Document, span_of
+from convcalc.wording import by, counted, listed
+
+Inputs = dict[str, tuple[int, ...]]
+
+
+class Run(NamedTuple):
+    """What came of running the model once."""
+
+    graph: Graph
+    outputs: list[Row]
+    unused: list[torch.Tensor]
+    failure: SpecError | None
+
+    @property
+    def works(self) -> bool:
+        return not (self.failure or self.graph.is_broken)
+
+
+def read_model(name: str, input: Any, args: Mapping[str, Any]) -> Document:
+    source, places = Source(name), Places()
+    with importable(name):
+        model, on_meta = load_model(name, args, places)
+        usual, *others = _readings(model, input, source)
+        runs = [_run(model, usual, source, places, on_meta)]
+        if on_meta and "meta" in str(runs[0].failure).lower():  # it needs its weights' values
+            model, on_meta = load_model(name, args, places, on_meta=False)
+            runs = [_run(model, usual, source, places, on_meta)]
+        if not runs[0].works:
+            runs += [_run(model, inputs, source, places, on_meta) for inputs in others]
+    run = next((each for each in runs if each.works), runs[0])
+    if not run.works:
+        _refuse_channels_last(run.graph, span_of(input) or Span(source))
+    if run.failure and not run.graph.is_broken:
+        raise run.failure
+    return _document(model, run, source, span_of(input))
+
+
+def _readings(model: nn.Module, input: Any, source: Source) -> list[Inputs]:
+    """The input as the first convolution would take it; then as typed, for a model that reshapes."""
+    draft = new_draft(source)
+    names = _input_names(model)
+    if len(names) > 1:
+        if not (isinstance(input, list | tuple) and len(input) == len(names)):
+            example = ", ".join(["3x32x32"] * len(names))
+            raise UsageError(
+                f"the model's `forward` takes {listed(names)}: give a shape for each, "
+                f'as in --input "[{example}]"'
+            )
+        return [{name: _as_typed(each, source) for name, each in zip(names, input, strict=True)}]
+    convolutions = (each for each in model.modules() if isinstance(each, nn.modules.conv._ConvNd))
+    dims = next((len(each.kernel_size) for each in convolutions), None)
+    shapes, first_error = [], None
+    try:
+        shapes.append(draft.given_axes(input, dims))
+    except SpecError as error:
+        first_error = error
+    with suppress(SpecError):
+        typed = _as_typed(input, source)
+        # Four numbers for a 2-D model more likely begin with a batch size, as the error says.
+        if typed not in shapes and (shapes or len(typed) < 4 or typed[0] > 1):
+            shapes.append(typed)
+    if first_error and not shapes:
+        raise first_error
+    return [{"input": shape} for shape in shapes]
+
+
+def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
+    """The numbers as they stand, with no channel axis added."""
+    for dims in (1, 2):
+        with suppress(SpecError):
+            return new_draft(source).given_axes(shape, dims)
+    return new_draft(source).given_axes(shape, 3)
+
+
+def _input_names(model: nn.Module) -> list[str]:
+    with suppress(ValueError):
+        return [
+            each.name
+            for each in inspect.signature(model.forward).parameters.values()
+            if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
+        ]
+    return []
+
+
+def _run(model: nn.Module, inputs: Inputs, source: Source, places: Places, on_meta: bool) -> Run:
+    graph = Graph(model, source, places)
+    stand_ins = [graph.input(name, axes) for name, axes in inputs.items()]
+    try:
+        with sheltered(on_meta=on_meta):
+            outputs = trace(model, graph, stand_ins)
+        return Run(graph, outputs, graph.weights.unused(), None)
+    except FAILURES as error:
+        call = graph.calls[-1]
+        where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
+        return Run(graph, graph.rows, [], explained(error, where, places, source))
+
+
+def _refuse_channels_last(graph: Graph, span: Span) -> None:
+    *spatial, last = axes = graph.rows[0].axes
+    first = next((row for row in graph.rows if row.kind in ("conv", "conv_transpose")), None)
+    if not (first and spatial and graph.rows[0].name == "input"):
+        return
+    if first.keys.get("in_channels") == last != axes[0] == first.inputs[0].axes[0]:
+        raise refuse(
+            "channels-last-input",
+            f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
+            f"but {first.name} takes {last}",
+            span,
+            Fix("put the channels first", {"input": [last, *spatial]}),
+        )
+
+
+def _document(model: nn.Module, run: Run, source: Source, input_span: Span | None) -> Document:
+    draft = new_draft(source)
+    run.graph.write(draft, run.outputs, input_span)
+    dtypes = {str(each.dtype).removeprefix("torch.") for each in model.parameters()}
+    if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
+        draft.header["dtype"] = dtypes.pop()
+    if len(run.outputs) > 1:
+        draft.header["ignore"] = ["unused-layer"]
+    if run.unused:
+        frozen = [each for each in run.unused if not each.requires_grad]
+        draft.header["unused_params"] = sum(each.numel() for each in run.unused)
+        draft.header["unused_frozen_params"] = sum(each.numel() for each in frozen)
+    document = draft.document()
+    return replace(document, unfinished=run.failure.diagnostics[0]) if run.failure else document
