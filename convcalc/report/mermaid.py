@@ -11,10 +11,14 @@ _MOST_STEPS = 64
 # A label is read as Mermaid, then as Markdown, then as HTML, so only what all three leave alone
 # stays. Mermaid finds `direction TB` even inside quotes.
 _MARKUP = re.compile(r"[^\w .,=×…()+/-]|(?<![^\W_])_|_(?![^\W_])|(?<=direction) |(?<=www)\.")
+# Mermaid looks for line breaks, icons and formulas again in the decoded label; a space of no
+# width parts them.
+_STILL_MARKUP = re.compile(r"#92;(?=n)|#58;(?=fa-)|#36;(?=#36;)")
 
 
 def _escape(text: str) -> str:
-    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", printable(text))
+    encoded = _MARKUP.sub(lambda found: f"#{ord(found[0])};", printable(text))
+    return _STILL_MARKUP.sub(r"\g<0>#8203;", encoded)
 
 
 def _label(step: Step, *, is_output: bool) -> str:
@@ -31,7 +35,8 @@ def graph_mermaid(analysis: Analysis, depth: int | None) -> str:
     links = links_between(steps)
     read = {link.source for link in links}
     kinds = [step.kind for step in steps]
-    title = json.dumps(printable(analysis.network.name.strip()))
+    # Mermaid drops a title's tags and decodes nothing in it, so a look-alike stands in for <.
+    title = json.dumps(printable(analysis.network.name.strip()).replace("<", "＜"))
     lines = [
         *(
             f'n{at}("{_label(step, is_output=at not in read)}"):::{kinds[at]}'

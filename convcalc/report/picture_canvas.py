@@ -147,7 +147,9 @@ class Canvas:
 
 
 def _lacking(family: str, letters: Iterable[str]) -> set[str]:
-    faces = (font_manager.FontProperties([family], weight=each) for each in ("normal", "bold"))
+    faces = (
+        font_manager.FontProperties(family=[family], weight=each) for each in ("normal", "bold")
+    )
     fonts = [font_manager.get_font(font_manager.findfont(face)) for face in faces]
     return {each for each in set(letters) for font in fonts if not font.get_char_index(ord(each))}
 
