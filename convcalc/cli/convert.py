@@ -1,0 +1,63 @@
+"""`convcalc convert`"""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from convcalc.cli import options, output
+from convcalc.diagnostics import UsageError
+
+
+def command(
+    source: options.Source,
+    to: Annotated[
+        Literal["yaml", "pytorch", "keras"],
+        typer.Option(
+            "--to",
+            case_sensitive=False,
+            help="A spec, or a module whose build() returns the model.",
+            show_default=False,
+        ),
+    ],
+    file: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE if it exists.")] = False,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Write the network as a tidy spec, or as PyTorch or Keras code.
+
+    \b
+    Examples:
+      convcalc convert lenet.yaml --to pytorch -o model.py
+      convcalc convert net.onnx --to yaml
+    """
+    from convcalc.api import analyze
+
+    analysis = analyze(options.read_network(source, input, settings, args), forward="off")
+    options.require_working(analysis)
+    match to:
+        case "yaml":
+            from convcalc.exporters.yaml_spec import yaml_spec
+
+            text = yaml_spec(analysis)
+        case "pytorch":
+            from convcalc.exporters.pytorch_module import pytorch_module
+
+            text = pytorch_module(analysis)
+        case "keras":
+            from convcalc.exporters.keras_module import keras_module
+
+            text = keras_module(analysis)
+    if file is None:
+        output.write(text)
+    elif os.path.isfile(file) and not force:
+        raise UsageError(f"{file} exists; pass --force to overwrite it")
+    else:
+        output.save(file, text.encode())
+    options.finish(analysis.diagnostics)

@@ -1,0 +1,110 @@
+"""A network's rows, nested again in the blocks and repeats that they came from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from convcalc.layers.fields import folded
+from convcalc.spec.blocks import Block
+from convcalc.spec.expansion import Placed
+from convcalc.spec.network import Network
+from convcalc.spec.words import MAIN
+
+
+@dataclass(eq=False)
+class Part:
+    """A layer, a block's use or a repeat."""
+
+    placed: Placed
+    children: list["Part"]
+    network: Network
+
+    @property
+    def rows(self) -> range:
+        return self.placed.rows
+
+    @property
+    def is_repeat(self) -> bool:
+        return "repeat" in self.placed.keys.values
+
+    @property
+    def block(self) -> Block | None:
+        return None if self.is_repeat else self.placed.block
+
+    @cached_property
+    def typed(self) -> dict[str, Any]:
+        """Its keys under their own names, with the values that its block's text gives them."""
+        placed = self.placed
+        if placed.block:
+            main = next(iter(placed.block.args.spellings), MAIN)
+        else:
+            main = self.network.nodes[self.rows[0]].layer.main_key or MAIN
+        names = (placed.keys.spellings.get(folded(key or main)) for key, _ in placed.typed.pairs)
+        pairs = zip(names, placed.typed.pairs, strict=True)
+        return {name: value for name, (_, value) in pairs if name}
+
+    @cached_property
+    def bound(self) -> dict[str, str]:
+        """For each of its keys that is a `$name`, that name, folded."""
+        return {
+            key: folded(value.strip()[1:])
+            for key, value in self.typed.items()
+            if isinstance(value, str) and value.strip().startswith("$")
+        }
+
+    @cached_property
+    def arguments(self) -> dict[tuple[int, str], str]:
+        """Of a block's use: the argument that sets each (row, key) within it, where one does."""
+        return {
+            origin: name
+            for child in self.children
+            for origin, key in child.settings()
+            if (name := child.bound.get(key))
+        }
+
+    def settings(self) -> Iterator[tuple[tuple[int, str], str]]:
+        """Each (row, key) within it that one of its own keys sets, with that key."""
+        if self.is_repeat:
+            yield self.count_origin, "repeat"
+            for child in self.children:
+                yield from child.settings()
+        elif block := self.block:
+            spellings = block.args.spellings
+            yield from ((at, spellings.get(name, "")) for at, name in self.arguments.items())
+        else:
+            yield from (((self.rows[0], key), key) for key in self.bound)
+
+    @property
+    def count_origin(self) -> tuple[int, str]:
+        return self.rows[0], f"repeat {self.placed.name}"
+
+    @cached_property
+    def sources(self) -> dict[int, str]:
+        """The rows outside it that it reads, each with the argument that names it, if any."""
+        nodes = self.network.nodes
+        outside = [at for row in self.rows for at in nodes[row].inputs if at < self.rows.start]
+        named = {}
+        for name in self.block.args.spellings.values() if self.block else ():
+            passed = self.placed.keys.values.get(name)
+            prefix = getattr(getattr(passed, "scope", None), "prefix", "")
+            if found := self.network.placed.get(f"{prefix}{passed}"):
+                named[found.rows[-1]] = name
+        return {at: named.get(at, "") for at in sorted(outside, key=named.__contains__)}
+
+
+def outline(network: Network) -> list[Part]:
+    """The top level's parts. A name is placed after everything within it."""
+    parts: list[Part] = []
+    for placed in network.placed.values():
+        first = len(parts)
+        while first and parts[first - 1].rows.start >= placed.rows.start:
+            first -= 1
+        parts[first:] = [Part(placed, parts[first:], network)]
+    return parts
+
+
+def descendants(parts: list[Part]) -> Iterator[Part]:
+    for part in parts:
+        yield part
+        yield from descendants(part.children)

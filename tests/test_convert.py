@@ -1,0 +1,480 @@
+"""`convert`, as far as it can be checked without a framework."""
+
+import ast
+import random
+
+import pytest
+import yaml
+from random_networks import random_spec
+from support import BUNDLED, analyze, process
+
+from convcalc.exporters.keras_module import keras_module
+from convcalc.exporters.pytorch_module import pytorch_module
+from convcalc.exporters.steps import METHODS
+from convcalc.exporters.yaml_spec import yaml_spec
+from convcalc.layers.catalog import TYPES
+
+HOSTILE = [
+    '"); import os; ("',
+    "a\nimport os",
+    '"""\nimport os\n"""',
+    "'''",
+    "# coding: utf-7",
+    "back\\",
+    "{__import__('os')}",
+    "\x1b[31m\u202e\u200b",
+    "a/b",
+    "a b",
+    "a-b",
+    "a_b",
+    "ﬁ",
+    "fi",
+    "卷积层",
+    "1st",
+    "²",
+    "!!!",
+    "class",
+    "None ",
+    "forward",
+    "training",
+    "_modules",
+    "__init__",
+    "self",
+    "x",
+    "y",
+    "i",
+    "name",
+    "inputs",
+    "outputs",
+    "range",
+    "super",
+    "torch",
+    "nn",
+    "F",
+    "keras",
+    "layers",
+    "build",
+    "frozen",
+    "yes",
+    "007",
+    "long" * 40,
+    "long" * 40 + "er",
+]
+
+
+def net(shape, *layers, **header):
+    return {"input": shape, "dims": len(shape) - 1 or 2, "layers": list(layers), **header}
+
+
+def conv(name, filters=2, **keys):
+    return {"type": "conv", "name": name, "filters": filters, "kernel": 3, "padding": 1, **keys}
+
+
+def hostile(*, joined):
+    layers = [conv(name, activation="tanh") for name in HOSTILE]
+    if joined:
+        layers += [{"type": kind, "name": kind, "from": HOSTILE} for kind in ("add", "concat")]
+    text = " ".join(HOSTILE)
+    return net([4, 5, 2], *layers, name=text, description=text, classes=HOSTILE)
+
+
+def hostile_blocks():
+    names = [name for name in HOSTILE if name not in ("a-b", "a_b", "name")]
+    inner = [conv(name, "$class", activation="tanh") for name in ("x", "class", "self", "build")]
+    inner.append({"type": "add", "from": ["x", "class", "self", "build"]})
+    blocks = {name: {"args": {"class": 2, "x": 1}, "layers": inner} for name in names}
+    uses = [{"type": name, "name": name, "class": 3} for name in names[::3]]
+    return net([4, 5, 2], *uses, blocks=blocks, name="torch")
+
+
+BLOCKS = {
+    "pair": {
+        "args": {"filters": 2, "stride": 1, "act": "relu"},
+        "layers": [
+            conv("a", "$filters", stride="$stride", activation="$act"),
+            {"type": "batchnorm", "name": "bn"},
+            conv("b", "$filters"),
+        ],
+    },
+    "residual": {
+        "args": {"filters": 2, "times": 2},
+        "layers": [
+            {"type": "pair", "name": "main", "filters": "$filters", "repeat": "$times"},
+            {"type": "add", "from": ["main", "input"], "activation": "relu"},
+        ],
+    },
+    "join": {
+        "args": {"skip": None},
+        "layers": [
+            {"type": "crop", "name": "cut", "from": "$skip", "like": "input"},
+            {"type": "concat", "from": ["cut", "input"]},
+            conv("mix", 3),
+        ],
+    },
+    "any": {"args": {"what": "relu"}, "layers": [{"type": "$what", "name": "it"}]},
+    "head": [{"type": "flatten"}, {"type": "softmax", "units": 3}],
+}
+
+
+def in_blocks(*layers, **header):
+    return net([6, 7, 2], *layers, blocks=BLOCKS, **header)
+
+
+def use(block, name, **keys):
+    return {"type": block, "name": name, **keys}
+
+
+def towers(**keys):
+    return {
+        "blocks": BLOCKS,
+        "layers": [
+            {"type": "input", "name": "left", "shape": [6, 7, 2]},
+            use("pair", "one"),
+            {"type": "input", "name": "right", "shape": [6, 7, 2]},
+            use("pair", "two", shares="one", **keys),
+            {"type": "subtract", "from": ["one", "two"]},
+        ],
+    }
+
+
+def one_layer(shape, /, **keys):
+    """In both layouts, which between them move every axis."""
+    return [net(shape, keys, layout=f"channels_{end}") for end in ("first", "last")]
+
+
+IMAGE, VOLUME = [4, 5, 6], [4, 3, 5, 6]
+# What the random networks never draw.
+LAYERS = [
+    *one_layer(IMAGE, type="batchnorm", axis=[1, 3], momentum=0.25),
+    *one_layer(IMAGE, type="batchnorm", axis=2, scale=False, renorm=True),
+    *one_layer(IMAGE, type="batchnorm", axis=[]),
+    *one_layer(IMAGE, type="layernorm", axis=[1, 3], eps=0.01),
+    *one_layer(IMAGE, type="layernorm", axis=[]),
+    *one_layer(IMAGE, type="layernorm", normalized_shape=[5, 6]),
+    *one_layer(IMAGE, type="scale", axis=[], bias=True, trainable=False),
+    *one_layer(IMAGE, type="scale", axis=[1, 2], scale=False, bias=True),
+    *one_layer(IMAGE, type="normalize", axis=[1, 3], mean=list(range(24)), variance=4),
+    *one_layer(IMAGE, type="normalize", axis=[], mean=0.5),
+    *one_layer(IMAGE, type="prelu", shared_axes=[]),
+    *one_layer(IMAGE, type="reduce", axis=[1, 2, 3], mode="l2"),
+    *one_layer(IMAGE, type="reduce", axis=[1, 3], mode="max"),
+    *one_layer(IMAGE, type="reduce", axis=[], mode="l2"),
+    *one_layer(IMAGE, type="pad", padding=[[1, 2], [-1, 1]], value=3),
+    *one_layer(IMAGE, type="clip", max=0.25),
+    *one_layer(IMAGE, type="slice", channels=[-3, None]),
+    *one_layer(IMAGE, type="adaptive_avgpool", size=[None, 3]),
+    *one_layer(IMAGE, type="reshape", shape=[2, 2, 5, 3, 2]),
+    *one_layer(IMAGE, type="conv", filters=2, kernel=3, constant=True),
+    *one_layer(IMAGE, type="dense", units=2, constant=True),
+    *one_layer(IMAGE, type="conv_transpose", filters=2, kernel=2, dilation=3, output_padding=2),
+    *one_layer(IMAGE, type="upsample", mode="linear", align_corners=True),
+    *one_layer(IMAGE, type="upsample", mode="cubic"),
+    *one_layer(VOLUME, type="upsample", mode="cubic", size=[4, 6, 7]),
+    *one_layer([4, 6], type="upsample", mode="cubic"),
+    *one_layer([6], type="lrn", size=3, alpha=0.5),
+    *one_layer([6], type="channel_shuffle", groups=2),
+    net([6], {"type": "softmax"}),
+    net([1, 1, 3], {"type": "instancenorm"}, convention="keras"),
+]
+STRUCTURES = {
+    "arguments": in_blocks(
+        use("pair", "p", filters=3, stride=2),
+        use("pair", "q", filters=4, act="tanh"),
+        use("pair", "r", filters=4, activation="sigmoid", trainable=False),
+        use("residual", "s", filters=4, times=1),
+        use("residual", "t", filters=4, times=3, repeat=2),
+        use("any", "u", what="tanh"),
+        use("any", "v", what="head"),
+    ),
+    "skips": in_blocks(
+        conv("a"),
+        conv("b", 4, padding=0),
+        use("join", "j", skip="a"),
+        conv("c", 5, padding=0),
+        use("join", "k", skip="a"),
+    ),
+    "reached into": in_blocks(
+        use("pair", "p", repeat=2),
+        use("pair", "q"),
+        {"type": "add", "from": ["p.1", "p.2.a", "q"]},
+        use("pair", "r"),
+        conv("again", shares="r.b"),
+    ),
+    "repeats": in_blocks(
+        conv("a", 3, activation="tanh", repeat=6),
+        conv("b", 3, repeat=2, shares="a.2"),
+        {"type": "scale", "repeat": 2},
+        {"type": "softmax", "units": 3, "repeat": 2},
+    ),
+    "top-level arguments": in_blocks(conv("a", "$width"), args={"width": 3}),
+    "twins": towers(),
+    "unlike twins": towers(act="tanh"),
+    "shared but for activation and padding": net(
+        [6, 7, 2],
+        conv("a", padding="same", activation="relu", trainable=False),
+        conv("b", padding=0, shares="a"),
+        {"type": "conv", "shares": "a"},
+    ),
+    "shared with defaults": net(
+        [6], {"type": "batchnorm", "name": "a"}, {"type": "batchnorm", "shares": "a", "bias": True}
+    ),
+    "outputs": net(
+        [6, 7, 2],
+        conv("trunk"),
+        {"type": "softmax", "name": "classes", "units": 3},
+        {"type": "softmax", "name": "pixels", "from": "trunk"},
+        conv("size", padding=0, **{"from": "trunk"}),
+        {"type": "upsample", "from": "trunk", "like": "size"},
+        {"type": "input", "name": "spare", "shape": [4, 3], "dims": 1},
+    ),
+    "generator": net(
+        [3],
+        {"type": "dense", "units": 24, "activation": "relu"},
+        {"type": "reshape", "shape": [3, 4, 2]},
+        {"type": "conv_transpose", "filters": 2, "kernel": 3, "stride": 2, "padding": "same"},
+    ),
+    "hostile chain": hostile(joined=False),
+    "hostile graph": hostile(joined=True),
+    "hostile blocks": hostile_blocks(),
+}
+SETTINGS = {"s.main.1.a.kernel": 1, "s.main.1.a.padding": 0, "q.filters": 4, "p.b.bias": False}
+
+
+def working_networks(seeds):
+    specs = map(random_spec, seeds)
+    return [spec for spec in specs if not analyze(spec, forward="off").is_broken]
+
+
+def random_blocks(seed):
+    """Nested and repeated blocks, read from within and shared, that keep one shape."""
+    rng = random.Random(seed)
+    blocks = {}
+
+    def layers(inside):
+        made = [conv("first", "$wide", activation="tanh"), conv("n0")] if inside else [conv("n0")]
+        for number in range(1, rng.randint(2, 5)):
+            names = [each["name"] for each in made if each["name"] != "first"] + ["input"]
+            names += [
+                f"{each['name']}.n0"
+                for each in made
+                if "wide" in each and "repeat" not in each and rng.random() < 0.2
+            ]
+            kind = rng.choice(["conv", "add", *["again"] * (number > 1), *blocks, *blocks])
+            item = {"type": kind, "wide": rng.choice([2, 3, "$wide" if inside else 4])}
+            if kind == "add":
+                item = {"type": "average", "from": rng.choices(names, k=2)}
+            elif kind == "conv":
+                item = conv("", activation=rng.choice(["tanh", None]))
+            elif kind == "again":
+                twin = made[-1]
+                item = {**twin, "shares": twin.get("shares", twin["name"])}
+            if kind not in ("add", "again") and rng.random() < 0.3:
+                item["repeat"] = rng.randint(1, 3)
+            if kind != "add" and rng.random() < 0.2:
+                item.setdefault("from", rng.choice(names))
+            made.append({**item, "name": f"n{number}"})
+        return made
+
+    for number in range(rng.randint(1, 3)):
+        blocks[f"block{number}"] = {"args": {"wide": 2}, "layers": layers(inside=True)}
+    return net([3, 4, 2], *layers(inside=False), blocks=blocks)
+
+
+def facts(analysis):
+    """Everything that a network says. One number for all axes is the same as one for each."""
+
+    def settled(value):
+        is_uniform = isinstance(value, tuple) and len(set(value)) == 1
+        return value[:1] if is_uniform else value
+
+    network = analysis.network
+    rows = [
+        (
+            row.name,
+            type(row.layer),
+            {key: settled(value) for key, value in row.layer if key != "dims"},
+            row.node.needs,
+            row.node.shares,
+            row.shape,
+            row.params,
+            row.trainable,
+        )
+        for row in analysis.rows
+    ]
+    header = network.header.model_dump(
+        include={
+            "description",
+            "dtype",
+            "classes",
+            "ignore",
+            "unused_params",
+            "unused_frozen_params",
+        }
+    )
+    budgets = [claim[:2] for claim in network.budgets]
+    return rows, network.name, network.context, header, budgets, analysis.totals
+
+
+def read_back(tmp_path, source, **options):
+    before = analyze(source, forward="off", **options)
+    assert not before.is_broken, before.errors
+    text = yaml_spec(before)
+    (tmp_path / "out.yaml").write_text(text, encoding="utf-8")
+    after = analyze(tmp_path / "out.yaml", forward="off")
+    assert not after.errors, text
+    assert facts(after) == facts(before), text
+    assert yaml_spec(after) == text
+    return yaml.safe_load(text)
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_a_bundled_spec_reads_back_with_its_blocks(tmp_path, name):
+    header = analyze(name, forward="off").network.header
+    spec = read_back(tmp_path, name)
+    assert spec.get("blocks", {}).keys() == (header.blocks or {}).keys()
+    assert len(spec["layers"]) == len(header.layers)
+
+
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_structures_read_back_item_for_item(tmp_path, name):
+    spec = read_back(tmp_path, STRUCTURES[name])
+    assert len(spec["layers"]) == len(STRUCTURES[name]["layers"])
+
+
+def test_every_kind_of_layer_reads_back(tmp_path):
+    specs = [*LAYERS, *working_networks(range(300)), *map(random_blocks, range(40))]
+    assert len(specs) > 250
+    for spec in specs:
+        read_back(tmp_path, spec)
+
+
+def test_the_spec_is_tidy_and_claims_its_totals(cli):
+    words = "32x32x3 Conv2d 6 kernel_size=5x5 s=1 p=0 act=relu pool 2 fc 10 use_bias=true"
+    # 6·(5·5·3 + 1) + 10·(14·14·6 + 1) parameters; 6·5·5·3·28·28 + 10·14·14·6 MACs
+    assert cli(f"convert {words} --to yaml").out.splitlines()[1:] == [
+        "input: [32, 32, 3]",
+        "layers:",
+        "  - {type: conv, name: conv1, filters: 6, kernel: 5, activation: relu}",
+        "  - {type: maxpool, name: maxpool1}",
+        "  - {type: dense, name: dense1, units: 10}",
+        "expect: {shape: [10], params: 12226, macs: 364560}",
+    ]
+
+
+def test_the_header_and_claims_carry_over(tmp_path):
+    header = {
+        "dtype": "int8",
+        "classes": ["no", "1"],
+        "ignore": ["unused-layer"],
+        "unused_params": 7,
+        "unused_frozen_params": 2,
+        "budget": {"params": "1k", "weight_bytes": "1KiB"},
+    }
+    spec = read_back(
+        tmp_path, net([3], {"type": "dense", "units": 2, "expect": {"params": 8}}, **header)
+    )
+    assert spec["budget"] == {"params": 1000, "weight_bytes": 1024}
+    assert spec["layers"][0]["expect"] == {"params": 8}
+    assert spec["expect"] == {"shape": [2], "params": 15, "trainable": 13, "macs": 6}
+
+
+def test_only_the_uses_that_set_reaches_into_are_written_out(tmp_path):
+    spec = read_back(
+        tmp_path, "unet", set={"enc2.conv1.bias": False, "dec1.filters": 8}, input="1x64x64"
+    )
+    by_name = {layer["name"]: layer for layer in spec["layers"]}
+    assert spec["input"] == [1, 64, 64]
+    assert by_name["enc2.conv1"]["bias"] is False
+    assert by_name["dec2"] == {
+        "type": "decoder",
+        "name": "dec2",
+        "filters": 128,
+        "skip": "enc2.conv2",
+    }
+    assert by_name["dec1"]["filters"] == 8
+    read_back(tmp_path, STRUCTURES["arguments"], set=SETTINGS)
+
+
+def test_top_level_arguments_stay_arguments(tmp_path):
+    spec = read_back(tmp_path, "activity1d", set={"width": 8, "conv2.filters": 5})
+    assert spec["args"] == {"width": 8}
+    assert [layer["filters"] for layer in spec["layers"][:2]] == ["$width", 5]
+
+
+def test_every_class_of_layer_has_a_translation():
+    assert set(METHODS) == set(TYPES.values()) - {TYPES["input"]}
+
+
+@pytest.mark.parametrize("export", [pytorch_module, keras_module])
+@pytest.mark.parametrize("name", ["hostile chain", "hostile graph", "hostile blocks"])
+def test_hostile_names_stay_text(export, name):
+    text = export(analyze(STRUCTURES[name], forward="off"))
+    tree = ast.parse(text.encode())
+    nodes = list(ast.walk(tree))
+    imported = {each.name for node in nodes if isinstance(node, ast.Import) for each in node.names}
+    assert imported <= {"torch", "torch.nn.functional", "keras"}
+    assert not {node.id for node in nodes if isinstance(node, ast.Name)} & {"os", "__import__"}
+    assert text.replace("\n", "").isprintable()
+    classes = [ast.literal_eval(node.value) for node in tree.body if isinstance(node, ast.Assign)]
+    assert classes == ([] if name == "hostile blocks" else [HOSTILE])
+
+
+def test_uses_of_a_block_share_one_definition_with_its_arguments(cli):
+    torch_code, keras_code = (cli(f"convert resnet50 --to {to}").out for to in ("pytorch", "keras"))
+    assert torch_code.count("class ") == keras_code.count("def ") - 1 == 3
+    assert "def __init__(self, in_channels, width, out, more, stride=2):" in torch_code
+    assert "stage3=Stage(512, width=256, out=1024, more=5)," in torch_code
+    assert "for _ in range(more)" in torch_code
+    assert "def stage(x, name, width, out, more, stride=2):" in keras_code
+
+
+def test_pytorch_leaves_the_final_softmax_to_the_loss(cli):
+    code = cli("convert lenet --to pytorch").out
+    assert "FC3=nn.Linear(400, 120)," in code
+    assert "# The final softmax is left to the loss" in code
+    assert "nn.Softmax" not in code
+    assert "permute" not in code
+    assert "nn.Softmax(dim=1)" in cli("convert 4 softmax 3 fc 2 --to pytorch").out
+
+
+def test_what_keras_cannot_share_is_refused_by_name(cli):
+    ran = cli("convert 8x8x2 conv 2 f=3 name=a conv 2 f=3 s=2 name=b shares=a --to keras")
+    assert (ran.code, ran.out) == (1, "")
+    assert "cannot-export" in ran.err
+    assert "b shares the weights of a" in ran.err
+
+
+def test_a_file_is_overwritten_only_by_force(cli, tmp_path):
+    target = tmp_path / "model.py"
+    assert cli("convert lenet --to keras -o model.py")[:2] == (0, "")
+    assert target.read_text(encoding="utf-8") == cli("convert lenet --to keras").out
+    target.write_text("mine")
+    ran = cli("convert lenet --to pytorch -o model.py")
+    assert (ran.code, target.read_text()) == (2, "mine")
+    assert "--force" in ran.err
+    assert cli("convert lenet --to pytorch -o model.py --force").code == 0
+    assert "nn.Conv2d" in target.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "arguments", ["lenet", "lenet --to onnx", "lenet --to yaml -o no/such.yaml"]
+)
+def test_a_wrong_command_line(cli, arguments):
+    assert cli(f"convert {arguments}")[:2] == (2, "")
+
+
+@pytest.mark.parametrize("to", ["yaml", "pytorch", "keras"])
+def test_a_broken_network_is_refused(cli, tmp_path, to):
+    ran = cli(f"convert 4x4x1 conv 2 f=5 --to {to} -o out")
+    assert ran.code == 1
+    assert "kernel-too-large" in ran.err
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("to", ["yaml", "pytorch", "keras"])
+def test_neither_numpy_nor_a_framework_is_loaded(to):
+    ran = process("convert", "lenet", "--to", to, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
+    assert ran.code == 0
+    assert "yaml" in loaded
+    assert not loaded & {"numpy", "torch", "keras"}
