@@ -1,0 +1,256 @@
+"""Values that do not depend on the samples: weights, and arithmetic on shapes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from convcalc.importers.onnx.graph import TYPES, Array, Node, is_read, unread
+from convcalc.importers.onnx.problems import Malformed, Unsupported
+
+_MOST_VALUES = 2**15
+
+Operand = TypeVar("Operand")
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    array: Array
+    name: str = ""
+    root: str = ""
+    """The stored tensor that this is an alias or a rearrangement of."""
+    learned: bool | None = False
+    """Whether it comes from a parameter; None when the file does not tell."""
+    measures: tuple[str, ...] = ()
+    """The activations whose shapes it was worked out from."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def values(self) -> Array:
+        if not is_read(self.array):
+            raise Unsupported(f"with the values of `{self.name}`, which are not read")
+        return self.array
+
+    @property
+    def uniform(self) -> float | None:
+        """The value that every cell is known to have."""
+        array = self.array
+        is_uniform = is_read(array) and array.size and (array == array.flat[0]).all()
+        return short(array.flat[0]) if is_uniform else None
+
+
+def short(number: Any) -> float:
+    """0.1 for the float32 that is nearest to it."""
+    return float(str(np.float32(number)))
+
+
+@dataclass
+class Call(Generic[Operand]):
+    """A node, with the values of its inputs."""
+
+    node: Node
+    operands: Sequence[Operand | Constant | None]
+    opset: int
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.node.attributes.get(attribute, default)
+
+    def constant(self, slot: int) -> Constant | None:
+        operand = self.operands[slot] if slot < len(self.operands) else None
+        if operand is None or isinstance(operand, Constant):
+            return operand
+        raise Unsupported(f"when its input {slot + 1} depends on the samples")
+
+    def numbers(self, slot: int, attribute: str = "") -> list[Any]:
+        """A setting that later opsets moved from an attribute to an input."""
+        given = self.constant(slot)
+        return list(np.ravel(given.values if given else self.get(attribute, [])).tolist())
+
+
+def axis_in(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Malformed(f"names axis {axis} of a tensor that has {rank}")
+    return axis % rank
+
+
+def reshaped(call: Call[Any], shape: tuple[int, ...]) -> list[int]:
+    """What a Reshape, Flatten, Squeeze or Unsqueeze asks for. One size may be -1."""
+    if call.node.op == "Flatten":
+        axis = call.get("axis", 1)
+        return [math.prod(shape[:axis]), math.prod(shape[axis:])]
+    if call.node.op == "Reshape":
+        keeps = not call.get("allowzero")
+        return [
+            shape[at] if keeps and not n else n for at, n in enumerate(call.numbers(1, "shape"))
+        ]
+    axes, cells = tuple(call.numbers(1, "axes")), np.broadcast_to(0, shape)
+    if call.node.op == "Squeeze":
+        return list(cells.squeeze(axes or None).shape)
+    return list(np.expand_dims(cells, axes).shape)
+
+
+def slices(call: Call[Any], rank: int) -> dict[int, slice]:
+    starts, ends = call.numbers(1, "starts"), call.numbers(2, "ends")
+    axes = call.numbers(3, "axes") or range(len(starts))
+    steps = call.numbers(4) or [1] * len(starts)
+    return {
+        axis_in(axis, rank): slice(*bounds)
+        for axis, *bounds in zip(axes, starts, ends, steps, strict=True)
+    }
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return np.trunc(a / b).astype(a.dtype) if a.dtype.kind == "i" else a / b
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *arrays: function(*arrays)
+
+
+def _hard_sigmoid(node: Node, x: Array) -> Any:
+    return np.clip(x * node.attributes.get("alpha", 0.2) + node.attributes.get("beta", 0.5), 0, 1)
+
+
+def _clip(node: Node, x: Array, low: Any = None, high: Any = None) -> Any:
+    low = node.attributes.get("min", -np.inf) if low is None else low
+    high = node.attributes.get("max", np.inf) if high is None else high
+    return np.clip(x, low, high).astype(x.dtype)
+
+
+erf = np.vectorize(math.erf, otypes=[float])
+
+# Each takes the node and its operands' arrays.
+CELLWISE: dict[str, Callable[..., Any]] = {
+    **{
+        op: _plain(function)
+        for op, function in {
+            "Add": np.add,
+            "Sub": np.subtract,
+            "Mul": np.multiply,
+            "Div": _divide,
+            "Pow": lambda a, b: np.power(a, b.astype(float)).astype(a.dtype),
+            "Max": lambda *arrays: reduce(np.maximum, arrays),
+            "Min": lambda *arrays: reduce(np.minimum, arrays),
+            "Neg": np.negative,
+            "Abs": np.abs,
+            "Sqrt": np.sqrt,
+            "Reciprocal": np.reciprocal,
+            "Exp": np.exp,
+            "Log": np.log,
+            "Floor": np.floor,
+            "Ceil": np.ceil,
+            "Round": np.round,
+            "Tanh": np.tanh,
+            "Erf": erf,
+            "Erfc": lambda x: 1 - erf(x),
+            "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+            "Softplus": lambda x: np.logaddexp(x, 0),
+            "Relu": lambda x: np.maximum(x, 0),
+            "Equal": np.equal,
+            "Greater": np.greater,
+            "GreaterOrEqual": np.greater_equal,
+            "Less": np.less,
+            "LessOrEqual": np.less_equal,
+            "Not": np.logical_not,
+            "And": np.logical_and,
+            "Or": np.logical_or,
+            "Xor": np.logical_xor,
+            "Where": np.where,
+        }.items()
+    },
+    "Mod": lambda node, a, b: (np.fmod if node.attributes.get("fmod") else np.mod)(a, b),
+    "HardSigmoid": _hard_sigmoid,
+    "Clip": _clip,
+}
+_REDUCTIONS: dict[str, Callable[..., Any]] = {
+    "ReduceProd": np.prod,
+    "ReduceSum": np.sum,
+    "ReduceMean": np.mean,
+    "ReduceMax": np.max,
+    "ReduceMin": np.min,
+    "ReduceL2": lambda x, **where: np.sqrt(np.sum(x * x, **where)),
+}
+# They change a number's type or precision, and nothing that is counted.
+COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def fold(call: Call[Constant]) -> Constant:
+    """The output of a node whose inputs are all constants."""
+    op, name = call.node.op, call.node.outputs[0]
+    operands = [each for each in call.operands if each]
+    array = np.asarray(_evaluate(call))
+    array = array if array.size <= _MOST_VALUES else unread(array.shape)
+    measures = tuple(dict.fromkeys(name for each in operands for name in each.measures))[-8:]
+    if op in (*COPIES, *RESHAPES, "Transpose"):
+        # An Identity is how an exporter gives a merged tensor its own name back.
+        name = name if op == "Identity" else operands[0].name
+        return replace(operands[0], array=array, name=name, measures=measures)
+    sources = {each.learned for each in operands if each.learned or each.array.size > 1}
+    return Constant(
+        array, name, name, True in sources or (None if None in sources else False), measures
+    )
+
+
+def _evaluate(call: Call[Constant]) -> Any:
+    op = call.node.op
+    arrays: list[Any] = [each and each.array for each in call.operands]
+    given = [array for array in arrays if array is not None]
+    x, are_read = arrays[0], all(map(is_read, given))
+
+    def sized(shape: Sequence[int], compute: Callable[[], Any]) -> Any:
+        return compute() if are_read and math.prod(shape) <= _MOST_VALUES else unread(shape)
+
+    if op in CELLWISE:
+        shape = np.broadcast_shapes(*(array.shape for array in given))
+        return sized(shape, lambda: CELLWISE[op](call.node, *arrays))
+    if op in RESHAPES:
+        return x.reshape(reshaped(call, x.shape))
+    if op in _REDUCTIONS:
+        axes = {axis_in(a, x.ndim) for a in call.numbers(1, "axes") or range(x.ndim)}
+        keeps = bool(call.get("keepdims", 1))
+        kept = [1 if at in axes else n for at, n in enumerate(x.shape) if keeps or at not in axes]
+        return sized(kept, lambda: _REDUCTIONS[op](x, axis=tuple(axes), keepdims=keeps))
+    match op:
+        case "Identity":
+            return x
+        case "Cast" | "CastLike":
+            dtype = arrays[1].dtype if op == "CastLike" else TYPES.get(call.get("to"), ["f4"])[0]
+            return sized(x.shape, lambda: x.astype(dtype))
+        case "QuantizeLinear" | "DequantizeLinear" | "BatchNormalization" | "InstanceNormalization":
+            return unread(x.shape)
+        case "Transpose":
+            return x.transpose(call.get("perm"))
+        case "Slice":
+            ranges = slices(call, x.ndim)
+            return x[tuple(ranges.get(axis, slice(None)) for axis in range(x.ndim))]
+        case "Gather":
+            axis = axis_in(call.get("axis", 0), x.ndim)
+            shape = (*x.shape[:axis], *arrays[1].shape, *x.shape[axis + 1 :])
+            return sized(shape, lambda: x.take(arrays[1], axis))
+        case "Concat":
+            axis = axis_in(call.get("axis"), x.ndim)
+            length = sum(array.shape[axis] for array in arrays)
+            shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+            return sized(shape, lambda: np.concatenate(arrays, axis))
+        case "ConstantOfShape":
+            sizes = call.numbers(0)
+            return sized(sizes, lambda: np.full(sizes, np.ravel(call.get("value", 0.0))[0]))
+        case "Expand":
+            shape = np.broadcast_shapes(x.shape, call.numbers(1))
+            return sized(shape, lambda: np.broadcast_to(x, shape))
+        case "Tile":
+            times = call.numbers(1)
+            sizes = [size * count for size, count in zip(x.shape, times, strict=True)]
+            return sized(sizes, lambda: np.tile(x, times))
+        case "Range":
+            start, stop, step = (call.numbers(slot)[0] for slot in range(3))
+            count = max(math.ceil((stop - start) / step), 0)
+            return sized([count], lambda: np.arange(start, stop, step))
+    raise Unsupported

@@ -1,0 +1,116 @@
+"""An ONNX file's messages, without the bytes of its large tensors."""
+
+import mmap
+import os
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from typing import Any
+
+from convcalc.diagnostics import missing_extra
+from convcalc.importers.onnx.problems import Malformed, TooLarge
+
+_MOST_FILE_BYTES = 2**31  # protobuf's own limit
+_MOST_KEPT_BYTES = 2**27
+_MOST_FIELDS = 500_000
+_LARGEST_KEPT_TENSOR = 2**15
+
+# By field number, the messages that lead to tensors.
+_WAYS_TO_TENSORS = {
+    "model": {7: "graph"},
+    "graph": {1: "node", 5: "tensor"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor"},
+    "tensor": {},
+}
+
+
+def read_model(path: Path) -> Any:
+    """A ModelProto. Large tensors keep their name, type and shape."""
+    model = _messages().ModelProto()
+    from google.protobuf.message import DecodeError
+
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > _MOST_FILE_BYTES:
+            raise TooLarge("is larger than 2 GiB, the most that an ONNX file can hold")
+        if not size:
+            raise Malformed("is empty")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            try:
+                model.ParseFromString(_Skimmer(data).skim("model", 0, size))
+            except (DecodeError, IndexError):
+                raise Malformed("is cut short, damaged, or not an ONNX model") from None
+    return model
+
+
+@cache
+def _messages() -> Any:
+    """The schema's module alone: the package around it takes longer to import than a whole run."""
+    package = find_spec("onnx")
+    folders = package and package.submodule_search_locations
+    spec = PathFinder.find_spec("onnx.onnx_ml_pb2", list(folders or []))
+    if not (spec and spec.loader):
+        raise missing_extra("onnx", "reading an ONNX file")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class _Skimmer:
+    """Copies protobuf fields and steps over weights, whose pages are then never read.
+
+    IndexError means that the bytes are not protobuf.
+    """
+
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        self.fields = self.kept = 0
+
+    def skim(self, message: str, start: int, end: int) -> bytes:
+        kept = []
+        for number, first, payload, last in self._fields(start, end):
+            is_large = last - payload > _LARGEST_KEPT_TENSOR
+            if is_large and (inner := _WAYS_TO_TENSORS[message].get(number)):
+                body = self.skim(inner, payload, last)
+                kept += [_varint(number << 3 | 2), _varint(len(body)), body]
+            elif not (is_large and message == "tensor"):
+                self.kept += last - first
+                if self.kept > _MOST_KEPT_BYTES:
+                    raise TooLarge("holds more than 128 MiB besides its large weights")
+                kept.append(self.data[first:last])
+        return b"".join(kept)
+
+    def _fields(self, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+        """Each field's number, and where it starts, its payload starts, and it ends."""
+        while at < end:
+            tag, payload = self._number(at)
+            if tag & 7 == 2:
+                length, payload = self._number(payload)
+                last = payload + length
+            elif tag & 7 == 0:
+                last = self._number(payload)[1]
+            else:
+                last = payload + {1: 8, 5: 4}.get(tag & 7, end)
+            if last > end or tag < 8:
+                raise IndexError
+            self.fields += 1
+            if self.fields > _MOST_FIELDS:
+                raise TooLarge(f"has more than {_MOST_FIELDS:,} nodes and tensors")
+            yield tag >> 3, at, payload, last
+            at = last
+
+    def _number(self, at: int) -> tuple[int, int]:
+        value = 0
+        for count in range(10):
+            byte = self.data[at + count]
+            value |= (byte & 127) << 7 * count
+            if byte < 128:
+                return value, at + count + 1
+        raise IndexError
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

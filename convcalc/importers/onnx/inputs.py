@@ -1,0 +1,106 @@
+"""Which of a graph's inputs are samples, how they are laid out, and how large they are."""
+
+from typing import Any
+
+from convcalc.diagnostics import UsageError
+from convcalc.importers.draft import Draft
+from convcalc.importers.onnx.constants import COPIES, RESHAPES
+from convcalc.importers.onnx.graph import Graph, Input
+from convcalc.importers.onnx.origins import WEIGHT_LAYERS
+from convcalc.importers.onnx.problems import Malformed
+from convcalc.wording import by
+
+_SLIDING = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+
+
+def split_inputs(graph: Graph) -> tuple[list[Input], list[Input]]:
+    """The samples, and the weights that were exported without their values."""
+    if not graph.inputs:
+        raise Malformed("has no input that leads to an output")
+    sources = {each.name: each.name for each in graph.inputs}
+    in_weight_slots: set[str | None] = set()
+    for node in graph.nodes:
+        if (
+            node.op in (*COPIES, *RESHAPES, "Transpose")
+            and node.inputs[:1]
+            and node.inputs[0] in sources
+        ):
+            sources[node.outputs[0]] = sources[node.inputs[0]]
+        elif node.op in (*WEIGHT_LAYERS, "PRelu") or node.op.endswith("Normalization"):
+            in_weight_slots.update(map(sources.get, node.inputs[1:]))
+    first, *rest = graph.inputs
+    samples, weights = [first], []
+    has_weights = any(each.name in in_weight_slots for each in rest)
+    for each in rest:
+        is_fixed = each.sizes is not None and None not in each.sizes
+        # Exporters list the samples first, and a sample starts with the batch axis.
+        is_batched = len(each.sizes or ()) > 1 and (each.sizes or ())[:1] == (first.sizes or ())[:1]
+        is_weight = weights or each.name in in_weight_slots or not is_batched
+        (weights if has_weights and is_fixed and is_weight else samples).append(each)
+    return samples, weights
+
+
+def is_channels_last(graph: Graph, first: Input) -> bool:
+    """Whether the first sliding window needs the last axis moved forward, as under Keras."""
+    sliding = next((node for node in graph.nodes if node.op in _SLIDING), None)
+    if sliding is None:
+        return False
+    if graph.is_from_pytorch:
+        # A model that permutes its input once is still a channels-first model.
+        after = graph.only_reader(sliding.outputs[0])
+        after = graph.only_reader(after.outputs[0]) if after and after.op == "Cast" else after
+        if not (after and after.op == "Transpose"):
+            return False
+    node, is_reshaped = sliding, False
+    while node.inputs and (before := graph.writers.get(node.inputs[0])):
+        node = before
+        order = node.attributes.get("perm") if node.op == "Transpose" else None
+        if isinstance(order, list) and len(order) > 2:
+            return bool(order[1] == len(order) - 1)
+        is_reshaped |= node.op == "Reshape"
+    # With one channel, a reshape does the work of the transpose.
+    sizes = first.sizes or ()
+    return is_reshaped and len(sizes) > 2 and sizes[-1] == 1 != sizes[1]
+
+
+def sample_axes(draft: Draft, declared: Input, given: Any) -> tuple[int, ...]:
+    """One sample's shape. `given` is what --input gave."""
+    sizes = None if declared.sizes is None else declared.sizes[1:]
+    subject = f"the input `{declared.name}` of {draft.source.name}"
+    if sizes == ():
+        raise draft.unsupported(f"{subject}, which has no axis besides the batch")
+    if given is not None:
+        axes = draft.given_axes(given, len(sizes) - 1 if sizes and 1 < len(sizes) < 5 else None)
+        if sizes and len(axes) != len(sizes):
+            raise UsageError(f"--input gives {by(axes)}, but {subject} is {_shown(sizes)}")
+        return axes
+    if sizes is None or None in sizes:
+        channel = 0 if draft.context.channels_first else len(sizes or ()) - 1
+        example = [n or (3 if at == channel else 224) for at, n in enumerate(sizes or [None] * 3)]
+        raise UsageError(
+            f"{subject} has {f'open sizes, {_shown(sizes)}' if sizes else 'no shape'}; "
+            f"give the size of one sample, as in --input {'x'.join(map(str, example))}"
+        )
+    return tuple(filter(None, sizes))
+
+
+def all_axes(draft: Draft, samples: list[Input], given: Any) -> list[tuple[int, ...]]:
+    """--input sizes the first input; the others take their open sizes from it."""
+    first = sample_axes(draft, samples[0], given)
+    shapes = [first]
+    for other in samples[1:]:
+        sizes = other.sizes
+        if sizes and len(sizes) == len(first) + 1:
+            sizes = (sizes[0], *(own or size for own, size in zip(sizes[1:], first, strict=True)))
+        if sizes is None or None in sizes[1:]:
+            raise draft.unsupported(
+                f"the open sizes of the input `{other.name}`, since --input sizes only the first",
+                None,
+                "export the model with fixed sizes",
+            )
+        shapes.append(sample_axes(draft, other._replace(sizes=sizes), None))
+    return shapes
+
+
+def _shown(sizes: tuple[int | None, ...]) -> str:
+    return by(size or "?" for size in sizes)

@@ -1,0 +1,136 @@
+"""Activation functions, and arithmetic cell by cell."""
+
+from math import isclose, prod
+from typing import Any
+
+from convcalc.importers.onnx.arranging import activations, axis_key, framed
+from convcalc.importers.onnx.constants import Call, Constant, axis_in, short
+from convcalc.importers.onnx.problems import Unsupported
+from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.spatial import in_layout
+from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.weighted import needed, prelu, with_constant
+
+FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{
+        op: (op.lower(), {})
+        for op in ["Relu", "Sigmoid", "Tanh", "Selu", "Softplus", "Mish", "HardSwish"]
+    },
+    **{op: (op.lower(), {}) for op in ["Exp", "Log", "Abs"]},
+    "Swish": ("silu", {}),
+    "Sqrt": ("power", {"exponent": 0.5}),
+    "Reciprocal": ("power", {"exponent": -1}),
+    "Neg": ("rescale", {"factor": -1}),
+}
+MERGES = {
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Max": "maximum",
+    "Mean": "average",
+}
+_UNBOUNDED = 1e30
+
+
+def function(rows: Rows, call: Call[View], x: View) -> View:
+    op = call.node.op
+    if op == "PRelu":
+        return prelu(rows, call.node, x, needed(call, 1))
+    x = rows.settled(x)
+    match op:
+        case "LeakyRelu":
+            return rows.apply("leaky_relu", x, alpha=short(call.get("alpha", 0.01)))
+        case "Elu":
+            return rows.apply("elu", x, alpha=short(call.get("alpha", 1)))
+        case "Gelu":
+            return rows.apply("gelu", x, approximate=call.get("approximate") == "tanh" or None)
+        case "Dropout":
+            return rows.apply("dropout", x, rate=short([*call.numbers(1, "ratio"), 0.5][0]))
+        case "Pow":
+            return rows.apply("power", x, exponent=_number(needed(call, 1)))
+        case "Clip":
+            return _clip(rows, x, *call.numbers(1, "min") or [None], *call.numbers(2, "max"))
+        case "HardSigmoid":
+            slope, offset = short(call.get("alpha", 0.2)), short(call.get("beta", 0.5))
+            if isclose(slope, 1 / 6, rel_tol=1e-3) and offset == 0.5:
+                return rows.apply("hardsigmoid", x)
+            return _clip(rows, rows.apply("rescale", x, factor=slope, offset=offset), 0, 1)
+    kind, keys = FUNCTIONS[op]
+    return rows.apply(kind, x, **keys)
+
+
+def _number(constant: Constant) -> float:
+    if constant.learned or constant.array.size != 1:
+        raise Unsupported("with anything but one fixed number")
+    return short(constant.values.item())
+
+
+def _clip(rows: Rows, x: View, low: float | None, high: float | None = None) -> View:
+    low, high = (None if n is None or abs(n) > _UNBOUNDED else short(n) for n in (low, high))
+    if low == 0 and high in (None, 6):
+        return rows.apply("relu6" if high else "relu", x)
+    return rows.apply("clip", x, min=low, max=high)
+
+
+def softmax(rows: Rows, call: Call[View], x: View) -> View:
+    shape = x.shape
+    axis = axis_in(call.get("axis", -1 if call.opset >= 13 else 1), x.rank)
+    if call.opset < 13 and prod(shape[axis + 1 :]) > 1:
+        # Then it took all the axes from `axis` on as one.
+        x = rows.reshaped(x, [*shape[:axis], prod(shape[axis:])])
+    y, order, (at,) = framed(rows, x, [axis])
+    kind = "softmax" if call.node.op == "Softmax" else "log_softmax"
+    return rows.reshaped(rows.add(kind, y, axis=axis_key(rows, y, at)).untransposed(order), shape)
+
+
+def lrn(rows: Rows, call: Call[View], x: View) -> View:
+    alpha, beta, k = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1)
+    keys = {"alpha": short(alpha), "beta": short(beta), "k": short(k)}
+    return in_layout(rows, "lrn", x, size=call.get("size"), **keys)
+
+
+def arithmetic(rows: Rows, call: Call[View], x: View) -> View:
+    op = call.node.op
+    constants = [operand for operand in call.operands if isinstance(operand, Constant)]
+    if call.get("axis") is not None:
+        raise Unsupported("with the broadcasting of opsets before 7")
+    if len(call.operands) == 1:
+        return x
+    if not constants or len(call.operands) > 2 or op == "Mean":
+        return _merge(rows, op, activations(call))
+    if op in ("Max", "Min"):
+        bound, x = _number(constants[0]), rows.settled(x)
+        return _clip(rows, x, bound) if op == "Max" else _clip(rows, x, None, bound)
+    if call.operands[0] is constants[0] and op in ("Sub", "Div"):
+        kind, keys = FUNCTIONS["Neg" if op == "Sub" else "Reciprocal"]
+        x = rows.apply(kind, rows.settled(x), **keys)
+        op = "Add" if op == "Sub" else "Mul"
+    return with_constant(rows, call.node, op, x, constants[0])
+
+
+def _merge(rows: Rows, op: str, views: list[View]) -> View:
+    if op not in MERGES:
+        raise Unsupported("between two activations")
+    rank = max(view.rank for view in views)
+    views = [view.with_rank(rank) for view in views]
+    views = [_unexpanded(view, views) for view in views]
+    order = rows.order(max(views, key=lambda view: prod(view.shape)))
+    y = rows.add(MERGES[op], *(rows.placed(view.transposed(order)) for view in views))
+    if rank < 2:
+        return rows.reshaped(y, max(view.shape for view in views))
+    return y.untransposed(order)
+
+
+def _unexpanded(x: View, views: list[View]) -> View:
+    """`x` without the repeats that broadcasting against the others would bring back."""
+
+    def is_repeat(view: View, at: int) -> bool:
+        return not any(run.step for run in view.axes[at])
+
+    def is_given(at: int) -> bool:
+        return any(view.shape[at] == x.shape[at] and not is_repeat(view, at) for view in views)
+
+    axes = (() if is_repeat(x, at) and is_given(at) else runs for at, runs in enumerate(x.axes))
+    return x._replace(axes=tuple(axes))

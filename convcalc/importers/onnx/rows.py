@@ -1,0 +1,193 @@
+"""The rows being written: their names, their weights, and the rearranging between them."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from convcalc.importers.draft import Draft, Tensor
+from convcalc.importers.onnx.graph import Node
+from convcalc.importers.onnx.origins import Origins, Role, Weight
+from convcalc.importers.onnx.problems import Broken, TooLarge, Unsupported
+from convcalc.importers.onnx.views import Run, View, joined
+from convcalc.layers import Shape
+from convcalc.spec.document import MOST_LAYERS
+
+KERNEL_TYPES = ("conv", "conv_transpose", "dense")
+_MOST_COPIES = 64
+
+
+class Rows:
+    def __init__(self, draft: Draft, origins: Origins, batch: int) -> None:
+        self.draft = draft
+        self.origins = origins
+        self.batch = batch
+        self.channels_first = draft.context.channels_first
+        self.node = Node("", "", [], [], {})
+        """The node being translated."""
+        self.branching: set[str] = set()
+        """Rows whose output several nodes read, so that nothing can be merged into them."""
+        self.raw: set[str] = set()
+        """Rows with no weights before them."""
+        self._weights: dict[str, dict[Role, Weight]] = {}
+        self._kernel_owners: dict[str, str] = {}
+        self._placed: dict[View, View] = {}
+
+    def input(self, name: str, axes: tuple[int, ...]) -> View:
+        row = self.draft.input(name, axes).name
+        self.raw.add(row)
+        return View.of(row, (self.batch, *axes))
+
+    def add(
+        self, kind: str, *inputs: View, aside: bool = False, like: View | None = None, **keys: Any
+    ) -> View:
+        """A row that reads the rows behind `inputs`. One `aside` leaves the module's name free."""
+        if len(self.draft.layers) >= MOST_LAYERS:
+            raise TooLarge(f"makes more than {MOST_LAYERS:,} layers")
+        name, beside = self.origins.names(self.node, kind)
+        taken = self.draft.layers.get(name)
+        if aside or (taken and taken["type"] != kind):
+            name = beside
+        row, shape = self.draft.add(
+            kind, name, *map(self._tensor, inputs), like=like and self._tensor(like), **keys
+        )
+        if shape is None:
+            raise Broken
+        if kind not in KERNEL_TYPES and all(each.row in self.raw for each in inputs):
+            self.raw.add(row)
+        return View.of(row, (self.batch, *shape.axes))
+
+    def _tensor(self, view: View) -> Tensor:
+        return Tensor(view.row, Shape(view.whole[1:], self.channels_first))
+
+    def apply(self, kind: str, x: View, **keys: Any) -> View:
+        """A row that keeps every value in its place, so the view carries over."""
+        return x._replace(row=self.add(kind, x, **keys).row)
+
+    def channel_axis(self, rank: int) -> int:
+        return 1 if self.channels_first else rank - 1
+
+    def spatial_axes(self, rank: int) -> list[int]:
+        return [at for at in range(1, rank) if at != self.channel_axis(rank)]
+
+    def layout_order(self, rank: int) -> list[int]:
+        """From ONNX's batch, channels and spatial axes to the table's order."""
+        return list(range(rank)) if self.channels_first or rank < 3 else [0, *range(2, rank), 1]
+
+    def order(self, x: View) -> list[int]:
+        """The order in which rows show the axes of `x`, for an operation that takes any."""
+        same, last = list(range(x.rank)), self.layout_order(x.rank)
+        if x == x.plain or last == same:
+            return same
+        are_channels_second = any(run.step == 1 for run in x.axes[1]) and not x.is_in_order
+        is_gate = x.rank > len(x.whole) and x.axes[1:] == (x.plain.axes[-1], *[()] * (x.rank - 2))
+        return last if x.transposed(last) == x.plain or are_channels_second or is_gate else same
+
+    def settled(self, x: View) -> View:
+        """`x`, on a row that has its axes, so that a row after it shows the model's shape."""
+        if not self.channels_first and {*x.axes, ()} == {*x.plain.axes, ()}:
+            return x
+        if x.rank < 2 or x.axes[0] != x.plain.axes[0]:
+            return x if all(run.step for run in x.runs) else self.placed(x)
+        order = self.order(x)
+        return self.placed(x.transposed(order)).untransposed(order)
+
+    def reshaped(self, x: View, shape: Sequence[int]) -> View:
+        moved = x.reshaped(shape)
+        return moved or self.reshaped(self.placed(x), shape)
+
+    def placed(self, x: View) -> View:
+        """A row whose output is `x`, axis for axis."""
+        if x.rank < 2:
+            x = self.reshaped(x, [self.batch, max(prod(x.shape) // self.batch, 1)])
+        if x == x.plain:
+            return x
+        if x.axes[0] != x.plain.axes[0]:
+            raise Unsupported("on values that were moved into or out of the batch axis")
+        if x not in self._placed:
+            has_repeats = any(not run.step for run in x.runs)
+            self._placed[x] = self._repeat(x) if has_repeats else self._rearrange(x)
+        self.branching.add(self._placed[x].row)
+        return self._placed[x]
+
+    def _rearrange(self, x: View) -> View:
+        own, channel = x.plain.axes, self.channel_axis(x.rank)
+        if sorted(x.axes) == sorted(own):
+            left = list(range(1, x.rank))
+            order = [left.pop([own[at] for at in left].index(runs)) for runs in x.axes[1:]]
+            return self.add("permute", x, aside=True, axes=order)
+        if x.is_in_order and x.rank == 2:
+            return self.add("flatten", x, aside=True)
+        if x.is_in_order:
+            shape = list(x.shape[1:])
+            if x.rank == 3 < len(own) and x.axes[channel] == own[self.channel_axis(len(own))]:
+                shape[2 - channel] = -1
+            return self.add("reshape", x, aside=True, shape=shape)
+        moved = [at for at in range(x.rank) if x.shape != x.whole or x.axes[at] != own[at]]
+        if moved == [channel] and len(x.axes[channel]) == 2:
+            return self.add("channel_shuffle", x, aside=True, groups=x.axes[channel][1].size)
+        runs = [run for axis in x.axes[1:] for run in axis]
+        if (whole_axes := [own[at][0] for at in range(1, len(own)) if own[at]]) and x.rank == 2:
+            # A permute of whole axes, and then a flatten.
+            runs = [axis for run in runs for axis in _inside(run, whole_axes) or [run]]
+        stored = sorted(runs, key=lambda run: -run.step)
+        split = self.placed(x._replace(axes=(x.axes[0], *((run,) for run in stored))))
+        permuted = self.placed(split.transposed([0, *(stored.index(run) + 1 for run in runs)]))
+        return self.placed(self.reshaped(permuted, x.shape))
+
+    def _repeat(self, x: View) -> View:
+        """Repeated cells are an upsampling, and a repeated axis is a concatenation."""
+        cores = tuple(joined(run for run in runs if run.step) for runs in x.axes)
+        result = self.placed(x._replace(axes=cores))
+        scales, copies = {}, {}
+        for at, runs in enumerate(x.axes):
+            if runs and not runs[-1].step and at in self.spatial_axes(x.rank):
+                scales[at], runs = runs[-1].size, runs[:-1]
+            if runs and not runs[0].step and runs[0].size <= _MOST_COPIES:
+                copies[at], runs = runs[0].size, runs[1:]
+            if runs != cores[at]:
+                raise Unsupported("on values that were repeated in this way")
+        if scales:
+            scale = [scales.get(at, 1) for at in self.spatial_axes(x.rank)]
+            result = self.add("upsample", result, aside=True, scale=scale)
+        for at, count in copies.items():
+            result = self.add("concat", *[result] * count, aside=True, axis=at)
+        return result
+
+    def hold(self, row: str, role: Role, weight: Weight) -> None:
+        self._weights.setdefault(row, {})[role] = weight
+        self.raw.discard(row)
+        if (
+            role == "weight"
+            and weight.is_telling
+            and self.draft.layers[row]["type"] in KERNEL_TYPES
+        ):
+            self._kernel_owners.setdefault(weight.key, row)
+
+    def can_hold(self, row: str, bias: Weight) -> bool:
+        """A bias needs its own row when the kernel is fixed, or is counted with another bias."""
+        kernel = self._weights.get(row, {}).get("weight")
+        if kernel is None:
+            return False
+        owner = self._kernel_owners.get(kernel.key, row)
+        return owner == row or self._weights[owner].get("bias") == bias
+
+    def share_weights(self) -> None:
+        """Every use counts, unless the file shows that two uses are one parameter."""
+        owners: dict[object, str] = {}
+        for row, weights in self._weights.items():
+            keys = self.draft.layers[row]
+            form = [keys.get(key) for key in ("type", "filters", "units", "kernel", "axis")]
+            owner = owners.setdefault((str(form), *sorted(weights.items())), row)
+            kernel = weights.get("weight") if keys["type"] in KERNEL_TYPES else None
+            if owner != row and any(weight.is_telling for weight in weights.values()):
+                keys["shares"] = owner
+                if self.draft.layers[owner].get("constant"):
+                    keys["constant"] = True
+            elif kernel and self._kernel_owners.get(kernel.key, row) != row:
+                keys["constant"] = True
+
+
+def _inside(run: Run, axes: list[Run]) -> list[Run]:
+    """The whole axes that make up `run`, if any do."""
+    inside = [axis for axis in axes if run.step <= axis.step < run.size * run.step]
+    return inside if joined(inside) == (run,) else []

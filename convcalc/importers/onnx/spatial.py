@@ -1,0 +1,248 @@
+"""Convolution, pooling, padding and resizing, by ONNX's defaults and rules."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from convcalc.importers.onnx.constants import Call, axis_in, short
+from convcalc.importers.onnx.problems import Malformed, Unsupported
+from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.weighted import add_kernel, needed
+
+Sides = list[list[int]]
+
+
+def brief(values: Sequence[Any], default: Any = None) -> Any:
+    """One number when every axis has it, and nothing for the default."""
+    if any(value != values[0] for value in values) or isinstance(values[0], list):
+        return list(values)
+    return None if values[0] == default else values[0]
+
+
+def _padding(sides: Sides) -> Any:
+    return brief([a for a, _ in sides], 0) if all(a == b for a, b in sides) else sides
+
+
+class _Window:
+    """A node's settings per spatial axis, and its input in the table's layout."""
+
+    def __init__(self, rows: Rows, call: Call[View], x: View, kernel: Sequence[int]) -> None:
+        count = len(kernel)
+        if x.rank != count + 2:
+            raise Malformed(f"has a {count}-D kernel, but its input has {x.rank} axes")
+        self.rows, self.call, self.count = rows, call, count
+        pads = call.get("pads") or [0] * 2 * count
+        # Keras runs a 1-D layer as a 2-D one, on an axis of size 1 that it adds.
+        idle = [
+            at
+            for at in range(count)
+            if (x.shape[at + 2], kernel[at], pads[at], pads[at + count]) == (1, 1, 0, 0)
+            and (call.get("strides") or [1] * count)[at] == 1
+        ]
+        is_lifted = not rows.channels_first and count == 2 and len(x.whole) == 3
+        self.idle = idle[0] if idle and is_lifted else None
+        x = x._replace(axes=(*x.axes[:2], *self._kept(x.axes[2:])))
+        self.sizes = x.shape[2:]
+        self.x = rows.placed(x.transposed(rows.layout_order(x.rank)))
+        self.kernel = self._kept(kernel)
+        self.stride, self.dilation = self.setting("strides", 1), self.setting("dilations", 1)
+        self.extents = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
+        self.auto = call.get("auto_pad") or "NOTSET"
+        if self.auto not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+            raise Malformed(f"has an unknown auto_pad, {self.auto}")
+        if min(*self.kernel, *self.stride, *self.dilation) < 1:
+            raise Malformed("has a kernel, a stride or a dilation below 1")
+        pairs = zip(self._kept(pads[:count]), self._kept(pads[count:]), strict=True)
+        self.sides: Sides = [list(pair) if self.auto == "NOTSET" else [0, 0] for pair in pairs]
+
+    def _kept(self, values: Sequence[Any]) -> list[Any]:
+        if len(values) != self.count:
+            raise Malformed(f"has {len(values)} numbers where it needs {self.count}")
+        return [value for at, value in enumerate(values) if at != self.idle]
+
+    def setting(self, attribute: str, default: int) -> list[int]:
+        return self._kept((self.call.get(attribute) or [default] * self.count)[-self.count :])
+
+    def halves(self, total: int) -> list[int]:
+        less, more = total // 2, total - total // 2
+        return [less, more] if self.auto == "SAME_UPPER" else [more, less]
+
+    def same_sides(self) -> Sides:
+        """Cells that no window reaches are added at the end, so any size gives ceil(n / s)."""
+        axes = zip(self.sizes, self.stride, self.extents, strict=True)
+        starts = [self.halves(max((-(-n // s) - 1) * s + k - n, 0))[0] for n, s, k in axes]
+        return [[start, k - 1 - start] for start, k in zip(starts, self.extents, strict=True)]
+
+    def keys(self) -> dict[str, Any]:
+        return {"kernel": brief(self.kernel), "dilation": brief(self.dilation, 1)}
+
+    def result(self, y: View) -> View:
+        y = y.untransposed(self.rows.layout_order(y.rank))
+        at = self.idle
+        return y if at is None else y._replace(axes=(*y.axes[: at + 2], (), *y.axes[at + 2 :]))
+
+
+def conv(rows: Rows, call: Call[View], x: View) -> View:
+    first, second, *kernel = needed(call, 1).shape
+    window, groups = _Window(rows, call, x, kernel), call.get("group", 1)
+    keys = {**window.keys(), "stride": brief(window.stride, 1), "groups": brief([groups], 1)}
+    if call.node.op == "ConvTranspose":
+        keys |= {"filters": second * groups, "in_channels": first, **_trimming(window)}
+    else:
+        padding = _padding(window.same_sides() if "SAME" in window.auto else window.sides)
+        if window.auto == "SAME_UPPER" and max(window.stride) == 1:
+            padding = "same"
+        keys |= {"filters": first, "in_channels": second * groups, "padding": padding}
+    kind = "conv" if call.node.op == "Conv" else "conv_transpose"
+    return window.result(add_kernel(rows, call, kind, window.x, keys))
+
+
+def _trimming(window: _Window) -> dict[str, Any]:
+    extras, sides = window.setting("output_padding", 0), window.sides
+    wanted = window.setting("output_shape", 0)
+    if any(wanted) or "SAME" in window.auto:
+        axes = zip(window.sizes, window.stride, window.extents, extras, wanted, strict=True)
+        totals = [(n - 1) * s + k + extra - (size or n * s) for n, s, k, extra, size in axes]
+        sides = [window.halves(max(total, 0)) for total in totals]
+        if any(wanted):
+            extras = [extra - min(total, 0) for extra, total in zip(extras, totals, strict=True)]
+    return {"padding": _padding(sides), "output_padding": brief(extras, 0)}
+
+
+def pool(rows: Rows, call: Call[View], x: View) -> View:
+    window = _Window(rows, call, x, call.get("kernel_shape") or [])
+    is_max, counts_padding = call.node.op == "MaxPool", bool(call.get("count_include_pad"))
+    if not is_max and max(window.dilation) > 1:
+        raise Unsupported("with a dilation")
+    is_same, x = "SAME" in window.auto, window.x
+    sides = window.same_sides() if is_same else window.sides
+    keys = {**window.keys(), "stride": brief(window.stride), "padding": _padding(sides)}
+    if call.get("ceil_mode") and not is_same:
+        keys["ceil_mode"] = True
+    if window.auto == "SAME_UPPER":
+        keys["padding"] = "same"
+    elif _needs_own_padding(window, sides, is_max):
+        if keys.pop("ceil_mode", False):
+            sides = list(map(_ceil_sides, window.sizes, window.stride, window.extents, sides))
+        mode = None if counts_padding else "replicate"
+        x = rows.add("pad", x, aside=True, padding=sides, mode=mode)
+        keys["padding"] = None
+    if not is_max and keys["padding"]:
+        keys["count_include_pad"] = counts_padding
+    return window.result(rows.add("maxpool" if is_max else "avgpool", x, **keys))
+
+
+def _needs_own_padding(window: _Window, sides: Sides, is_max: bool) -> bool:
+    """Whether ONNX allows the padding but a pool layer, by PyTorch's limits, does not."""
+    axes = list(zip(window.sizes, window.kernel, sides, strict=True))
+    if any(max(pair) >= k for _, k, pair in axes):
+        return "SAME" in window.auto
+    is_small_volume = not is_max and len(axes) == 3 and any(n < k for n, k, _ in axes)
+    return is_small_volume or any(before == after > k // 2 for _, k, (before, after) in axes)
+
+
+def _ceil_sides(size: int, stride: int, extent: int, pair: list[int]) -> list[int]:
+    """The padding that gives ceil mode's windows without it."""
+    steps = -(-(size + sum(pair) - extent) // stride)
+    steps -= steps * stride >= size + pair[0]
+    return [pair[0], max(steps * stride + extent - size - pair[0], 0)]
+
+
+def in_layout(rows: Rows, kind: str, x: View, **keys: Any) -> View:
+    """A row for a node that takes batch, channels and then spatial axes."""
+    order = rows.layout_order(x.rank)
+    return rows.add(kind, rows.placed(x.transposed(order)), **keys).untransposed(order)
+
+
+def global_pool(rows: Rows, call: Call[View], x: View) -> View:
+    kind = "global_maxpool" if "Max" in call.node.op else "global_avgpool"
+    return in_layout(rows, kind, x, keepdims=True)
+
+
+def _along(rows: Rows, x: View, changed: Mapping[int, object]) -> list[int]:
+    """An order of the axes in which every changed one is spatial."""
+    order = rows.order(x)
+    still = [axis for axis in order[1:] if axis not in changed]
+    if 0 in changed or not still:
+        raise Unsupported("along the batch axis" if 0 in changed else "along every axis")
+    channel = rows.channel_axis(x.rank)
+    if order[channel] in changed:
+        order.remove(still[0])
+        order.insert(channel, still[0])
+    return order
+
+
+def pad(rows: Rows, call: Call[View], x: View) -> View:
+    pads = call.numbers(1, "pads") or call.get("paddings")
+    axes = [axis_in(axis, x.rank) for axis in call.numbers(3)] or range(x.rank)
+    pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+    changed = {axis: pair for axis, *pair in pairs if any(pair)}
+    if not changed:
+        return x
+    order = _along(rows, x, changed)
+    modes = {"constant": None, "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+    y = rows.add(
+        "pad",
+        rows.placed(x.transposed(order)),
+        aside=_serves_next(rows, call),
+        padding=[changed.get(order[at], [0, 0]) for at in rows.spatial_axes(x.rank)],
+        mode=modes[call.get("mode", "constant")],
+        value=short(np.nan_to_num(np.float32([*call.numbers(2, "value"), 0][0]))) or None,
+    )
+    return y.untransposed(order)
+
+
+def _serves_next(rows: Rows, call: Call[View]) -> bool:
+    """Whether the node only prepares the input of the next one in its module."""
+    after = rows.origins.graph.only_reader(call.node.outputs[0])
+    return bool(after and rows.origins.names(after, "") == rows.origins.names(call.node, ""))
+
+
+def resize(rows: Rows, call: Call[View], x: View, find: Callable[[str], object]) -> View:
+    transform = call.get("coordinate_transformation_mode")
+    if transform == "tf_crop_and_resize":
+        raise Unsupported("with a region to crop")
+    axes = [axis_in(axis, x.rank) for axis in call.get("axes", range(x.rank))]
+    has_region = call.node.op == "Resize" and call.opset > 10
+    scales, sizes = call.numbers(2 if has_region else 1, "scales"), call.numbers(3)
+    if not sizes:
+        # onnxruntime floors in single precision.
+        pairs = zip(axes, scales, strict=True)
+        sizes = [int(np.float32(x.shape[axis]) * np.float32(scale)) for axis, scale in pairs]
+    elif (policy := call.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        ratios = [size / x.shape[axis] for axis, size in zip(axes, sizes, strict=True)]
+        ratio = min(ratios) if policy == "not_larger" else max(ratios)
+        sizes = [int(ratio * x.shape[axis] + 0.5) for axis in axes]
+    wanted = dict(enumerate(x.shape)) | dict(zip(axes, sizes, strict=True))
+    order = _along(rows, x, {axis: n for axis, n in wanted.items() if n != x.shape[axis]})
+    spatial = [order[at] for at in rows.spatial_axes(x.rank)]
+    old, new = [x.shape[axis] for axis in spatial], [wanted[axis] for axis in spatial]
+    factors = dict(zip(axes, map(short, scales), strict=False))
+    target = call.constant(3)
+    measured = [
+        each for each in map(find, target.measures if target else ()) if isinstance(each, View)
+    ]
+    size = _target(rows, x, old, new, [factors.get(axis, 1.0) for axis in spatial], measured)
+    y = rows.add(
+        "upsample",
+        rows.placed(x.transposed(order)),
+        mode=brief([call.get("mode", "nearest")], "nearest"),
+        align_corners=transform == "align_corners" or None,
+        **size,
+    )
+    return y.untransposed(order)
+
+
+def _target(
+    rows: Rows, x: View, old: list[int], new: list[int], factors: list[float], measured: list[View]
+) -> dict[str, Any]:
+    """The new size in a form that follows the input's, where the file has it so."""
+    for other in measured:
+        sizes = [other.whole[at] for at in rows.spatial_axes(len(other.whole))]
+        if other.row != x.row and sizes == new:
+            return {"like": other}
+    if [int(size * factor) for size, factor in zip(old, factors, strict=True)] == new != old:
+        return {"scale": brief(factors)}
+    return {"size": brief(new)}

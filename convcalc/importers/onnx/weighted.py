@@ -1,0 +1,219 @@
+"""Dense layers, norms, and arithmetic with stored tensors."""
+
+import re
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from convcalc.importers.onnx.constants import Call, Constant, axis_in, short
+from convcalc.importers.onnx.graph import Node, is_read
+from convcalc.importers.onnx.origins import Role, Weight
+from convcalc.importers.onnx.problems import Malformed, Unsupported
+from convcalc.importers.onnx.rows import KERNEL_TYPES, Rows
+from convcalc.importers.onnx.views import View
+from convcalc.wording import by
+
+_AFFINE_TYPES = ("scale", "batchnorm", "layernorm", "groupnorm", "instancenorm")
+_SWITCHES: dict[Role, str] = {"weight": "scale", "bias": "bias"}
+
+
+def needed(call: Call[View], slot: int) -> Constant:
+    if (constant := call.constant(slot)) is None:
+        raise Malformed(f"lacks its input {slot + 1}")
+    return constant
+
+
+def add_kernel(rows: Rows, call: Call[View], kind: str, x: View, keys: dict[str, Any]) -> View:
+    """A convolution or a dense layer, with the bias that the node has or its exporter dropped."""
+    node, given = call.node, call.constant(2)
+    kernel = rows.origins.weight(node, "weight", call.constant(1))
+    y = rows.add(kind, x, **keys, bias=False, constant=kernel is None or None)
+    if kernel:
+        rows.hold(y.row, "weight", kernel)
+    bias = None if node.op == "MatMul" else rows.origins.weight(node, "bias", given)
+    if bias is None:
+        return y
+    axis = y.rank - 1 if kind == "dense" else rows.channel_axis(y.rank)
+    count = given.array.size if given else y.shape[axis]
+    if count != y.shape[axis] and (count, kind) != (1, "dense"):
+        raise Malformed(f"has {count} biases for {y.shape[axis]} outputs")
+    return learn(rows, y, "bias", bias, [axis] if count > 1 else [])
+
+
+def dense(rows: Rows, call: Call[View], x: View) -> View:
+    matrix = needed(call, 1).shape
+    if call.get("transA") or len(matrix) > 2 or not x.rank:
+        raise Unsupported("as anything but samples times one matrix")
+    features, units = matrix[::-1] if call.get("transB") else (*matrix, 1)[:2]
+    *leading, width = x.shape
+    if leading[:1] != [rows.batch]:
+        # TensorFlow folds the other axes into the batch for the product.
+        middle = [prod(leading) // rows.batch] * (prod(leading) > rows.batch)
+        is_last_axis = x.is_in_order and x.whole[-1] == width
+        x = x.plain if is_last_axis else rows.reshaped(x, [rows.batch, *middle, width])
+    y = add_kernel(rows, call, "dense", rows.placed(x), {"units": units, "in_features": features})
+    if call.get("alpha", 1) != 1:
+        y = rows.add("rescale", y, factor=short(call.get("alpha")))
+    return rows.reshaped(y, [*leading, units] if len(matrix) == 2 else leading)
+
+
+def learn(rows: Rows, x: View, role: Role, weight: Weight, axes: list[int]) -> View:
+    """A learned factor or offset along axes of the row. That row takes it if it has a place."""
+    keys, rank = rows.draft.layers[x.row], len(x.whole)
+    own = [rank - 1] if keys["type"] == "dense" else keys.get("axis", [rows.channel_axis(rank)])
+    if keys["type"] in KERNEL_TYPES:
+        has_place = role == "bias" and rows.can_hold(x.row, weight)
+    else:
+        has_place = keys["type"] in _AFFINE_TYPES and not keys[_SWITCHES[role]]
+    has_place = has_place and not keys["bias"] and x.row not in rows.branching
+    if not (has_place and axes == [at for at in own if x.whole[at] > 1]):
+        x = rows.apply("scale", x, scale=False, bias=False, **_axis_key(rows, x, axes))
+    rows.draft.layers[x.row][_SWITCHES[role]] = True
+    rows.hold(x.row, role, weight)
+    return x
+
+
+def _axis_key(rows: Rows, x: View, axes: list[int]) -> dict[str, Any]:
+    return {} if axes == [rows.channel_axis(len(x.whole))] else {"axis": axes}
+
+
+def _spread(rows: Rows, x: View, shape: Sequence[int]) -> tuple[View, list[int]]:
+    """The axes of the row along which a tensor of `shape` varies when it meets `x`."""
+    x = x.with_rank(len(shape))
+    varying = [at for at, size in enumerate(shape, x.rank - len(shape)) if size != 1]
+    if any(shape[at - x.rank] != x.shape[at] for at in varying):
+        raise Unsupported(f"between a stored {by(shape)} tensor and {by(x.shape)} values")
+    if (axes := x.covered(varying)) is None:
+        x = rows.placed(x)
+        axes = varying
+    if 0 in axes:
+        raise Unsupported("with a stored tensor that differs from sample to sample")
+    return x, axes
+
+
+def _is_preprocessing(rows: Rows, node: Node, x: View, constant: Constant) -> bool:
+    """Whether a tensor of unknown origin is the mean or the spread of the images."""
+    if x.row not in rows.raw or constant.array.size > 4:
+        return False
+    named = re.search("mean|std", constant.name)
+    return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or bool(named)
+
+
+def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) -> View:
+    """x + c, x - c, x·c or x / c."""
+    role: Role = "weight" if op in ("Mul", "Div") else "bias"
+    if rows.origins.lacks(node, role):
+        return x
+    weight = rows.origins.weight(node, role, constant)
+    if constant.learned is None:
+        is_one_bias = constant.shape and rows.draft.layers[x.row]["type"] in KERNEL_TYPES
+        is_one_bias = is_one_bias and role == "bias" and 1 in (x.whole[1], x.whole[-1])
+        is_number = constant.array.size == 1 and not is_one_bias
+        if is_number or _is_preprocessing(rows, node, x, constant):
+            weight = None
+    if weight:
+        x, axes = _spread(rows, x, constant.shape)
+        return learn(rows, x, role, weight, axes)
+    x, axes = _spread(rows, rows.settled(x), constant.shape)
+    if constant.uniform == (role == "weight"):
+        return x
+    if not is_read(constant.array) or (axes and _axis_key(rows, x, axes)):
+        return rows.apply("rescale", x)
+    values = constant.array.astype("f4").ravel()
+    values = {"Sub": -values, "Div": 1 / values}.get(op, values)
+    numbers = [short(value) for value in np.nan_to_num(values)]
+    key = "factor" if role == "weight" else "offset"
+    keys = rows.draft.layers[x.row]
+    is_open = keys["type"] == "rescale" and "offset" not in keys and x.row not in rows.branching
+    if key == "offset" and is_open and "factor" in keys:
+        keys[key] = numbers if axes else numbers[0]
+        return x
+    return rows.apply("rescale", x, **{key: numbers if axes else numbers[0]})
+
+
+def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
+    """A layer norm or a group norm, with no factor or offset yet."""
+    keys = {"eps": short(eps) or None, "scale": False, "bias": False}
+    rank = len(x.whole)
+    channel = rows.channel_axis(rank)
+    apart = [run for at in range(1, x.rank) if at not in axes for run in x.axes[at]]
+    if x.rank != rank or x.is_in_order != (x.shape == x.whole):
+        # Each group is a run of neighbouring channels, taken with all of its cells.
+        groups, span = apart[0].size if apart else 1, prod(x.whole[channel:])
+        is_grouped = len(apart) == 1 and prod(apart[0]) == span and x.whole[channel] % groups == 0
+        if is_grouped and x.is_in_order and x.axes[0] == x.plain.axes[0]:
+            return rows.apply("groupnorm", x, groups=groups, **keys)
+    x = rows.settled(x)
+    if not (own := x.covered(axes)):
+        x, own = rows.placed(x), list(axes)
+    if 0 in own:
+        raise Unsupported("across the batch")
+    if len(x.whole) > 2 and own == rows.spatial_axes(len(x.whole)) and len(own) > 1:
+        return rows.apply("groupnorm", x, groups=x.whole[rows.channel_axis(len(x.whole))], **keys)
+    return rows.apply("layernorm", x, axis=sorted(own), **keys)
+
+
+def _affine(rows: Rows, call: Call[View], x: View, trailing: int) -> View:
+    """The factor and offset that a norm node takes as inputs, before `trailing` more axes."""
+    roles: tuple[Role, ...] = "weight", "bias"
+    for slot, role in enumerate(roles, 1):
+        constant = call.constant(slot)
+        if weight := rows.origins.weight(call.node, role, constant):
+            shape = (constant or needed(call, 1)).shape
+            x, axes = _spread(rows, x, (*shape, *[1] * trailing))
+            x = learn(rows, x, role, weight, axes)
+    return x
+
+
+def layer_norm(rows: Rows, call: Call[View], x: View) -> View:
+    axes = range(axis_in(call.get("axis", -1), x.rank), x.rank)
+    y = normalised(rows, rows.settled(x), axes, call.get("epsilon", 1e-5))
+    return _affine(rows, call, y, 0)
+
+
+def channel_norm(rows: Rows, call: Call[View], x: View) -> View:
+    """BatchNormalization, InstanceNormalization and GroupNormalization."""
+    op, channels = call.node.op, needed(call, 1).array.size
+    keys = {"eps": short(call.get("epsilon", 1e-5)) or None, "scale": False, "bias": False}
+    if op == "InstanceNormalization" and _stands_for_groups(rows, call, x):
+        return rows.apply("groupnorm", x, groups=x.shape[1], **keys)
+    order = rows.layout_order(x.rank)
+    x = rows.placed(x.transposed(order))
+    if op == "GroupNormalization":
+        if call.opset < 21 and channels != x.shape[order.index(1)]:
+            raise Unsupported("with a factor per group")
+        y = rows.add("groupnorm", x, groups=call.get("num_groups"), in_channels=channels, **keys)
+    elif op == "InstanceNormalization":
+        y = rows.add("instancenorm", x, affine=True, in_channels=channels, **keys)
+    else:
+        y = rows.add("batchnorm", x, in_channels=channels, **keys)
+    y = y.untransposed(order)
+    return _affine(rows, call, y, y.rank - 2) if channels == y.shape[1] else y
+
+
+def _stands_for_groups(rows: Rows, call: Call[View], x: View) -> bool:
+    """PyTorch writes a group norm as an instance norm of [batch, groups, rest], and reshapes back."""
+    graph = rows.origins.graph
+    before, after = graph.writers.get(call.node.inputs[0]), graph.only_reader(call.node.outputs[0])
+    is_wrapped = before and after and before.op == after.op == "Reshape"
+    factor = needed(call, 1)
+    is_plain = factor.uniform == 1 or factor.learned is False or not is_read(factor.array)
+    fits = x.rank == 3 and x.is_in_order and x.shape[0] == rows.batch and rows.channels_first
+    return bool(is_wrapped and is_plain and fits and x.whole[1] % x.shape[1] == 0)
+
+
+def prelu(rows: Rows, node: Node, x: View, slopes: Constant) -> View:
+    weight = rows.origins.weight(node, "weight", slopes)
+    x, axes = _spread(rows, rows.settled(x), slopes.shape)
+    if weight is None:
+        if slopes.uniform is None:
+            raise Unsupported("with several fixed slopes")
+        return rows.apply("leaky_relu", x, alpha=slopes.uniform)
+    if axes and _axis_key(rows, x, axes):
+        y = rows.apply("prelu", x, shared_axes=[a for a in range(1, len(x.whole)) if a not in axes])
+    else:
+        y = rows.apply("prelu", x, num_parameters=slopes.array.size)
+    rows.hold(y.row, "weight", weight)
+    return y
