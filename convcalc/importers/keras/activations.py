@@ -1,0 +1,108 @@
+"""Keras's activations, whether named, serialised, or layers of their own."""
+
+from dataclasses import replace
+from typing import Any
+
+from convcalc.importers.draft import Tensor
+from convcalc.importers.keras.site import Keys, Site
+from convcalc.layers.catalog import ACTIVATIONS
+from convcalc.layers.fields import folded
+from convcalc.wording import shown
+
+_PLAIN = "relu6 selu silu mish hardswish sigmoid tanh softplus exp log abs"
+# By folded name, the functions that take no settings.
+_FUNCTIONS: dict[str, list[Keys]] = {
+    **{name: [{"type": name}] for name in _PLAIN.split()},
+    "linear": [],
+    "swish": [{"type": "silu"}],
+    "hardsilu": [{"type": "hardswish"}],
+    "exponential": [{"type": "exp"}],
+    "absolute": [{"type": "abs"}],
+    "hardtanh": [{"type": "clip", "min": -1, "max": 1}],
+    "square": [{"type": "power", "exponent": 2}],
+    "sqrt": [{"type": "power", "exponent": 0.5}],
+    "rsqrt": [{"type": "power", "exponent": -0.5}],
+    "negative": [{"type": "rescale", "factor": -1}],
+    "logsigmoid": [
+        {"type": "rescale", "factor": -1},
+        {"type": "softplus"},
+        {"type": "rescale", "factor": -1},
+    ],
+}
+
+
+def steps_of(site: Site, name: str) -> list[Keys] | None:
+    """The layers that compute a function with the site's settings, or None if none do."""
+    match word := folded(name):
+        case "relu":
+            return _relu(site)
+        case "leakyrelu":
+            slope = site.get("negative_slope", "alpha", default=0.3 if name == "LeakyReLU" else 0.2)
+            return [{"type": "leaky_relu", "alpha": slope}]
+        case "elu" | "celu" if word == "elu" or site.get("alpha", default=1) == 1:
+            return [{"type": "elu", "alpha": site.get("alpha")}]
+        case "gelu":
+            return [{"type": "gelu", "approximate": site.get("approximate") or None}]
+        case "prelu":
+            return [{"type": "prelu", "shared_axes": site.get("shared_axes")}]
+        case "softmax" | "softmaxv2" | "logsoftmax" | "logsoftmaxv2":
+            return [_softmax(site, "log_softmax" if word.startswith("log") else "softmax")]
+        case "hardsigmoid":
+            # Keras 2's slope is 1/5, and everyone else's 1/6.
+            steeper = [{"type": "rescale", "factor": 1.2}] if site.draft.is_keras2 else []
+            return [*steeper, {"type": "hardsigmoid"}]
+        case "clip" | "clipbyvalue":
+            low, high = site.get("x_min", "clip_value_min"), site.get("x_max", "clip_value_max")
+            return [{"type": "clip", "min": low, "max": high}]
+    return _FUNCTIONS.get(word)
+
+
+def _relu(site: Site) -> list[Keys]:
+    if site.number("threshold", default=0):
+        raise site.unsupported("with a threshold")
+    most = site.get("max_value")
+    if slope := site.number("negative_slope", default=0):
+        capped = [] if most is None else [{"type": "clip", "max": most}]
+        return [{"type": "leaky_relu", "alpha": slope}, *capped]
+    if most is None or most == 6:
+        return [{"type": "relu" if most is None else "relu6"}]
+    return [{"type": "clip", "min": 0, "max": most}]
+
+
+def _softmax(site: Site, kind: str) -> Keys:
+    axes = site.integers(site.get("axis", default=-1), "axis")
+    if len(axes) != 1:
+        raise site.unsupported("over several axes")
+    is_default = axes == [-1] and not site.draft.context.channels_first
+    return {"type": kind, "axis": None if is_default else axes[0]}
+
+
+def activation_of(site: Site) -> list[Keys]:
+    """The steps of the site's `activation` setting."""
+    settings: Keys = {}
+    match site.get("activation", default="linear"):
+        case str(name) | {"class_name": "function", "config": str(name)}:
+            pass
+        case {"class_name": "Activation", "config": dict(settings)}:
+            return activation_of(replace(site, settings=settings))
+        case {"class_name": str(name), "config": dict(settings)}:
+            pass
+        case other:
+            raise site.malformed(f"cannot have the activation {shown(other)}")
+    steps = steps_of(replace(site, settings=settings), name)
+    if steps is None:
+        raise site.unsupported(f"with the activation `{shown(name)}`")
+    return steps
+
+
+def add_steps(site: Site, x: Tensor, steps: list[Keys]) -> Tensor:
+    """The first step is the layer's own row. A function after it is that row's `activation`."""
+    first, *rest = steps or [{"type": "identity"}]
+    fused: Any = None
+    if rest and rest[0]["type"] in ACTIVATIONS:
+        fused = {key: value for key, value in rest.pop(0).items() if value is not None}
+        fused = fused if len(fused) > 1 or fused["type"] == "prelu" else fused["type"]
+    for number, step in enumerate([{**first, "activation": fused}, *rest], 1):
+        keys = {key: value for key, value in step.items() if key != "type"}
+        x = site.add(step["type"], x, part=f"step{number}" if number > 1 else "", **keys)
+    return x

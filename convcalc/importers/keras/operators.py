@@ -1,0 +1,186 @@
+"""Operators applied straight to a model's tensors: `x + y`, `x[..., :3]`, keras.ops and tf."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+from convcalc.importers.draft import Tensor
+from convcalc.importers.keras.activations import add_steps, steps_of
+from convcalc.importers.keras.indexing import index, without_axes
+from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
+from convcalc.importers.keras.normalization import unit_length
+from convcalc.importers.keras.site import Keys, Site
+from convcalc.importers.keras.spatial import resize
+from convcalc.layers.fields import folded
+from convcalc.wording import shown
+
+_ARITHMETIC = {
+    **{name: name for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
+    "biasadd": "add",
+    "truediv": "divide",
+    "truedivide": "divide",
+    "pow": "power",
+    "power": "power",
+}
+_PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+def add_operator(site: Site, args: list[Any]) -> Any:
+    """A tensor, a list of them, or sizes. The call's keyword arguments are among the settings."""
+    name = folded(site.kind.rpartition(".")[2])
+    if not args:
+        raise site.malformed("is called without a tensor")
+    first = args[0]
+    second = args[1] if args[1:] else site.get("y", "bias", "x2", "slice_spec", "key")
+    if name in _ARITHMETIC:
+        if site.get("data_format") == "NCHW" and isinstance(second, list):
+            second = [[[bias]] for bias in second]
+        return arithmetic(site, _ARITHMETIC[name], [first, second])
+    match name:
+        case "addn":
+            return arithmetic(site, "add", first)
+        case "concat" | "concatenate":
+            return concatenate(site, first, site.get("axis", default=0))
+        case "stack":
+            return _stack(site, tensors(site, first))
+        case "getitem":
+            return index(site, first, second)
+    steps = steps_of(site, name)
+    if name not in _UNARY and steps is None:
+        raise site.unsupported()
+    if not isinstance(first, Tensor) or len(args) > 1:
+        raise site.unsupported("of anything but one tensor")
+    return _UNARY[name](site, first) if steps is None else add_steps(site, first, steps)
+
+
+def _with_axis(site: Site, x: Tensor, part: str = "") -> Tensor:
+    axes = list(site.axes(x))
+    axes.insert(site.position(site.get("axis", default=0), len(axes) + 1), 1)
+    return site.add("reshape", x, part=part, shape=axes)
+
+
+def _stack(site: Site, inputs: list[Tensor]) -> Tensor:
+    parts = [_with_axis(site, x, f"item{number}") for number, x in enumerate(inputs, 1)]
+    return concatenate(site, parts, site["axis"])
+
+
+def _positions(site: Site, x: Tensor) -> list[int]:
+    axes = site.integers(site.get("axis", default=0), "axis")
+    return [site.position(axis, len(site.axes(x))) for axis in axes]
+
+
+def _squeeze(site: Site, x: Tensor) -> Tensor:
+    ones = [at for at, size in enumerate(site.axes(x)) if size == 1]
+    return without_axes(site, x, ones if site.get("axis") is None else _positions(site, x))
+
+
+def _reduce(mode: str, site: Site, x: Tensor) -> Tensor:
+    positions, keeps = _positions(site, x), site.get("keepdims") or None
+    if site.get("initial") is not None:
+        raise site.unsupported("with an initial value")
+    if not keeps and len(positions) == len(site.axes(x)):
+        raise site.unsupported("that leaves a sample no axis", "pass keepdims=True")
+    return site.add("reduce", x, axis=[at + 1 for at in positions], mode=mode, keepdims=keeps)
+
+
+def _reshape(site: Site, x: Tensor) -> Tensor:
+    match site.get("newshape", "shape"):
+        case [batch, *sizes] if sizes and batch in (-1, None, site.draft.batch):
+            return site.add("reshape", x, shape=site.integers(sizes, "shape"))
+    raise site.unsupported("that changes the batch axis")
+
+
+def _transpose(site: Site, x: Tensor) -> Tensor:
+    match site.get("axes", "perm"):
+        case [0, *axes]:
+            return site.add("permute", x, axes=axes)
+    raise site.unsupported("that moves the batch axis")
+
+
+def _swap_axes(site: Site, x: Tensor) -> Tensor:
+    axes = [*range(1, len(site.axes(x)) + 1)]
+    one, other = (site.position(site[key], len(axes)) for key in ("axis1", "axis2"))
+    axes[one], axes[other] = axes[other], axes[one]
+    return site.add("permute", x, axes=axes)
+
+
+def _pad(site: Site, x: Tensor) -> Tensor:
+    mode = shown(site.get("mode", default="constant")).lower()
+    if mode not in _PAD_MODES:
+        raise site.unsupported(f"in the mode `{mode}`")
+    keys: Keys = {"mode": _PAD_MODES[mode], "value": site.get("constant_values") or None}
+    match site.get("pad_width", "paddings"):
+        case [[0, 0], [0, 0], *sides] if site.draft.context.channels_first:
+            layout = "channels_first"
+        case [[0, 0], *sides, [0, 0]]:
+            layout = "channels_last"
+        case [[0, 0], [0, 0], *sides]:
+            layout = "channels_first"
+        case _:
+            raise site.unsupported("of the batch, or of every axis")
+    dims = len(sides)
+    return site.in_layout(
+        x, dims, lambda x: site.add("pad", x, padding=sides, dims=dims, **keys), layout
+    )
+
+
+def _split(site: Site, x: Tensor) -> list[Tensor]:
+    at = site.position(site.get("axis", default=0), len(site.axes(x)))
+    size, cuts = site.axes(x)[at], site.get("indices_or_sections", "num_or_size_splits")
+    numbers = site.integers(cuts, "parts")
+    if not isinstance(cuts, list):
+        if not 0 < cuts <= 4096 or size % cuts:
+            raise site.unsupported(f"of {size} cells into {shown(cuts)} equal parts")
+        bounds = [*range(0, size + 1, size // cuts)]
+    elif site.get("num_or_size_splits"):  # TensorFlow takes sizes, and Keras positions
+        bounds = [0, *accumulate(size - sum(numbers) - 1 if n == -1 else n for n in numbers)]
+    else:
+        bounds = [0, *numbers, size]
+    axis = site.axis(x, at + 1)
+    return [
+        site.add("slice", x, part=f"part{number}", channels=list(pair), axis=axis)
+        for number, pair in enumerate(pairwise(bounds), 1)
+    ]
+
+
+def _depth_to_space(site: Site, x: Tensor) -> Tensor:
+    [block] = site.sizes(site["block_size"], 1)
+    if len(site.axes(x)) != 3 or site.get("data_format") in ("NCHW", "channels_first"):
+        raise site.unsupported("of anything but channels-last images")
+    height, width, _ = site.axes(x)
+    x = site.add("reshape", x, part="blocks", shape=[height, width, block, block, -1])
+    x = site.add("permute", x, part="rows", axes=[1, 3, 2, 4, 5])
+    return site.add("reshape", x, shape=[height * block, width * block, -1])
+
+
+def _unit_length(site: Site, x: Tensor) -> Tensor:
+    if site.get("axis") is None or site.get("order", default=2) != 2:
+        raise site.unsupported("other than to a Euclidean length of 1 along an axis")
+    return unit_length(site, x)
+
+
+_UNARY: dict[str, Callable[[Site, Tensor], Any]] = {
+    **dict.fromkeys(
+        ["cast", "identity", "stopgradient", "converttotensor"],
+        lambda site, x: site.add("identity", x),
+    ),
+    **{
+        name: partial(_reduce, mode)
+        for mode in ("mean", "sum", "max")
+        for name in (mode, f"reduce{mode}")
+    },
+    "amax": partial(_reduce, "max"),
+    "shape": lambda site, x: [site.draft.batch, *site.axes(x)],
+    "reshape": _reshape,
+    "expanddims": _with_axis,
+    "squeeze": _squeeze,
+    "transpose": _transpose,
+    "swapaxes": _swap_axes,
+    "pad": _pad,
+    "split": _split,
+    "resize": resize,
+    "depthtospace": _depth_to_space,
+    "normalize": _unit_length,
+    "l2normalize": _unit_length,
+}

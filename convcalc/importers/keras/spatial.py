@@ -1,0 +1,148 @@
+"""Keras's layers that work along the spatial axes: convolution, pooling, padding, resizing."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from convcalc.importers.draft import Tensor
+from convcalc.importers.keras.activations import activation_of, add_steps
+from convcalc.importers.keras.site import Keys, Site
+from convcalc.wording import shown
+
+
+def _unless(value: Any, default: Any) -> Any:
+    """None for a setting that has its default on every axis, which keeps the spec short."""
+    is_default = value == default or (isinstance(value, list) and value == [default] * len(value))
+    return None if is_default else value
+
+
+def _convolution(kind: str, site: Site, dims: int) -> Keys:
+    keys = {
+        "kernel": site["kernel_size"],
+        "stride": _unless(site.get("strides"), 1),
+        "padding": _unless(site.get("padding"), "valid"),
+        "dilation": _unless(site.get("dilation_rate"), 1),
+        "bias": _unless(site.get("use_bias"), True),
+    }
+    if kind in ("depthwise_conv", "separable_conv"):
+        keys["multiplier"] = _unless(site.get("depth_multiplier"), 1)
+    if kind == "conv":  # Keras 2 writes `groups` for the other kinds too, and ignores it
+        keys["groups"] = _unless(site.get("groups"), 1)
+    if kind == "conv_transpose":
+        keys["output_padding"] = site.get("output_padding")
+    return keys if kind == "depthwise_conv" else {"filters": site["filters"], **keys}
+
+
+def _pool(kind: str, site: Site, dims: int) -> Keys:
+    padding = _unless(site.get("padding"), "valid")
+    return {"kernel": site["pool_size"], "stride": site.get("strides"), "padding": padding}
+
+
+def _global_pool(kind: str, site: Site, dims: int) -> Keys:
+    return {"keepdims": _unless(site.get("keepdims"), False)}
+
+
+def _adaptive_pool(kind: str, site: Site, dims: int) -> Keys:
+    return {"size": site["output_size"]}
+
+
+def _border(kind: str, site: Site, dims: int) -> Keys:
+    sides = site["padding" if kind == "pad" else "cropping"]
+    return {"padding" if kind == "pad" else "amount": [sides] if dims == 1 else sides}
+
+
+def _upsampling(kind: str, site: Site, dims: int) -> Keys:
+    return {"scale": site["size"], "mode": _interpolation(site, "nearest")}
+
+
+def _interpolation(site: Site, default: str) -> str:
+    mode = site.get("interpolation", "method", default=default)
+    if mode not in ("nearest", "bilinear", "bicubic"):
+        raise site.unsupported(f"with `{shown(mode)}` interpolation")
+    return str(mode)
+
+
+_Reader = Callable[[str, Site, int], Keys]
+_FAMILIES: dict[str, tuple[str, _Reader]] = {
+    "Conv#": ("conv", _convolution),
+    "DepthwiseConv#": ("depthwise_conv", _convolution),
+    "SeparableConv#": ("separable_conv", _convolution),
+    "Conv#Transpose": ("conv_transpose", _convolution),
+    "MaxPooling#": ("maxpool", _pool),
+    "AveragePooling#": ("avgpool", _pool),
+    "GlobalMaxPooling#": ("global_maxpool", _global_pool),
+    "GlobalAveragePooling#": ("global_avgpool", _global_pool),
+    "AdaptiveMaxPooling#": ("adaptive_maxpool", _adaptive_pool),
+    "AdaptiveAveragePooling#": ("adaptive_avgpool", _adaptive_pool),
+    "ZeroPadding#": ("pad", _border),
+    "Cropping#": ("crop", _border),
+    "UpSampling#": ("upsample", _upsampling),
+}
+
+
+def _add(kind: str, read: _Reader, dims: int, site: Site, x: Tensor) -> Tensor:
+    layer = {"type": kind, **read(kind, site, dims), "dims": dims}
+    after = activation_of(site)
+    if (site.get("data_format") == "channels_first") == site.draft.context.channels_first:
+        return site.in_layout(x, dims, lambda x: add_steps(site, x, [layer, *after]))
+    # A softmax's axis is meant in the layer's own layout, so the activation waits until then.
+    x = site.in_layout(x, dims, lambda x: add_steps(site, x, [layer]))
+    return add_steps(site.part("activation"), x, after) if after else x
+
+
+def _image_size(site: Site, x: Tensor) -> tuple[int, int]:
+    axes = site.axes(x)
+    if len(axes) != 3:
+        raise site.unsupported("of anything but images")
+    return (axes[1], axes[2]) if site.draft.context.channels_first else (axes[0], axes[1])
+
+
+def _centre(site: Site, x: Tensor, height: int, width: int, part: str = "") -> Tensor:
+    spare = [have - want for have, want in zip(_image_size(site, x), (height, width), strict=True)]
+    return site.add("crop", x, part=part, amount=[[n // 2, n - n // 2] for n in spare], dims=2)
+
+
+def _resized(site: Site, x: Tensor, size: list[int], fit: str | None) -> Tensor:
+    """`fit` is how the image first gets the proportions of `size`: by a crop or a pad."""
+    if fit:
+        height, width = _image_size(site, x)
+        tall, wide = width * size[0] // size[1], height * size[1] // size[0]
+        if fit == "crop":
+            x = _centre(site, x, max(min(height, tall), 1), max(min(width, wide), 1), "crop")
+        else:
+            sides = [max(tall - height, 0) // 2, max(wide - width, 0) // 2]
+            x = site.add("pad", x, part="pad", padding=sides, value=site.get("fill_value"), dims=2)
+    return site.add("upsample", x, size=size, mode=_interpolation(site, "bilinear"), dims=2)
+
+
+def resize(site: Site, x: Tensor) -> Tensor:
+    size = site.sizes(site.get("size") or [site["height"], site["width"]], 2)
+    if site.get("preserve_aspect_ratio"):
+        raise site.unsupported("with `preserve_aspect_ratio`")
+    fit = next((way for way in ("crop", "pad") if site.get(f"{way}_to_aspect_ratio")), None)
+    return site.in_layout(x, 2, lambda x: _resized(site, x, size, fit))
+
+
+def _crop_to_size(site: Site, x: Tensor) -> Tensor:
+    """Outside training, RandomCrop keeps the centre too. Both enlarge a small image."""
+    size = site.sizes([site["height"], site["width"]], 2)
+
+    def add(x: Tensor) -> Tensor:
+        height, width = _image_size(site, x)
+        if height < size[0] or width < size[1]:
+            return _resized(site, x, size, "crop")
+        return _centre(site, x, size[0], size[1])
+
+    return site.in_layout(x, 2, add)
+
+
+LAYERS: dict[str, Callable[[Site, Tensor], Tensor]] = {
+    **{
+        name.replace("#", f"{dims}D"): partial(_add, kind, read, dims)
+        for name, (kind, read) in _FAMILIES.items()
+        for dims in (1, 2, 3)
+    },
+    "Resizing": resize,
+    "CenterCrop": _crop_to_size,
+    "RandomCrop": _crop_to_size,
+}
