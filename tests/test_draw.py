@@ -241,6 +241,16 @@ def test_a_depth_that_leaves_too_much_is_refused(cli):
     assert not Path("out.png").exists()
 
 
+def test_a_depth_that_leaves_too_many_skips_is_refused(cli):
+    names = ["input", *(f"sum{at}" for at in range(50))]
+    layers = [
+        {"type": "add", "name": names[at], "from": ["input", *names[:at]]} for at in range(1, 51)
+    ]
+    ran = cli("draw - --depth 1 -o out.png", stdin=json.dumps({"input": [8], "layers": layers}))
+    assert ran.code == 2
+    assert f"{50 * 49 // 2:,} skips" in ran.err
+
+
 def test_each_input_stands_at_the_head_of_its_branch(picture):
     drawn = picture("two")
     names = ["photo", "mean", "facts", "embed", "both"]

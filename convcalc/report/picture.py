@@ -15,6 +15,7 @@ from convcalc.wording import by, counted
 
 _READABLE_STEPS = 24
 _MOST_STEPS = 250
+_MOST_ARCS = 1000
 
 _INK, _FAINT, _RULE = "#1f2733", "#5b6675", "#d5dae1"
 _TITLE = Lettering(15, _INK, "bold")
@@ -56,24 +57,33 @@ class Column(NamedTuple):
 def picture_file(analysis: Analysis, depth: int | None, format: str) -> bytes:
     """`format` is svg, png or pdf."""
     steps = choose_steps(analysis, depth, _READABLE_STEPS)
-    if len(steps) > _MOST_STEPS:
-        raise UsageError(
-            f"--depth {depth} leaves {len(steps):,} steps, and a picture holds {_MOST_STEPS}: "
-            "leave out --depth to fold the network to fit"
-        )
+    links = links_between(steps)
+    for count, most, noun in (
+        (len(steps), _MOST_STEPS, "steps"),
+        (len(_arcs(links)), _MOST_ARCS, "skips"),
+    ):
+        if count > most:
+            raise UsageError(
+                f"--depth {depth} leaves {count:,} {noun}, and a picture holds {most:,}: "
+                "leave out --depth to fold the network to fit"
+            )
     names = [analysis.network.name, *(row.name for row in analysis.rows)]
     with open_canvas(format, names) as canvas:
-        _draw(canvas, analysis, steps)
+        _draw(canvas, analysis, steps, links)
         return canvas.file()
 
 
-def _draw(canvas: Canvas, analysis: Analysis, steps: Sequence[Step]) -> None:
+def _arcs(links: Sequence[Link]) -> list[tuple[int, int]]:
+    return sorted({(link.source, link.target) for link in links if not link.is_direct})
+
+
+def _draw(canvas: Canvas, analysis: Analysis, steps: Sequence[Step], links: Sequence[Link]) -> None:
     titles = _titles(canvas, analysis, steps)
     least = max(_NARROWEST, *(canvas.width(*title) for title in titles))
     columns, width = _columns(canvas, steps, least)
     for column in columns:
         column.volume.draw(canvas, column.centre, column.colour)
-    top = _draw_links(canvas, columns, links_between(steps)) + 10
+    top = _draw_links(canvas, columns, links) + 10
     for text, lettering in reversed(titles):
         canvas.text((0, top + 6), text, lettering, "left")
         top += lettering.size + 6
@@ -181,7 +191,7 @@ def _draw_links(canvas: Canvas, columns: Sequence[Column], links: Sequence[Link]
         for column in columns
     ]
     highest = max(tops)
-    for source, target in dict.fromkeys(link[:2] for link in links if not link.is_direct):
+    for source, target in _arcs(links):
         first, last = columns[source], columns[target]
         ends = (first.centre + 3, first.top + 4), (last.centre - 3, last.top + 3)
         highest = max(highest, skip(*ends, max(tops[source : target + 1]) + 10))

@@ -114,7 +114,7 @@ class Step:
             if len({at for at in row.node.inputs if at >= start or reads[at] > 1}) > 1
         )
         return [
-            counted(count, "skip") if kind == "add" else f"{count:,} {kind}"
+            counted(count, "skip") if kind == "add" else f"{count:,} × {kind}"
             for kind, count in merges.items()
         ]
 
