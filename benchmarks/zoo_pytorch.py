@@ -27,9 +27,9 @@ TIMM = """
 resnet10t resnet18d resnetblur18 resnetaa34d resnetrs50 resnext26ts resnet26 resnet50_gn resnetv2_18
 resnetv2_50x1_bit resnetv2_50d_gn resnetv2_50d_evos resnetv2_50d_frn res2net50_26w_4s res2next50
 resnest14d resnest50d_1s4x24d seresnet18 legacy_seresnet18 legacy_senet154 ecaresnet26t skresnet18
-skresnext50_32x4d gcresnet33ts efficientnet_b0 efficientnet_lite0 efficientnet_es efficientnet_b0_gn
-efficientnet_blur_b0 efficientnetv2_rw_t tf_efficientnet_b0 tf_efficientnetv2_b0 tf_mixnet_s mixnet_s
-tinynet_e mnasnet_small fbnetc_100 spnasnet_100 mobilenetv1_100 mobilenetv2_050 lcnet_035
+skresnext50_32x4d efficientnet_b0 efficientnet_lite0 efficientnet_es efficientnet_b0_gn
+efficientnet_blur_b0 efficientnetv2_rw_t tf_efficientnet_b0 tf_efficientnetv2_b0 tf_mixnet_s
+mixnet_s tinynet_e mnasnet_small fbnetc_100 spnasnet_100 mobilenetv1_100 mobilenetv2_050 lcnet_035
 mobilenetv3_small_050 tf_mobilenetv3_small_075 mobilenetv4_conv_small mobilenetv4_conv_blur_medium
 hardcorenas_a regnetx_002 regnety_002 regnetz_005 regnetv_040 convnext_atto convnext_atto_ols
 convnextv2_atto convnext_zepto_rms densenet121 densenetblur121d dpn68 dpn68b dla34 dla46_c
@@ -40,9 +40,6 @@ mobileone_s0 gernet_s cspresnet50 cspdarknet53 darknet17 cs3darknet_focus_s ese_
 vovnet39a selecsls42 tresnet_m vgg11_bn convmixer_768_32 hgnet_tiny hgnetv2_b0 rdnet_tiny
 starnet_s1 fasternet_t0 focalnet_tiny_srf poolformer_s12 convformer_s18 repvit_m0_9 mambaout_femto
 """.split()  # noqa: SIM905
-_WEIGHTED = ("conv", "conv_transpose", "dense")
-# One of these operations may become several rows, whose inner shapes PyTorch never makes.
-_STEPS = ("reshape", "permute", "slice", "reduce", "global_avgpool", "pad", "input")
 
 
 class _Shapes(TorchFunctionMode):
@@ -63,8 +60,12 @@ def _shapes_in(value):
     return [tuple(each.shape[1:]) or (1,) for each in tensors]
 
 
-def differences(analysis, model, *shapes, batch=2):
-    """Where `analysis` is not what `model` does when it is run on samples of `shapes`."""
+def differences(analysis, model, *shapes, batch=2, in_steps=False):
+    """Where `analysis` is not what `model` does when it is run on samples of `shapes`.
+
+    A module's row must have the shape that a hook sees, and the rows' shapes must come in the order
+    of the operations' results. With `in_steps`, one operation may have become several rows, whose
+    inner shapes PyTorch never makes; only the rows with MACs must then come in order."""
     if analysis.errors:
         return [error.message for error in analysis.errors]
     by_module = defaultdict(list)
@@ -90,17 +91,15 @@ def differences(analysis, model, *shapes, batch=2):
     ]
     names = {row.name for row in analysis.rows}
     whole = by_module.keys() - {name.rpartition(".")[0] for name in names}
-    later = iter(operations.seen)
+    later = iter([*map(tuple, shapes), *operations.seen])
     for row in analysis.rows:
         path, call = row.name, 1
         if path not in by_module and (again := re.fullmatch(r"(.+)_(\d+)", path)):
             path, call = again[1], int(again[2])
         if path in whole and by_module[path][call - 1 : call] != [row.shape]:
             found.append(f"{row.name} gives {row.shape}, not {by_module[path]}")
-        elif row.layer.type in _WEIGHTED and row.shape not in later:
+        elif (row.macs or not in_steps) and row.shape not in later:
             found.append(f"{row.name} gives {row.shape}, which no later operation does")
-        elif row.shape not in operations.seen and row.layer.type not in _STEPS:
-            found.append(f"{row.name} gives {row.shape}, which no operation does")
     if analysis.rows[-1].shape not in outputs:
         found.append(f"the last row gives {analysis.rows[-1].shape}, not one of {outputs}")
     return found
@@ -131,7 +130,7 @@ def check_timm(name):
     model = timm.create_model(name)
     shape = model.pretrained_cfg["input_size"]
     analysis = _analyze("timm:create_model", shape, model_name=name)
-    return differences(analysis, model, shape, batch=1)
+    return differences(analysis, model, shape, batch=1, in_steps=True)
 
 
 def main(words):

@@ -9,7 +9,7 @@ from convcalc.spec.document import Document
 
 
 def read_pytorch(source: str, input: Any, args: Mapping[str, Any]) -> Document:
-    """`source` is `model.py:Net` or `package.module:factory`; `args` go to the class or function."""
+    """`source` is `model.py:Net` or `package.module:factory`; `args` go to what it names."""
     if input is None:
         raise UsageError(
             "a PyTorch model does not know its input: give one sample's shape, channels first, "

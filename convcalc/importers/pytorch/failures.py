@@ -22,17 +22,21 @@ class Unsupported(Refusal):
         super().__init__("unsupported-operation", f"convcalc cannot express {what}", *advice)
 
 
+SCRIPT_ADVICE = 'keep what only a script should do under `if __name__ == "__main__":`'
 FAILURES = (Exception, SystemExit, Refusal)
 
 
-def explained(error: BaseException, doing: str, places: Places, whole: Source) -> SpecError:
-    """`doing` says when or where it happened, as in "while importing model.py"."""
+def explained(
+    error: BaseException, doing: str, places: Places, whole: Source, place: Place | None = None
+) -> SpecError:
+    """`doing` says when or where it happened, as in "while importing model.py". The place is
+    the traceback's, unless one is given."""
     calls = []
     entry = error.__traceback__
     while entry:
         calls.append((entry.tb_frame.f_code, entry.tb_lasti))
         entry = entry.tb_next
-    place = places.among(reversed(calls))
+    place = place or places.among(reversed(calls))
     text = format_exception_only(error)[0].strip()
     if isinstance(error, SyntaxError) and error.filename:
         start = max((error.offset or 1) - 1, 0)
@@ -42,10 +46,11 @@ def explained(error: BaseException, doing: str, places: Places, whole: Source) -
     if isinstance(error, Refusal):
         return refuse(error.code, f"{error.message}, {doing}", span, *error.advice)
     if isinstance(error, SystemExit):
-        return refuse(
-            "model-error",
-            f"the model's code called sys.exit({error.code!r}) {doing}",
-            span,
-            'keep what only a script should do under `if __name__ == "__main__":`',
-        )
-    return refuse("model-error", f"the model's code failed {doing}: {text}", span)
+        message = f"the model's code called sys.exit({error.code!r}) {doing}"
+    else:
+        message = f"the model's code failed {doing}: {text}"
+    is_script = any(code.co_name == "<module>" for code, _ in calls)
+    advice = [SCRIPT_ADVICE] * (
+        is_script and isinstance(error, RuntimeError | SystemExit | OSError)
+    )
+    return refuse("model-error", message, span, *advice)

@@ -8,7 +8,7 @@ from torch import nn
 from convcalc.diagnostics import Source, Span, SpecError
 from convcalc.importers.draft import Draft, Tensor
 from convcalc.importers.pytorch.loading import made_at
-from convcalc.importers.pytorch.places import Place, Places, is_library
+from convcalc.importers.pytorch.places import Place, Places, is_stock
 from convcalc.importers.pytorch.values import Call, Row, Traced
 from convcalc.importers.pytorch.weights import Weights
 from convcalc.layers import Layer, Shape, ShapeError
@@ -33,7 +33,7 @@ class Graph:
     def input(self, name: str, axes: Sequence[int]) -> Traced:
         tensor = self._shapes.input(str(len(self.rows)), tuple(map(int, axes)))
         made = self._append("input", {}, (), None, tensor, axes)
-        made.row.name = name
+        made.row.name, made.row.is_kept = name, True
         return made
 
     def add(
@@ -49,7 +49,7 @@ class Graph:
         rows = tuple(each.row for each in inputs)
         tensors = [row.tensor for row in rows]
         tensor = self._shapes.add(
-            kind, str(len(self.rows)), *tensors, like=like and like.tensor, **keys
+            kind, str(len(self.rows)), *tensors, like=like.tensor if like else None, **keys
         )
         made = self._append(kind, keys, rows, like, tensor, likely or rows[0].axes)
         if made.axes == (1,) and not any(each.axes for each in inputs):
@@ -94,7 +94,7 @@ class Graph:
 
     def write(self, draft: Draft, outputs: Iterable[Row], input_span: Span | None) -> None:
         """Every row that leads to an output, to weights or to an error."""
-        needed = {*outputs, *(row for row in self.rows if row.name or row.is_broken)}
+        needed = {*outputs, *(row for row in self.rows if row.is_kept or row.is_broken)}
         for row in reversed(self.rows):
             if row in needed:
                 needed.update(row.inputs, filter(None, [row.like]))
@@ -125,9 +125,7 @@ def _named(row: Row, needed: set[Row]) -> tuple[str, Place | None]:
     )
     whole = call.path if is_alone else ""
     name = row.name or whole or f"{call.path}.{row.kind}".lstrip(".")
-    forward = getattr(call.module.forward, "__code__", None)
-    is_stock = forward is not None and is_library(forward) and row.kind != "input"
-    if (is_stock and is_alone) or (row.name and row.name == call.path):
+    if (is_alone and row.kind != "input" and is_stock(call.module)) or row.name == call.path:
         return name, made_at(call.module) or row.place
     return name, row.place
 

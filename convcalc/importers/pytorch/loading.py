@@ -1,9 +1,10 @@
 """From `model.py:Net` or `package.module:factory` to the model."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from types import FrameType, ModuleType
@@ -36,20 +37,18 @@ def importable(source: str) -> Iterator[None]:
         folders = [path.parent, _package_root(path), *folders]
     known = set(sys.modules)
     invalidate_caches()
-    with patched(sys, "path", [*map(str, folders), *sys.path]):
+    with patched(sys, "path", [*map(str, folders), *sys.path]), chdir(Path.cwd()):
         try:
             yield
         finally:
-            files = {name: _file_of(sys.modules[name]) for name in sys.modules.keys() - known}
-            for name, file in files.items():
+            for name in sys.modules.keys() - known:
                 top = name.partition(".")[0]
-                homes = [folder / entry for folder in folders for entry in (top, f"{top}.py")]
-                if file and any(file.startswith(str(home)) for home in homes):
+                file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+                homes = tuple(
+                    f"{folder / top}{end}" for folder in folders for end in (os.sep, ".py")
+                )
+                if top not in known and file.startswith(homes):
                     del sys.modules[name]
-
-
-def _file_of(module: object) -> str | None:
-    return getattr(module, "__dict__", {}).get("__file__")  # type: ignore[no-any-return]
 
 
 def _package_root(path: Path) -> Path:

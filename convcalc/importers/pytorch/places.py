@@ -19,6 +19,7 @@ _LIBRARIES = tuple(
 )
 _OURS = os.path.join(Path(__file__).parent, "")
 _HIDDEN = (os.path.join(Path(torch.__file__).parent, ""), _OURS, "<")
+_ENTRIES = {f"{__package__}.loading", f"{__package__}.reading"}
 
 
 class Place(NamedTuple):
@@ -30,18 +31,21 @@ class Place(NamedTuple):
     end: int | None = None
 
 
-def is_library(code: CodeType) -> bool:
+def _is_library(code: CodeType) -> bool:
     return code.co_filename.startswith(_LIBRARIES)
 
 
+def is_stock(module: torch.nn.Module) -> bool:
+    """Whether its `forward` is a library's, so that the user's only line is where it was made."""
+    code = getattr(module.forward, "__code__", None)
+    return code is None or _is_library(code)
+
+
 def callers(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
-    """The calls that led to `frame`, innermost first, back to where the model's code was entered."""
+    """The calls that led to `frame`, innermost first, as far back as our own code."""
     while frame and frame.f_globals.get("__name__") not in _ENTRIES:
         yield frame.f_code, frame.f_lasti
         frame = frame.f_back
-
-
-_ENTRIES = {f"{__package__}.loading", f"{__package__}.reading"}
 
 
 class Places:
@@ -57,7 +61,7 @@ class Places:
         shown = [call for call in calls if not call[0].co_filename.startswith(_HIDDEN)]
         if not shown:
             return None
-        code, instruction = next((call for call in shown if not is_library(call[0])), shown[0])
+        code, instruction = next((call for call in shown if not _is_library(call[0])), shown[0])
         key = code.co_filename, code
         if key not in self._positions:
             self._positions[key] = list(code.co_positions())

@@ -202,11 +202,14 @@ def arithmetic(graph: Graph, input: Any, other: Any, *, kind: str, alpha: float 
         if kind == "divide":
             return arithmetic(graph, power(graph, other, -1), input, kind="multiply")
         input, other = other, input
-    if kind != "maximum" and graph.weights.behind(other):
+    if graph.weights.behind(other):
+        if kind == "maximum":  # relu(x - t) + t
+            above = graph.add("relu", learned(graph, input, other, is_offset=True))
+            return learned(graph, above, other, is_offset=True)
         return learned(graph, input, other, is_offset=kind in ("add", "subtract"))
     if not isinstance(other, Traced):
         numbers = _constants(other, input) if isinstance(other, torch.Tensor) else other
-        if isinstance(numbers, Real) and kind == "maximum" and not graph.weights.behind(other):
+        if isinstance(numbers, Real) and kind == "maximum":
             return _clamp(graph, input, float(numbers))
         if numbers is not None and kind != "maximum":
             return _with_numbers(graph, input, numbers, kind)
@@ -246,6 +249,11 @@ def _product(graph: Graph, first: Any, second: Any) -> Any:
     product = first * second
     graph.weights.note([first, second], [product])
     return product
+
+
+@translates("softsign")
+def _softsign(graph: Graph, input: Traced) -> Traced:
+    return graph.add("divide", input, _rescaled(graph, graph.add("abs", input), offset=1))
 
 
 @translates("rsub", kind="subtract")

@@ -12,8 +12,8 @@ from torch import nn
 from convcalc.diagnostics import Fix, Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.pytorch.failures import FAILURES, explained
 from convcalc.importers.pytorch.graph import Graph, new_draft
-from convcalc.importers.pytorch.loading import importable, load_model
-from convcalc.importers.pytorch.places import Places
+from convcalc.importers.pytorch.loading import importable, load_model, made_at
+from convcalc.importers.pytorch.places import Places, is_stock
 from convcalc.importers.pytorch.tracing import trace
 from convcalc.importers.pytorch.values import Row
 from convcalc.importers.pytorch.weightless import sheltered
@@ -40,24 +40,26 @@ def read_model(name: str, input: Any, args: Mapping[str, Any]) -> Document:
     source, places = Source(name), Places()
     with importable(name):
         model, on_meta = load_model(name, args, places)
-        usual, *others = _readings(model, input, source)
-        runs = [_run(model, usual, source, places, on_meta)]
-        if on_meta and "meta" in str(runs[0].failure).lower():  # it needs its weights' values
+        usual, typed = _readings(model, input, source)
+        first = usual if isinstance(usual, dict) else typed
+        run = _run(model, first, source, places, on_meta)
+        if on_meta and "meta" in str(run.failure).lower():  # it needs its weights' values
             model, on_meta = load_model(name, args, places, on_meta=False)
-            runs = [_run(model, usual, source, places, on_meta)]
-        if not runs[0].works:
-            runs += [_run(model, inputs, source, places, on_meta) for inputs in others]
-    run = next((each for each in runs if each.works), runs[0])
+            run = _run(model, first, source, places, on_meta)
+        if not run.works and typed != first:
+            other = _run(model, typed, source, places, on_meta)
+            run = other if other.works else run
     if not run.works:
+        if isinstance(usual, SpecError):
+            raise usual
         _refuse_channels_last(run.graph, span_of(input) or Span(source))
     if run.failure and not run.graph.is_broken:
         raise run.failure
     return _document(model, run, source, span_of(input))
 
 
-def _readings(model: nn.Module, input: Any, source: Source) -> list[Inputs]:
-    """The input as the first convolution would take it; then as typed, for a model that reshapes."""
-    draft = new_draft(source)
+def _readings(model: nn.Module, input: Any, source: Source) -> tuple[Inputs | SpecError, Inputs]:
+    """The input as the first convolution would take it, and as typed, as it may be reshaped."""
     names = _input_names(model)
     if len(names) > 1:
         if not (isinstance(input, list | tuple) and len(input) == len(names)):
@@ -66,22 +68,15 @@ def _readings(model: nn.Module, input: Any, source: Source) -> list[Inputs]:
                 f"the model's `forward` takes {listed(names)}: give a shape for each, "
                 f'as in --input "[{example}]"'
             )
-        return [{name: _as_typed(each, source) for name, each in zip(names, input, strict=True)}]
+        inputs = {name: _as_typed(each, source) for name, each in zip(names, input, strict=True)}
+        return inputs, inputs
     convolutions = (each for each in model.modules() if isinstance(each, nn.modules.conv._ConvNd))
     dims = next((len(each.kernel_size) for each in convolutions), None)
-    shapes, first_error = [], None
+    typed = {"input": _as_typed(input, source)}
     try:
-        shapes.append(draft.given_axes(input, dims))
+        return {"input": new_draft(source).given_axes(input, dims)}, typed
     except SpecError as error:
-        first_error = error
-    with suppress(SpecError):
-        typed = _as_typed(input, source)
-        # Four numbers for a 2-D model more likely begin with a batch size, as the error says.
-        if typed not in shapes and (shapes or len(typed) < 4 or typed[0] > 1):
-            shapes.append(typed)
-    if first_error and not shapes:
-        raise first_error
-    return [{"input": shape} for shape in shapes]
+        return error, typed
 
 
 def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
@@ -112,7 +107,8 @@ def _run(model: nn.Module, inputs: Inputs, source: Source, places: Places, on_me
     except FAILURES as error:
         call = graph.calls[-1]
         where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
-        return Run(graph, graph.rows, [], explained(error, where, places, source))
+        place = made_at(call.module) if is_stock(call.module) and call.path else None
+        return Run(graph, graph.rows, [], explained(error, where, places, source, place))
 
 
 def _refuse_channels_last(graph: Graph, span: Span) -> None:

@@ -1,8 +1,8 @@
-"""Pooling, reducing, padding and resizing."""
+"""Pooling, padding and resizing."""
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -10,9 +10,9 @@ from convcalc.importers.pytorch.arranging import permuted, reshaped, transposed
 from convcalc.importers.pytorch.failures import Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import compact, per_axis, spread, translates
-from convcalc.importers.pytorch.pointwise import arithmetic, power
+from convcalc.importers.pytorch.pointwise import power
 from convcalc.importers.pytorch.values import BATCH, Row, Size, Traced, origins_of
-from convcalc.importers.pytorch.weighted import stated_dims
+from convcalc.importers.pytorch.windows import LOWEST, absorb_padding, stated_dims
 
 
 def _pool(graph: Graph, kind: str, input: Traced, dims: int, **keys: Any) -> Traced:
@@ -22,6 +22,7 @@ def _pool(graph: Graph, kind: str, input: Traced, dims: int, **keys: Any) -> Tra
     keys = {key: compact(value) for key, value in keys.items()}
     if is_measured and tuple(kernel) == input.axes[1:] and not keys["padding"]:
         return graph.add(f"global_{kind}", input, keepdims=True)
+    input = absorb_padding(graph, kind, input, keys)
     likely = [input.row.axes[0], *[1] * dims]
     return graph.add(kind, input, likely=likely, dims=stated_dims(input, dims), **keys)
 
@@ -65,6 +66,24 @@ def _avg_pool(
     return output
 
 
+@translates("lp_pool#")
+def _lp_pool(
+    graph: Graph,
+    input: Traced,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    ceil_mode: bool = False,
+    *,
+    dims: int,
+) -> Traced:
+    powers = power(graph, input, norm_type)
+    sums = _avg_pool(
+        graph, powers, kernel_size, stride, 0, ceil_mode, divisor_override=1, dims=dims
+    )
+    return power(graph, sums, 1 / norm_type)
+
+
 @translates("adaptive_avg_pool#", kind="avgpool")
 @translates("adaptive_max_pool#", kind="maxpool")
 def _adaptive_pool(
@@ -92,90 +111,6 @@ def _is_axis(size: int, row: Row, axis: int) -> bool:
     return origins_of(size) == {(row, axis)} and size == row.axes[axis - 1]
 
 
-@translates("mean", mode="mean")
-@translates("sum", mode="sum")
-@translates("amax", mode="max")
-def _reduce(
-    graph: Graph,
-    input: Traced,
-    dim: Any = None,
-    keepdim: bool = False,
-    *,
-    mode: str,
-    dtype: Any = None,
-) -> Traced:
-    axes = sorted(input.axis(each, mode) for each in spread((dim or 0,)))
-    if axes == list(range(2, input.dim())) and mode in ("mean", "max") and len(axes) <= 3:
-        kind = "global_avgpool" if mode == "mean" else "global_maxpool"
-        return graph.add(kind, input, keepdims=keepdim or None)
-    output = graph.add("reduce", input, axis=axes, mode=mode, keepdims=keepdim or None)
-    if not keepdim and len(axes) == len(input.axes):
-        output.axes = ()
-    return output
-
-
-class _Indices:
-    """Where each maximum lies. Most models unpack these and never use them."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Unsupported("the indices that `max` gives")
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Unsupported("the indices that `max` gives")
-
-
-@translates("max")
-def _max(graph: Graph, input: Traced, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, torch.Tensor):
-        return arithmetic(graph, input, dim, kind="maximum")
-    return torch.return_types.max((_reduce(graph, input, dim, keepdim, mode="max"), _Indices()))
-
-
-@translates("norm linalg_norm linalg_vector_norm")
-def _norm(
-    graph: Graph,
-    input: Traced,
-    p: Any = None,
-    dim: Any = None,
-    keepdim: bool = False,
-    *,
-    ord: Any = None,
-    dtype: Any = None,
-) -> Traced:
-    if not {p, ord} <= {None, 2, "fro"}:
-        raise Unsupported("a norm other than the Euclidean")
-    return _reduce(graph, input, dim, keepdim, mode="l2")
-
-
-@translates("normalize")
-def _normalize(graph: Graph, input: Traced, p: float = 2, dim: int = 1, eps: float = 0) -> Traced:
-    return arithmetic(graph, input, _norm(graph, input, p, dim, keepdim=True), kind="divide")
-
-
-@translates("var", exponent=1)
-@translates("std", exponent=0.5)
-def _variance(
-    graph: Graph,
-    input: Traced,
-    dim: Any = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    *,
-    exponent: float,
-    correction: int | None = None,
-) -> Traced:
-    mean = _reduce(graph, input, dim, keepdim=True, mode="mean")
-    squares = power(graph, arithmetic(graph, input, mean, kind="subtract"), 2)
-    output = _reduce(graph, squares, dim, keepdim, mode="mean")
-    count, lost = (
-        prod(input.axes) // prod(mean.axes),
-        unbiased if correction is None else correction,
-    )
-    output = arithmetic(graph, output, count / max(count - lost, 1), kind="multiply")
-    return output if exponent == 1 else power(graph, output, exponent)
-
-
 @translates("pad")
 def _pad(
     graph: Graph, input: Traced, pad: Sequence[int], mode: str = "constant", value: Any = None
@@ -186,14 +121,19 @@ def _pad(
     batch, channels, *sides = [[0, 0]] * (input.dim() - len(pairs)) + pairs[::-1]
     if any(batch) or not sides:
         raise Unsupported("`pad` of a vector or of the batch axis")
-    keys = {"mode": "zeros" if mode == "constant" else mode, "value": value or None}
+    keys = {
+        "mode": "zeros" if mode == "constant" else mode,
+        "value": max(value or 0, LOWEST) or None,
+    }
     if any(channels):  # a `pad` layer reaches only the spatial axes
         turned = transposed(graph, input, 1, -1)
         padding = [*[[0, 0]] * len(sides[1:]), channels]
         input = transposed(graph, graph.add("pad", turned, padding=padding, **keys), 1, -1)
         if not any(map(any, sides)):
             return input
-    return graph.add("pad", input, padding=sides, **keys)
+    output = graph.add("pad", input, padding=sides, **keys)
+    output.row.is_measured = bool(origins_of(*pad))
+    return output
 
 
 def resized(graph: Graph, input: Traced, size: Sequence[int], **keys: Any) -> Traced:

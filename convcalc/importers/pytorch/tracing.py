@@ -11,11 +11,12 @@ from torch.nn.modules import instancenorm
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from convcalc.importers.pytorch import spatial  # noqa: F401  (it fills TRANSLATIONS)
+from convcalc.importers.pytorch import norms, selecting, spatial  # noqa: F401  (they register)
 from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import TRANSLATIONS, spread
-from convcalc.importers.pytorch.values import BATCH, Call, Row, Traced, tensors_in
+from convcalc.importers.pytorch.reducing import MERGES
+from convcalc.importers.pytorch.values import BATCH, Call, Row, Stack, Traced, tensors_in
 from convcalc.importers.pytorch.weightless import is_in_place, patched
 
 # These read no values, so they make no row and do not use a parameter.
@@ -85,6 +86,10 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if name in _VALUES or func.__name__ == "__float__":
             raise Unsupported("code that depends on a tensor's values")
+        if name not in MERGES and any(
+            isinstance(each, Stack) for each in tensors_in((args, kwargs))
+        ):
+            raise Unsupported(f"`{name}` of outputs that are stacked in front of the batch axis")
         if name not in TRANSLATIONS:
             what = "assignment to part of a tensor" if name == "setitem" else f"`{name}`"
             raise Unsupported(what)
@@ -127,17 +132,11 @@ def _instance_norm(module: Any, input: torch.Tensor) -> Any:
 def _following_calls(model: nn.Module, graph: Graph) -> Iterator[None]:
     paths = {id(module): path for path, module in model.named_modules() if path}
 
-    # A module that two parents hold goes by the name that its caller knows it by.
-    def path_of(module: nn.Module) -> str:
-        children = graph.calls[-1].module._modules.items()
-        names = [name for name, child in children if child is module]
-        return graph.within(names[0]) if names else paths[id(module)]
-
     def enter(module: nn.Module, args: Any) -> None:
         if isinstance(module, torch.jit.ScriptModule):
             raise Unsupported("a TorchScript module", "name the model as it is before scripting")
         if id(module) in paths:
-            graph.calls.append(Call(path_of(module), module))
+            graph.calls.append(Call(paths[id(module)], module))
 
     def leave(module: nn.Module, args: Any, output: Any) -> None:
         if id(module) in paths:

@@ -41,12 +41,16 @@ class Row:
     call: Call
     place: Place | None
     name: str | None = None
-    """Set for inputs and for layers with weights, which are kept even when nothing reads them."""
+    """Set for an input, and for a layer that goes by the name of its weights."""
+    is_kept: bool = False
+    """It has a row even if nothing reads it, as an input does, or whatever has a count."""
     parameters: frozenset[int] = frozenset()
     """The `id` of each parameter that it counts."""
     shares: "Row | None" = None
     is_claim: bool = False
     """A reshape that holds numbers which the user wrote, and so may fail on another input."""
+    is_measured: bool = False
+    """A pad whose amounts were worked out from a shape."""
 
 
 class Size(int):
@@ -79,7 +83,7 @@ def origins_of(*sizes: object) -> frozenset[tuple[Row, int]]:
 
 
 class Traced(torch.Tensor):
-    """A batch of a row's outputs. It has a shape and no values; the tracer takes every operation."""
+    """A batch of a row's outputs. It has a shape and no values; the tracer takes its operations."""
 
     row: Row
     axes: tuple[int, ...]
@@ -88,8 +92,8 @@ class Traced(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, row: Row, axes: tuple[int, ...] | None = None) -> "Traced":
-        made: Traced = torch.Tensor._make_wrapper_subclass(cls, (), device="cpu")
+    def of(cls, row: Row, axes: tuple[int, ...] | None = None) -> Self:
+        made: Self = torch.Tensor._make_wrapper_subclass(cls, (), device=torch.device("cpu"))
         made.row, made.axes = row, row.axes if axes is None else axes
         return made
 
@@ -106,7 +110,7 @@ class Traced(torch.Tensor):
         sizes = (Size.of(n, frozenset({(self.row, at)})) for at, n in enumerate(self.axes, 1))
         return torch.Size([BATCH, *sizes])
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def dim(self) -> int:
@@ -127,7 +131,7 @@ class Traced(torch.Tensor):
     def __format__(self, spec: str) -> str:
         return repr(self)
 
-    ndimension, nelement, ndim = dim, numel, property(dim)  # type: ignore[assignment]
+    ndimension, nelement, ndim = dim, numel, property(dim)
 
     def axis(self, dim: int, operation: str) -> int:
         """`dim` counted from the front, where 0 would be the batch."""
@@ -137,6 +141,19 @@ class Traced(torch.Tensor):
         if dim % self.dim() == 0:
             raise Unsupported(f"`{operation}` along the batch axis")
         return dim % self.dim()
+
+
+class Stack(Traced):
+    """Outputs stacked in front of the batch axis, which only a reduction makes a layer again."""
+
+    parts: list[Traced]
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size([len(self.parts), *self.parts[0].shape])
+
+    def __len__(self) -> int:
+        return len(self.parts)
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:

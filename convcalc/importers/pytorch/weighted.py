@@ -10,13 +10,14 @@ from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import compact, translates
 from convcalc.importers.pytorch.values import Traced
+from convcalc.importers.pytorch.windows import absorb_padding, stated_dims
 from convcalc.layers import Shape
 from convcalc.wording import by
 
 Weight = torch.Tensor | None
 
 
-def _layer(
+def weighted_layer(
     graph: Graph, kind: str, input: Traced, weight: Weight, bias: Weight, /, **keys: Any
 ) -> Traced:
     """One row for the weight and its bias, where they are frozen or shared as one, or else two."""
@@ -84,8 +85,8 @@ def _holding(
     is_frozen = bool(held) and not held[0].requires_grad
     output = graph.add(kind, input, **keys, trainable=False if is_frozen else None)
     row = output.row
-    if names or is_product:
-        row.name = (names[0] if names else "") or graph.calls[-1].path or kind
+    row.is_kept = is_product or bool(held)
+    row.name = names[0] if held else None
     row.shares = owner
     if not owner:
         weights.count(row, held)
@@ -129,11 +130,6 @@ def learned(graph: Graph, input: Traced, operand: torch.Tensor, *, is_offset: bo
     return scale_row(graph, input, parameters[0], axes, is_offset=is_offset)
 
 
-def stated_dims(input: Traced, dims: int) -> int | None:
-    """`dims` as a key, where the input has another number of axes and the engine should say so."""
-    return None if input.dim() == dims + 2 else dims
-
-
 @translates("conv#")
 def _conv(
     graph: Graph,
@@ -148,15 +144,10 @@ def _conv(
     dims: int,
 ) -> Traced:
     keys = _window(input, weight, stride, padding, dilation, groups, dims)
-    call = graph.calls[-1]
-    if getattr(call.module, "padding_mode", "zeros") != "zeros" and call.rows == [input.row]:
-        pad = input.row  # the module has padded for itself
-        if pad.kind == "pad" and keys["padding"] == 0 and not pad.is_broken:
-            keys.update(padding=compact(call.module.padding), padding_mode=pad.keys["mode"])
-            input = Traced.of(pad.inputs[0])
+    input = absorb_padding(graph, "conv", input, keys)
     claim = graph.weights.declared(weight, weight.shape[1] * groups)
     keys["likely"] = [len(weight), *[1] * dims]
-    return _layer(
+    return weighted_layer(
         graph, "conv", input, weight, bias, filters=weight.shape[0], in_channels=claim, **keys
     )
 
@@ -179,7 +170,7 @@ def _conv_transpose(
     keys = _window(input, weight, stride, padding, dilation, groups, dims)
     keys.update(output_padding=compact(output_padding) or None, likely=[filters, *[1] * dims])
     claim = graph.weights.declared(weight, weight.shape[0])
-    return _layer(
+    return weighted_layer(
         graph, "conv_transpose", input, weight, bias, filters=filters, in_channels=claim, **keys
     )
 
@@ -209,7 +200,7 @@ def _linear(graph: Graph, input: Traced, weight: torch.Tensor, bias: Weight = No
         raise Unsupported(f"a product of {input.dim()} axes with {weight.dim()}")
     units, features = weight.shape
     claim = graph.weights.declared(weight, features)
-    return _layer(graph, "dense", input, weight, bias, units=units, in_features=claim)
+    return weighted_layer(graph, "dense", input, weight, bias, units=units, in_features=claim)
 
 
 @translates("matmul mm")
@@ -219,85 +210,3 @@ def _matmul(graph: Graph, input: Traced, other: torch.Tensor) -> Traced:
     weight = other.t()
     graph.weights.note([other], [weight])
     return _linear(graph, input, weight)
-
-
-def _channels(graph: Graph, *tensors: Weight) -> int | None:
-    known = next((each for each in tensors if each is not None), None)
-    return None if known is None else graph.weights.declared(known, known.numel())
-
-
-@translates("batch_norm")
-def _batch_norm(
-    graph: Graph,
-    input: Traced,
-    running_mean: Weight,
-    running_var: Weight,
-    weight: Weight = None,
-    bias: Weight = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Traced:
-    keys = {
-        "in_channels": _channels(graph, weight, running_mean),
-        "eps": eps,
-        "momentum": None if momentum == 0.1 else momentum or None,
-        "track_running_stats": False if running_mean is None else None,
-    }
-    return _layer(graph, "batchnorm", input, weight, bias, **keys)
-
-
-@translates("instance_norm")
-def _instance_norm(
-    graph: Graph,
-    input: Traced,
-    running_mean: Weight = None,
-    running_var: Weight = None,
-    weight: Weight = None,
-    bias: Weight = None,
-    use_input_stats: bool = True,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Traced:
-    if not use_input_stats:  # with stored statistics, it is a batch norm
-        return _batch_norm(graph, input, running_mean, running_var, weight, bias, eps=eps)
-    claim = _channels(graph, weight, running_mean)
-    return _layer(
-        graph, "instancenorm", input, weight, bias, in_channels=claim, affine=True, eps=eps
-    )
-
-
-@translates("group_norm")
-def _group_norm(
-    graph: Graph,
-    input: Traced,
-    num_groups: int,
-    weight: Weight = None,
-    bias: Weight = None,
-    eps: float = 1e-5,
-) -> Traced:
-    claim = _channels(graph, weight)
-    return _layer(
-        graph, "groupnorm", input, weight, bias, groups=num_groups, in_channels=claim, eps=eps
-    )
-
-
-@translates("layer_norm")
-def _layer_norm(
-    graph: Graph,
-    input: Traced,
-    normalized_shape: Sequence[int],
-    weight: Weight = None,
-    bias: Weight = None,
-    eps: float = 1e-5,
-) -> Traced:
-    return _layer(
-        graph, "layernorm", input, weight, bias, normalized_shape=normalized_shape, eps=eps
-    )
-
-
-@translates("prelu")
-def _prelu(graph: Graph, input: Traced, weight: torch.Tensor) -> Traced:
-    if not graph.weights.behind(weight):
-        raise Unsupported("`prelu` with slopes that are not parameters")
-    return _layer(graph, "prelu", input, weight, None, num_parameters=weight.numel())

@@ -1,5 +1,6 @@
 """Running the user's code so that weights cost no memory, no time and no download."""
 
+import os
 import socket
 import sys
 import warnings
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from convcalc.importers.pytorch.failures import Refusal
+from convcalc.importers.pytorch.failures import SCRIPT_ADVICE, Refusal
 
 _ABSENT = object()
 _AUGMENTED = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__"}
@@ -40,6 +41,8 @@ class Weightless(TorchFunctionMode):
             return func(*args, **{**kwargs, "device": "meta"})
         if not isinstance(first, torch.Tensor):
             return func(*args, **kwargs)
+        if name == "backward":
+            raise Refusal("model-error", "the model's code starts to train", SCRIPT_ADVICE)
         if name in ("to", "cpu", "cuda"):
             given = (*args[1:], *kwargs.values())
             dtype = next((each for each in given if isinstance(each, torch.dtype)), None)
@@ -85,6 +88,22 @@ def _no_connection(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 @contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """Python's prints, and those of any program that it starts."""
+    ours = sys.stdout
+    ours.flush()
+    descriptor = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        ours.flush()
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+
+
+@contextmanager
 def sheltered(*, on_meta: bool) -> Iterator[None]:
     """Pretrained weights are neither fetched nor loaded, and prints stay out of our output."""
     loaders = [torch.hub.load_state_dict_from_url]
@@ -96,10 +115,11 @@ def sheltered(*, on_meta: bool) -> Iterator[None]:
             stack.enter_context(patched(loader, "__code__", _no_weights.__code__))
         for manager in (
             patched(nn.Module, "load_state_dict", _nothing_missing),
+            patched(torch, "save", _no_weights),  # it would replace real weights with empty ones
             patched(socket, "getaddrinfo", _no_connection),
             patched(socket.socket, "connect", _no_connection),
             patched(sys, "argv", sys.argv[:1]),
-            redirect_stdout(sys.stderr),
+            _printing_to_stderr(),
             warnings.catch_warnings(action="ignore"),
             Weightless(on_meta=on_meta),
         ):

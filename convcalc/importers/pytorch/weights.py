@@ -58,15 +58,15 @@ class Weights:
 
     def name(self, parameter: torch.Tensor, call: Call) -> str:
         """Its path; a module's `weight` goes by the module's own."""
-        own = (name for name, each in call.module.named_parameters(call.path) if each is parameter)
         if id(parameter) not in self._named:
             raise Refusal(
                 "unregistered-parameter",
                 "the model uses weights that are not among its parameters(), so they never train",
                 "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
             )
-        name = next(own, None) if not call.has_inner_rows else None
-        return _WEIGHT.sub("", name or self._named[id(parameter)][0])
+        own = call.module.named_parameters(call.path, recurse=False)
+        paths = [path for path, each in (*own, self._named[id(parameter)]) if each is parameter]
+        return _WEIGHT.sub("", paths[0])
 
     def unused(self) -> list[torch.Tensor]:
         """The parameters that no row counts. Raises if the model reads one all the same."""

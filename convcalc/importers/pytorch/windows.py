@@ -1,0 +1,47 @@
+"""What convolutions and pools share."""
+
+from typing import Any
+
+import torch
+
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.operations import compact, per_axis
+from convcalc.importers.pytorch.values import Traced
+from convcalc.layers import Shape
+from convcalc.layers.pool import MaxPool
+
+# Stands for the -inf that is padded before a maximum.
+LOWEST = torch.finfo(torch.float32).min
+
+
+def stated_dims(input: Traced, dims: int) -> int | None:
+    """`dims` as a key, where the input has another number of axes and the engine should say so."""
+    return None if input.dim() == dims + 2 else dims
+
+
+def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any]) -> Traced:
+    """The input before the module's own `pad`, if that can move into the window's `keys`."""
+    pad, call = input.row, graph.calls[-1]
+    if pad.kind != "pad" or pad.call is not call or pad.is_broken or keys["padding"] != 0:
+        return input
+    source = Traced.of(pad.inputs[0])
+    if pad.keys["mode"] == getattr(call.module, "padding_mode", None) != "zeros":
+        keys.update(padding=compact(call.module.padding), padding_mode=pad.keys["mode"])
+        return source
+    fill = LOWEST if kind == "maxpool" else None
+    if not pad.is_measured or (pad.keys["mode"], pad.keys.get("value")) != ("zeros", fill):
+        return input
+    dims = len(pad.keys["padding"])
+    window: dict[str, Any] = {
+        key: per_axis(keys[key], dims) for key in ("kernel", "stride", "dilation") if keys.get(key)
+    }
+    same = MaxPool(type="maxpool", padding="same", **window).windows(Shape(source.axes, True))
+    if pad.keys["padding"] != [[each.before, each.after] for each in same] or keys.get("ceil_mode"):
+        return input
+    keys["padding"] = "same"
+    if kind == "avgpool":
+        keys["count_include_pad"] = True
+    elif kind == "conv" and any(each.stride > 1 for each in same):
+        # PyTorch has no strided `same`, but padding of f - 1 in all gives its size on any input.
+        keys["padding"] = [[each.before, each.extent - 1 - each.before] for each in same]
+    return source

@@ -1,0 +1,295 @@
+"""Finding and loading the user's model, and what is said when it does not run."""
+
+import socket
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+import torch
+import torchvision
+from support import process
+
+IMPORTS = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+LENET = """\
+class Net(nn.Module):
+    def __init__(self, classes=10):
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 6, 5)
+        self.conv2 = nn.Conv2d(6, 16, 5)
+        self.fc1 = nn.Linear(400, 120)
+        self.fc2 = nn.Linear(120, classes)
+
+    def forward(self, x):
+        x = F.max_pool2d(F.relu(self.conv1(x)), 2)
+        x = F.max_pool2d(F.relu(self.conv2(x)), 2)
+        x = torch.flatten(x, 1)
+        return self.fc2(F.relu(self.fc1(x)))
+"""
+PARAMS = 76 * 6 + 151 * 16 + 401 * 120 + 121 * 10
+
+
+@pytest.fixture
+def model(cli):
+    def call(code=LENET, options="--input 3x32x32", name="Net"):
+        Path("model.py").write_text(IMPORTS + dedent(code), encoding="utf-8")
+        return cli(f"table model.py:{name} --json {options}")
+
+    return call
+
+
+def instead_of_flatten(code):
+    return LENET.replace("x = torch.flatten(x, 1)", code)
+
+
+def only_error(ran):
+    """The error, and the source text from the place that it points at."""
+    assert ran.code == 1
+    (error,) = ran.errors
+    line = Path(error["file"]).read_text(encoding="utf-8").splitlines()[error["line"] - 1]
+    return error, line[error["column"] - 1 :]
+
+
+def test_a_wrong_in_features_gets_the_table_the_line_and_fixes_that_work(model):
+    ran = model(options="--input 3x36x36")
+    error, text = only_error(ran)
+    assert (error["code"], error["layer"]) == ("in-features-mismatch", "fc1")
+    assert (error["file"], text) == ("model.py", "nn.Linear(400, 120)")
+    assert ran.json["layers"][-1]["name"] == "fc2"
+    settings = [fix.get("set") for fix in error["fixes"]]
+    assert {"fc1.in_features": 16 * 6 * 6} in settings
+    (shape,) = [each["input"] for each in settings if each and "input" in each]
+    namespace = {}
+    exec(Path("model.py").read_text(), namespace)
+    assert namespace["Net"]()(torch.zeros(2, *shape)).shape == (2, 10)
+
+
+@pytest.mark.parametrize("size", [36, 52])  # at 52, four samples of 400 would fit in one
+def test_a_stale_view_is_an_error_and_not_another_batch(model, size):
+    code = instead_of_flatten("é = x = x.view(-1, 400)")
+    assert model(code).json["totals"]["params"] == PARAMS
+    error, text = only_error(model(code, f"--input 3x{size}x{size}"))
+    assert (error["code"], text) == ("reshape-mismatch", "x.view(-1, 400)")
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "nn.Conv2d(5, 4, 1)",
+        "nn.Conv2d(6, 6, 1, groups=3)",
+        "nn.ConvTranspose2d(5, 4, 1)",
+        "nn.BatchNorm2d(5)",
+        "nn.BatchNorm2d(5, affine=False)",
+        "nn.InstanceNorm2d(5, affine=True)",
+        "nn.GroupNorm(1, 5)",
+        "nn.LayerNorm(5)",
+        "nn.PReLU(5)",
+    ],
+)
+def test_wrong_channels(model, layer):
+    error, text = only_error(model(f"Net = nn.Sequential(nn.Conv2d(3, 4, 3),\n    {layer},\n)"))
+    assert (error["code"], error["layer"], text) == ("in-channels-mismatch", "1", f"{layer},")
+
+
+def test_independent_mistakes_are_all_reported(model):
+    ran = model(LENET.replace("Conv2d(6,", "Conv2d(8,").replace("Linear(120,", "Linear(84,"))
+    assert [error["layer"] for error in ran.errors] == ["conv2", "fc2"]
+
+
+def test_layers_after_a_broken_one_are_there_once_it_is_mended(model):
+    error, text = only_error(model(options="--input 3x12x12"))
+    assert (error["code"], text) == ("kernel-too-large", "nn.Conv2d(6, 16, 5)")
+    assert model(options="--input 3x12x12 --set input=3x32x32").json["totals"]["params"] == PARAMS
+
+
+def test_a_later_failure_neither_hides_the_first_nor_gives_a_short_total(model):
+    code = instead_of_flatten("assert x.shape[2] == 5")
+    assert only_error(model(code, "--input 3x12x12"))[0]["code"] == "kernel-too-large"
+    mended = model(code, "--input 3x12x12 --set conv2.padding=2")
+    assert only_error(mended)[0]["code"] == "model-error"
+    assert mended.json["totals"] is None
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words", "place"),
+    [
+        ("x = torch.fft.fft2(x)", "unsupported-operation", "fft2", "torch.fft"),
+        ("x = x @ x", "unsupported-operation", "matmul", "x @ x"),
+        ("x = x if x.mean((1, 2, 3)) else -x", "unsupported-operation", "values", "x if"),
+        ("x = x - x.mean()", "unsupported-operation", "batch axis", "x.mean()"),
+        ("x = x.flatten()", "unsupported-operation", "batch axis", "x.flatten()"),
+        ("x = x.view(len(x) * 16, -1)", "unsupported-operation", "between samples", "x.view"),
+        ("x = x.view(400, -1)", "unsupported-operation", "batch size", "x.view"),
+        ("x[:, 0] = 0", "unsupported-operation", "assignment", "x[:, 0]"),
+        ("x = x.div(2, rounding_mode='floor')", "unsupported-operation", "rounding_mode", "x.div"),
+        ("x = x * self.fc1.bias[:5]", "unsupported-operation", "fc1.bias", "x * self"),
+        ("x = nn.Linear(5, 5)(x)", "unregistered-parameter", "parameters()", "nn.Linear(5, 5)"),
+        ("x = x * x.mean((2, 3))", "merge-mismatch", "16×5×5 and 16", "x * x.mean"),
+        ("x = x + F.max_pool2d(x, 2)", "merge-mismatch", "16×2×2", "x + F."),
+        ("x = self.missing(x)", "model-error", "AttributeError", "self.missing"),
+        ("raise SystemExit(0)", "model-error", "sys.exit(0)", "raise"),
+    ],
+)
+def test_what_cannot_be_read_is_named_with_its_place(model, code, kind, words, place):
+    ran = model(instead_of_flatten(f"{code}; x = torch.flatten(x, 1)"))
+    error, text = only_error(ran)
+    assert (error["code"], error["line"]) == (kind, 15)
+    assert words in error["message"]
+    assert text.startswith(place)
+
+
+def test_the_models_except_cannot_skip_an_operation(model):
+    code = "try: x = x.cumsum(1)\n        except Exception: x = x.flatten(1)"
+    assert "cumsum" in only_error(model(instead_of_flatten(code)))[0]["message"]
+
+
+def test_an_unsupported_module_is_named(model):
+    code = "Net = nn.Sequential(nn.Flatten(2), nn.Sequential(nn.LSTM(1024, 4, batch_first=True)))"
+    error, text = only_error(model(code))
+    assert "`1.0` (LSTM)" in error["message"]
+    assert text.startswith("nn.LSTM")
+
+
+def test_a_parameter_that_is_read_but_in_no_row_is_not_called_unused(model):
+    code = LENET.replace("self.fc2(F.relu(self.fc1(x)))", "self.fc1(x), self.fc2.weight.sum()")
+    (error,) = model(code).errors
+    assert error["code"] == "unsupported-operation"
+    assert "fc2.weight" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("code", "words", "line"),
+    [
+        ("def Net(:", "SyntaxError", 4),
+        ("import no_such_package", "No module named 'no_such_package'", 4),
+        ("import sys\nsys.exit('no GPU')", "sys.exit('no GPU') while importing model.py", 5),
+        ("def Net():\n    return nn.Conv2d(3, 4, 3, groups=2)", "divisible by groups", 5),
+    ],
+)
+def test_failures_while_loading(model, code, words, line):
+    error, _ = only_error(model(code))
+    assert (error["code"], error["line"]) == ("model-error", line)
+    assert words in error["message"]
+
+
+def test_a_forward_without_return(model):
+    (error,) = model(LENET.replace("return ", "")).errors
+    assert "returns NoneType" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("model.py:Net", "--input 3x224x224"),
+        ("other.py:Net --input 4", "there is no file other.py"),
+        ("no_such.module:net --input 4", "there is no module no_such"),
+        ("model.py:net --input 4", "did you mean `Net`"),
+        ("model.py:Classifier --input 4", "it has Net"),
+        ("model.py:F --input 4", "not a torch.nn.Module"),
+        ("model.py:Net --input 4 --arg width=3", "'width'"),
+        ("torch.nn:Linear --input 4", "'in_features'"),
+    ],
+)
+def test_wrong_requests(model, cli, arguments, words):
+    model()
+    ran = cli(f"table {arguments}")
+    assert (ran.code, ran.out) == (2, "")
+    assert words in " ".join(ran.err.split())
+
+
+def test_without_pytorch_the_install_command_is_given(model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    ran = model()
+    assert ran.code == 2
+    assert ".[pytorch]" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("shape", "meant"),
+    [("32x32x3", [3, 32, 32]), ("1x3x32x32", [3, 32, 32]), ("64x3x32x32", [3, 32, 32])],
+)
+def test_an_input_in_another_form_gets_the_right_one(model, shape, meant):
+    (error,) = model(options=f"--input {shape}").errors
+    assert error["fixes"][0]["set"] == {"input": meant}
+
+
+def test_arguments_and_instances(model):
+    with_five = model(options="--input 3x32x32 --arg classes=5")
+    assert with_five.json["totals"]["params"] == PARAMS - 121 * 5
+    for made in ("Net()", "Net().cuda()", "nn.DataParallel(Net())", "torch.compile(Net())"):
+        assert model(f"{LENET}net = {made}", name="net").json["totals"]["params"] == PARAMS
+
+
+@pytest.mark.parametrize("statement", ["from parts import width", "from .parts import width"])
+def test_neighbours_are_imported_afresh(cli, statement):
+    Path("nets").mkdir()
+    Path("nets/__init__.py").touch()
+    Path("nets/model.py").write_text(f"{IMPORTS}{statement}\nnet = nn.Linear(3, width)")
+    for width in (2, 30):
+        Path("nets/parts.py").write_text(f"width = {width}")
+        assert cli("table nets/model.py:net --input 3 --json").json["totals"]["params"] == 4 * width
+
+
+def test_a_scripts_prints_and_options_leave_our_output_alone(tmp_path):
+    script = "import argparse\nargparse.ArgumentParser().parse_args()\nprint('loading')\n"
+    script += "import os\nos.system('echo from a program')\n"
+    script += instead_of_flatten("print(x, x.shape); x = x.flatten(1)")
+    (tmp_path / "model.py").write_text(IMPORTS + script + "if __name__ == '__main__': 1 / 0")
+    ran = process("table", "model.py:Net", "--input", "3x32x32", "--json", cwd=tmp_path)
+    assert ran.json["totals"]["params"] == PARAMS
+    assert "loading" in ran.err
+
+
+def test_a_script_neither_trains_nor_overwrites_its_checkpoint(model):
+    Path("net.pt").write_text("precious")
+    script = f"{LENET}net = Net()\ntorch.save(net.state_dict(), 'net.pt')\n"
+    error, text = only_error(model(f"{script}net(torch.rand(2, 3, 32, 32)).sum().backward()"))
+    assert "starts to train" in error["message"]
+    assert text.startswith("net(torch.rand")
+    assert Path("net.pt").read_text() == "precious"
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """The address of a local port, to which nothing may connect."""
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setblocking(False)
+        socket.setdefaulttimeout(2)
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}/weights.pth"
+        socket.setdefaulttimeout(None)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+def test_torchvisions_default_weights_are_not_fetched(cli, server, monkeypatch):
+    for weights in torchvision.models.MobileNet_V3_Large_Weights:
+        monkeypatch.setattr(weights.value, "url", server)
+    ran = cli("torchvision.models.segmentation:lraspp_mobilenet_v3_large --input 3x64x64 --json")
+    published = torchvision.models.segmentation.LRASPP_MobileNet_V3_Large_Weights.DEFAULT
+    assert ran.json["totals"]["params"] == published.meta["num_params"]
+
+
+def test_timms_weights_are_not_fetched(server, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import timm\n"
+        f"where = dict(url={server!r}, hf_hub_id=None)\n"
+        "net = timm.create_model('resnet18', pretrained=True, pretrained_cfg_overlay=where)"
+    )
+    ran = process("table", "model.py:net", "--input", "3x64x64", "--json", cwd=tmp_path)
+    assert ran.json["totals"]["params"] == 11_689_512
+
+
+def test_any_other_download_is_refused(model, server):
+    error, text = only_error(model(f"from urllib.request import urlopen\nurlopen({server!r})"))
+    assert error["code"] == "download-refused"
+    assert text.startswith("urlopen")
+
+
+def test_pytorch_is_left_as_it_was(model):
+    model(instead_of_flatten("1 / 0"))
+    layer = torch.nn.Linear(2, 2)
+    assert not layer.weight.is_meta
+    with pytest.raises(RuntimeError, match="Missing key"):
+        layer.load_state_dict({})
