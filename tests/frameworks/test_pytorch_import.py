@@ -4,6 +4,7 @@ import runpy
 import sys
 from types import ModuleType
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -240,6 +241,7 @@ ON_IMAGES = {
     ),
     "reflecting": lambda: nn.Sequential(conv(padding=(1, 2), padding_mode="reflect")),
     "transposed": after_conv(nn.ConvTranspose2d, 4, 6, (3, 2), 2, (1, 0), (1, 0), 2, False, (1, 2)),
+    "old style": of(lambda x: torch.autograd.Variable(x).type(torch.FloatTensor).relu()),
     "own function": of(Swish.apply),
     "checkpoint": of(lambda x: torch.utils.checkpoint.checkpoint(F.relu, x, use_reentrant=False)),
     "several outputs": of(lambda x: {"maps": x.relu(), "scores": [x.mean((2, 3))]}),
@@ -406,6 +408,40 @@ def test_rows_stay_true_on_another_input(read, factory):
     other = (3, 25, 19)
     analysis = read(factory, IMAGE, set={"input": list(other)})
     assert zoo["differences"](analysis, factory(), other) == []
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.pad(x[..., :2], (1, 0, 0, 1, 2, 0), value=0.5),
+        lambda x: F.pixel_shuffle(x, 2),
+        lambda x: F.pixel_unshuffle(x, 2),
+        lambda x: x.view(-1, 2, 2, 4, 6).transpose(1, 2).reshape(x.shape),
+        lambda x: x[:, -3:, 1::2, :-1][..., 2].movedim(1, 2),
+        lambda x: torch.stack([1 - x, 2 / (x.abs() + 1), x / 4]).mean(0),
+        lambda x: torch.stack(x.chunk(3, dim=-1), 2).amax(3),
+        lambda x: torch.addcmul(x, x, x.exp(), value=3).sub(x, alpha=2),
+        lambda x: (x - torch.arange(4.0).view(4, 1, 1)) / torch.arange(1.0, 5).view(1, 4, 1, 1),
+        lambda x: F.celu(x, 2) + F.logsigmoid(x) + F.softsign(x) + F.softplus(x, 2) + F.rrelu(x),
+        lambda x: F.glu(x.clamp(-0.2, 0.3), 1) * F.rms_norm(x, [6])[:, :2],
+        lambda x: F.normalize(x.std((2, 3)) + x.var((2, 3), unbiased=False)),
+        lambda x: F.lp_pool2d(x, 2, 2) + F.avg_pool2d(x, 2, divisor_override=3),
+        lambda x: x.mean(2, keepdim=True).expand_as(x).repeat(1, 2, 1, 1).softmax(-1),
+        lambda x: x.clone().relu_() + x,
+        lambda x: F.relu(x, inplace=True) + x,
+    ],
+)
+def test_translations_give_pytorchs_values(cli, read, function):
+    sample = torch.randn(1, 4, 4, 6, generator=torch.Generator().manual_seed(0))
+    np.save("x.npy", sample.numpy())
+    read(lambda: Net(lambda net, x: function(x)), (4, 4, 6))
+    ran = cli("run held:build --input 4x4x6 --data x.npy --json")
+    values = np.ravel(ran.json["layers"][-1]["values"])
+    np.testing.assert_allclose(values, function(sample).flatten(), atol=1e-4)
+
+
+def test_an_operation_in_place_on_a_slice_keeps_its_row(read):
+    assert ("relu", "relu") in rows(read(of(lambda x: [x[:, :2].relu_(), x][1]), IMAGE))
 
 
 def test_several_inputs(read):

@@ -76,7 +76,7 @@ def _readings(model: nn.Module, input: Any, source: Source) -> tuple[Inputs | Sp
     try:
         return {"input": new_draft(source).given_axes(input, dims)}, typed
     except SpecError as error:
-        return error, typed
+        return error if dims else typed, typed
 
 
 def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
@@ -120,7 +120,7 @@ def _refuse_channels_last(graph: Graph, span: Span) -> None:
         raise refuse(
             "channels-last-input",
             f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
-            f"but {first.name} takes {last}",
+            f"but {first.name or first.kind} takes {last}",
             span,
             Fix("put the channels first", {"input": [last, *spatial]}),
         )

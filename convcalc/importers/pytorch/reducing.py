@@ -58,7 +58,8 @@ class _Indices:
 def _max(graph: Graph, input: Traced, dim: Any = None, keepdim: bool = False) -> Any:
     if isinstance(dim, torch.Tensor):
         return arithmetic(graph, input, dim, kind="maximum")
-    return torch.return_types.max((_reduce(graph, input, dim, keepdim, mode="max"), _Indices()))
+    indices: Any = _Indices()
+    return torch.return_types.max((_reduce(graph, input, dim, keepdim, mode="max"), indices))
 
 
 @translates("norm linalg_norm linalg_vector_norm")

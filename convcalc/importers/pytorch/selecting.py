@@ -23,7 +23,10 @@ def _sliced(graph: Graph, input: Traced, axis: int, part: slice) -> Traced:
         return input.same()
     first = start if (part.start or 0) >= 0 or start == 0 else part.start
     last = None if part.stop is None or part.stop > size else int(part.stop)
-    keys = {"axis": None if axis == 1 else axis, "step": None if step == 1 else step}
+    keys: dict[str, Any] = {
+        "axis": None if axis == 1 else axis,
+        "step": None if step == 1 else step,
+    }
     return graph.add("slice", input, channels=[first, last], **keys)
 
 

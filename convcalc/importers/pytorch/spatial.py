@@ -121,7 +121,7 @@ def _pad(
     batch, channels, *sides = [[0, 0]] * (input.dim() - len(pairs)) + pairs[::-1]
     if any(batch) or not sides:
         raise Unsupported("`pad` of a vector or of the batch axis")
-    keys = {
+    keys: dict[str, Any] = {
         "mode": "zeros" if mode == "constant" else mode,
         "value": max(value or 0, LOWEST) or None,
     }
@@ -168,7 +168,7 @@ def _interpolate(
         size = size or [int(old * factor) for old, factor in factors]
         return _adaptive_pool(graph, input, size, kind="avgpool", dims=dims)
     needs = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode, dims)
-    keys = {
+    keys: dict[str, Any] = {
         "mode": mode.removesuffix("-exact"),
         "align_corners": align_corners or None,
         "dims": stated_dims(input, needs),

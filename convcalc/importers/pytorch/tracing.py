@@ -35,8 +35,9 @@ _NUMPY_KEYS = {"axis": "dim", "keepdims": "keepdim"}
 def _name_of(func: Callable[..., Any]) -> str:
     """One name for a function, its method, its operator and its form in place."""
     name = func.__name__
-    if name == "__get__":
-        return str(func.__self__.__name__)  # type: ignore[attr-defined]
+    if name in ("__get__", "__set__"):
+        attribute: str = func.__self__.__name__  # type: ignore[attr-defined]
+        return attribute if name == "__get__" or attribute in _FACTS else f"{attribute} = …"
     if name.startswith("__i") and is_in_place(name):
         return name[3:-2]
     return name.strip("_")
@@ -109,6 +110,8 @@ class Tracer(TorchFunctionMode):
             raise
         target = args[0] if args else None
         if isinstance(target, Traced) and (is_in_place(func.__name__) or given.get("inplace")):
+            # Done to a slice, it counts even if only the whole is read afterwards.
+            result.row.is_kept |= target.row.kind == "slice"
             target.row, target.axes = result.row, result.axes
             return target
         if is_in_place(func.__name__):

@@ -98,7 +98,10 @@ class Traced(torch.Tensor):
         return made
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """Only what the tracer cannot see gets here, such as an old script's `Variable(x)`."""
+        if func in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            return args[0].same()
         raise Unsupported(f"`{func}` called from TorchScript, an extension or another thread")
 
     def same(self) -> "Traced":
