@@ -96,8 +96,17 @@ def _mark_first_copies(model: Saved) -> None:
         elif layer.shared_id not in seen:
             seen.add(layer.shared_id)
             first = unmarked.pop(layer.name, None)
-            if first and first.config == layer.config:
+            if first and _plain_settings(first) == _plain_settings(layer):
                 first.shared_id = layer.shared_id
+
+
+def _plain_settings(layer: Saved) -> dict[str, Any]:
+    """Without the objects, such as initializers, whose own marks differ between copies."""
+    return {
+        key: value
+        for key, value in layer.config.items()
+        if key != "layers" and not isinstance(value, dict)
+    }
 
 
 def _read_layer(entry: Any, where: str, span: Span, depth: int = 0) -> Saved:

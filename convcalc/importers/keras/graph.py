@@ -175,4 +175,6 @@ def _is_operator(draft: KerasDraft, layer: Saved) -> bool:
     """Keras 3 has an Add layer and an Add operator. In .h5, only `trainable` tells them apart."""
     if layer.module is not None:
         return layer.module.startswith(("keras.src.ops", "keras.ops", "keras.src.activations"))
-    return bool(layer.calls) and not draft.is_keras2 and "trainable" not in layer.config
+    # SpatialDropout is the one layer that leaves it out.
+    is_layer = "trainable" in layer.config or layer.kind.startswith("SpatialDropout")
+    return bool(layer.calls) and not (is_layer or draft.is_keras2)

@@ -124,7 +124,7 @@ def resize(site: Site, x: Tensor) -> Tensor:
 
 
 def _crop_to_size(site: Site, x: Tensor) -> Tensor:
-    """Outside training, RandomCrop keeps the centre too. Both enlarge a small image."""
+    """A random crop is shown as one of the centre. Keras enlarges an image that is too small."""
     size = site.sizes([site["height"], site["width"]], 2)
 
     def add(x: Tensor) -> Tensor:

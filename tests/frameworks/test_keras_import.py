@@ -1,0 +1,268 @@
+"""Models built in Keras and saved: convcalc must read Keras's totals, shapes and values."""
+
+import runpy
+from inspect import signature
+
+import keras
+import numpy as np
+import pytest
+from data.keras import make
+from data.keras.answers import describe, differences
+from keras import layers as L
+from keras import ops
+from support import ROOT, analyze
+
+from convcalc.diagnostics import SpecError
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+IMAGE, SEQUENCE, VOLUME = (9, 7, 4), (9, 4), (5, 6, 7, 2)
+FIRST = {"data_format": "channels_first"}
+
+FUNCTIONS = """
+    linear relu relu6 leaky_relu elu celu selu gelu silu swish mish hard_silu hard_swish sigmoid
+    hard_sigmoid hard_tanh log_sigmoid tanh softplus softmax log_softmax exponential
+"""
+
+# Each case is Python, applied to an input `x`, so that a failure shows what was built.
+CASES = {
+    IMAGE: [
+        "L.Conv2D(6, (3, 2), (2, 1), 'same', groups=2, use_bias=False, activation='relu')(x)",
+        "L.Conv2D(3, 3, dilation_rate=(2, 1), activation='softmax')(x)",
+        "L.Conv2D(3, 3, activation=L.LeakyReLU(0.15), trainable=False)(x)",
+        "L.Conv2D(3, 3, activation=L.PReLU(shared_axes=[1, 2]))(x)",
+        "L.Conv2D(3, 3, activation=L.ReLU(0.2, 0.1))(x)",
+        "L.Conv2D(3, 3, activation=ops.relu6)(x)",
+        "L.DepthwiseConv2D(3, 2, 'same', depth_multiplier=2)(x)",
+        "L.SeparableConv2D(5, 3, depth_multiplier=2, dilation_rate=2)(x)",
+        "L.Conv2DTranspose(3, 3, 2, 'same')(x)",
+        "L.Conv2DTranspose(3, 2, 3)(x)",
+        "L.Conv2DTranspose(3, 3, 2, 'same', output_padding=0)(x)",
+        "L.MaxPooling2D(3, 2, 'same')(x)",
+        "L.AveragePooling2D((3, 2), padding='same')(x)",
+        "L.GlobalMaxPooling2D(keepdims=True)(x)",
+        "L.AdaptiveAveragePooling2D((3, 1))(x)",
+        "L.ZeroPadding2D(((1, 2), (0, 3)))(x)",
+        "L.Cropping2D((1, 2))(x)",
+        "L.UpSampling2D((2, 3))(x)",
+        "L.UpSampling2D(interpolation='bilinear')(x)",
+        "L.Resizing(12, 20)(x)",
+        "L.Resizing(4, 5)(x)",
+        "L.Resizing(8, 14, crop_to_aspect_ratio=True)(x)",
+        "L.Resizing(18, 22, pad_to_aspect_ratio=True)(x)",
+        "L.CenterCrop(4, 4)(x)",
+        "L.CenterCrop(8, 14)(x)",
+        "L.Rescaling(1 / 255, -1)(x)",
+        "L.Rescaling(np.arange(4.0), [1, 2, 3, 4])(x)",
+        "L.Normalization()(x)",
+        "L.Normalization(axis=None)(x)",
+        "L.Normalization(mean=[1, 2, 3, 4], variance=[4, 3, 2, 1])(x)",
+        "L.Normalization(mean=[1, 2, 3, 4], variance=[4, 3, 2, 1], invert=True)(x)",
+        "L.BatchNormalization(axis=1, scale=False, epsilon=0.5)(x)",
+        "L.BatchNormalization(center=False, renorm=True)(x)",
+        "L.LayerNormalization(axis=[1, 2], epsilon=0.5)(x)",
+        "L.GroupNormalization(2, epsilon=0.5)(x)",
+        "L.GroupNormalization(-1, center=False)(x)",
+        "L.GroupNormalization(3, axis=1)(x)",
+        "L.UnitNormalization()(x)",
+        "L.RMSNormalization(epsilon=0.5)(x)",
+        "L.PReLU()(x)",
+        "L.ReLU(6)(x * 2)",
+        "L.ReLU(1.5)(x)",
+        "L.ReLU(2, 0.1)(x)",
+        "L.LeakyReLU()(x)",
+        "L.ELU(0.4)(x)",
+        "L.Softmax(axis=1)(x)",
+        "L.Dense(3, activation='gelu')(x)",
+        "L.Reshape((-1, 2))(L.Permute((3, 1, 2))(x))",
+        "L.SpatialDropout2D(0.2)(L.GaussianNoise(1)(L.AlphaDropout(0.1)(L.Dropout(0.3)(x))))",
+        "L.RandomZoom(0.1)(L.RandomRotation(0.1)(L.RandomFlip()(L.RandomContrast(0.1)(x))))",
+        "L.Pipeline([L.RandomTranslation(0.1, 0.1), L.Rescaling(2)], name='steps')(x) + 1",
+        "L.Multiply()([x, L.GlobalAveragePooling2D()(x)])",
+        "L.Add()([x, x[:, 0]])",
+        "L.Average()([x, -x * 3, x + 1])",
+        "L.Maximum()([x, 1 - x])",
+        "L.Minimum()([x, 1 - x, x / 2])",
+        "L.Concatenate(axis=2)([x, x[:, :, :3]])",
+        "L.Add()(inputs=[x, x])",
+        "L.TimeDistributed(L.Conv1D(3, 2, strides=2))(x)",
+        "L.TimeDistributed(L.Dense(3))(x)",
+        *(f"L.Activation('{name}')(x)" for name in FUNCTIONS.split()),
+        # One model with both layouts.
+        f"L.Conv2D(2, 2)(L.Conv2D(2, 2)(L.Conv2D(3, 2, activation='softmax', **{FIRST})(x)))",
+        f"L.Conv2D(2, 2)(L.Reshape((3, 3, 1))(L.GlobalMaxPooling2D(**{FIRST})(x)))",
+        # Channels first.
+        f"L.Conv2D(3, 2, activation='softmax', **{FIRST})(x)",
+        f"L.Flatten(**{FIRST})(L.MaxPooling2D(**{FIRST})(x))",
+        f"L.Concatenate(1)([L.Conv2D(3, 1, **{FIRST})(x), L.BatchNormalization()(x)])",
+        f"L.Multiply()([L.Conv2D(3, 1, **{FIRST})(x), x[:, 0, 0]])",
+        f"L.Conv2D(3, 1, **{FIRST})(x) * np.arange(3.0).reshape(3, 1, 1)",
+        f"L.CenterCrop(3, 2, **{FIRST})(L.UpSampling2D(**{FIRST})(x))",
+        # Operators.
+        "(2 / (x * x + 1) - x) * np.arange(4.0) / 3",
+        "ops.sqrt(ops.abs(x)) + x**2 + ops.log(ops.exp(x) + 1)",
+        "ops.minimum(ops.maximum(x, -1), ops.clip(x * 2, 0, 1))",
+        "x[:, 1:-1, ::2, :100]",
+        "x[..., ::-1]",
+        "x[:, None, -1, :, 1:3]",
+        "ops.sum(x, (1, 2)) + ops.max(ops.mean(x, 1), -2)",
+        "ops.squeeze(ops.expand_dims(ops.mean(x, -1, keepdims=True), 1), -1)",
+        "ops.swapaxes(ops.transpose(x, (0, 2, 3, 1)), 1, -1)",
+        "ops.stack(ops.split(x, 2, -1), 1)",
+        "ops.pad(x, ((0, 0), (1, 2), (3, 0), (0, 0)), 'reflect')",
+        "ops.pad(x, ((0, 0), (0, 0), (1, 0), (0, 2)), constant_values=2)",
+        "ops.image.resize(ops.cast(x, 'float32'), (18, 14), 'nearest')",
+        "ops.softmax(ops.gelu(ops.hard_sigmoid(ops.elu(x, 0.5))), 2)",
+        "ops.normalize(x, axis=1)",
+        "keras.activations.relu(x, 0.1, 2)",
+        "keras.applications.densenet.preprocess_input(x[..., :3])",
+    ],
+    SEQUENCE: [
+        "L.Conv1D(3, 3, padding='causal', dilation_rate=2)(x)",
+        "L.SeparableConv1D(3, 3)(L.DepthwiseConv1D(2)(L.Conv1DTranspose(2, 3, 2)(x)))",
+        "L.UpSampling1D(3)(L.Cropping1D((2, 1))(L.ZeroPadding1D((1, 3))(L.MaxPooling1D(2)(x))))",
+        "L.RepeatVector(3)(L.GlobalAveragePooling1D()(x))",
+        f"L.ZeroPadding1D(1)(L.AveragePooling1D(2, **{FIRST})(L.Conv1D(3, 1, **{FIRST})(x)))",
+        "L.Conv3D(2, (2, 2, 3))(L.Reshape((2, 3, 3, 2))(L.Conv1D(4, 1)(x)))",
+    ],
+    VOLUME: [
+        "L.MaxPooling3D((1, 2, 2))(L.Conv3D(3, (1, 2, 3), padding='same')(x))",
+        "L.UpSampling3D((1, 2, 1))(L.Cropping3D(((1, 0), (0, 2), (1, 1)))(x))",
+        "L.TimeDistributed(L.Flatten())(L.TimeDistributed(L.Conv2D(3, 3, 2))(x))",
+        "L.TimeDistributed(L.GlobalMaxPooling2D())(L.TimeDistributed(L.MaxPooling2D())(x))",
+        "L.TimeDistributed(L.BatchNormalization())(x)",
+    ],
+}
+
+
+def built(shape, code):
+    x = keras.Input(shape)
+    return keras.Model(x, eval(code, {"L": L, "keras": keras, "np": np, "ops": ops, "x": x}))
+
+
+def assert_read_right(model, folder, suffixes=("json", "h5"), **options):
+    answer = describe(model, **options)
+    answer["shapes"].pop("steps", None)  # a Pipeline has a row for each of its layers
+    for suffix in suffixes:
+        assert differences(make.save(model, folder / f"model.{suffix}"), answer) == []
+
+
+@pytest.mark.parametrize(("shape", "code"), [(s, c) for s, codes in CASES.items() for c in codes])
+def test_a_layer_or_operator_is_read_as_keras_runs_it(shape, code, tmp_path):
+    assert_read_right(built(shape, code), tmp_path)
+
+
+@pytest.mark.parametrize("build", make.FILES)
+def test_the_saved_models_are_read_from_this_keras_too(build, tmp_path):
+    assert_read_right(build(), tmp_path, make.FILES[build])
+
+
+def test_every_augmentation_layer_keeps_its_shape_and_holds_no_weights(tmp_path):
+    x, outputs = keras.Input((16, 16, 3)), []
+    for name in dir(L):
+        if name.startswith(("Rand", "AugMix", "AutoContrast", "CutMix", "MixUp", "Solar")):
+            keys = signature(getattr(L, name).__init__).parameters.values()
+            needed = [key.name for key in keys if key.default is key.empty][1:-1]
+            values = {key: 12 if name == "RandomCrop" else 0.5 for key in needed}
+            outputs.append(getattr(L, name)(**{"factor": 4} if "Poster" in name else values)(x))
+    assert len(outputs) > 20
+    assert_read_right(keras.Model(x, outputs), tmp_path, ["json"], values=False)
+
+
+def small_base():
+    x = keras.Input(IMAGE)
+    y = L.BatchNormalization()(L.Conv2D(2, 3)(x))
+    return keras.Model(x, [y, L.Conv2D(3, 3)(y)])
+
+
+@pytest.mark.parametrize("frozen", ["base", "whole"])
+def test_a_layer_thawed_inside_a_frozen_model(frozen, tmp_path):
+    base, x = small_base(), keras.Input(IMAGE)
+    model = keras.Model(x, L.Dense(2)(base(x)[1]))
+    (base if frozen == "base" else model).trainable = False
+    base.layers[-1].trainable = True
+    assert_read_right(model, tmp_path)
+
+
+def test_named_inputs_and_outputs_of_a_nested_model(tmp_path):
+    b, a = keras.Input((3,), name="b"), keras.Input((5,), name="a")
+    inner = keras.Model({"z": a, "y": b}, {"q": L.Dense(2)(a), "p": L.Dense(4)(b)})
+    c = keras.Input((3,), name="c")
+    listed = keras.Model([c, b], L.Subtract()([c, 2 * b]))
+    one, two = keras.Input((3,)), keras.Input((5,))
+    results = inner({"z": two, "y": one})
+    ends = [L.Dense(7)(results["q"]), results["p"], listed({"b": -one, "c": one})]
+    assert_read_right(keras.Model([one, two], L.Concatenate()(ends)), tmp_path)
+
+
+def test_a_model_shared_by_two_nested_models_counts_once(tmp_path):
+    core = keras.Sequential([L.Dense(3), L.Dense(3)])
+    x = keras.Input((3,))
+    y = keras.Sequential([core])(keras.Sequential([L.Dense(3), core])(x))
+    assert_read_right(keras.Model(x, y), tmp_path, ["keras"])
+
+
+def test_input_fills_the_open_sizes_of_a_nested_application(tmp_path):
+    def model(shape):
+        keras.backend.clear_session()
+        base = keras.applications.MobileNetV3Small(shape, weights=None, include_top=False)
+        base.trainable = False
+        return keras.Sequential([keras.Input(shape), base, L.GlobalMaxPooling2D(), L.Dense(2)])
+
+    path = make.save(model((None, None, 3)), tmp_path / "open.json")
+    answer = describe(model((96, 160, 3)), values=False)
+    assert differences(path, answer, input="96x160x3") == []
+
+
+def test_half_precision_weights_take_two_bytes(tmp_path):
+    model = built(IMAGE, "L.Conv2D(2, 3, dtype='float16')(x)")
+    totals = analyze(make.save(model, tmp_path / "half.json")).totals
+    assert totals.weight_bytes == sum(weight.numpy().nbytes for weight in model.weights)
+
+
+class Dense(L.Dense):
+    """Someone's own class, under the name of one of Keras's."""
+
+
+def quantized():
+    model = built(SEQUENCE, "L.Dense(2, name='here')(x)")
+    model.quantize("int8")
+    return model
+
+
+@pytest.mark.parametrize(
+    ("build", "named"),
+    [
+        (lambda: built(SEQUENCE, "L.LSTM(2, name='here')(x)"), "LSTM"),
+        (lambda: built(SEQUENCE, "L.Lambda(lambda x: x, name='here')(x)"), "Lambda"),
+        (lambda: built(SEQUENCE, "L.MultiHeadAttention(1, 2, name='here')(x, x)"), "Attention"),
+        (lambda: built(SEQUENCE, "L.Dense(2, lora_rank=1, name='here')(x)"), "LoRA"),
+        (lambda: built(SEQUENCE, "L.Dense(2, 'glu', name='here')(x)"), "glu"),
+        (lambda: built(SEQUENCE, "L.ReLU(threshold=1, name='here')(x)"), "threshold"),
+        (lambda: built(IMAGE, "L.SpectralNormalization(L.Dense(2), name='here')(x)"), "Spectral"),
+        (lambda: keras.Sequential([keras.Input((3,)), Dense(2, name="here")]), "custom layer"),
+        (quantized, "quantized"),
+    ],
+)
+def test_what_cannot_be_expressed_is_named_with_its_place(build, named, tmp_path):
+    with pytest.raises(SpecError, match=f"{named}.*`here`") as raised:
+        analyze(make.save(build(), tmp_path / "model.json"))
+    assert raised.value.diagnostics[0].code == "unsupported-operation"
+
+
+@pytest.mark.parametrize("code", ["ops.mean(x)", "x[0]", "ops.concatenate([x, x])", "ops.sin(x)"])
+def test_an_operator_on_the_batch_or_unknown_is_refused(code, tmp_path):
+    with pytest.raises(SpecError, match="cannot express"):
+        analyze(make.save(built(IMAGE, code), tmp_path / "model.json"))
+
+
+FAMILIES = """
+    VGG16 ResNet50 InceptionV3 Xception MobileNetV2 MobileNetV3Small DenseNet121 EfficientNetB0
+    NASNetMobile InceptionResNetV2 ConvNeXtTiny
+"""
+
+
+@pytest.mark.parametrize("name", FAMILIES.split())
+def test_a_model_of_each_family_in_the_zoo(name, tmp_path):
+    _, found = runpy.run_path(str(ROOT / "benchmarks" / "zoo_keras.py"))["check"](name, tmp_path)
+    assert found == []
