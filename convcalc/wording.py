@@ -19,6 +19,11 @@ def by(sizes: Iterable[object]) -> str:
     return "×".join(map(str, sizes))
 
 
+def a(sizes: object) -> str:
+    """a 5×5, an 8×8, an 11×11"""
+    return f"{'an' if re.match('8|1[18](?![0-9])', str(sizes)) else 'a'} {sizes}"
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 

@@ -2,8 +2,8 @@
 
 import random
 
-from support import analyze
-
+from convcalc import load
+from convcalc.engine.analysis import compute
 from convcalc.layers.catalog import ACTIVATIONS, TYPES
 
 FUNCTIONS = [name for name in ACTIVATIONS if name != "power"]
@@ -18,7 +18,11 @@ def random_layer(rng, kind, axes, channels_first):
     channels = axes[0 if channels_first else -1]
 
     def sizes(*choices):
-        return [rng.choice(choices) for _ in range(count)] if rng.random() < 0.6 else rng.choice(choices)
+        return (
+            [rng.choice(choices) for _ in range(count)]
+            if rng.random() < 0.6
+            else rng.choice(choices)
+        )
 
     def pairs(*choices):
         return [[rng.choice(choices), rng.choice(choices)] for _ in range(count)]
@@ -30,12 +34,25 @@ def random_layer(rng, kind, axes, channels_first):
         return {key: value for key, value in keys.items() if rng.random() < 0.5}
 
     groups = rng.choice([each for each in range(1, 7) if channels % each == 0] * 4 + [2, 3])
-    padding = rng.choice([sizes(0, 1, 2), sizes(0, 1), pairs(0, 1, 2), "same", "same", "valid", "full", "causal" if count == 1 else 0])
+    padding = rng.choice(
+        [
+            sizes(0, 1, 2),
+            sizes(0, 1),
+            pairs(0, 1, 2),
+            "same",
+            "same",
+            "valid",
+            "full",
+            "causal" if count == 1 else 0,
+        ]
+    )
     window = {"kernel": sizes(1, 2, 3, 4), **maybe(stride=sizes(1, 1, 2, 3), padding=padding)}
     dilated = {**window, **maybe(dilation=sizes(1, 1, 2))}
     filters = {**dilated, **maybe(bias=False)}
     modes = ["zeros", "reflect", "replicate", "circular"]
-    affine = maybe(**rng.choice([{"affine": rng.random() < 0.5}, {"bias": False}, {"scale": False}]))
+    affine = maybe(
+        **rng.choice([{"affine": rng.random() < 0.5}, {"bias": False}, {"scale": False}])
+    )
     keys = {
         "conv": {"filters": groups * rng.randint(1, 3), **filters, **maybe(groups=groups, padding_mode=rng.choice(modes))},
         "depthwise_conv": {**filters, **maybe(multiplier=2)},
@@ -69,7 +86,7 @@ def random_layer(rng, kind, axes, channels_first):
         "channel_shuffle": {"groups": groups},
         "reduce": {"axis": axis(), "mode": rng.choice(["mean", "sum", "max", "l2"]), **maybe(keepdims=True)},
         "pad": {"padding": rng.choice([sizes(0, 1, 2), pairs(-1, 0, 1, 3)]), **maybe(mode=rng.choice(modes))},
-        "crop": {"amount": rng.choice([sizes(0, 1), pairs(0, 1, 2)])},
+        "crop": rng.choice([{"amount": sizes(0, 1)}, {"amount": pairs(0, 1, 2)}, {"size": sizes(2, 3, 5)}]),
         "upsample": {**rng.choice([{"scale": sizes(1, 2, 3)}, {"scale": sizes(0.7, 1.5)}, {"size": sizes(3, 8)}]), **maybe(mode="linear")},
         "concat": maybe(axis=axis()) if rng.random() < 0.4 else {},
     }  # fmt: skip
@@ -93,7 +110,7 @@ def random_spec(seed, kinds=KINDS, length=6, sides=(3, 12)):
         layer = _wired_layer(rng, rng.choice(kinds), shapes, spec["layers"], first)
         name = f"layer{len(shapes)}"
         spec["layers"].append({"name": name, **layer})
-        analysis = analyze(spec, forward="off")
+        analysis = compute(load(spec))
         if analysis.is_broken and rng.random() < 0.15:
             break
         if (analysis.is_broken or analysis.rows[-1].size > 20_000) and attempt < 4 * length - 1:
@@ -112,12 +129,21 @@ def _wired_layer(rng, kind, shapes, layers, channels_first):
     layer = {"from": source, **random_layer(rng, kind, shapes[source], channels_first)}
     if kind in MERGES:
         alike = [name for name in shapes if shapes[name] == shapes[last]]
-        layer["from"] = [last, *(rng.choice(rng.choice([alike, [*shapes]])) for _ in range(rng.choice([1, 1, 2])))]
+        layer["from"] = [
+            last,
+            *(rng.choice(rng.choice([alike, [*shapes]])) for _ in range(rng.choice([1, 1, 2]))),
+        ]
     elif kind in ("crop", "upsample") and rng.random() < 0.3:
         layer = {"type": kind, "from": source, "like": rng.choice([*shapes])}
-    elif (twins := [each for each in layers if each["type"] == kind and "like" not in each]) and rng.random() < 0.5:
+    elif (
+        twins := [each for each in layers if each["type"] == kind and "like" not in each]
+    ) and rng.random() < 0.5:
         twin = rng.choice(twins)
-        return {**{key: value for key, value in twin.items() if key != "name"}, "from": source, "shares": twin["name"]}
+        return {
+            **{key: value for key, value in twin.items() if key != "name"},
+            "from": source,
+            "shares": twin["name"],
+        }
     if kind != "softmax" and rng.random() < 0.15:
         layer["activation"] = rng.choice(FUNCTIONS)
     if rng.random() < 0.1:

@@ -36,10 +36,16 @@ def compare(before: Analysis, after: Analysis, *, final_softmax: bool = True) ->
     assert before.totals and after.totals
     outputs = [outputs_of(before), outputs_of(after)]
     if not final_softmax:
-        outputs = [[end.inputs[0] if end.kind in ("softmax", "log_softmax") else end for end in ends] for ends in outputs]
+        outputs = [
+            [end.inputs[0] if end.kind in ("softmax", "log_softmax") else end for end in ends]
+            for ends in outputs
+        ]
     old, new = map(in_order, outputs)
     known: dict[Hashable, int] = {}
-    is_same = _identities(old, known) == _identities(new, known) and before.totals.trainable == after.totals.trainable
+    is_same = (
+        _identities(old, known) == _identities(new, known)
+        and before.totals.trainable == after.totals.trainable
+    )
     changes = [] if is_same else [*_changes([*_aligned(old, new, [_settings, _kind])])]
     return Comparison((before, after), (before.totals, after.totals), changes, is_same)
 
@@ -62,7 +68,11 @@ def _settings(operation: Operation) -> Hashable:
     return operation.kind, operation.settings
 
 
-def _aligned(old: Sequence[Operation], new: Sequence[Operation], keys: Sequence[Callable[[Operation], Hashable]]) -> Iterator[Pair]:
+def _aligned(
+    old: Sequence[Operation],
+    new: Sequence[Operation],
+    keys: Sequence[Callable[[Operation], Hashable]],
+) -> Iterator[Pair]:
     """Matched by the first key, and what that leaves by the next."""
     if not (keys and old and new):
         yield from ((each, None) for each in old)
@@ -74,7 +84,9 @@ def _aligned(old: Sequence[Operation], new: Sequence[Operation], keys: Sequence[
     tail = _shared_length(left[head:][::-1], right[head:][::-1]) if is_long else 0
     yield from zip(old[:head], new[:head], strict=True)
     middles = left[head : len(left) - tail], right[head : len(right) - tail]
-    matcher = SequenceMatcher(None, *middles, autojunk=len(middles[0]) * len(middles[1]) > _MOST_COMPARISONS)
+    matcher = SequenceMatcher(
+        None, *middles, autojunk=len(middles[0]) * len(middles[1]) > _MOST_COMPARISONS
+    )
     for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
         parts = old[head + old_start : head + old_end], new[head + new_start : head + new_end]
         yield from zip(*parts, strict=True) if tag == "equal" else _aligned(*parts, keys[1:])
@@ -90,7 +102,9 @@ def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
     anchors: dict[Operation, int | None] = {}
     for number, (old, new) in enumerate(pairs):
         for each in filter(None, (old, new)):
-            anchors[each] = number if old and new else anchors[each.inputs[0]] if each.inputs else None
+            anchors[each] = (
+                number if old and new else anchors[each.inputs[0]] if each.inputs else None
+            )
 
     def sources(operation: Operation) -> list[int]:
         found = [anchors[source] or 0 for source in operation.inputs]
@@ -103,5 +117,9 @@ def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
             yield Change("rewired", old, new)
         elif _settings(old) != _settings(new) and old.layer != new.layer:
             yield Change("changed", old, new)
-        elif old.layer is old.row.layer and (old.row.size, old.macs, old.row.trainable) != (new.row.size, new.macs, new.row.trainable):
+        elif old.layer is old.row.layer and (old.row.size, old.macs, old.row.trainable) != (
+            new.row.size,
+            new.macs,
+            new.row.trainable,
+        ):
             yield Change("resized", old, new)

@@ -67,7 +67,10 @@ def in_order(outputs: list[Operation]) -> list[Operation]:
             ordered[operation] = None
         elif operation not in ordered:
             pending.append((operation, True))
-            pending += [(source, False) for source in reversed(sorted(operation.inputs, key=lambda each: -each.depth))]
+            pending += [
+                (source, False)
+                for source in reversed(sorted(operation.inputs, key=lambda each: -each.depth))
+            ]
     return list(ordered)
 
 
@@ -82,31 +85,61 @@ class _Reader:
         layer = row.layer
         inputs = [self.last[source] for source in row.node.inputs]
         arriving = self.labels[row.node.inputs[0]] if inputs else ()
-        keeps_axes = len(arriving) == len(row.shape) and not isinstance(layer, layers.Reshape | layers.Spatial)
+        keeps_axes = len(arriving) == len(row.shape) and not isinstance(
+            layer, layers.Reshape | layers.Spatial
+        )
         labels = arriving if keeps_axes else _usual_labels(row.output)
         if isinstance(layer, layers.Permute):
             labels = tuple(arriving[at] for at in row.arriving[0].positions(layer.axes))
             if inputs[0].kind in ("input", "reshape") and self._is_only_reader(row, inputs[0]):
                 inputs[0].settings, labels = in_one_layout(row.output), _usual_labels(row.output)
         activation = layer.activation
-        slopes = sum(prod(each.shape) for each in activation.parameters(row.output)) if activation and row.params else 0
+        slopes = (
+            sum(prod(each.shape) for each in activation.parameters(row.output))
+            if activation and row.params
+            else 0
+        )
         steps = [*self._steps(row, arriving, inputs)]
-        made = [(kind, (settings, *self._training(row)) if layer.parameters(row.arriving[0] if inputs else row.output) else settings, layer) for kind, settings in steps]
+        made = [
+            (
+                kind,
+                (settings, *self._training(row))
+                if layer.parameters(row.arriving[0] if inputs else row.output)
+                else settings,
+                layer,
+            )
+            for kind, settings in steps
+        ]
         if activation:
-            made += [(kind, settings, activation) for kind, settings in _function(activation, row.output, labels)]
+            made += [
+                (kind, settings, activation)
+                for kind, settings in _function(activation, row.output, labels)
+            ]
         for number, (kind, settings, source) in enumerate(made):
-            counts = (slopes, 0) if source is activation else (0, 0) if number else (row.params - slopes, row.macs)
+            counts = (
+                (slopes, 0)
+                if source is activation
+                else (0, 0)
+                if number
+                else (row.params - slopes, row.macs)
+            )
             inputs = [Operation(kind, settings, inputs, row, source, *counts)]
         self.last[row.position], self.labels[row.position] = inputs[0], labels
 
     def _training(self, row: Row) -> tuple[str, ...]:
         is_shared = row.node.shares is not None or row.position in self.shared
-        return ("frozen",) * (not row.layer.trainable and not isinstance(row.layer, layers.Normalize)) + ("shared",) * is_shared
+        return ("frozen",) * (
+            not row.layer.trainable and not isinstance(row.layer, layers.Normalize)
+        ) + ("shared",) * is_shared
 
     def _is_only_reader(self, row: Row, source: Operation) -> bool:
-        return self.readers[source.row.position] == [row.position] and source.layer is source.row.layer
+        return (
+            self.readers[source.row.position] == [row.position] and source.layer is source.row.layer
+        )
 
-    def _steps(self, row: Row, labels: Labels, inputs: list[Operation]) -> Iterator[tuple[str, Hashable]]:
+    def _steps(
+        self, row: Row, labels: Labels, inputs: list[Operation]
+    ) -> Iterator[tuple[str, Hashable]]:
         """May take over the pad before it, by changing `inputs`."""
         layer = row.layer
         if not inputs:
@@ -115,9 +148,17 @@ class _Reader:
         shape = row.arriving[0]
         is_global = row.size == shape.channels
         if isinstance(layer, layers.Spatial) and labels != _usual_labels(shape):
-            yield "permute", (labels[shape.channel_axis], *(label for at, label in enumerate(labels) if at != shape.channel_axis))
+            yield (
+                "permute",
+                (
+                    labels[shape.channel_axis],
+                    *(label for at, label in enumerate(labels) if at != shape.channel_axis),
+                ),
+            )
         match layer:
-            case layers.Pool() | layers.AdaptivePool() | layers.GlobalPool() if is_global and _reads_all(layer, shape):
+            case layers.Pool() | layers.AdaptivePool() | layers.GlobalPool() if (
+                is_global and _reads_all(layer, shape)
+            ):
                 yield "global_avgpool" if "avg" in layer.type else "global_maxpool", None
             case layers.Sliding():
                 yield from self._sliding(row, layer, inputs)
@@ -130,7 +171,10 @@ class _Reader:
                 if any(map(any, sides := layer.sides(*row.arriving))):
                     yield "pad", (tuple((-before, -after) for before, after in sides), "zeros")
             case layers.Dense():
-                yield "dense", (layer.units, bool(layer.bias), labels[-1] if row.size > layer.units else None)
+                yield (
+                    "dense",
+                    (layer.units, bool(layer.bias), labels[-1] if row.size > layer.units else None),
+                )
             case layers.Flatten() | layers.Permute():
                 pass
             case layers.Reshape():
@@ -148,10 +192,15 @@ class _Reader:
                 yield "concat", labels[shape.position(layer.axis)]
             case layers.Affine():
                 axes = sorted(labels[at] for at in layer.feature_axes(shape))
-                learned = tuple(each.role for each in layer.parameters(shape) if each.role != "statistic")
+                learned = tuple(
+                    each.role for each in layer.parameters(shape) if each.role != "statistic"
+                )
                 groups = getattr(layer, "groups", None)
                 is_instance = groups == shape.channels and bool(shape.spatial)
-                yield "instancenorm" if is_instance else layer.type, (*axes, learned, None if is_instance else groups)
+                yield (
+                    "instancenorm" if is_instance else layer.type,
+                    (*axes, learned, None if is_instance else groups),
+                )
             case layers.ChannelShuffle():
                 yield layer.type, layer.groups
             case layers.LocalResponseNorm():
@@ -161,7 +210,9 @@ class _Reader:
             case _:
                 yield from _function(layer, shape, labels)
 
-    def _sliding(self, row: Row, layer: layers.Sliding, inputs: list[Operation]) -> Iterator[tuple[str, Hashable]]:
+    def _sliding(
+        self, row: Row, layer: layers.Sliding, inputs: list[Operation]
+    ) -> Iterator[tuple[str, Hashable]]:
         shape, mode = row.arriving[0], getattr(layer, "padding_mode", "zeros")
         windows = layer.windows(shape)
         if not isinstance(layer, layers.ConvTranspose):
@@ -169,27 +220,56 @@ class _Reader:
             if isinstance(pad.layer, layers.Pad) and self._is_only_reader(row, pad):
                 before = pad.row.arriving[0]
                 sizes, mode, inputs[:] = before.spatial, pad.layer.mode, pad.inputs
-                windows = [window._replace(before=window.before + sides[0]) for window, sides in zip(windows, pad.layer.sides(before), strict=True)]
+                windows = [
+                    window._replace(before=window.before + sides[0])
+                    for window, sides in zip(windows, pad.layer.sides(before), strict=True)
+                ]
             # At the end, what counts is how far the last window reaches past the input.
             windows = [
-                window._replace(after=max((count - 1) * window.stride + window.extent - size - window.before, 0))
+                window._replace(
+                    after=max((count - 1) * window.stride + window.extent - size - window.before, 0)
+                )
                 for window, size, count in zip(windows, sizes, row.output.spatial, strict=True)
             ]
         if not isinstance(layer, layers.Convolution):
             yield layer.type, tuple(windows)
         elif isinstance(layer, layers.SeparableConv):
             middle, has_bias = shape.channels * layer.multiplier, bool(layer.bias)
-            yield "conv", (middle, shape.channels, has_bias and layer.depthwise_bias, mode, *windows)
-            yield "conv", (layer.filters, 1, has_bias, "zeros", *[layers.Window(1, 1, 1, 0, 0)] * len(windows))
+            yield (
+                "conv",
+                (middle, shape.channels, has_bias and layer.depthwise_bias, mode, *windows),
+            )
+            yield (
+                "conv",
+                (
+                    layer.filters,
+                    1,
+                    has_bias,
+                    "zeros",
+                    *[layers.Window(1, 1, 1, 0, 0)] * len(windows),
+                ),
+            )
         else:
             kind = "conv_transpose" if isinstance(layer, layers.ConvTranspose) else "conv"
-            yield kind, (row.output.channels, shape.channels // layer.filter_depth(shape), bool(layer.bias), mode, *windows)
+            yield (
+                kind,
+                (
+                    row.output.channels,
+                    shape.channels // layer.filter_depth(shape),
+                    bool(layer.bias),
+                    mode,
+                    *windows,
+                ),
+            )
 
 
 def _reads_all(layer: Layer, shape: Shape) -> bool:
     if not isinstance(layer, layers.Pool):
         return True
-    return all(window.kernel == size and not window.before for window, size in zip(layer.windows(shape), shape.spatial, strict=True))
+    return all(
+        window.kernel == size and not window.before
+        for window, size in zip(layer.windows(shape), shape.spatial, strict=True)
+    )
 
 
 def _function(layer: Layer, shape: Shape, labels: Labels) -> Iterator[tuple[str, Hashable]]:
@@ -210,7 +290,10 @@ def _function(layer: Layer, shape: Shape, labels: Labels) -> Iterator[tuple[str,
         case layers.PRelu():
             yield "prelu", (prod(layer.parameters(shape)[0].shape),)
         case layers.Rescale():
-            yield "rescale", tuple(float(f"{value:.6g}") for value in (*layer.factor, *layer.offset))
+            yield (
+                "rescale",
+                tuple(float(f"{value:.6g}") for value in (*layer.factor, *layer.offset)),
+            )
         case layers.Elementwise():
             if layer.type != "identity":
                 yield layer.type, None

@@ -45,9 +45,15 @@ def run(
 ) -> Run:
     rows = analysis.rows
     samples = None if data is None else read_samples(data, rows[0].shape)
-    has_numbers = any(isinstance(value, Numbers) for row in rows for value in vars(row.layer).values())
+    has_numbers = any(
+        isinstance(value, Numbers) for row in rows for value in vars(row.layer).values()
+    )
     # An exercise's numbers should come back as they were typed; 0.1 does not in float32.
-    dtype = np.float64 if has_numbers or std is not None or (samples is not None and samples.dtype == np.float64) else np.float32
+    dtype = (
+        np.float64
+        if has_numbers or std is not None or (samples is not None and samples.dtype == np.float64)
+        else np.float32
+    )
     count = 1 if samples is None else len(samples)
     if refusal := memory_refusal(analysis, max_memory, count, np.dtype(dtype).itemsize):
         raise SpecError(refusal)
@@ -55,8 +61,19 @@ def run(
     for result in confirmed(analysis, Seeded(seed, std, samples, dtype), progress):
         first = result.values[0]
         with np.errstate(all="ignore"):
-            stats = {"min": first.min(), "mean": first.mean(), "max": first.max(), "std": first.std()}
+            stats = {
+                "min": first.min(),
+                "mean": first.mean(),
+                "max": first.max(),
+                "std": first.std(),
+            }
         shown = first.copy() if first.size <= LARGEST_SHOWN else None
-        flows.append(Flow(rows[result.position], shown, {name: float(value) for name, value in stats.items()}))
-    loss = loss_of(rows[-1].layer, result, labels, analysis.network.header.classes) if labels else None
+        flows.append(
+            Flow(
+                rows[result.position], shown, {name: float(value) for name, value in stats.items()}
+            )
+        )
+    loss = (
+        loss_of(rows[-1].layer, result, labels, analysis.network.header.classes) if labels else None
+    )
     return Run(flows, count, loss)

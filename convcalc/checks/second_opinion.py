@@ -32,18 +32,26 @@ def _scratch(row: Row) -> int:
     return 3 * row.size + (row.layer.workspace(row.arriving[0], row.output) if row.arriving else 0)
 
 
-def memory_refusal(analysis: Analysis, max_memory: int, samples: int = 1, value_bytes: int = 4) -> Diagnostic | None:
+def memory_refusal(
+    analysis: Analysis, max_memory: int, samples: int = 1, value_bytes: int = 4
+) -> Diagnostic | None:
     """Why real values would not fit, worked out before anything is allocated."""
     rows = analysis.rows
     shared = {row.node.shares for row in rows}
-    weights = max(map(_weights_held, rows)) + sum(row.params for row in rows if row.position in shared)
+    weights = max(map(_weights_held, rows)) + sum(
+        row.params for row in rows if row.position in shared
+    )
     per_sample = peak_activations(rows) + max(map(_scratch, rows))
     # Wider weights are drawn in float32 first.
     needed = per_sample * samples * value_bytes + weights * (value_bytes + 4 * (value_bytes > 4))
     if needed <= max_memory:
         return None
     message = f"real values would need about {byte_size(needed)}, more than --max-memory ({byte_size(max_memory)})"
-    return Diagnostic("limit", message, fixes=(Fix("use a smaller --input, or raise --max-memory; the table needs no values"),))
+    return Diagnostic(
+        "limit",
+        message,
+        fixes=(Fix("use a smaller --input, or raise --max-memory; the table needs no values"),),
+    )
 
 
 def _is_cheap(rows: list[Row]) -> bool:
@@ -61,10 +69,16 @@ def _cost(row: Row) -> int:
 
 def _mismatch(row: Row, difference: str) -> SpecError:
     note = "this is a bug in convcalc, not in your network; please report it with this spec"
-    return SpecError(row.node.finding("forward-mismatch", f"by the formulas {row.name} {difference}", notes=(note,)))
+    return SpecError(
+        row.node.finding(
+            "forward-mismatch", f"by the formulas {row.name} {difference}", notes=(note,)
+        )
+    )
 
 
-def confirmed(analysis: Analysis, supply: "Supply", progress: Progress | None) -> Iterator["Result"]:
+def confirmed(
+    analysis: Analysis, supply: "Supply", progress: Progress | None
+) -> Iterator["Result"]:
     """The pass's results. Raises SpecError at the first layer on which the engine disagrees."""
     from convcalc.forward.run import Refused, forward
 
@@ -76,13 +90,18 @@ def confirmed(analysis: Analysis, supply: "Supply", progress: Progress | None) -
             if shape != row.shape:
                 raise _mismatch(row, f"gives {row.output}, but the forward pass gives {by(shape)}")
             if result.params != row.params:
-                raise _mismatch(row, f"has {row.params:,} parameters, but the forward pass made {result.params:,}")
+                raise _mismatch(
+                    row,
+                    f"has {row.params:,} parameters, but the forward pass made {result.params:,}",
+                )
             if progress:
                 progress(done := done + _cost(row), work)
             yield result
     except Refused as refusal:
         row = rows[refusal.position]
-        raise _mismatch(row, f"gives {row.output}, but the forward pass refuses it: {refusal}") from None
+        raise _mismatch(
+            row, f"gives {row.output}, but the forward pass refuses it: {refusal}"
+        ) from None
 
 
 def run_forward(analysis: Analysis, mode: Mode, max_memory: int, progress: Progress | None) -> None:

@@ -15,9 +15,19 @@ from convcalc.wording import counted, listed
 
 
 def command(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files and folders, or one network in words.", show_default=False)],
+    paths: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH...",
+            help="Files and folders, or one network in words.",
+            show_default=False,
+        ),
+    ],
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    exclude: Annotated[list[str] | None, typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable.")] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
+    ] = None,
     format: Annotated[Literal["rich", "json", "github"], options.FORMAT] = "rich",
     json: options.Json = False,
     forward: options.Forward = "auto",
@@ -59,11 +69,17 @@ def command(
             if progress:
                 progress(done + 1, len(targets))
     if not checked:
-        raise UsageError(f"nothing to check: no spec in {listed(paths)} ({counted(skipped, 'file')} skipped)")
+        raise UsageError(
+            f"nothing to check: no spec in {listed(paths)} ({counted(skipped, 'file')} skipped)"
+        )
     code = code_for(found, strict=strict)
     if json or format == "json":
         options.finish(found, {"files": checked, "skipped": skipped}, code)
-    summary = _summary(found, claims, "the network" if in_words else f"{counted(checked, 'file')}, skipped {skipped:,}")
+    summary = _summary(
+        found,
+        claims,
+        "the network" if in_words else f"{counted(checked, 'file')}, skipped {skipped:,}",
+    )
     if format == "github":
         from convcalc.report.github import annotation
 
@@ -71,7 +87,9 @@ def command(
     else:
         output.report(found, error=False)
         if not (in_words and code):
-            output.show(lambda _: [*[[]] * bool(found), [(summary, "bold red" if code else "green")]])
+            output.show(
+                lambda _: [*[[]] * bool(found), [(summary, "bold red" if code else "green")]]
+            )
     raise typer.Exit(code)
 
 
@@ -84,7 +102,9 @@ def _targets(paths: Sequence[str], exclude: Sequence[str]) -> tuple[dict[str, bo
     excluded = set()
     for path in paths:
         if is_code(path):
-            raise UsageError(f"check never runs code, so it refuses {path}; `convcalc diff SPEC {path} --exit-code` compares the two")
+            raise UsageError(
+                f"check never runs code, so it refuses {path}; `convcalc diff SPEC {path} --exit-code` compares the two"
+            )
         if not os.path.isdir(path):
             targets[os.path.normpath(path)] = True
             continue
@@ -98,7 +118,11 @@ def _targets(paths: Sequence[str], exclude: Sequence[str]) -> tuple[dict[str, bo
 
 def _summary(found: Sequence[Diagnostic], claims: int, subject: str) -> str:
     counts = Counter(each.severity for each in found)
-    tally = [counted(counts[severity], severity) for severity in ("error", "warning", "note") if counts[severity]]
+    tally = [
+        counted(counts[severity], severity)
+        for severity in ("error", "warning", "note")
+        if counts[severity]
+    ]
     if not counts["error"]:
         tally[:0] = ["no errors", *[counted(claims, "claim holds", "claims hold")] * bool(claims)]
     return f"Checked {subject}: {', '.join(tally)}."

@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 
 
 def command(
-    before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE; quote it if it is in words.")],
+    before: Annotated[
+        str, typer.Argument(metavar="A", help="A SOURCE; quote it if it is in words.")
+    ],
     after: Annotated[str, typer.Argument(metavar="B", help="Another SOURCE.")],
-    exit_code: Annotated[bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")] = False,
+    exit_code: Annotated[
+        bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")
+    ] = False,
     format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,
@@ -46,14 +50,18 @@ def command(
             old, new = _spec_and_code(before, after, changes, exit_code)
         else:
             new, old = _spec_and_code(after, before, changes, exit_code)
-    has_model = any(is_code(source) or source.lower().endswith(".onnx") for source in (before, after))
+    has_model = any(
+        is_code(source) or source.lower().endswith(".onnx") for source in (before, after)
+    )
     comparison = compare(old, new, final_softmax=not has_model)
     if format == "markdown" and not as_json:
         output.write(diff_markdown(comparison))
     elif not as_json:
         output.show(lambda width: diff_lines(comparison, width))
     code = Code.WRONG_NETWORK if exit_code and not comparison.is_same else Code.FINE
-    options.finish([*old.diagnostics, *new.diagnostics], diff_json(comparison) if as_json else None, code)
+    options.finish(
+        [*old.diagnostics, *new.diagnostics], diff_json(comparison) if as_json else None, code
+    )
 
 
 def _working(source: str, changes: options.Changes, guards: bool) -> "Analysis":
@@ -64,7 +72,9 @@ def _working(source: str, changes: options.Changes, guards: bool) -> "Analysis":
     return analysis
 
 
-def _spec_and_code(spec: str, code: str, changes: options.Changes, guards: bool) -> tuple["Analysis", "Analysis"]:
+def _spec_and_code(
+    spec: str, code: str, changes: options.Changes, guards: bool
+) -> tuple["Analysis", "Analysis"]:
     from convcalc.checks.operations import in_one_layout
     from convcalc.spec.inputs import named_axes
 

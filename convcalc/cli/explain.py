@@ -9,7 +9,9 @@ from convcalc.cli import options, output
 
 def command(
     source: options.Source,
-    layer: Annotated[str | None, typer.Option("--layer", metavar="NAME", help="Only this layer or block.")] = None,
+    layer: Annotated[
+        str | None, typer.Option("--layer", metavar="NAME", help="Only this layer or block.")
+    ] = None,
     format: Annotated[Literal["rich", "markdown", "latex", "json"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,

@@ -71,17 +71,29 @@ class Changes:
 
     @classmethod
     def read(
-        cls, input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None, *, keep_claims: bool = False
+        cls,
+        input: str | None,
+        settings: Sequence[str] | None,
+        args: Sequence[str] | None = None,
+        *,
+        keep_claims: bool = False,
     ) -> Self:
         from convcalc.spec.overrides import read_option, read_setting
 
         shape = None if input is None else read_option(input, "--input")
-        return cls(shape, [*map(read_setting, settings or ())], dict(map(_python_argument, args or ())), keep_claims)
+        return cls(
+            shape,
+            [*map(read_setting, settings or ())],
+            dict(map(_python_argument, args or ())),
+            keep_claims,
+        )
 
     def network(self, source: str, *, bundled: bool = True) -> "Network":
         from convcalc.sources import read_source
 
-        document = read_source(source, self.input, self.args, bundled=bundled, keep_claims=self.keep_claims)
+        document = read_source(
+            source, self.input, self.args, bundled=bundled, keep_claims=self.keep_claims
+        )
         return replace(self, input=None).applied(document)
 
     def applied(self, document: "Document") -> "Network":
@@ -93,7 +105,10 @@ class Changes:
 
 
 def read_network(
-    words: Sequence[str], input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None
+    words: Sequence[str],
+    input: str | None,
+    settings: Sequence[str] | None,
+    args: Sequence[str] | None,
 ) -> "Network":
     refuse_options(words)
     return Changes.read(input, settings, args).network(" ".join(words))

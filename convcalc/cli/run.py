@@ -12,10 +12,23 @@ from convcalc.diagnostics import UsageError
 
 def command(
     source: options.Source,
-    seed: Annotated[int, typer.Option("--seed", min=0, metavar="N", help="Seeds the weights and a random input.")] = 0,
-    std: Annotated[float | None, typer.Option("--std", min=0, metavar="X", help="Draw weights from normal(0, X), not He-uniform.")] = None,
-    data: Annotated[Path | None, typer.Option("--data", metavar="X.npy", help="Samples for the first input.")] = None,
-    labels: Annotated[str | None, typer.Option("--labels", metavar="1,0,...", help="Each sample's class, for the loss.")] = None,
+    seed: Annotated[
+        int,
+        typer.Option("--seed", min=0, metavar="N", help="Seeds the weights and a random input."),
+    ] = 0,
+    std: Annotated[
+        float | None,
+        typer.Option(
+            "--std", min=0, metavar="X", help="Draw weights from normal(0, X), not He-uniform."
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="X.npy", help="Samples for the first input.")
+    ] = None,
+    labels: Annotated[
+        str | None,
+        typer.Option("--labels", metavar="1,0,...", help="Each sample's class, for the loss."),
+    ] = None,
     max_memory: options.MaxMemory = "4GiB",
     format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
     json: options.Json = False,

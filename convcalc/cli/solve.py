@@ -13,11 +13,28 @@ def command(
     source: options.Source,
     key: Annotated[
         str,
-        typer.Option("--for", metavar="X", help="What --set takes, a key that one layer has, input, input.height or input.width."),
+        typer.Option(
+            "--for",
+            metavar="X",
+            help="What --set takes, a key that one layer has, input, input.height or input.width.",
+        ),
     ],
-    want: Annotated[str | None, typer.Option("--want", metavar="SHAPE", help="The shape to give; the channels may be left out.")] = None,
-    at: Annotated[str | None, typer.Option("--at", metavar="LAYER", help="The layer that is to give it, if not the last.")] = None,
-    most: Annotated[int, typer.Option("--max", min=0, max=2**31 - 1, metavar="N", help="The largest value to try.")] = 1024,
+    want: Annotated[
+        str | None,
+        typer.Option(
+            "--want", metavar="SHAPE", help="The shape to give; the channels may be left out."
+        ),
+    ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(
+            "--at", metavar="LAYER", help="The layer that is to give it, if not the last."
+        ),
+    ] = None,
+    most: Annotated[
+        int,
+        typer.Option("--max", min=0, max=2**31 - 1, metavar="N", help="The largest value to try."),
+    ] = 1024,
     format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,

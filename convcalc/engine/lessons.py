@@ -27,11 +27,20 @@ def why_convolutions(analysis: Analysis, row: Row) -> Iterator[Lesson]:
         yield "parameter sharing", _sharing(row, layer)
     if isinstance(layer, layers.Dense):
         reads = layer.features(row.arriving[0])
-        yield "no sharing", f"Each of its {counted(layer.units, 'unit')} has its own weight for each of {counted(reads, 'input')}."
+        yield (
+            "no sharing",
+            f"Each of its {counted(layer.units, 'unit')} has its own weight for each of {counted(reads, 'input')}.",
+        )
     if not isinstance(layer, layers.Sliding):
         return
     shape, field = row.arriving[0], analysis.receptive_fields[row.position]
-    depth = shape.channels if isinstance(layer, layers.SeparableConv) else layer.filter_depth(shape) if isinstance(layer, layers.Convolution) else 1
+    depth = (
+        shape.channels
+        if isinstance(layer, layers.SeparableConv)
+        else layer.filter_depth(shape)
+        if isinstance(layer, layers.Convolution)
+        else 1
+    )
     windows = layer.windows(shape)
     if isinstance(layer, layers.ConvTranspose):
         cells = [min(-(-window.extent // window.stride), window.kernel) for window in windows]
@@ -40,25 +49,46 @@ def why_convolutions(analysis: Analysis, row: Row) -> Iterator[Lesson]:
     read = depth * prod(map(min, cells, shape.spatial))
     at_most = "at most " * (isinstance(layer, layers.ConvTranspose) or read < depth * prod(cells))
     sees = f" Its receptive field on the network's input is {by(field)}." if field else ""
-    yield "sparse connections", f"One output reads {at_most}{read:,} of {counted(shape.size, 'input')}.{sees}"
+    yield (
+        "sparse connections",
+        f"One output reads {at_most}{read:,} of {counted(shape.size, 'input')}.{sees}",
+    )
     if reaches := directions(trace(analysis.rows[: analysis.rows.index(row) + 1])[row.position]):
-        shift, moved = (dict.fromkeys(each) for each in zip(*((reach.shift, len(reach.windows)) for reach in reaches), strict=True))
+        shift, moved = (
+            dict.fromkeys(each)
+            for each in zip(*((reach.shift, len(reach.windows)) for reach in reaches), strict=True)
+        )
         if len(shift) == len(moved) == 1:
-            by_how_much = counted(*shift, "cell"), "one cell" if 1 in moved else counted(*moved, "cell")
+            by_how_much = (
+                counted(*shift, "cell"),
+                "one cell" if 1 in moved else counted(*moved, "cell"),
+            )
         else:
-            by_how_much = f"{by(reach.shift for reach in reaches)} cells", by(len(reach.windows) for reach in reaches)
-        yield "translation", "Shifting the input by {} shifts this map by {}, away from the edges.".format(*by_how_much)
+            by_how_much = (
+                f"{by(reach.shift for reach in reaches)} cells",
+                by(len(reach.windows) for reach in reaches),
+            )
+        yield (
+            "translation",
+            "Shifting the input by {} shifts this map by {}, away from the edges.".format(
+                *by_how_much
+            ),
+        )
 
 
 def _sharing(row: Row, layer: layers.Convolution) -> str:
     shape = row.arriving[0]
-    held = sum(prod(tensor.shape) for tensor in layer.parameters(shape)) or prod(layer.filter_bank(shape))
+    held = sum(prod(tensor.shape) for tensor in layer.parameters(shape)) or prod(
+        layer.filter_bank(shape)
+    )
     if isinstance(layer, layers.SeparableConv):
         filters = f"Its two sets of filters have {held:,} parameters"
     else:
         count, *one = layer.filter_bank(shape)
         bias = " and a bias" if layer.bias else ""
-        filters = f"{counted(count, 'filter')} of {counted(prod(one), 'weight')}{bias}, {held:,} in all"
+        filters = (
+            f"{counted(count, 'filter')} of {counted(prod(one), 'weight')}{bias}, {held:,} in all"
+        )
     places = prod(shape.spatial if isinstance(layer, layers.ConvTranspose) else row.output.spatial)
     dense = (shape.size + bool(layer.bias)) * row.size
     return (
@@ -74,8 +104,14 @@ def what_training_updates(analysis: Analysis) -> Iterator[Lesson]:
         return
     count = sum(row.trainable for row in trained)
     names = listed(f"{row.name} ({row.trainable:,})" for row in trained)
-    yield "gradient descent", f"{counted(count, 'number')} in {counted(len(trained), 'layer')}: {names}."
+    yield (
+        "gradient descent",
+        f"{counted(count, 'number')} in {counted(len(trained), 'layer')}: {names}.",
+    )
     for optimiser, copies in _STATE_PER_PARAMETER.items():
         state = copies * count
         each = "one running average" if copies == 1 else "two running averages"
-        yield optimiser, f"Keeps {each} for each: {state:,} more numbers ({byte_size(state * analysis.value_bytes)})."
+        yield (
+            optimiser,
+            f"Keeps {each} for each: {state:,} more numbers ({byte_size(state * analysis.value_bytes)}).",
+        )

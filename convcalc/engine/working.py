@@ -194,7 +194,7 @@ def _slid(layer: layers.Sliding, size: int, result: int, window: Window) -> Iter
     elif unread:
         real = unread - window.after
         what = (
-            f"the last {counted(real, 'cell')} of the input"
+            f"the last {counted(real, 'cell').removeprefix('1 ')} of the input"
             if real > 0
             else f"{counted(unread, 'cell')} of padding"
         )

@@ -30,12 +30,16 @@ def read_samples(path: Path, shape: tuple[int, ...]) -> Array:
     except (OSError, ValueError, EOFError) as error:
         raise UsageError(f"cannot read {path} as a .npy array of numbers: {error}") from None
     if data.dtype.kind not in "biuf" or not data.size:
-        raise UsageError(f"{path} must hold real numbers, but holds {by(data.shape)} of {data.dtype}")
+        raise UsageError(
+            f"{path} must hold real numbers, but holds {by(data.shape)} of {data.dtype}"
+        )
     # One sample needs no batch axis, and one channel no axis of its own.
     for sample in data.shape[1:], data.shape:
         if [size for size in sample if size != 1] == [size for size in shape if size != 1]:
             return data.reshape(-1, *shape)
-    raise UsageError(f"{path} is {by(data.shape)}, but the network takes m×{by(shape)} for m samples")
+    raise UsageError(
+        f"{path} is {by(data.shape)}, but the network takes m×{by(shape)} for m samples"
+    )
 
 
 def loss_of(layer: Layer, result: Result, labels: Sequence[str], classes: Sequence[str]) -> Loss:
@@ -43,17 +47,23 @@ def loss_of(layer: Layer, result: Result, labels: Sequence[str], classes: Sequen
     function = (layer.activation or layer).type
     is_plain = not layer.activation and isinstance(layer, Dense | Convolution)
     if not (is_plain or function in ("softmax", "log_softmax", "sigmoid")):
-        raise UsageError(f"--labels needs a network that ends in a softmax, a sigmoid or plain scores, not {function}")
+        raise UsageError(
+            f"--labels needs a network that ends in a softmax, a sigmoid or plain scores, not {function}"
+        )
     scores = (result.values if is_plain else result.scores).astype(np.float64)
     if sum(size > 1 for size in scores.shape[1:]) > 1:
-        raise UsageError(f"--labels needs one score per class, but the network gives {by(scores.shape[1:])}")
+        raise UsageError(
+            f"--labels needs one score per class, but the network gives {by(scores.shape[1:])}"
+        )
     scores = scores.reshape(len(scores), -1)
     samples, outputs = scores.shape
     source = " of the plain scores" if is_plain else ""
     with np.errstate(all="ignore"):
         if function == "sigmoid" or (is_plain and outputs == 1):
             names = classes if outputs == 1 else ()
-            truth = _indices(labels, scores.size, 2, names, "0 or 1 for each output of each sample").reshape(scores.shape)
+            truth = _indices(
+                labels, scores.size, 2, names, "0 or 1 for each output of each sample"
+            ).reshape(scores.shape)
             losses = np.logaddexp(0, np.where(truth, -scores, scores)).mean(1)
             return Loss(f"binary cross-entropy{source}", losses.tolist())
         truth = _indices(labels, samples, outputs, classes, "the right class of each sample")
@@ -61,12 +71,18 @@ def loss_of(layer: Layer, result: Result, labels: Sequence[str], classes: Sequen
         return Loss(f"categorical cross-entropy{source}", losses.tolist())
 
 
-def _indices(labels: Sequence[str], count: int, choices: int, classes: Sequence[str], meaning: str) -> Array:
+def _indices(
+    labels: Sequence[str], count: int, choices: int, classes: Sequence[str], meaning: str
+) -> Array:
     if len(labels) != count:
-        raise UsageError(f"--labels has {counted(len(labels), 'label')}, but needs {count:,}: {meaning}")
+        raise UsageError(
+            f"--labels has {counted(len(labels), 'label')}, but needs {count:,}: {meaning}"
+        )
     known = {name: index for index, name in enumerate(classes[:choices])}
     for label in labels:
-        if label not in known and not (label.isdecimal() and len(label) < 12 and int(label) < choices):
+        if label not in known and not (
+            label.isdecimal() and len(label) < 12 and int(label) < choices
+        ):
             names = f", or {listed(known, 'or')}" if known else ""
             raise UsageError(f"--labels has `{label}`, but a label is 0 to {choices - 1}{names}")
     return np.array([known[label] if label in known else int(label) for label in labels])

@@ -53,6 +53,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Array], Any]] = {
     "hardsigmoid": lambda _, x: np.clip(x + 3, 0, 6) / 6,
     "tanh": lambda _, x: np.tanh(x),
     "softplus": lambda _, x: np.logaddexp(0, x),
+    "softsign": lambda _, x: x / (1 + np.abs(x)),
     "exp": lambda _, x: np.exp(x),
     "log": lambda _, x: np.log(x),
     "abs": lambda _, x: np.abs(x),

@@ -99,7 +99,8 @@ def crop(layer: Crop, x: Array, call: Call) -> Array:
         return call.to_layout(
             pad(maps, [(-before, -after) for before, after in each_axis(layer.amount, maps)])
         )
-    for axis, wanted in enumerate(_sizes_like(maps, call), start=2):
+    sizes = each_axis(layer.size, maps) if layer.size else _sizes_like(maps, call)
+    for axis, wanted in enumerate(sizes, start=2):
         centres = slide(maps, axis, range(wanted), 1)
         maps = np.moveaxis(np.moveaxis(centres, axis, 0)[(centres.shape[axis] - 1) // 2], -1, axis)
     return call.to_layout(maps)

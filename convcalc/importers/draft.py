@@ -82,7 +82,8 @@ class Draft:
         )
 
     def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
-        unique = name
+        # A spec would read `$x` as an argument, and `None` as no name.
+        unique = name = "None_" if name == "None" else name.replace("$", "_")
         while unique in self.layers:
             self._uses[name] += 1
             unique = f"{name}_{self._uses[name] + 1}"

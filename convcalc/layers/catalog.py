@@ -10,7 +10,7 @@ from convcalc.layers.base import Layer, Spatial
 from convcalc.layers.fields import folded
 from convcalc.layers.input import Input
 
-_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus exp log abs identity"
+_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus softsign exp log abs identity"
 
 ACTIVATIONS: dict[str, type[Layer]] = {
     **dict.fromkeys(_PLAIN_FUNCTIONS.split(), activation.Activation),

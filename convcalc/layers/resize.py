@@ -52,22 +52,25 @@ class Pad(Spatial):
 
 
 class Crop(Spatial):
-    """Trims `amount`, or keeps the centre that is as large as the layer that `like` names."""
+    """Trims `amount`, or keeps a centre of `size`, or of the size of the layer that `like` names."""
 
     main_key = "amount"
     aliases = {"amount": "cropping crop"}
 
     amount: Pairs | None = None
+    size: Sizes | None = None
 
     def sides(self, shape: Shape, *like: Shape) -> Sides:
         sizes = self.spatial(shape)
         if self.amount is not None:
             return per_axis(self.amount, len(sizes), "amount")
-        wanted = like[0].spatial
+        wanted = per_axis(self.size, len(sizes), "size") if self.size else like[0].spatial
         spare = [have - want for have, want in zip(sizes, wanted, strict=False)]
         if len(wanted) != len(sizes) or min(spare) < 0:
             raise ShapeError(
-                "crop-mismatch", f"cannot crop {by(sizes)} to {by(wanted) or 'a vector'}", "like"
+                "crop-mismatch",
+                f"cannot crop {by(sizes)} to {by(wanted) or 'a vector'}",
+                "size" if self.size else "like",
             )
         return [(cells // 2, cells - cells // 2) for cells in spare]
 

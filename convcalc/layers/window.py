@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.fields import Sizes, WindowPadding
-from convcalc.wording import by
+from convcalc.wording import a, by
 
 
 class Window(NamedTuple):
@@ -88,7 +88,7 @@ class Sliding(Spatial):
         dilated = " once dilated" if max(self.dilation) > 1 else ""
         return ShapeError(
             "kernel-too-large",
-            f"has a {needed} kernel{dilated}, which is larger than its {has} input"
+            f"has {a(needed)} kernel{dilated}, which is larger than its {has} input"
             + (f" ({padded} with padding)" if padded != has else ""),
             "kernel",
             f"needs {needed}, but the input is {has}",

@@ -18,7 +18,13 @@ _FIGURES = {
     "weight_bytes": "Weight bytes",
     "peak_activation_bytes": "Peak activation bytes",
 }
-_MARKS = {"added": ("+", "green"), "removed": ("-", "red"), "changed": ("~", "yellow"), "rewired": ("~", "yellow"), "resized": (" ", "dim")}
+_MARKS = {
+    "added": ("+", "green"),
+    "removed": ("-", "red"),
+    "changed": ("~", "yellow"),
+    "rewired": ("~", "yellow"),
+    "resized": (" ", "dim"),
+}
 _LAYER_HEADINGS = ("Layer", "Settings", "Shape", "Parameters", "MACs")
 _TOTAL_HEADINGS = ("Total", "Before", "After", "Change")
 _SAME = "The two are the same network."
@@ -27,7 +33,14 @@ _SAME = "The two are the same network."
 def _settings(operation: Operation) -> str:
     layer = operation.layer
     width = getattr(layer, "filters", None) or getattr(layer, "units", None)
-    kind, _, rest = describe(layer.model_copy(update={"activation": None, "type": "dense" if operation.kind == "dense" else layer.type})).partition(" ")
+    kind, _, rest = describe(
+        layer.model_copy(
+            update={
+                "activation": None,
+                "type": "dense" if operation.kind == "dense" else layer.type,
+            }
+        )
+    ).partition(" ")
     if width:
         return f"{kind.rstrip(',')} {width}" + (rest and f", {rest}")
     return f"{kind} {rest}".strip()
@@ -42,7 +55,11 @@ def _signed(change: int) -> str:
 
 
 def _layer_cells(comparison: Comparison, change: Change) -> list[str]:
-    sides = [(each, analysis) for each, analysis in zip(change[1:], comparison.analyses, strict=True) if each]
+    sides = [
+        (each, analysis)
+        for each, analysis in zip(change[1:], comparison.analyses, strict=True)
+        if each
+    ]
 
     def difference(figure: str) -> str:
         return _signed(getattr(change.after, figure, 0) - getattr(change.before, figure, 0))
@@ -54,7 +71,9 @@ def _layer_cells(comparison: Comparison, change: Change) -> list[str]:
     return [
         _arrow([each.row.name for each, _ in sides]),
         _arrow([settings(each) for each, _ in sides]),
-        _arrow([shape_text(each.row.shape, analysis.network.convention) for each, analysis in sides]),
+        _arrow(
+            [shape_text(each.row.shape, analysis.network.convention) for each, analysis in sides]
+        ),
         difference("params"),
         difference("macs"),
     ]
@@ -74,7 +93,13 @@ def _title(comparison: Comparison) -> str:
 
 def _columns(rows: Sequence[Sequence[str]], numbers_from: int) -> list[str]:
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(padded(text, width, right=at >= numbers_from) for at, (text, width) in enumerate(zip(row, widths, strict=True))) for row in rows]
+    return [
+        "  ".join(
+            padded(text, width, right=at >= numbers_from)
+            for at, (text, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    ]
 
 
 def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
@@ -86,14 +111,22 @@ def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
         heading, *texts = _columns([_LAYER_HEADINGS, *cells], 3)
         fits = len(heading) + 2 <= width
         yield from [[(f"  {heading}", "bold")]] * fits
-        for change, text, (name, settings, shape, params, macs) in zip(comparison.changes, texts, cells, strict=True):
+        for change, text, (name, settings, shape, params, macs) in zip(
+            comparison.changes, texts, cells, strict=True
+        ):
             mark, style = _MARKS[change.kind]
             if fits:
                 yield [(f"{mark} ", style), (text, "dim" * (style == "dim"))]
                 continue
-            figures = ", ".join(filter(None, [shape, params and f"{params} parameters", macs and f"{macs} MACs"]))
+            figures = ", ".join(
+                filter(None, [shape, params and f"{params} parameters", macs and f"{macs} MACs"])
+            )
             yield [(f"{mark} {name}", style)]
-            yield from ([(f"    {part}", "")] for each in (settings, figures) for part in wrapped(each, width - 4))
+            yield from (
+                [(f"    {part}", "")]
+                for each in (settings, figures)
+                for part in wrapped(each, width - 4)
+            )
         yield []
     heading, *texts = _columns([_TOTAL_HEADINGS, *_total_cells(comparison)], 1)
     yield [(heading, "bold")]
@@ -103,9 +136,18 @@ def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
 def diff_markdown(comparison: Comparison) -> str:
     parts = [f"### {markdown.escape(_title(comparison))}\n"]
     parts += [f"{_SAME}\n"] * comparison.is_same
-    parts.append(markdown.grid(_TOTAL_HEADINGS, [False, True, True, True], ([*map(markdown.escape, row)] for row in _total_cells(comparison))))
+    parts.append(
+        markdown.grid(
+            _TOTAL_HEADINGS,
+            [False, True, True, True],
+            ([*map(markdown.escape, row)] for row in _total_cells(comparison)),
+        )
+    )
     if comparison.changes:
-        rows = ([change.kind, *map(markdown.escape, _layer_cells(comparison, change))] for change in comparison.changes)
+        rows = (
+            [change.kind, *map(markdown.escape, _layer_cells(comparison, change))]
+            for change in comparison.changes
+        )
         parts.append(markdown.grid(["Change", *_LAYER_HEADINGS], [False] * 4 + [True] * 2, rows))
     return "\n".join(parts)
 
@@ -114,11 +156,27 @@ def diff_json(comparison: Comparison) -> dict[str, Any]:
     def layer(each: Operation | None) -> dict[str, Any] | None:
         if each is None:
             return None
-        return {"name": each.row.name, "settings": _settings(each), "shape": each.row.shape, "params": each.params, "macs": each.macs}
+        return {
+            "name": each.row.name,
+            "settings": _settings(each),
+            "shape": each.row.shape,
+            "params": each.params,
+            "macs": each.macs,
+        }
 
     old, new = (totals._asdict() for totals in comparison.totals)
     return {
         "same": comparison.is_same,
-        "changes": [{"change": kind, "before": layer(before), "after": layer(after)} for kind, before, after in comparison.changes],
-        "totals": {figure: {"before": old[figure], "after": new[figure], "change": new[figure] - old[figure]} for figure in _FIGURES},
+        "changes": [
+            {"change": kind, "before": layer(before), "after": layer(after)}
+            for kind, before, after in comparison.changes
+        ],
+        "totals": {
+            figure: {
+                "before": old[figure],
+                "after": new[figure],
+                "change": new[figure] - old[figure],
+            }
+            for figure in _FIGURES
+        },
     }

@@ -38,7 +38,9 @@ def explanation(analysis: Analysis, layer: str | None = None) -> list[Section]:
         if len(counts) > 1:
             total = Sum("parameters", "", " + ".join(f"{count:,}" for count in counts), sum(counts))
             sections.append(Section("Total", lines=[total]))
-        sections.append(Section("What training updates", lessons=[*what_training_updates(analysis)]))
+        sections.append(
+            Section("What training updates", lessons=[*what_training_updates(analysis)])
+        )
     return sections
 
 
@@ -59,7 +61,9 @@ def explain_lines(sections: Sequence[Section], width: int) -> Iterator[Line]:
         yield from ([(f"  {part}", "cyan")] for part in rest)
         for line in section.lines:
             if isinstance(line, str):
-                yield from ([(" " * margin + part, "italic")] for part in wrapped(line, width - margin))
+                yield from (
+                    [(" " * margin + part, "italic")] for part in wrapped(line, width - margin)
+                )
             else:
                 yield from _sum_lines(line, margin, width)
         if section.lessons:
@@ -86,10 +90,13 @@ def explain_markdown(sections: Sequence[Section]) -> str:
         parts.append(f"### {markdown.escape(section.title)}")
         parts.append(markdown.escape(section.about))
         items = [
-            f"- {line}" if isinstance(line, str)
-            else f"- {line.label}: " + "".join(f"`{step}` = " for step in _steps(line)) + f"**{line.result:,}**"
+            f"- {line}"
+            if isinstance(line, str)
+            else f"- {line.label}: "
+            + "".join(f"`{step}` = " for step in _steps(line))
+            + f"**{line.result:,}**"
             for line in section.lines
-        ]  # fmt: skip
+        ]
         items += [f"- **{topic}**: {markdown.escape(text)}" for topic, text in section.lessons]
         parts.append("\n".join(items))
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -98,13 +105,20 @@ def explain_markdown(sections: Sequence[Section]) -> str:
 def explain_latex(sections: Sequence[Section]) -> str:
     lines = []
     for section in sections:
-        lines += [rf"\paragraph{{{latex.escape(section.title)}}} {latex.escape(section.about)}\mbox{{}}", r"\begin{itemize}"]
+        lines += [
+            rf"\paragraph{{{latex.escape(section.title)}}} {latex.escape(section.about)}\mbox{{}}",
+            r"\begin{itemize}",
+        ]
         for line in section.lines:
             if isinstance(line, str):
                 lines.append(rf"\item {latex.escape(line.replace('`', ''))}")
             else:
-                lines.append(rf"\item {line.label}: {latex.math(' = '.join([*_steps(line), f'{line.result:,}']))}")
-        lines += [rf"\item \textbf{{{topic}}}: {latex.escape(text)}" for topic, text in section.lessons]
+                lines.append(
+                    rf"\item {line.label}: {latex.math(' = '.join([*_steps(line), f'{line.result:,}']))}"
+                )
+        lines += [
+            rf"\item \textbf{{{topic}}}: {latex.escape(text)}" for topic, text in section.lessons
+        ]
         # An empty list does not compile.
         lines[-1:] = [] if lines[-1] == r"\begin{itemize}" else [lines[-1], r"\end{itemize}"]
     return "\n".join([*lines, ""])

@@ -74,7 +74,11 @@ def math(expression: str) -> str:
         words,
     )
     words = re.sub(r"(?<=\d),(?=\d)", "{,}", words)
-    return "$" + re.sub("[^\x00-\x7f]", lambda found: _MATH[found[0]] + " ", words) + "$"
+    return (
+        "$"
+        + re.sub("[^\x00-\x7f]", lambda found: _MATH[found[0]] + " ", words).replace("  ", " ")
+        + "$"
+    )
 
 
 def table_latex(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:

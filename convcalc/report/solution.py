@@ -25,4 +25,8 @@ def solution_lines(solution: Solution, width: int) -> Iterator[Line]:
 
 
 def solution_json(solution: Solution) -> dict[str, Any]:
-    return {"for": solution.key, "solutions": solution.values, "nearest": [miss._asdict() for miss in solution.misses]}
+    return {
+        "for": solution.key,
+        "solutions": solution.values,
+        "nearest": [miss._asdict() for miss in solution.misses],
+    }

@@ -35,9 +35,14 @@ def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
         yield [(row.title, "bold"), ("  " + f"{row.description}  {row.shape_text}".strip(), "cyan")]
         values = flow.values
         if values is None:
-            yield from _indented(", ".join(f"{name} {number(value)}" for name, value in flow.stats.items()), width)
+            yield from _indented(
+                ", ".join(f"{name} {number(value)}" for name, value in flow.stats.items()), width
+            )
         elif flow is run.flows[-1] and len(classes) == values.size:
-            named = [(name, number(value), "") for name, value in zip(classes, values.ravel().tolist(), strict=True)]
+            named = [
+                (name, number(value), "")
+                for name, value in zip(classes, values.ravel().tolist(), strict=True)
+            ]
             yield from labelled(named, width, "  ", label_style="")
         elif values.ndim == 1:
             yield from _indented(_row_of(values), width)
@@ -45,10 +50,16 @@ def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
         else:
             yield from _grids(values, width, channels_first=flow.row.output.channels_first)
     if loss := run.loss:
-        shown = ", ".join(map(number, loss.per_sample[:_MOST_LOSSES])) + ", …" * (run.samples > _MOST_LOSSES)
+        shown = ", ".join(map(number, loss.per_sample[:_MOST_LOSSES])) + ", …" * (
+            run.samples > _MOST_LOSSES
+        )
         cost = f"{number(loss.cost)}, the mean over {counted(run.samples, 'sample')}"
         yield []
-        yield from labelled([("Loss", f"{shown} ({loss.kind})", ""), ("Cost J", cost, "bold")], width, label_style="bold")
+        yield from labelled(
+            [("Loss", f"{shown} ({loss.kind})", ""), ("Cost J", cost, "bold")],
+            width,
+            label_style="bold",
+        )
 
 
 def _indented(text: str, width: int, style: str = "") -> Iterator[Line]:
@@ -62,7 +73,11 @@ def _other_order(flow: Flow, flows: Sequence[Flow], width: int) -> Iterator[Line
     if source.values is not None and 1 < source.row.output.channels < source.values.size:
         rest = range(1, source.values.ndim)
         first = source.row.output.channels_first
-        other = source.values.transpose(*rest, 0) if first else source.values.transpose(-1, *(axis - 1 for axis in rest))
+        other = (
+            source.values.transpose(*rest, 0)
+            if first
+            else source.values.transpose(-1, *(axis - 1 for axis in rest))
+        )
         whose = "channels last, as in Keras" if first else "channels first, as in PyTorch"
         yield from _indented(f"with {whose}: {_row_of(other)}", width, "dim")
 
@@ -75,14 +90,18 @@ def _grids(values: Array, width: int, *, channels_first: bool) -> Iterator[Line]
     else:
         slices = maps[0].size // (maps.shape[-2] * maps.shape[-1])
         titles = [
-            f"channel {channel + 1}" * (len(maps) > 1 or slices > 1) + f", depth {depth + 1}" * (slices > 1)
+            f"channel {channel + 1}" * (len(maps) > 1 or slices > 1)
+            + f", depth {depth + 1}" * (slices > 1)
             for channel in range(len(maps))
             for depth in range(slices)
         ]
         maps = maps.reshape(-1, *maps.shape[-2:])
     cells = [[[number(value) for value in row] for row in grid] for grid in maps.tolist()]
     cell = max(len(text) for grid in cells for row in grid for text in row)
-    grids = [[title, *(" ".join(text.rjust(cell) for text in row) for row in grid)] for title, grid in zip(titles, cells, strict=True)]
+    grids = [
+        [title, *(" ".join(text.rjust(cell) for text in row) for row in grid)]
+        for title, grid in zip(titles, cells, strict=True)
+    ]
     each = max(len(text) for grid in grids for text in grid) + 4
     across = max((min(width, 100) + 2) // each, 1)
     for start in range(0, len(grids), across):

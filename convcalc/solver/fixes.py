@@ -16,7 +16,7 @@ from convcalc.solver.input_sizes import nearest_sizes
 from convcalc.solver.trials import Trials
 from convcalc.spec.inputs import looks_channels_first
 from convcalc.spec.network import Network
-from convcalc.wording import by, counted
+from convcalc.wording import a, by, counted
 
 Changes = Mapping[int, Mapping[str, Any]]
 
@@ -101,7 +101,7 @@ class _Mender:
             message = f"set {key}{whose} to {value}"
             output = self.trials.run(network, self.tolerated, self.position).shapes[-1]
             if output and output.spatial and "received" not in self.error.facts:
-                message += f", for a {output} output"
+                message += f", for {a(output)} output"
         twins: Any = self.error.facts.get("twins", ())
         for name in twins if changes.keys() == {self.position} else ():
             settings |= {f"{name}.{key}": value for key, value in changes[self.position].items()}
@@ -161,7 +161,7 @@ class _Mender:
             return
         if isinstance(declared, int) and self.arriving[0].channels == shape.channels:
             other = shape.with_(shape.spatial, declared)
-            yield Fix(f"use a {other} input", {self._input_key(): list(other.axes)})
+            yield Fix(f"use {a(other)} input", {self._input_key(): list(other.axes)})
 
     def _group_fixes(self, groups: int) -> Iterator[Fix]:
         layer, channels = self.node.layer, self.arriving[0].channels
@@ -268,7 +268,7 @@ class _Mender:
                         if self.trials.steps < limit
                         else ""
                     )
-                    message = f"use a {by(spatial)} input" + (rule and f" ({rule})")
+                    message = f"use {a(by(spatial))} input" + (rule and f" ({rule})")
                     yield Fix(message, {self._input_key(): list(shape.with_(spatial).axes)})
                 return
             if self.position == len(self.nodes) - 1:

@@ -122,11 +122,17 @@ def _nearest(works: Works, present: int, *, nearest_only: bool = False) -> list[
     # Of a run, the size that halves most often is the one that the network was made for.
     best = max(run, key=lambda size: size & -size)
     step = next((step for step in range(len(run) + 1, _LONGEST_RUN) if works(run[0] + step)), 0)
-    if not (step and all(works(size + step * times) for size in (run[0], run[-1]) for times in (1, 2))):
+    if not (
+        step and all(works(size + step * times) for size in (run[0], run[-1]) for times in (1, 2))
+    ):
         return [(best, f"{run[0]} to {run[-1]} work" if len(run) > 1 else "")]
     if len(run) > 1:
         rule = f"{run[0]} to {run[-1]} work, and so on every {step}"
     else:
-        rule = f"multiples of {step} work" if hit % step == 0 else f"{hit}, {hit + step}, … every {step} work"
+        rule = (
+            f"multiples of {step} work"
+            if hit % step == 0
+            else f"{hit}, {hit + step}, … every {step} work"
+        )
     beyond = best - step if hit > present else best + step
     return [(best, rule), *([] if nearest_only or not works(beyond) else [(beyond, "")])]

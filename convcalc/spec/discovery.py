@@ -32,14 +32,20 @@ def candidates(folder: Path, exclude: Sequence[str]) -> Iterator[tuple[Path, boo
 
     def is_excluded(path: Path) -> bool:
         inner = path.relative_to(folder)
-        names = {part for each in (inner, *inner.parents[:-1]) for part in (each.name, each.as_posix(), (folder / each).as_posix())}
+        names = {
+            part
+            for each in (inner, *inner.parents[:-1])
+            for part in (each.name, each.as_posix(), (folder / each).as_posix())
+        }
         return any(fnmatch(name, pattern) for name in names for pattern in patterns)
 
     for place, folders, files in os.walk(folder, onerror=_raise):
         if place != str(folder) and _ENVIRONMENT_MARKS & {*folders, *files}:
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if name[0] != "." and name not in _PACKAGE_FOLDERS)
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name not in _PACKAGE_FOLDERS
+        )
         for name in sorted(files):
             if name.lower().endswith(_ENDINGS) and (path := Path(place, name)).is_file():
                 yield path, bool(patterns) and is_excluded(path)
@@ -59,4 +65,8 @@ def read_if_spec(path: Path) -> Document | None:
             raise
         return None
     # A bare list opens as a spec when it is named, but in a folder it could be anything.
-    return document if any(hasattr(key, "span") and folded(key) == "layers" for key in document.root) else None
+    return (
+        document
+        if any(hasattr(key, "span") and folded(key) == "layers" for key in document.root)
+        else None
+    )

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Fix, SpecError, refuse
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import BeyondLimit, Count, Numbers, argument, is_free, numbers, several, sizes
+from convcalc.layers.fields import (
+    BeyondLimit,
+    Count,
+    Numbers,
+    argument,
+    is_free,
+    numbers,
+    several,
+    sizes,
+)
 from convcalc.spec.entries import Entry
 from convcalc.spec.keys import read_keys
 from convcalc.wording import by

@@ -17,7 +17,7 @@ from convcalc.wording import listed, nearest, shown
 # Keys that say one thing in different ways.
 _RIVALS: dict[type[Layer], tuple[str, ...]] = {
     Upsample: ("scale", "size", "like"),
-    Crop: ("amount", "like"),
+    Crop: ("amount", "size", "like"),
     PRelu: ("num_parameters", "shared_axes"),
 }
 
@@ -80,7 +80,9 @@ def _check_rivals(entry: Entry) -> None:
         message = f"{entry.name} takes only one of {listed(f'`{key}`' for key in given)}"
         raise refuse("repeated-key", message, entry.keys.place(given[-1]))
     if entry.declaration is Crop and not given and not entry.keys.problems:
-        raise refuse("missing-key", f"{entry.name} needs `amount` or `like`", entry.keys.span)
+        raise refuse(
+            "missing-key", f"{entry.name} needs `amount`, `size` or `like`", entry.keys.span
+        )
 
 
 def _activation(entry: Entry, value: Any, context: Context) -> Layer | None:

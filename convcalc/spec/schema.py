@@ -18,7 +18,14 @@ def _pattern(names: Iterable[str]) -> str:
     """Matches the names in any letter case, with `_` and `-` anywhere."""
 
     def spelled(name: str) -> str:
-        letters = (f"[{letter}{letter.upper()}]" if letter.isalpha() else "[123][dD]" if letter == "#" else letter for letter in name)
+        letters = (
+            f"[{letter}{letter.upper()}]"
+            if letter.isalpha()
+            else "[123][dD]"
+            if letter == "#"
+            else letter
+            for letter in name
+        )
         return "[-_]?".join(letters)
 
     return f"^({'|'.join(map(spelled, names))})$"
@@ -31,21 +38,26 @@ def _ref(name: str) -> Schema:
 def _plain(field: Schema) -> Schema:
     """pydantic's list of alternatives as one list of types."""
     types = [each["type"] for each in field.get("anyOf", ()) if "type" in each]
-    default = {"default": field["default"]} if isinstance(field.get("default"), int | float | str) else {}
+    default = (
+        {"default": field["default"]} if isinstance(field.get("default"), int | float | str) else {}
+    )
     return {"type": list(dict.fromkeys(types)), **default} if types else default
 
 
-def _keys(declarations: Iterable[type[Declared]], spellings: Mapping[str, str], special: Mapping[str, Schema]) -> Schema:
+def _keys(
+    declarations: Iterable[type[Declared]],
+    spellings: Mapping[str, str],
+    special: Mapping[str, Schema],
+) -> Schema:
     known: Schema = {}
     for declaration in declarations:
         whole = declaration.model_json_schema()
         known |= whole.get("properties") or whole["$defs"][declaration.__name__]["properties"]
-    fields = {
-        key: special.get(key) or _plain(known.get(key, {}))
-        for key in spellings.values()
-    }
+    fields = {key: special.get(key) or _plain(known.get(key, {})) for key in spellings.values()}
     is_layer = "type" in fields
-    own = {"pattern": _pattern(name for name in spellings if not is_layer or name not in _EVERY_LAYER)}
+    own = {
+        "pattern": _pattern(name for name in spellings if not is_layer or name not in _EVERY_LAYER)
+    }
     names = {"anyOf": [_ref("key_of_every_layer"), own]} if is_layer else own
     return {"type": "object", "properties": fields, "propertyNames": names}
 
@@ -55,7 +67,9 @@ def _figures(declaration: type[Declared]) -> Schema:
 
 
 def _layer_keys(kind: str) -> Schema:
-    declarations: list[type[Layer]] = [TYPES.get(kind, TYPES["maxpool" if kind == "pool" else "identity"])]
+    declarations: list[type[Layer]] = [
+        TYPES.get(kind, TYPES["maxpool" if kind == "pool" else "identity"])
+    ]
     if kind == "softmax":
         declarations.append(Dense)
     spellings = {name: key for each in declarations for name, key in spellings_for(each).items()}
@@ -73,7 +87,9 @@ def _layer_keys(kind: str) -> Schema:
 def spec_schema() -> Schema:
     names: dict[str, list[str]] = {}
     for name, spelling in NAMES.items():
-        names.setdefault(spelling.type, []).extend([name, *[f"{name}#"] * bool(spelling_of(f"{name}2d"))])
+        names.setdefault(spelling.type, []).extend(
+            [name, *[f"{name}#"] * bool(spelling_of(f"{name}2d"))]
+        )
     # Types that take the same keys share one definition.
     shapes: dict[str, list[str]] = {}
     definitions: Schema = {}
@@ -83,10 +99,15 @@ def spec_schema() -> Schema:
             definitions[same] = _layer_keys(kind)
         shapes.setdefault(same, []).extend(spelled)
     by_type = [
-        {"if": {"properties": {"type": {"pattern": _pattern(spelled)}}}, "then": _ref(same)} for same, spelled in shapes.items()
+        {"if": {"properties": {"type": {"pattern": _pattern(spelled)}}}, "then": _ref(same)}
+        for same, spelled in shapes.items()
     ]
     short_forms = {
-        _pattern(spelled): {"if": {"type": "object", "not": {"required": ["type"]}}, "then": _ref(same)} for same, spelled in shapes.items()
+        _pattern(spelled): {
+            "if": {"type": "object", "not": {"required": ["type"]}},
+            "then": _ref(same),
+        }
+        for same, spelled in shapes.items()
     }
     definitions["key_of_every_layer"] = {"pattern": _pattern(_EVERY_LAYER)}
     definitions["expect"] = _figures(LayerExpect)
@@ -98,11 +119,19 @@ def spec_schema() -> Schema:
         "then": {"allOf": by_type},
         "else": {"patternProperties": short_forms},
     }
-    definitions["layers"] = {"type": ["array", "object", "string"], "items": _ref("layer"), "additionalProperties": _ref("layer")}
+    definitions["layers"] = {
+        "type": ["array", "object", "string"],
+        "items": _ref("layer"),
+        "additionalProperties": _ref("layer"),
+    }
     block = {
         "type": ["object", "array"],
         "items": _ref("layer"),
-        "properties": {"args": {"type": "object"}, "description": {"type": "string"}, "layers": _ref("layers")},
+        "properties": {
+            "args": {"type": "object"},
+            "description": {"type": "string"},
+            "layers": _ref("layers"),
+        },
         "additionalProperties": False,
     }
     special = {

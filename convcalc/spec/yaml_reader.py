@@ -49,6 +49,10 @@ def read_value(source: Source) -> Any:
     return _Reader(source).read()
 
 
+def _too_deep(span: Span) -> SpecError:
+    return refuse("limit", f"the spec nests more than {MOST_NESTING} levels deep", span)
+
+
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -128,7 +132,7 @@ class _Reader:
         if depth > self.deepest:
             self.deepest = depth
             if depth > MOST_NESTING:
-                raise refuse("limit", f"the spec nests more than {MOST_NESTING} levels deep", span)
+                raise _too_deep(span)
 
     def alias(self, event: Any, depth: int) -> Any:
         mark = event.start_mark
@@ -179,9 +183,11 @@ class _Reader:
         return fields
 
     def syntax_error(self, error: yaml.MarkedYAMLError) -> SpecError:
-        lines = self.source.lines
+        lines = [*self.source.lines, ""]  # the end of the text counts as a line
         mark, context = error.problem_mark, error.context_mark
         problem = error.problem or "it cannot be read"
+        if "nesting depth" in problem:  # the parser's own limit, met while it looks ahead
+            return _too_deep(Span(self.source, mark.line + 1 if mark else 1, 1))
         advice = []
         unclosed = "flow" in (error.context or "") or "quoted" in (error.context or "")
         if context and (unclosed or "simple key" in (error.context or "")):
@@ -190,10 +196,12 @@ class _Reader:
             opener = lines[context.line][context.column : context.column + 1]
             advice.append(
                 f"check that the {opener} on line {context.line + 1} is closed, and its commas"
+                if unclosed and opener
+                else "close every bracket and quote"
                 if unclosed
                 else "write `key: value`, with a colon and a space"
             )
-        row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
+        row, column = (min(mark.line, len(lines) - 2), mark.column) if mark else (0, 0)
         if "\t" in re.split(r"[^\s-]", lines[row])[0] and not unclosed:
             problem, advice = "the line is indented with a tab", ["indent with spaces"]
         elif not advice:

@@ -1,0 +1,142 @@
+"""The solver, and the fixes built on it."""
+
+import pytest
+from random_networks import random_spec
+from support import analyze
+
+from convcalc.solver.ranges import describe
+
+STALE = {"FC3.in_features": 400}
+
+
+def fixes(source, **options):
+    [error] = analyze(source, **options).errors
+    return error, {fix.message: fix.set for fix in error.fixes}
+
+
+def test_a_stale_in_features():
+    error, offered = fixes("lenet", input="36x36x3", set=STALE)
+    assert error.message == "FC3 declares in_features 400, but receives 576 (6×6×16)"
+    assert offered == {
+        "set in_features to 576": {"FC3.in_features": 576},
+        "use a 32×32 input (32 to 35 work)": {"input": [32, 32, 3]},
+    }
+
+
+def test_a_unet_names_the_rounding_and_the_sizes_on_both_sides():
+    error, offered = fixes("unet", input="1x250x250")
+    assert "`pool4` on line 27 rounded 31 down to 15, which comes back as 30" in error.notes
+    assert offered["use a 256×256 input (multiples of 16 work)"] == {"input": [1, 256, 256]}
+    assert offered["use a 240×240 input"] == {"input": [1, 240, 240]}
+
+
+def test_each_axis_is_searched_by_itself():
+    assert {"input": [1, 96, 304]} in fixes("unet", input="1x100x300")[1].values()
+    uneven = "dims=2 21x31 conv 1 f=1 name=skip pool 2x5 upsample 2x5 add from=skip,upsample1"
+    assert {"input": [22, 30, 1]} in fixes(uneven)[1].values()
+    assert {"input": [32, 64, 3]} in fixes(
+        "lenet", input="40x64x3", set={"FC3.in_features": 5 * 13 * 16}
+    )[1].values()
+
+
+def test_no_fix_works_by_broadcasting():
+    # A 1×1 map would broadcast onto the skip, which hides the mistake.
+    _, offered = fixes("3x3x2 conv 2 f=1 name=skip conv 2 f=2 add from=skip,conv2")
+    assert all(setting is None or "input" not in setting for setting in offered.values())
+
+
+def test_a_forgotten_shortcut_stride_in_resnet50():
+    _, offered = fixes("resnet50", set={"stage3.shortcut.stride": 1})
+    assert {"stage3.shortcut.stride": 2} in offered.values()
+
+
+def test_a_frameworks_refusal_has_a_fix():
+    error, offered = fixes("convention=pytorch 3x32x32 conv 8 f=5 s=2 p=same")
+    assert (error.code, [*offered.values()]) == ("framework-refuses", [{"conv1.padding": 2}])
+
+
+def test_every_fix_for_random_broken_networks_mends_its_error():
+    tried = 0
+    for spec in map(random_spec, range(500)):
+        for error in analyze(spec, "off").errors:
+            for setting in filter(None, (fix.set for fix in error.fixes)):
+                assert analyze(spec, "off", set=setting).errors == [], (spec, setting)
+                tried += 1
+    assert tried > 30
+
+
+@pytest.mark.parametrize(
+    ("command", "solutions"),
+    [
+        ("63x63x3 conv 8 f=7 --for padding --want 63x63", [3]),
+        ("63x63x3 conv 8 f=7 --for p --want 57x57x8", [0]),
+        ("16x16x3 deconv 3 f=3 s=2 p=1 --for output_padding --want 32", [1]),
+        ("32x32x3 conv f=3 fc 10 --for filters --at conv1 --want 30x30x12", [12]),
+        ("unet --for input --max 100", [16, 32, 48, 64, 80, 96]),
+        ("unet --for input.width --max 40", [16, 32]),
+        ("lenet --for input --at pool2 --want 5x5", [32, 33, 34, 35]),
+        ("lenet --for input.height --want 5x5 --at POOL2", [32, 33, 34, 35]),
+        ("10 fc 4 --for units --set budget.params=100", list(range(1, 100 // 11 + 1))),
+        ("8x8x12 conv 18 f=1 --for conv1.groups", [1, 2, 3, 6]),
+        ("9x9x1 conv 1 f=3 repeat=1 --for repeat --max 20", [1, 2, 3, 4]),
+        ("resnet18 --for stage1.filters --max 80", [64]),
+    ],
+)
+def test_solve(cli, command, solutions):
+    ran = cli(f"solve {command} --json")
+    assert (ran.code, ran.json["solutions"]) == (0, solutions)
+
+
+def test_solve_for_an_argument_under_a_budget(cli):
+    def params(width):
+        return (
+            (5 * 9 + 1) * width
+            + (3 * width + 1) * width
+            + 3 * width
+            + width * width
+            + 4 * width
+            + (width + 1) * 6
+        )
+
+    solutions = cli("solve activity1d --for width --set budget.params=50k --json").json["solutions"]
+    assert solutions == [width for width in range(1, 1025) if params(width) <= 50_000]
+
+
+def test_solve_for_an_argument_that_sizes_the_input(cli):
+    spec = "args: {side: 9}\ninput: [$side, $side, 1]\nlayers: [pool 2]"
+    assert cli("solve - --for side --want 3x3 --json", stdin=spec).json["solutions"] == [6, 7]
+
+
+def test_no_solution_shows_the_nearest_misses(cli):
+    ran = cli("solve 63x63x3 conv 8 f=6 --for padding --want 63x63")
+    assert ran.code == 1
+    assert "conv1.padding=2  conv1 gives 62×62×8" in ran.out
+    assert "conv1.padding=3  conv1 gives 64×64×8" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "said"),
+    [
+        ("--for padding", 2, "CONV1.padding"),
+        ("--for nothing", 2, "no layer has"),
+        ("--for CONV1.paddin", 1, "`padding`"),
+        ("--for input --want x", 2, "--want"),
+    ],
+)
+def test_solve_says_what_is_wrong_with_the_question(cli, options, code, said):
+    ran = cli(f"solve lenet {options}")
+    assert (ran.code, said in ran.err) == (code, True)
+
+
+@pytest.mark.parametrize(
+    ("values", "text"),
+    [
+        ([3], "3"),
+        (range(32, 36), "32 to 35"),
+        ([1, 2, 3, 6], "1 to 3 and 6"),
+        (range(16, 1025, 16), "16, 32, 48, … 1024, every 16"),
+        ([n for n in range(8, 50) if n % 8 < 2], "8 to 9, 16 to 17, 24 to 25, … 48 to 49, every 8"),
+    ],
+)
+def test_ranges_read_as_a_person_says_them(values, text):
+    assert describe(values) == text
