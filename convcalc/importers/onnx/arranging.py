@@ -122,6 +122,10 @@ def slice_(rows: Rows, call: Call[View], x: View) -> View:
 
 def gather(rows: Rows, call: Call[View], x: View) -> View:
     axis, indices = axis_in(call.get("axis", 0), x.rank), needed(call, 1)
+    if rows.origins.function(call.node) == "as_strided" and indices.shape == x.whole:
+        # PyTorch restrides a pooled map; with one axis above size 1, no value moves.
+        if x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:]):
+            return x.plain
     picked = [range(x.shape[axis])[index] for index in call.numbers(1)]
     step = picked[1] - picked[0] if picked[1:] else 1
     if step < 1 or picked != list(range(picked[0], picked[-1] + 1, step)):

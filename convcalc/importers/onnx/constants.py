@@ -95,6 +95,13 @@ def reshaped(call: Call[Any], shape: tuple[int, ...]) -> list[int]:
     return list(np.expand_dims(cells, axes).shape)
 
 
+def measure(call: Call[Any], shape: tuple[int, ...]) -> Constant:
+    """What a Shape or a Size gives."""
+    is_size = call.node.op == "Size"
+    sizes = math.prod(shape) if is_size else shape[call.get("start") : call.get("end")]
+    return Constant(np.array(sizes, "int64"), measures=(call.node.inputs[0],))
+
+
 def slices(call: Call[Any], rank: int) -> dict[int, slice]:
     starts, ends = call.numbers(1, "starts"), call.numbers(2, "ends")
     axes = call.numbers(3, "axes") or range(len(starts))

@@ -4,24 +4,20 @@ Each exporter has its own spelling of a GELU or a layer norm, so a group of node
 by what it computes on a few numbers, and not by its form.
 """
 
-import heapq
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import CELLWISE, Call, Constant, axis_in, erf, short
-from convcalc.importers.onnx.graph import Array, Graph, Node, is_read
+from convcalc.importers.onnx.constants import CELLWISE, Call, Constant, erf, short
+from convcalc.importers.onnx.graph import Array, Node
+from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.spatial import brief, in_layout
+from convcalc.importers.onnx.spatial import brief, in_layout, pool
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import normalised, prelu, with_constant
 
-Values = Mapping[str, View | Constant]
-
-_MOST_NODES = 32
-_MOVES = ("Identity", "Cast", "Transpose")
 _X = np.array([-30, -5, -3.2, -2.5, -1.1, -0.3, 0, 0.4, 1.3, 2.7, 3.4, 5.5, 7, 30])
 _HARD = np.clip(_X / 6 + 0.5, 0, 1)
 _ELU = np.where(_X > 0, _X, np.expm1(_X))
@@ -37,28 +33,14 @@ _CURVES: list[tuple[str, dict[str, Any], Array]] = [
     ("elu", {}, _ELU),
     ("selu", {}, 1.05070098 * np.where(_X > 0, _X, 1.67326324 * _ELU)),
 ]
-# What stands in for a stored tensor, whose values may not have been read.
-_FACTOR, _OFFSET = 0.625, 0.375
 
 
 class Found(NamedTuple):
-    nodes: set[Node]
+    nodes: Iterable[Node]
     output: str
     value: View
-
-
-@dataclass
-class _Probe:
-    """A value that depends on the group's one input, worked out on sample numbers."""
-
-    array: Array
-    order: tuple[int, ...]
-    """How its axes have been transposed; `array` stays as the input has them."""
-    nodes: set[Node] = field(default_factory=set)
-    stored: dict[Node, Constant] = field(default_factory=dict)
-    axes: tuple[int, ...] = ()
-    """What the first mean was taken over."""
-    eps: float = 0
+    shapes: Mapping[str, tuple[int, ...]] = {}
+    """Of the values inside the layer, as far as they are known."""
 
 
 def recognise(rows: Rows, node: Node, values: Values) -> Found | None:
@@ -67,148 +49,81 @@ def recognise(rows: Rows, node: Node, values: Values) -> Found | None:
     x = values[source := sources.pop()] if len(sources) == 1 else None
     if not isinstance(x, View):
         return None
-    found = None
-    if node.op in CELLWISE or node.op in ("ReduceMean", *_MOVES):
-        found = _function(rows, node, source, x, values)
-    return found or _lrn(rows, node, source, x, values) or _adaptive_pool(rows, node, x, values)
+    finders = _norm, _function, _lrn, _adaptive_pool, _window_mean
+    return next(filter(None, (find(rows, node, source, x, values) for find in finders)), None)
 
 
-def _descendants(graph: Graph, source: str, reached: Mapping[str, object]) -> Iterator[Node]:
-    """The readers of `source`, and of the outputs that the caller puts in `reached`, in order."""
-    waiting: list[tuple[int, Node]] = []
-    seen: set[Node] = set()
-    names = [source]
-    for _ in range(2 * _MOST_NODES):
-        for reader in (each for name in names for each in graph.readers[name][:_MOST_NODES]):
-            if reader not in seen:
-                seen.add(reader)
-                heapq.heappush(waiting, (reader.position, reader))
-        if not waiting:
-            return
-        node = heapq.heappop(waiting)[1]
-        yield node
-        names = [name for name in node.outputs if name in reached]
+def _found(probing: Probing, last: Node, probe: Probe, y: View) -> Found:
+    axes = tuple(() if label is None else y.axes[label] for label in probe.labels)
+    known = probing.known.items()
+    shapes = {name: probing.shape(each) for name, each in known if isinstance(each, Probe)}
+    return Found(probe.nodes, last.outputs[0], y._replace(axes=axes), shapes)
 
 
-def _is_closed(graph: Graph, nodes: set[Node], output: str) -> bool:
-    inner = [name for node in nodes for name in node.outputs if name != output]
-    return not any(
-        graph.is_output(name) or not nodes.issuperset(graph.readers[name]) for name in inner
-    )
+def _starts(start: Node, probe: Probe) -> bool:
+    """Whether the group holds `start`, and no node that already has a row."""
+    earlier = (node for node in probe.nodes if node.position < start.position)
+    return start in probe.nodes and all(node.op in MOVES for node in earlier)
 
 
-def _probes(
-    graph: Graph, source: str, sample: Array, rank: int, values: Values
-) -> Iterator[tuple[Node, _Probe]]:
-    probes = {source: _Probe(sample, tuple(range(rank)))}
-    for node in _descendants(graph, source, probes):
-        if probe := _step(graph, node, probes, values):
-            probes[node.outputs[0]] = probe
-            yield node, probe
-
-
-def _step(graph: Graph, node: Node, probes: Mapping[str, _Probe], values: Values) -> _Probe | None:
-    inputs = [probes[name] for name in node.inputs if name in probes]
-    others = {name: values.get(name) for name in node.inputs if name and name not in probes}
-    constants = {name: each for name, each in others.items() if isinstance(each, Constant)}
-    if len(constants) < len(others) or len({each.order for each in inputs}) != 1:
-        return None
-    first = inputs[0]
-    probe = _Probe(
-        first.array,
-        first.order,
-        {node}.union(*(each.nodes for each in inputs)),
-        {user: stored for each in inputs for user, stored in each.stored.items()},
-        next((each.axes for each in inputs if each.axes), ()),
-        max(each.eps for each in inputs),
-    )
-    rank = len(first.order)
-    if node.op == "Transpose" and sorted(node.attributes.get("perm", [])) == list(range(rank)):
-        probe.order = tuple(first.order[at] for at in node.attributes["perm"])
-    elif node.op == "ReduceMean" and first.array.ndim == rank > 1:
-        call: Call[View] = Call(node, [constants.get(name) for name in node.inputs], graph.opset)
-        axes = tuple(sorted({first.order[axis_in(a, rank)] for a in call.numbers(1, "axes")}))
-        if not (axes and call.get("keepdims", 1)):
-            return None
-        probe.array, probe.axes = first.array.mean(axes, keepdims=True), probe.axes or axes
-    elif node.op in CELLWISE:
-        arrays: dict[str, Any] = {
-            name: probes[name].array for name in node.inputs if name in probes
-        }
-        for name, constant in constants.items():
-            if constant.array.size == 1 and is_read(constant.array) and not constant.learned:
-                arrays[name] = constant.array.astype(float).reshape(())
-                if node.op == "Add" and probe.axes and not probe.eps:
-                    probe.eps = float(arrays[name])
-            elif node.op in ("Mul", "Add") and first.order == tuple(range(rank)):
-                arrays[name] = np.array(_FACTOR if node.op == "Mul" else _OFFSET)
-                probe.stored[node] = constant
-            else:
-                return None
-        probe.array = np.asarray(CELLWISE[node.op](node, *map(arrays.get, node.inputs)))
-    elif node.op not in ("Identity", "Cast"):
-        return None
-    return probe
-
-
-def _function(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _norm(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
     graph = rows.origins.graph
-
-    def groups(sample: Array) -> Iterator[tuple[Node, _Probe]]:
-        for node, probe in _probes(graph, source, sample, x.rank, values):
-            is_several = sum(each.op not in _MOVES for each in probe.nodes) > 1
-            if (
-                is_several
-                and start in probe.nodes
-                and _is_closed(graph, probe.nodes, node.outputs[0])
-            ):
-                yield node, probe
-
-    def found(node: Node, probe: _Probe, y: View) -> Found:
-        return Found(probe.nodes, node.outputs[0], y.transposed(probe.order))
-
-    if start.op in ("ReduceMean", "Mul", *_MOVES) and 1 < x.rank <= 6:
-        sample = np.sin(np.arange(3.0**x.rank) ** 2).reshape([3] * x.rank)
-        for node, probe in groups(sample):
-            if _is_norm(probe, sample):
-                rows.node = node
-                y = normalised(rows, x, probe.axes, probe.eps)
-                for user in sorted(probe.stored, key=lambda user: user.op != "Mul"):
-                    y = with_constant(rows, user, user.op, y, probe.stored[user])
-                return found(node, probe, y)
-    # A hard sigmoid may be the start of a hard swish, so the function that ends last wins.
-    matches: dict[str, tuple[Node, _Probe, dict[str, Any]]] = {}
-    for node, probe in groups(_X):
-        if probe.stored:
-            kinked = (np.where(_X > 0, _X, _X * slope) for slope in (_FACTOR, -_FACTOR))
-            if len(probe.stored) == 1 and any(_error(probe, curve) < 1e-9 for curve in kinked):
-                rows.node, slopes = next(iter(probe.stored.items()))
-                return found(node, probe, prelu(rows, rows.node, x, slopes))
-            continue
-        kind, keys, curve = min(_CURVES, key=lambda each: _error(probe, each[2]))
-        if _error(probe, curve) < 1e-3:
-            matches.setdefault(kind, (node, probe, keys))
-    if not matches:
+    may_start = start.op in (*SUMS, "Mul", "Pow", "Transpose") and 1 < x.rank <= 6
+    if not (may_start and any(reader.op in SUMS for reader in graph.readers[source][:8])):
         return None
-    kind, (rows.node, probe, keys) = matches.popitem()
-    return found(rows.node, probe, rows.apply(kind, rows.settled(x), **keys))
+    sizes = [min(size, 3) for size in x.shape]
+    sample = np.sin(np.arange(np.prod(sizes)) ** 2.0).reshape(sizes)
+    probing = Probing(graph, values, source, sample)
+    for last, probe in probing.groups():
+        if _starts(start, probe) and _is_norm(probe, sample):
+            rows.node = last
+            y = normalised(rows, x, probe.axes, probe.eps)
+            for user in sorted(probe.stored, key=lambda user: user.op != "Mul"):
+                y = with_constant(rows, user, user.op, y, probe.stored[user])
+            return _found(probing, last, probe, y)
+    return None
 
 
-def _error(probe: _Probe, expected: Array) -> float:
-    if probe.array.shape != expected.shape:
-        return np.inf
-    return float(
-        np.nan_to_num(np.abs(probe.array - expected) / (1 + np.abs(expected)), nan=1).max()
-    )
-
-
-def _is_norm(probe: _Probe, sample: Array) -> bool:
+def _is_norm(probe: Probe, sample: Array) -> bool:
     ops = [user.op for user in probe.stored]
     if not probe.axes or len(set(ops)) < len(ops) or probe.eps < 0:
         return False
     centred = sample - sample.mean(probe.axes, keepdims=True)
     norm = centred / np.sqrt(sample.var(probe.axes, keepdims=True) + probe.eps)
-    return _error(probe, norm * _FACTOR ** ("Mul" in ops) + _OFFSET * ("Add" in ops)) < 1e-6
+    return _error(probe, norm * FACTOR ** ("Mul" in ops) + OFFSET * ("Add" in ops)) < 1e-6
+
+
+def _function(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+    if start.op not in CELLWISE and start.op != "Transpose":
+        return None
+    probing = Probing(rows.origins.graph, values, source, _X)
+    # A hard sigmoid may be the start of a hard swish, so the function that ends last wins.
+    matches: dict[str, tuple[Node, Probe, dict[str, Any]]] = {}
+    for last, probe in probing.groups():
+        steps = [node.op for node in probe.nodes if node.op not in MOVES]
+        if not _starts(start, probe) or probe.axes or steps in ([], ["Relu"], ["Sigmoid"]):
+            continue
+        if probe.stored:
+            kinked = (np.where(_X > 0, _X, _X * slope) for slope in (FACTOR, -FACTOR))
+            if len(probe.stored) == 1 and any(_error(probe, curve) < 1e-9 for curve in kinked):
+                rows.node, slopes = next(iter(probe.stored.items()))
+                return _found(probing, last, probe, prelu(rows, rows.node, x, slopes))
+            continue
+        kind, keys, curve = min(_CURVES, key=lambda each: _error(probe, each[2]))
+        if _error(probe, curve) < 1e-3 and (kind not in matches or source in last.inputs):
+            matches[kind] = last, probe, keys
+    if not matches:
+        return None
+    kind, (last, probe, keys) = matches.popitem()
+    rows.node = last
+    return _found(probing, last, probe, rows.apply(kind, rows.settled(x), **keys))
+
+
+def _error(probe: Probe, expected: Array) -> float:
+    if probe.array.shape != expected.shape:
+        return np.inf
+    errors = np.abs(probe.array - expected) / (1 + np.abs(expected))
+    return float(errors.max()) if np.isfinite(errors).all() else np.inf
 
 
 def _lrn(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
@@ -230,10 +145,10 @@ def _lrn(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found
     if len(numbers) < 3 or steps[-1].inputs[0] != source or not is_across_channels:
         return None
     y = in_layout(rows, "lrn", x, size=size, alpha=numbers[0], k=numbers[1], beta=numbers[2])
-    return Found(set(chain), chain[-1].outputs[0], y)
+    return Found(chain, chain[-1].outputs[0], y)
 
 
-def _adaptive_pool(rows: Rows, start: Node, x: View, values: Values) -> Found | None:
+def _adaptive_pool(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
     """PyTorch's, with uneven windows: it gathers each window's cells, adds them, and divides."""
     graph = rows.origins.graph
     is_start = start.op == "Transpose" and start.attributes.get("perm") == [2, 3, 0, 1]
@@ -252,3 +167,24 @@ def _adaptive_pool(rows: Rows, start: Node, x: View, values: Values) -> Found | 
         return None
     y = in_layout(rows, "adaptive_avgpool", x, size=brief([cells.shape[0], cells.shape[2]]))
     return Found(nodes, ends[0].outputs[0], y)
+
+
+def _window_mean(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+    """JAX's average pool: a convolution with ones, over a constant or the same on an image of ones."""
+    graph = rows.origins.graph
+    ones = values.get(start.inputs[1]) if start.op == "Conv" and x.rank > len(x.whole) + 1 else None
+    if not (isinstance(ones, Constant) and ones.uniform == 1 and ones.shape[:2] == (1, 1)):
+        return None
+    squeeze = graph.only_reader(start.outputs[0])
+    divide = graph.only_reader(squeeze.outputs[0]) if squeeze and squeeze.op == "Squeeze" else None
+    if not (squeeze and divide and divide.op == "Div"):
+        return None
+    nodes, divisor = [start, squeeze, divide], divide.inputs[1]
+    while divisor not in values and graph.writers[divisor].op in ("Squeeze", "Conv"):
+        nodes.append(graph.writers[divisor])
+        divisor = nodes[-1].inputs[0]
+    if not isinstance(values.get(divisor), Constant):
+        return None
+    settings = {**start.attributes, "kernel_shape": list(ones.shape[2:])}
+    y = pool(rows, Call(replace(start, op="AveragePool", attributes=settings), [x], graph.opset), x)
+    return Found(nodes, divide.outputs[0], y._replace(axes=y.axes[2:]))

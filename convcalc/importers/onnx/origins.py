@@ -1,6 +1,7 @@
 """What an exporter left about the model behind a file: its modules, and its parameters."""
 
 import re
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from convcalc.importers.onnx.constants import Constant
@@ -13,10 +14,9 @@ _CALL = re.compile(r"target=torch\.ops\.\w+\.(\w+)[\w.]*\]\(args = \((.*)\), kwa
 # These take the samples, a weight and a bias as their first three tensors.
 _TAKES_WEIGHT_AND_BIAS = re.compile(r"conv|linear$|.*(?:batch|group|layer|instance)_norm|prelu")
 _MADE_UP_NAME = re.compile(r"onnx::|/|\d+$")
-# Steps inside one TensorFlow layer, and the op itself.
+# The scopes that TensorFlow opens inside one Keras layer.
 _INNER_STEP = re.compile(
-    r"/(?:batchnorm|moments|convolution|depthwise|separable_conv2d|conv[123]d_transpose|resize"
-    r"|Tensordot|Gelu|Repeat|ReadVariableOp|Cast|BiasAdd|\w+Pool1[dD])(?:_\d+)?/.*|/[^/]*$"
+    r"[A-Z]|(batchnorm|moments|convolution|depthwise|separable_conv2d|conv\dd_transpose|resize)$"
 )
 WEIGHT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -85,10 +85,13 @@ class Origins:
         if node.op not in WEIGHT_LAYERS:
             return False
         if self.lists_parameters:
-            return "batch_norm" in self._call(node)[0]
+            return "batch_norm" in self.function(node)
         if self.is_torchscript:
             return node.op == "Conv" and any(map(_MADE_UP_NAME.match, node.inputs[1:2]))
         return True
+
+    def function(self, node: Node) -> str:
+        return self._call(node)[0]
 
     def lacks(self, node: Node, role: Role) -> bool:
         """Whether the model had no such tensor, and the exporter made up ones or zeros."""
@@ -133,9 +136,11 @@ class Origins:
                 return name.removesuffix(".weight")
         if scopes := re.findall("'(.*?)'", node.metadata.get("pkg.torch.onnx.name_scopes", "")):
             return str(["", *scopes][-2]) if scopes[0] == "" else ""
-        path = next((name for name in (node.name, *reversed(weights)) if "/" in name), "/")[:500]
         if not self.is_torchscript:
-            return _INNER_STEP.sub("", path).strip("/").replace("/", ".")
+            path = next((name for name in (*weights, node.name) if "/" in name), "")
+            parts = path[:500].strip("/").split("/")[:-1]
+            inner = takewhile(lambda part: not _INNER_STEP.match(part), parts[2:])
+            return ".".join([*parts[:2], *inner])
         modules: list[str] = []
         for part in filter(None, node.name[:500].split("/")[:-1]):
             # A numbered child repeats its parent's name: /layer1/layer1.0/conv1.

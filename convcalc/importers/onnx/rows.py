@@ -28,6 +28,8 @@ class Rows:
         """Rows whose output several nodes read, so that nothing can be merged into them."""
         self.raw: set[str] = set()
         """Rows with no weights before them."""
+        self.last_moves: dict[str, Node] = {}
+        """By row, the latest node that rearranged it, after which the rows for that are named."""
         self._weights: dict[str, dict[Role, Weight]] = {}
         self._kernel_owners: dict[str, str] = {}
         self._placed: dict[View, View] = {}
@@ -105,7 +107,9 @@ class Rows:
             raise Unsupported("on values that were moved into or out of the batch axis")
         if x not in self._placed:
             has_repeats = any(not run.step for run in x.runs)
+            reader, self.node = self.node, self.last_moves.get(x.row, self.node)
             self._placed[x] = self._repeat(x) if has_repeats else self._rearrange(x)
+            self.node = reader
         self.branching.add(self._placed[x].row)
         return self._placed[x]
 

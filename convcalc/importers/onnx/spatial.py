@@ -34,16 +34,25 @@ class _Window:
             raise Malformed(f"has a {count}-D kernel, but its input has {x.rank} axes")
         self.rows, self.call, self.count = rows, call, count
         pads = call.get("pads") or [0] * 2 * count
-        # Keras runs a 1-D layer as a 2-D one, on an axis of size 1 that it adds.
+        strides = call.get("strides") or [1] * count
         idle = [
             at
-            for at in range(count)
-            if (x.shape[at + 2], kernel[at], pads[at], pads[at + count]) == (1, 1, 0, 0)
-            and (call.get("strides") or [1] * count)[at] == 1
+            for at, settings in enumerate(
+                zip(kernel, strides, pads[:count], pads[count:], strict=True)
+            )
+            if settings == (1, 1, 0, 0) and not rows.channels_first
         ]
-        is_lifted = not rows.channels_first and count == 2 and len(x.whole) == 3
-        self.idle = idle[0] if idle and is_lifted else None
-        x = x._replace(axes=(*x.axes[:2], *self._kept(x.axes[2:])))
+        # JAX pools over all of a batch's axes, behind two of size 1 that it adds.
+        self.is_whole = count == len(x.whole) and {0, count - 1} <= {*idle}
+        self.is_whole &= x.shape[:3] == (1, 1, rows.batch) and "Pool" in call.node.op
+        if self.is_whole:
+            self.idle = [0, count - 1]
+            x = x._replace(axes=x.axes[2:]).untransposed(rows.layout_order(count))
+        else:
+            # TensorFlow runs a 1-D layer as a 2-D one, on an axis of size 1 that it adds.
+            is_lifted = count == 2 and len(x.whole) == 3
+            self.idle = [at for at in idle if is_lifted and x.shape[at + 2] == 1][:1]
+            x = x._replace(axes=(*x.axes[:2], *self._kept(x.axes[2:])))
         self.sizes = x.shape[2:]
         self.x = rows.placed(x.transposed(rows.layout_order(x.rank)))
         self.kernel = self._kept(kernel)
@@ -60,7 +69,7 @@ class _Window:
     def _kept(self, values: Sequence[Any]) -> list[Any]:
         if len(values) != self.count:
             raise Malformed(f"has {len(values)} numbers where it needs {self.count}")
-        return [value for at, value in enumerate(values) if at != self.idle]
+        return [value for at, value in enumerate(values) if at not in self.idle]
 
     def setting(self, attribute: str, default: int) -> list[int]:
         return self._kept((self.call.get(attribute) or [default] * self.count)[-self.count :])
@@ -79,9 +88,12 @@ class _Window:
         return {"kernel": brief(self.kernel), "dilation": brief(self.dilation, 1)}
 
     def result(self, y: View) -> View:
-        y = y.untransposed(self.rows.layout_order(y.rank))
-        at = self.idle
-        return y if at is None else y._replace(axes=(*y.axes[: at + 2], (), *y.axes[at + 2 :]))
+        if self.is_whole:
+            return y.with_rank(self.count + 2)
+        axes = list(y.untransposed(self.rows.layout_order(y.rank)).axes)
+        for at in self.idle:
+            axes.insert(at + 2, ())
+        return y._replace(axes=tuple(axes))
 
 
 def conv(rows: Rows, call: Call[View], x: View) -> View:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from math import prod
 
 import numpy as np
 
 from convcalc.diagnostics import Span, refuse
 from convcalc.importers.onnx import arranging, pointwise, spatial, weighted
-from convcalc.importers.onnx.constants import COPIES, RESHAPES, Call, Constant, fold
+from convcalc.importers.onnx.constants import COPIES, RESHAPES, Call, Constant, fold, measure
 from convcalc.importers.onnx.graph import Node, array_of, text
 from convcalc.importers.onnx.idioms import recognise
 from convcalc.importers.onnx.problems import Malformed, TooLarge, Unsupported
@@ -59,11 +58,14 @@ class Translation:
         self._done: set[Node] = set()
         self._absorbed: set[str] = set()
         """Values inside a recognised layer, and whatever was worked out from them."""
+        self._shapes: dict[str, tuple[int, ...]] = {}
 
     def run(self) -> None:
         # Constants come first, so that a layer is recognised whatever order its nodes have.
         for node in self.graph.nodes:
-            if node.op != "If" and all(self._is_constant(name) for name in node.needs):
+            if node.op not in ("If", "Conv") and all(
+                self._is_constant(name) for name in node.needs
+            ):
                 self._translate(node)
                 self._done.add(node)
         for node in self.graph.nodes:
@@ -102,10 +104,13 @@ class Translation:
 
     def _translate(self, node: Node) -> None:
         with self._blaming(node):
-            if self._absorbed.intersection(node.needs):
+            if node.op == "Shape" and (shape := self._shapes.get(node.inputs[0])):
+                self._bind(node.outputs[0], measure(Call(node, [], self.graph.opset), shape))
+            elif self._absorbed.intersection(node.needs):
                 self._absorbed.update(node.outputs)
             elif found := recognise(self.rows, node, self.values):
-                self._done |= found.nodes
+                self._done.update(found.nodes)
+                self._shapes.update(found.shapes)
                 self._absorbed.update(name for each in found.nodes for name in each.outputs)
                 self._absorbed.remove(found.output)
                 self._bind(found.output, found.value)
@@ -127,9 +132,7 @@ class Translation:
             (value,) = node.attributes.values()
             return [self.rows.origins.literal(node.outputs[0], np.asarray(value))]
         if node.op in ("Shape", "Size"):
-            shape = self._value(node.inputs[0]).shape
-            sizes = prod(shape) if node.op == "Size" else shape[call.get("start") : call.get("end")]
-            return [Constant(np.array(sizes, "int64"), measures=(node.inputs[0],))]
+            return [measure(call, self._value(node.inputs[0]).shape)]
         if node.op == "If":
             return self._branch(call)
         if node.op == "CastLike" and isinstance(operands[0], Constant) and views:
@@ -144,6 +147,8 @@ class Translation:
             raise Unsupported
         if operands[0] is not views[0] and node.op not in _ANY_SLOT:
             raise Unsupported("when the samples are not its first input")
+        if node.op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
+            self.rows.last_moves[views[0].row] = node
         if node.op == "Split":
             return [*arranging.split(self.rows, call, views[0])]
         if node.op in ("Resize", "Upsample"):

@@ -113,12 +113,13 @@ def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) 
         is_number = constant.array.size == 1 and not is_one_bias
         if is_number or _is_preprocessing(rows, node, x, constant):
             weight = None
+    if not weight and constant.uniform == (role == "weight"):
+        return _spread(rows, x, constant.shape)[0]
+    # Keras adds a bias, or scales a group norm, while the values are still rearranged.
+    x = x if weight and not rows.channels_first else rows.settled(x)
+    x, axes = _spread(rows, x, constant.shape)
     if weight:
-        x, axes = _spread(rows, x, constant.shape)
         return learn(rows, x, role, weight, axes)
-    x, axes = _spread(rows, rows.settled(x), constant.shape)
-    if constant.uniform == (role == "weight"):
-        return x
     if not is_read(constant.array) or (axes and _axis_key(rows, x, axes)):
         return rows.apply("rescale", x)
     values = constant.array.astype("f4").ravel()
@@ -150,8 +151,6 @@ def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
         x, own = rows.placed(x), list(axes)
     if 0 in own:
         raise Unsupported("across the batch")
-    if len(x.whole) > 2 and own == rows.spatial_axes(len(x.whole)) and len(own) > 1:
-        return rows.apply("groupnorm", x, groups=x.whole[rows.channel_axis(len(x.whole))], **keys)
     return rows.apply("layernorm", x, axis=sorted(own), **keys)
 
 
