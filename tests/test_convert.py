@@ -10,7 +10,7 @@ from support import BUNDLED, analyze, process
 
 from convcalc.exporters.keras_module import keras_module
 from convcalc.exporters.pytorch_module import pytorch_module
-from convcalc.exporters.steps import METHODS
+from convcalc.exporters.translator import METHODS
 from convcalc.exporters.yaml_spec import yaml_spec
 from convcalc.layers.catalog import TYPES
 
@@ -232,6 +232,13 @@ STRUCTURES = {
         {"type": "dense", "units": 24, "activation": "relu"},
         {"type": "reshape", "shape": [3, 4, 2]},
         {"type": "conv_transpose", "filters": 2, "kernel": 3, "stride": 2, "padding": "same"},
+    ),
+    "named like operations": net(
+        [4, 5, 2],
+        {"type": "pad", "name": "pad", "mode": "reflect"},
+        conv("pad_1", padding_mode="circular"),
+        {"type": "slice", "name": "get_item", "channels": [0, 1]},
+        {"type": "relu", "name": "pad 1"},
     ),
     "hostile chain": hostile(joined=False),
     "hostile graph": hostile(joined=True),

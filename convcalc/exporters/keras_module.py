@@ -1,5 +1,6 @@
 """A network as a Keras module."""
 
+import re
 from dataclasses import replace
 
 from convcalc.engine.analysis import Analysis
@@ -18,8 +19,8 @@ from convcalc.exporters.code import (
     source,
     words,
 )
-from convcalc.exporters.keras_layers import KerasLayers
-from convcalc.exporters.names import identifier
+from convcalc.exporters.keras_convolutions import KerasConvolutions
+from convcalc.exporters.names import LONGEST_ATTRIBUTE, Names, identifier
 from convcalc.exporters.outline import Part
 from convcalc.exporters.steps import Step
 from convcalc.exporters.writer import Body, Writer
@@ -93,11 +94,31 @@ def _full_name(body: Body, name: str) -> str:
     return f'f"{name}"' if "{" in name else f'"{name}"'
 
 
+class _OperationNames:
+    """What Keras may call the operations that are not layers; no layer may have such a name."""
+
+    _KINDS = (
+        "abs|absolute|add|clip|divide|gelu|get_item|log|log_softmax|max|maximum|mean|multiply|pad|"
+        "power|sqrt|square|subtract|sum|true_divide"
+    )
+
+    def __contains__(self, name: object) -> bool:
+        return bool(re.fullmatch(rf"({self._KINDS})(_[0-9]+)?", str(name)))
+
+
 class _KerasWriter(Writer):
-    translator = KerasLayers
+    translator = KerasConvolutions
     globals = frozenset({"keras", "layers", "CLASSES", "build"})
     helpers = _HELPERS
     sole_input = "inputs"
+
+    def new_body(self, use: Part | None) -> Body:
+        body = super().new_body(use)
+        if not use and (
+            self.layers.helpers or any(step.function for row in self.steps for step in row)
+        ):
+            body.members = Names(_OperationNames(), longest=LONGEST_ATTRIBUTE)
+        return body
 
     def write(self) -> str:
         name = literal(identifier(self.network.name, "net"))
@@ -167,6 +188,10 @@ class _KerasWriter(Writer):
     def _layer(self, body: Body, row: int, name: str, step: Step) -> Code:
         assert step.layer
         if owned := self.owned(body, row, step):
+            rows = self.analysis.rows
+            owner = rows[self.plan.owners[row]]
+            if len(rows[row].shape) != len(owner.shape) and step.layer.head != "layers.Dense":
+                raise self.cannot_share(row, "has other axes, and a Keras layer keeps its first")
             if flat(owned[1]) != flat(step.layer):
                 raise self.cannot_share(
                     row, "has other settings, and Keras shares only whole layers"

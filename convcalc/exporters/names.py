@@ -43,11 +43,12 @@ class Names:
 
     def claim(self, wanted: str) -> str:
         name = stem = identifier(wanted)[: self.longest]
-        if name in self and name not in self.given:
-            name += "_"
+        if any(name in names for names in self.reserved):
+            name = stem = f"{stem}_"
         while name in self:
             self.tries[stem] += 1
-            name = f"{stem}_{self.tries[stem] + 1}"
+            joint = "" if stem.isalpha() and stem[0].isupper() else "_"
+            name = f"{stem}{joint}{self.tries[stem] + 1}"
         self.given.add(name)
         return name
 

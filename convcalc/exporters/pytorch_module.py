@@ -18,9 +18,10 @@ from convcalc.exporters.code import (
 )
 from convcalc.exporters.names import KEYWORDS, class_name
 from convcalc.exporters.outline import Part
-from convcalc.exporters.pytorch_layers import PyTorchLayers
+from convcalc.exporters.pytorch_windows import PyTorchWindows
 from convcalc.exporters.steps import Step
 from convcalc.exporters.writer import Body, Writer
+from convcalc.layers import ConvTranspose
 
 # What nn.Module and nn.Sequential have already; no cleaned name starts with `_`.
 _MODULE_ATTRIBUTES = """
@@ -68,7 +69,7 @@ def pytorch_module(analysis: Analysis) -> str:
 
 
 class _PyTorchWriter(Writer):
-    translator = PyTorchLayers
+    translator = PyTorchWindows
     globals = frozenset({"torch", "nn", "F", "OrderedDict", "CLASSES", "build"})
     reserved_members = KEYWORDS | set(_MODULE_ATTRIBUTES.split())
     helpers = _HELPERS
@@ -156,6 +157,13 @@ class _PyTorchWriter(Writer):
         if owned := self.owned(body, row, step):
             if flat(owned[1]) == flat(made):
                 return owned[0]
+            layer, owner = (self.network.nodes[at].layer for at in (row, self.plan.owners[row]))
+            if step.tensor or (
+                isinstance(layer, ConvTranspose)
+                and isinstance(owner, ConvTranspose)
+                and layer.groups != owner.groups
+            ):
+                raise self.cannot_share(row, "PyTorch would hold them in another shape")
             self.layers.helpers.add("tied")
             made = call("tied", made, owned[0])
         member = self._held(body, body.member(name, step.suffix), made)

@@ -30,7 +30,8 @@ from convcalc.exporters.names import (
 from convcalc.exporters.outline import Part, descendants, outline
 from convcalc.exporters.parameters import IN_CHANNELS, generalise
 from convcalc.exporters.plan import Plan
-from convcalc.exporters.steps import Step, Translator
+from convcalc.exporters.steps import Step
+from convcalc.exporters.translator import Translator
 from convcalc.wording import by, counted, listed, shown
 
 _SCRATCH = frozenset({"x", "y", "i", "name", "inputs", "outputs"})
@@ -77,6 +78,15 @@ class Body:
             case [Line(0, Words((target, value)))] if target == f"{result} = ":
                 return [*self.lines[:-1], Line(0, words(start, value))]
         return [*self.lines, Line(0, start + result)]
+
+
+def _ending(uses: Sequence[Part]) -> str:
+    """conv_bn becomes conv_bn_relu for the uses that add that activation."""
+    kinds = set()
+    for use in uses:
+        function = use.network.nodes[use.rows[-1]].layer.activation
+        kinds.add(f"_{function.type}" if function and "activation" in use.typed else "")
+    return kinds.pop() if len(kinds) == 1 else ""
 
 
 class Writer:
@@ -152,7 +162,8 @@ class Writer:
                 body = self.body(part)
                 variants[tuple(self.text(body)), *body.inputs.values()].append((part, body))
             for alike in variants.values():
-                self._define(self.names.claim(self.block_name(name)), alike)
+                title = self.block_name(name + _ending([part for part, _ in alike]))
+                self._define(self.names.claim(title), alike)
 
     def _define(self, name: str, alike: Sequence[tuple[Part, Body]]) -> None:
         uses, first = [part for part, _ in alike], alike[0][1]
@@ -168,7 +179,7 @@ class Writer:
         return Body(use, members, Names(TAKEN_BY_PYTHON, _SCRATCH, self.names))
 
     def body(self, use: Part | None) -> Body:
-        """Values pass through `x`, or `y` while `x` is still needed; others take their layer's name."""
+        """Values pass through `x`, or `y` while `x` is needed; those kept take a layer's name."""
         body = self.new_body(use)
         parts = self._with_inputs(body)
         outputs = [use.rows[-1]] if use else self.plan.outputs
@@ -264,7 +275,7 @@ class Writer:
         inputs = [row.position for row in rows if not row.node.inputs]
         layout = "first" if self.layers.channels_first else "last"
         trainable = counted(sum(row.trainable for row in rows), "trainable parameter")
-        unused = f" The source also holds {header.unused_params:,} parameters that no layer uses; they are left out."
+        unused = f" The source's {header.unused_params:,} unused parameters are left out."
         about = (
             f"It takes {batches(inputs)}, channels {layout}, gives {batches(self.plan.outputs)}, "
             f"and has {trainable}.{unused * bool(header.unused_params)}"
