@@ -150,6 +150,11 @@ def twins():
     return nn.Sequential(conv, copy.deepcopy(conv), nn.GroupNorm(2, 4), nn.GroupNorm(2, 4))
 
 
+def zero_gain():
+    gain = nn.Parameter(torch.zeros(80))
+    return Net(lambda net, x: x + x * net.gain.view(1, -1, 1, 1), gain=gain)
+
+
 def zero_biases():
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Linear(36, 1))
     for layer in model[0], model[2]:
@@ -290,6 +295,7 @@ MODELS = {
         ),
         (3, 8, 10),
     ),
+    "equal_gains": (lambda: nn.Sequential(zero_gain(), zero_gain()), (80, 2, 3)),
     "equal_but_not_shared": (twins, (4, 7, 9)),
     "zero_biases": (zero_biases, (3, 5, 5)),
 }
@@ -375,6 +381,12 @@ def test_without_folding_every_parameter_is_counted(name, dynamo, options, tmp_p
     analysis = analyze(export(model, shape, tmp_path, dynamo, **options))
     assert (analysis.totals.params, analysis.totals.macs) == (parameters(model), macs(model, shape))
     assert "folded-batchnorm" not in [found.code for found in analysis.diagnostics]
+
+
+def test_spectral_norm_adds_no_parameters(tmp_path):
+    model = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(8, 256, 7)))
+    path = export(model, (8, 9, 9), tmp_path, dynamo=True)
+    assert analyze(path).totals.params == parameters(model)
 
 
 def test_external_weights_are_not_needed(tmp_path):

@@ -52,7 +52,7 @@ def _document(graph: Graph, source: Source, name: str, input: Any) -> Document:
         name: origins.stored(name, array) for name, array in tensors.items()
     }
     for sample, axes in zip(samples, all_axes(draft, samples, input), strict=True):
-        label = sample.name.replace(".", "_").replace("$", "_").strip() if samples[1:] else ""
+        label = sample.name.replace(".", "_").strip() if samples[1:] else ""
         values[sample.name] = rows.input(label or "input", axes)
     if any(map(origins.has_folded_batchnorm, graph.nodes)):
         message = "batch norms that the exporter folded into other layers are not in the count"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -100,13 +101,13 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     if any(part.step < 1 for part in ranges.values()):
         raise Unsupported("with a negative step")
     y, order, axes = framed(rows, x, list(ranges))
-    bounds = {
+    bounds: dict[int, list[Any]] = {
         axis: [max(part.start, -y.shape[axis]), None if part.stop >= y.shape[axis] else part.stop]
         for axis, part in zip(axes, ranges.values(), strict=True)
     }
     spatial = rows.spatial_axes(y.rank)
     trims = {axis: [start, -(stop or 0)] for axis, (start, stop) in bounds.items() if stop != 0}
-    is_crop = len(trims) == len(axes) > 1 and min(map(min, trims.values())) >= 0
+    is_crop = len(trims) == len(axes) > 1 and all(min(pair) >= 0 for pair in trims.values())
     if is_crop and {*axes} <= {*spatial} and all(part.step == 1 for part in ranges.values()):
         y = rows.add("crop", y, amount=[trims.get(axis, [0, 0]) for axis in spatial])
         return y.untransposed(order)
@@ -122,10 +123,10 @@ def slice_(rows: Rows, call: Call[View], x: View) -> View:
 
 def gather(rows: Rows, call: Call[View], x: View) -> View:
     axis, indices = axis_in(call.get("axis", 0), x.rank), needed(call, 1)
-    if rows.origins.function(call.node) == "as_strided" and indices.shape == x.whole:
-        # PyTorch restrides a pooled map; with one axis above size 1, no value moves.
-        if x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:]):
-            return x.plain
+    # PyTorch restrides a pooled map; with one axis above size 1, no value moves.
+    is_pooled = x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:])
+    if is_pooled and indices.shape == x.whole and rows.origins.function(call.node) == "as_strided":
+        return x.plain
     picked = [range(x.shape[axis])[index] for index in call.numbers(1)]
     step = picked[1] - picked[0] if picked[1:] else 1
     if step < 1 or picked != list(range(picked[0], picked[-1] + 1, step)):

@@ -132,45 +132,43 @@ def _clip(node: Node, x: Array, low: Any = None, high: Any = None) -> Any:
 
 erf = np.vectorize(math.erf, otypes=[float])
 
+_WITHOUT_SETTINGS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": _divide,
+    "Pow": lambda a, b: np.power(a, b.astype(float)).astype(a.dtype),
+    "Max": lambda *arrays: reduce(np.maximum, arrays),
+    "Min": lambda *arrays: reduce(np.minimum, arrays),
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.round,
+    "Tanh": np.tanh,
+    "Erf": erf,
+    "Erfc": lambda x: 1 - erf(x),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Relu": lambda x: np.maximum(x, 0),
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Xor": np.logical_xor,
+    "Where": np.where,
+}
 # Each takes the node and its operands' arrays.
 CELLWISE: dict[str, Callable[..., Any]] = {
-    **{
-        op: _plain(function)
-        for op, function in {
-            "Add": np.add,
-            "Sub": np.subtract,
-            "Mul": np.multiply,
-            "Div": _divide,
-            "Pow": lambda a, b: np.power(a, b.astype(float)).astype(a.dtype),
-            "Max": lambda *arrays: reduce(np.maximum, arrays),
-            "Min": lambda *arrays: reduce(np.minimum, arrays),
-            "Neg": np.negative,
-            "Abs": np.abs,
-            "Sqrt": np.sqrt,
-            "Reciprocal": np.reciprocal,
-            "Exp": np.exp,
-            "Log": np.log,
-            "Floor": np.floor,
-            "Ceil": np.ceil,
-            "Round": np.round,
-            "Tanh": np.tanh,
-            "Erf": erf,
-            "Erfc": lambda x: 1 - erf(x),
-            "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-            "Softplus": lambda x: np.logaddexp(x, 0),
-            "Relu": lambda x: np.maximum(x, 0),
-            "Equal": np.equal,
-            "Greater": np.greater,
-            "GreaterOrEqual": np.greater_equal,
-            "Less": np.less,
-            "LessOrEqual": np.less_equal,
-            "Not": np.logical_not,
-            "And": np.logical_and,
-            "Or": np.logical_or,
-            "Xor": np.logical_xor,
-            "Where": np.where,
-        }.items()
-    },
+    **{op: _plain(function) for op, function in _WITHOUT_SETTINGS.items()},
     "Mod": lambda node, a, b: (np.fmod if node.attributes.get("fmod") else np.mod)(a, b),
     "HardSigmoid": _hard_sigmoid,
     "Clip": _clip,
@@ -232,6 +230,16 @@ def _evaluate(call: Call[Constant]) -> Any:
             return sized(x.shape, lambda: x.astype(dtype))
         case "QuantizeLinear" | "DequantizeLinear" | "BatchNormalization" | "InstanceNormalization":
             return unread(x.shape)
+        case "MatMul":
+            other = arrays[1].shape
+            return unread([*x.shape[:-1], *other[:-2], *other[1:][-1:]])
+        case "Pad":
+            sides = np.reshape(call.numbers(1, "pads"), (2, x.ndim))
+            return unread(x.shape + sides.sum(0))
+        case "AveragePool" if not any(call.get("pads", [])) and not call.get("ceil_mode"):
+            # Keras counts the cells under each window by pooling an image of ones.
+            room = np.subtract(x.shape[2:], call.get("kernel_shape"))
+            return unread([*x.shape[:2], *room // call.get("strides", 1) + 1])
         case "Transpose":
             return x.transpose(call.get("perm"))
         case "Slice":

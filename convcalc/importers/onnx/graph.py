@@ -73,7 +73,7 @@ def array_of(tensor: Any) -> Array:
 
 def _attribute(attribute: Any) -> Any:
     name = _ATTRIBUTE_FIELDS.get(attribute.type)
-    value = name and getattr(attribute, name)
+    value: Any = name and getattr(attribute, name)
     match name:
         case "s":
             return text(value)

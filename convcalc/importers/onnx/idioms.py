@@ -18,6 +18,7 @@ from convcalc.importers.onnx.spatial import brief, in_layout, pool
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import normalised, prelu, with_constant
 
+_LONGEST_FUNCTION = 10
 _X = np.array([-30, -5, -3.2, -2.5, -1.1, -0.3, 0, 0.4, 1.3, 2.7, 3.4, 5.5, 7, 30])
 _HARD = np.clip(_X / 6 + 0.5, 0, 1)
 _ELU = np.where(_X > 0, _X, np.expm1(_X))
@@ -101,6 +102,8 @@ def _function(rows: Rows, start: Node, source: str, x: View, values: Values) -> 
     matches: dict[str, tuple[Node, Probe, dict[str, Any]]] = {}
     for last, probe in probing.groups():
         steps = [node.op for node in probe.nodes if node.op not in MOVES]
+        if len(steps) > _LONGEST_FUNCTION:
+            break
         if not _starts(start, probe) or probe.axes or steps in ([], ["Relu"], ["Sigmoid"]):
             continue
         if probe.stored:
@@ -130,16 +133,16 @@ def _lrn(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found
     """PyTorch's: x / (k + α·(the mean of x² over neighbouring channels))^β."""
     if start.op != "Mul" or start.inputs != [source, source]:
         return None
-    chain, moves = [start], ("Reshape", "Unsqueeze", "Squeeze", "If")
+    chain, moves = [start], ("Reshape", "Unsqueeze", "Squeeze", "If", "Pad")
     while len(chain) < 12 and chain[-1].op != "Div":
         if (after := rows.origins.graph.only_reader(chain[-1].outputs[0])) is None:
             return None
         chain.append(after)
     steps = [node for node in chain[1:] if node.op not in moves]
-    if [node.op for node in steps] != ["Pad", "AveragePool", "Mul", "Add", "Pow", "Div"]:
+    if [node.op for node in steps] != ["AveragePool", "Mul", "Add", "Pow", "Div"]:
         return None
-    size, *others = steps[1].attributes["kernel_shape"]
-    settings = [values.get(node.inputs[1]) for node in steps[2:5]]
+    size, *others = steps[0].attributes["kernel_shape"]
+    settings = [values.get(node.inputs[1]) for node in steps[1:4]]
     numbers = [short(each.values.item()) for each in settings if isinstance(each, Constant)]
     is_across_channels = len(others) == min(x.rank - 2, 2) and set(others) == {1}
     if len(numbers) < 3 or steps[-1].inputs[0] != source or not is_across_channels:
@@ -156,7 +159,8 @@ def _adaptive_pool(rows: Rows, start: Node, source: str, x: View, values: Values
     cells = values.get(node.inputs[-1]) if node and node.op == "GatherND" else None
     if not (node and isinstance(cells, Constant) and len(cells.shape) == 5):
         return None
-    nodes, waiting, ends = {start, node}, [node], []
+    nodes, waiting = {start, node}, [node]
+    ends: list[Node] = []
     while waiting:
         for reader in graph.readers[waiting.pop().outputs[0]]:
             if reader not in nodes:

@@ -29,7 +29,8 @@ def split_inputs(graph: Graph) -> tuple[list[Input], list[Input]]:
         elif node.op in (*WEIGHT_LAYERS, "PRelu") or node.op.endswith("Normalization"):
             in_weight_slots.update(map(sources.get, node.inputs[1:]))
     first, *rest = graph.inputs
-    samples, weights = [first], []
+    samples = [first]
+    weights: list[Input] = []
     has_weights = any(each.name in in_weight_slots for each in rest)
     for each in rest:
         is_fixed = each.sizes is not None and None not in each.sizes

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from convcalc.importers.onnx.constants import Constant
-from convcalc.importers.onnx.graph import Array, Graph, Node
+from convcalc.importers.onnx.graph import Array, Graph, Node, is_read
 
 Role = Literal["weight", "bias"]
 
@@ -118,7 +118,12 @@ class Origins:
             self.lists_parameters and self.has_folded_batchnorm(node)
         ):
             return None
+        # Fresh norms and biases are all alike, so exporters merge them; kernels start out random.
+        is_kernel = role == "weight" and node.op in WEIGHT_LAYERS
         is_varied = constant.uniform is None
+        if self.lists_parameters and not is_kernel:
+            return Weight(f"{self._scopes.get(node)} {constant.root}", is_varied)
+        is_varied &= is_kernel or is_read(constant.array)
         if not self.is_torchscript:
             return Weight(constant.root, is_varied)
         if not _MADE_UP_NAME.match(constant.name):
@@ -133,9 +138,9 @@ class Origins:
             if name.endswith(".weight") and (
                 self.has_folded_batchnorm(node) or "/" not in node.name
             ):
-                return name.removesuffix(".weight")
+                return name.removesuffix(".weight")[:500]
         if scopes := re.findall("'(.*?)'", node.metadata.get("pkg.torch.onnx.name_scopes", "")):
-            return str(["", *scopes][-2]) if scopes[0] == "" else ""
+            return str(["", *scopes][-2][:500]) if scopes[0] == "" else ""
         if not self.is_torchscript:
             path = next((name for name in (*weights, node.name) if "/" in name), "")
             parts = path[:500].strip("/").split("/")[:-1]
@@ -151,7 +156,7 @@ class Origins:
 
     def names(self, node: Node, kind: str) -> tuple[str, str]:
         """What to call the node's own row, and a row beside it."""
-        scope = self._scopes.get(node, "").replace("$", "_").strip()
+        scope = self._scopes.get(node, "").strip()
         if not scope:
             return kind, kind
         if self._scopes[node] in self._parents:

@@ -152,7 +152,7 @@ class Probing:
             if operands[0].uniform == 1 and isinstance(operands[1], Probe):
                 return probe
             raise Unsupported
-        arrays = []
+        arrays: list[Any] = []
         for operand in operands:
             if not isinstance(operand, Constant):
                 arrays.append(operand and operand.array)

@@ -134,9 +134,13 @@ def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) 
     return rows.apply("rescale", x, **{key: numbers if axes else numbers[0]})
 
 
+def _bare_norm(eps: float) -> dict[str, Any]:
+    return {"eps": None if short(eps) in (0, 1e-5) else short(eps), "scale": False, "bias": False}
+
+
 def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
     """A layer norm or a group norm, with no factor or offset yet."""
-    keys = {"eps": short(eps) or None, "scale": False, "bias": False}
+    keys = _bare_norm(eps)
     rank = len(x.whole)
     channel = rows.channel_axis(rank)
     apart = [run for at in range(1, x.rank) if at not in axes for run in x.axes[at]]
@@ -175,7 +179,7 @@ def layer_norm(rows: Rows, call: Call[View], x: View) -> View:
 def channel_norm(rows: Rows, call: Call[View], x: View) -> View:
     """BatchNormalization, InstanceNormalization and GroupNormalization."""
     op, channels = call.node.op, needed(call, 1).array.size
-    keys = {"eps": short(call.get("epsilon", 1e-5)) or None, "scale": False, "bias": False}
+    keys = _bare_norm(call.get("epsilon", 1e-5))
     if op == "InstanceNormalization" and _stands_for_groups(rows, call, x):
         return rows.apply("groupnorm", x, groups=x.shape[1], **keys)
     order = rows.layout_order(x.rank)

@@ -48,17 +48,17 @@ def mixed():
     x = layers.Conv2D(8, 3, strides=2, padding="same", activation="relu", name="stem")(x)
     x = layers.BatchNormalization()(x)
     y = layers.SeparableConv2D(8, 3, padding="same", activation="gelu")(x)
-    x = layers.Add()([x, layers.LayerNormalization()(y)])
+    exports_norms = keras.backend.backend() != "torch"
+    x = layers.Add()([x, layers.LayerNormalization()(y) if exports_norms else y])
     x = layers.DepthwiseConv2D(3, padding="same", activation="hard_silu")(x)
-    x = layers.GroupNormalization(2)(x)
+    x = layers.GroupNormalization(2)(x) if exports_norms else x
     gate = layers.Dense(8, activation="sigmoid")(layers.GlobalAveragePooling2D()(x))
     x = layers.MaxPooling2D()(layers.Multiply()([x, layers.Reshape((1, 1, 8))(gate)]))
     up = layers.Conv2DTranspose(4, 3, strides=2, padding="same", activation="silu")(x)
     x = layers.Concatenate()([layers.UpSampling2D()(x), up])
     x = layers.Cropping2D(2)(layers.ZeroPadding2D(1)(x))
     x = layers.PReLU(shared_axes=[1, 2])(x)
-    if keras.backend.backend() != "torch":  # which cannot export it
-        x = layers.AveragePooling2D(3, 2, padding="same")(x)
+    x = layers.AveragePooling2D(3, 2, padding="same")(x)
     return keras.Model(image, layers.Dense(10, name="head")(layers.Flatten()(x)))
 
 
