@@ -54,10 +54,18 @@ def random_layer(rng, kind, axes, channels_first):
         **rng.choice([{"affine": rng.random() < 0.5}, {"bias": False}, {"scale": False}])
     )
     keys = {
-        "conv": {"filters": groups * rng.randint(1, 3), **filters, **maybe(groups=groups, padding_mode=rng.choice(modes))},
+        "conv": {
+            "filters": groups * rng.randint(1, 3),
+            **filters,
+            **maybe(groups=groups, padding_mode=rng.choice(modes)),
+        },
         "depthwise_conv": {**filters, **maybe(multiplier=2)},
         "separable_conv": {"filters": rng.randint(1, 5), **filters, **maybe(multiplier=2)},
-        "conv_transpose": {"filters": groups * rng.randint(1, 2), **filters, **maybe(groups=groups, output_padding=sizes(0, 0, 1))},
+        "conv_transpose": {
+            "filters": groups * rng.randint(1, 2),
+            **filters,
+            **maybe(groups=groups, output_padding=sizes(0, 0, 1)),
+        },
         "maxpool": {**dilated, **maybe(ceil_mode=True)},
         "avgpool": {**window, **maybe(ceil_mode=True, count_include_pad=rng.random() < 0.5)},
         "global_avgpool": maybe(keepdims=True),
@@ -73,7 +81,10 @@ def random_layer(rng, kind, axes, channels_first):
         "power": {"exponent": 2},
         "prelu": rng.choice([{}, {"num_parameters": channels}, {"shared_axes": [axis()]}]),
         "dropout": maybe(rate=0.25),
-        "rescale": {"factor": rng.choice([0.5, [rng.randint(1, 3) for _ in range(channels)]]), "offset": 1},
+        "rescale": {
+            "factor": rng.choice([0.5, [rng.randint(1, 3) for _ in range(channels)]]),
+            "offset": 1,
+        },
         "batchnorm": affine,
         "layernorm": {**affine, **maybe(axis=axis())},
         "groupnorm": {"groups": groups, **affine},
@@ -82,14 +93,31 @@ def random_layer(rng, kind, axes, channels_first):
         "scale": maybe(bias=True, axis=axis()),
         "reshape": {"shape": rng.choice([[-1], [2, -1], [*axes[::-1]], [-1, 3, 2]])},
         "permute": {"axes": rng.sample(range(1, len(axes) + 1), len(axes))},
-        "slice": {"channels": [rng.choice([0, 0, 1]), rng.randint(1, channels + 1)], **maybe(step=2, axis=axis())},
+        "slice": {
+            "channels": [rng.choice([0, 0, 1]), rng.randint(1, channels + 1)],
+            **maybe(step=2, axis=axis()),
+        },
         "channel_shuffle": {"groups": groups},
-        "reduce": {"axis": axis(), "mode": rng.choice(["mean", "sum", "max", "l2"]), **maybe(keepdims=True)},
-        "pad": {"padding": rng.choice([sizes(0, 1, 2), pairs(-1, 0, 1, 3)]), **maybe(mode=rng.choice(modes))},
-        "crop": rng.choice([{"amount": sizes(0, 1)}, {"amount": pairs(0, 1, 2)}, {"size": sizes(2, 3, 5)}]),
-        "upsample": {**rng.choice([{"scale": sizes(1, 2, 3)}, {"scale": sizes(0.7, 1.5)}, {"size": sizes(3, 8)}]), **maybe(mode="linear")},
+        "reduce": {
+            "axis": axis(),
+            "mode": rng.choice(["mean", "sum", "max", "l2"]),
+            **maybe(keepdims=True),
+        },
+        "pad": {
+            "padding": rng.choice([sizes(0, 1, 2), pairs(-1, 0, 1, 3)]),
+            **maybe(mode=rng.choice(modes)),
+        },
+        "crop": rng.choice(
+            [{"amount": sizes(0, 1)}, {"amount": pairs(0, 1, 2)}, {"size": sizes(2, 3, 5)}]
+        ),
+        "upsample": {
+            **rng.choice(
+                [{"scale": sizes(1, 2, 3)}, {"scale": sizes(0.7, 1.5)}, {"size": sizes(3, 8)}]
+            ),
+            **maybe(mode="linear"),
+        },
         "concat": maybe(axis=axis()) if rng.random() < 0.4 else {},
-    }  # fmt: skip
+    }
     return {"type": kind, **keys.get(kind, {})}
 
 

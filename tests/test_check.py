@@ -19,11 +19,24 @@ def write(folder, files):
 
 
 def test_a_folder_is_searched_for_specs_only(cli, tmp_path):
-    write(tmp_path, {
-        "a.yaml": GOOD, "deep/b.YML": GOOD.encode("utf-16"), "c.json": json.dumps(yaml.safe_load(GOOD)),
-        "compose.yaml": "services: {}", "list.yaml": "- layers", "chart.yaml": "map:\n  layers: [{{ bad", "keras.json": '{"config": {"layers": []}}',
-        "old/d.yaml": BROKEN, "e.draft.yaml": BROKEN, ".hidden/f.yaml": BROKEN, "env/pyvenv.cfg": "", "env/lib/g.yaml": BROKEN, "model.py": "raise SystemExit(9)",
-    })  # fmt: skip
+    write(
+        tmp_path,
+        {
+            "a.yaml": GOOD,
+            "deep/b.YML": GOOD.encode("utf-16"),
+            "c.json": json.dumps(yaml.safe_load(GOOD)),
+            "compose.yaml": "services: {}",
+            "list.yaml": "- layers",
+            "chart.yaml": "map:\n  layers: [{{ bad",
+            "keras.json": '{"config": {"layers": []}}',
+            "old/d.yaml": BROKEN,
+            "e.draft.yaml": BROKEN,
+            ".hidden/f.yaml": BROKEN,
+            "env/pyvenv.cfg": "",
+            "env/lib/g.yaml": BROKEN,
+            "model.py": "raise SystemExit(9)",
+        },
+    )
     ran = cli("check . a.yaml --exclude old --exclude *.draft.yaml --json")
     assert (ran.code, ran.json) == (0, {"files": 3, "skipped": 6, "diagnostics": []})
     assert cli("check . --exclude old/* --exclude e.*").out.startswith("Checked 3 files, skipped 6")
@@ -80,7 +93,10 @@ def test_the_course_table_mistake_is_taught_in_three_lines(cli):
 
 
 def test_true_claims_pass(cli):
-    claims = "expect.shape=6x6x2 expect.size=72 expect.params=20 expect.weights=18 expect.biases=2 expect.macs=648 expect.rf=3"
+    claims = (
+        "expect.shape=6x6x2 expect.size=72 expect.params=20 expect.weights=18 "
+        "expect.biases=2 expect.macs=648 expect.rf=3"
+    )
     ran = cli(f"check 8x8x1 conv 2 f=3 {claims} fc 3 expect.shape=3x1")
     assert (ran.code, "8 claims hold" in ran.out) == (0, True)
 

@@ -32,7 +32,10 @@ def test_two_ways_to_write_one_network(cli, before, after):
 
 def test_layout_and_convention_do_not_count(cli):
     keras = "convention=keras 16x12x3 conv 8 f=3 batchnorm layernorm fc 8 flatten fc 2"
-    pytorch = "convention=pytorch 3x16x12 conv 8 f=3 batchnorm permute 2x3x1 layernorm axis=-1 fc 8 permute 3x1x2 flatten fc 2"
+    pytorch = (
+        "convention=pytorch 3x16x12 conv 8 f=3 batchnorm "
+        "permute 2x3x1 layernorm axis=-1 fc 8 permute 3x1x2 flatten fc 2"
+    )
     assert differ(cli, keras, pytorch).code == 0
 
 

@@ -15,14 +15,29 @@ from convcalc.forward.supply import Seeded
 def test_lenet_json_is_as_documented(cli):
     data = cli("table lenet --json").json
     assert data["layers"][1] == {
-        "name": "CONV1", "type": "conv", "from": ["input"], "shape": [28, 28, 6], "size": 4704,
-        "params": (5 * 5 * 3 + 1) * 6, "biases": 6, "trainable": 456, "macs": 5 * 5 * 3 * 6 * 28 * 28, "receptive_field": [5, 5],
-    }  # fmt: skip
+        "name": "CONV1",
+        "type": "conv",
+        "from": ["input"],
+        "shape": [28, 28, 6],
+        "size": 4704,
+        "params": (5 * 5 * 3 + 1) * 6,
+        "biases": 6,
+        "trainable": 456,
+        "macs": 5 * 5 * 3 * 6 * 28 * 28,
+        "receptive_field": [5, 5],
+    }
     assert data["totals"] == {
-        "params": 62006, "trainable": 62006, "macs": 352800 + 240000 + 48000 + 10080 + 840, "weight_layers": 5,
-        "weight_bytes": 62006 * 4, "peak_activation_bytes": (3072 + 4704) * 4,
-        "weights": 62006 - 236, "biases": 6 + 16 + 120 + 84 + 10, "non_trainable": 0, "unused_params": 0,
-    }  # fmt: skip
+        "params": 62006,
+        "trainable": 62006,
+        "macs": 352800 + 240000 + 48000 + 10080 + 840,
+        "weight_layers": 5,
+        "weight_bytes": 62006 * 4,
+        "peak_activation_bytes": (3072 + 4704) * 4,
+        "weights": 62006 - 236,
+        "biases": 6 + 16 + 120 + 84 + 10,
+        "non_trainable": 0,
+        "unused_params": 0,
+    }
     assert data["diagnostics"] == []
 
 

@@ -136,7 +136,10 @@ def test_edges(cli):
 
 
 def test_filters_are_typed_in_the_specs_layout(cli):
-    spec = "layout: channels_first\ninput: {values: [[[1, 2]], [[3, 4]]]}\nlayers: [{conv: 1, kernel: 1x2, weights: [[[[1, 10]], [[100, 1000]]]], bias: [0.5]}]"
+    spec = (
+        "layout: channels_first\ninput: {values: [[[1, 2]], [[3, 4]]]}\n"
+        "layers: [{conv: 1, kernel: 1x2, weights: [[[[1, 10]], [[100, 1000]]]], bias: [0.5]}]"
+    )
     assert cli("run - --json", stdin=spec).json["layers"][1]["values"] == [[[4321.5]]]
 
 

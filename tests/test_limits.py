@@ -18,13 +18,25 @@ TOO_MUCH = {
     "deep lists": "layers: " + "[" * 200_000,
     "deep mappings": "a: " + "{a: " * 100_000,
     "deep aliases": doubling("a{0}: &a{0} [*a{1}]\n", "a0: &a0 [1]\n", 5000),
-    "alias bomb": doubling("a{0}: &a{0} [*a{1}, *a{1}, *a{1}, *a{1}]\n", "a0: &a0 [relu]\n", 25) + "layers: *a24",
+    "alias bomb": doubling("a{0}: &a{0} [*a{1}, *a{1}, *a{1}, *a{1}]\n", "a0: &a0 [relu]\n", 25)
+    + "layers: *a24",
     "alias in itself": "layers: &all [*all]",
-    "block bomb": START + "  - b29\nblocks:\n" + doubling("  b{0}: [b{1}, b{1}]\n", "  b0: [relu]\n", 30),
-    "repeat bomb": START + "  - b9\nblocks:\n" + doubling("  b{0}: [b{1} repeat=30]\n", "  b0: [relu]\n", 10),
-    "deep blocks": START + "  - b999\nblocks:\n" + doubling("  b{0}: [b{1}]\n", "  b0: [relu]\n", 1000),
-    "argument bomb": START + "  - b28 w=[1]\nblocks:\n"
-    + doubling("  b{0}: {{args: {{w: }}, layers: [{{type: b{1}, w: [$w, $w, $w, $w, $w, $w, $w, $w, $w]}}]}}\n", "  b0: {args: {w: }, layers: [fc 1 weights=$w]}\n", 29),
+    "block bomb": START
+    + "  - b29\nblocks:\n"
+    + doubling("  b{0}: [b{1}, b{1}]\n", "  b0: [relu]\n", 30),
+    "repeat bomb": START
+    + "  - b9\nblocks:\n"
+    + doubling("  b{0}: [b{1} repeat=30]\n", "  b0: [relu]\n", 10),
+    "deep blocks": START
+    + "  - b999\nblocks:\n"
+    + doubling("  b{0}: [b{1}]\n", "  b0: [relu]\n", 1000),
+    "argument bomb": START
+    + "  - b28 w=[1]\nblocks:\n"
+    + doubling(
+        "  b{0}: {{args: {{w: }}, layers: [{{type: b{1}, w: [$w, $w, $w, $w, $w, $w, $w, $w, $w]}}]}}\n",
+        "  b0: {args: {w: }, layers: [fc 1 weights=$w]}\n",
+        29,
+    ),
     "block in itself": START + "  - one\nblocks: {one: [two], two: [one]}",
     "long repeat": START + "  - relu repeat=2000000000",
     "many layers": START + "  - relu\n" * 500_000,
@@ -33,7 +45,7 @@ TOO_MUCH = {
     "long number": START + "  - fc: " + "9" * 6000,
     "large argument": START + f"  - fc: {2**31}",
     "endless growth": "input: 4x4\nlayers: [upsample 1e9 repeat=1000]",
-}  # fmt: skip
+}
 
 
 def capped(*args):
@@ -98,11 +110,105 @@ def test_a_network_too_large_for_numpy_keeps_its_exact_figures():
 
 
 PIECES = [
-    *["conv", "pool", "fc", "add", "concat", "crop", "upsample", "pad", "input", "softmax", "reshape", "slice", "bn", "prelu", "residual", "activation", "deconv", "permute"],
-    *["type", "name", "from", "like", "shares", "repeat", "expect", "args", "layers", "blocks", "filters", "f", "s", "p", "g", "axis", "shape", "values", "weights", "bias", "mode", "dims"],
-    *["0", "1", "2", "3", "-1", "2.5", "1e9", "50k", "3x3", "28x28x1", "3x8x8", "same", "causal", "null", "None", "true", "conv1", "$filters", "$x", "expect.params", ".", "é"],
-    *["[", "]", "{", "}", "(", ")", ",", ":", "=", "-", "x", "*", "&a", "*a", "<<", "#", "'", '"', "?", "|", "[]", "{}"], ": ", ", ", "\n", "\n  - ", "  ", "\t",
-]  # fmt: skip
+    *[
+        "conv",
+        "pool",
+        "fc",
+        "add",
+        "concat",
+        "crop",
+        "upsample",
+        "pad",
+        "input",
+        "softmax",
+        "reshape",
+        "slice",
+        "bn",
+        "prelu",
+        "residual",
+        "activation",
+        "deconv",
+        "permute",
+    ],
+    *[
+        "type",
+        "name",
+        "from",
+        "like",
+        "shares",
+        "repeat",
+        "expect",
+        "args",
+        "layers",
+        "blocks",
+        "filters",
+        "f",
+        "s",
+        "p",
+        "g",
+        "axis",
+        "shape",
+        "values",
+        "weights",
+        "bias",
+        "mode",
+        "dims",
+    ],
+    *[
+        "0",
+        "1",
+        "2",
+        "3",
+        "-1",
+        "2.5",
+        "1e9",
+        "50k",
+        "3x3",
+        "28x28x1",
+        "3x8x8",
+        "same",
+        "causal",
+        "null",
+        "None",
+        "true",
+        "conv1",
+        "$filters",
+        "$x",
+        "expect.params",
+        ".",
+        "é",
+    ],
+    *[
+        "[",
+        "]",
+        "{",
+        "}",
+        "(",
+        ")",
+        ",",
+        ":",
+        "=",
+        "-",
+        "x",
+        "*",
+        "&a",
+        "*a",
+        "<<",
+        "#",
+        "'",
+        '"',
+        "?",
+        "|",
+        "[]",
+        "{}",
+    ],
+    ": ",
+    ", ",
+    "\n",
+    "\n  - ",
+    "  ",
+    "\t",
+]
 
 
 def assert_ends_well(ran, given):

@@ -92,9 +92,20 @@ def test_colour_only_on_a_terminal_that_wants_it():
 def test_csv_with_more_columns(cli):
     rows = list(csv.DictReader(io.StringIO(cli("table lenet -f csv --columns all --batch 2").out)))
     assert rows[1] == {
-        "name": "CONV1", "settings": "conv f=5, s=1, relu", "shape": "(28, 28, 6)", "size": "4704", "params": "456", "weights": "450", "biases": "6",
-        "trainable": "456", "non_trainable": "0", "macs": "352800", "receptive_field": "5x5", "weight_bytes": str(456 * 4), "activation_bytes": str(4704 * 4 * 2),
-    }  # fmt: skip
+        "name": "CONV1",
+        "settings": "conv f=5, s=1, relu",
+        "shape": "(28, 28, 6)",
+        "size": "4704",
+        "params": "456",
+        "weights": "450",
+        "biases": "6",
+        "trainable": "456",
+        "non_trainable": "0",
+        "macs": "352800",
+        "receptive_field": "5x5",
+        "weight_bytes": str(456 * 4),
+        "activation_bytes": str(4704 * 4 * 2),
+    }
 
 
 def test_more_columns_bring_their_totals_with_honest_labels(cli):
@@ -147,9 +158,20 @@ def test_names_stay_text_in_csv_markdown_and_annotations(cli, hostile):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(cli, hostile, tmp_path):
-    every_sum = "9x8x4 conv 4 f=3x2 g=2 d=2 s=2 p=same deconv 2 f=3 s=2 p=same op=1 separable 3 f=3 m=2 pad padding=1 upsample 1.5 bn pool 2 ceil=true slice 0x2 step=2 concat from=slice1,slice1 fc 2"
-    parts = [cli(f"{command} {source} -f latex --columns all".removesuffix("" if command == "table" else " --columns all")).out
-             for command in ("table", "explain") for source in (hostile, "unet", every_sum, "3")]  # fmt: skip
+    every_sum = (
+        "9x8x4 conv 4 f=3x2 g=2 d=2 s=2 p=same deconv 2 f=3 s=2 p=same op=1 "
+        "separable 3 f=3 m=2 pad padding=1 upsample 1.5 bn pool 2 ceil=true "
+        "slice 0x2 step=2 concat from=slice1,slice1 fc 2"
+    )
+    parts = [
+        cli(
+            f"{command} {source} -f latex --columns all".removesuffix(
+                "" if command == "table" else " --columns all"
+            )
+        ).out
+        for command in ("table", "explain")
+        for source in (hostile, "unet", every_sum, "3")
+    ]
     assert all(parts)
     (tmp_path / "all.tex").write_text(
         "\\documentclass{article}\\begin{document}\n" + "\n\n".join(parts) + "\\end{document}"

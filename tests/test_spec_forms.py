@@ -25,6 +25,8 @@ SAME = {
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "document marks": f"%YAML 1.1\n---\n{CLEAN}...\n",
     "closing dashes": f"---\n{CLEAN}---\n",
+    "empty description": "description:\n" + CLEAN,
+    "emoji from json.dumps": CLEAN.replace("Réseau", json.dumps("🐈")),
     "upper case": CLEAN.upper(),
     "quoted numbers": CLEAN.replace("10,", '"10",').replace("5,", "'5',"),
     "leading zero": CLEAN.replace("10,", "010,"),
@@ -34,21 +36,43 @@ SAME = {
     "batch axis": CLEAN.replace("[28, 28, 1]", "[-1, 28, 28, 1]"),
     "named axes": CLEAN.replace("[28, 28, 1]", "{height: 28, width: 28, channels: 1}"),
     "input layer": CLEAN.replace("input: [28, 28, 1]\nlayers:", "layers:\n  - input: 28x28x1"),
-    "input_shape on a layer": CLEAN.replace("input: [28, 28, 1]\n", "").replace("relu}", "relu, input_shape: [28, 28, 1]}"),
+    "input_shape on a layer": CLEAN.replace("input: [28, 28, 1]\n", "").replace(
+        "relu}", "relu, input_shape: [28, 28, 1]}"
+    ),
     "textbook letters": CLEAN.replace(CONV, "{type: conv, n: 10, f: 5x5, s: 1, p: 1}"),
     "kernel with its depth": CLEAN.replace("kernel: 5", "kernel: 5x5x1"),
-    "pytorch names": CLEAN.replace(CONV, "{type: nn.Conv2d, in_channels: 1, out_channels: 10, kernel_size: 5, padding: [1, 1]}"),
-    "keras names": CLEAN.replace("{type: maxpool, kernel: 2}", "{type: MaxPooling2D, pool_size: [2, 2], strides: null}"),
-    "block style": CLEAN.replace(CONV, "type: conv\n    Filter-Size: (5, 5)\n    num_filters: 10\n    pad: ((1, 1), (1, 1))"),
-    "type as key": CLEAN.replace(CONV, "conv: {filters: 10, kernel: 5, padding: 1}").replace(DENSE, "fc: 1,024"),
-    "keys beside the type": CLEAN.replace(CONV, "conv:\n    filters: 10\n    kernel: 5\n    padding: 1"),
+    "pytorch names": CLEAN.replace(
+        CONV, "{type: nn.Conv2d, in_channels: 1, out_channels: 10, kernel_size: 5, padding: [1, 1]}"
+    ),
+    "keras names": CLEAN.replace(
+        "{type: maxpool, kernel: 2}", "{type: MaxPooling2D, pool_size: [2, 2], strides: null}"
+    ),
+    "block style": CLEAN.replace(
+        CONV, "type: conv\n    Filter-Size: (5, 5)\n    num_filters: 10\n    pad: ((1, 1), (1, 1))"
+    ),
+    "type as key": CLEAN.replace(CONV, "conv: {filters: 10, kernel: 5, padding: 1}").replace(
+        DENSE, "fc: 1,024"
+    ),
+    "keys beside the type": CLEAN.replace(
+        CONV, "conv:\n    filters: 10\n    kernel: 5\n    padding: 1"
+    ),
     "pool with mode": CLEAN.replace("type: maxpool", "type: pool, mode: avg"),
     "words": "input: 28x28\nlayers:\n  - conv 10 f = 5 p=1\n  - pool\n  - flatten\n  - fc 1.024k",
-    "calls": "input: 28x28\nlayers:\n  - Conv2D(10, kernel_size=(5, 5), padding=1, activation='relu')\n  - pool(2)\n  - Flatten()\n  - Dense(1_024)",
+    "calls": (
+        "input: 28x28\nlayers:\n  - Conv2D(10, kernel_size=(5, 5), padding=1, activation='relu')\n"
+        "  - pool(2)\n  - Flatten()\n  - Dense(1_024)"
+    ),
     "names as keys": f"input: 28x28\nlayers:\n  a: {CONV}\n  b: pool 2\n  flatten:\n  d: {{fc: 1024}}",
-    "anchors": "shared: &c {type: conv, kernel: 3, padding: 1}\n" + CLEAN.replace(CONV, "{<<: *c, kernel: 5, filters: 10}"),
-    "json with tabs": json.dumps({"input": [28, 28, 1], "layers": ["conv 10 f=5 p=1", {"type": "pool"}, "flatten", {"fc": 1024}]}, indent="\t"),
-}  # fmt: skip
+    "anchors": "shared: &c {type: conv, kernel: 3, padding: 1}\n"
+    + CLEAN.replace(CONV, "{<<: *c, kernel: 5, filters: 10}"),
+    "json with tabs": json.dumps(
+        {
+            "input": [28, 28, 1],
+            "layers": ["conv 10 f=5 p=1", {"type": "pool"}, "flatten", {"fc": 1024}],
+        },
+        indent="\t",
+    ),
+}
 
 
 @pytest.mark.parametrize("text", [CLEAN, *SAME.values()], ids=["clean", *SAME])
@@ -67,6 +91,10 @@ WRONG = [
     ("", "empty-spec", "empty", 1),
     ("# nothing\n", "empty-spec", "empty", 1),
     (CLEAN.replace("  - ", "\t- "), "yaml-syntax", "tab", 4),
+    (CLEAN.replace("name: ", "name:\xa0"), "yaml-syntax", "no-break space", 1),
+    (CLEAN + "\xa0\xa0\xa0\xa0expect: {params: 1}\n", "yaml-syntax", "no-break space", 8),
+    (f"```yaml\n{CLEAN}```\n", "yaml-syntax", "Markdown", 1),
+    (f"// my network\n{CLEAN}", "yaml-syntax", "starts with #", 1),
     (CLEAN + "---\n" + CLEAN, "yaml-syntax", "several", 9),
     (CLEAN.replace("1]", "1"), "yaml-syntax", "[ on line 2", 2),
     (CLEAN.encode("cp1252"), "encoding", "UTF-8", 1),
@@ -81,10 +109,21 @@ WRONG = [
     (CLEAN.replace("kernel: 5, ", ""), "missing-key", "`kernel`", 4),
     (CLEAN.replace("kernel: 5", "kernel: 5, kernel: 3"), "repeated-key", "twice", 4),
     (CLEAN.replace("kernel: 5", "kernel: 5, f: 3"), "repeated-key", "as `kernel` and as `f`", 4),
-    *((CLEAN.replace("kernel: 5", f"kernel: {value}"), "bad-value", said, 4) for value, said in [
-        ("yes", "whole number, not yes"), ("true", "not true"), ("2.5", "not 2.5"), ("0", "at least 1"), ("-3", "at least 1"),
-        ("1:30", "not 1:30"), ("0x5", "at least 1"), ("", "whole number"), ("[]", "1 to 8"), ("{a: 1}", "a mapping"),
-    ]),
+    *(
+        (CLEAN.replace("kernel: 5", f"kernel: {value}"), "bad-value", said, 4)
+        for value, said in [
+            ("yes", "whole number, not yes"),
+            ("true", "not true"),
+            ("2.5", "not 2.5"),
+            ("0", "at least 1"),
+            ("-3", "at least 1"),
+            ("1:30", "not 1:30"),
+            ("0x5", "at least 1"),
+            ("", "whole number"),
+            ("[]", "1 to 8"),
+            ("{a: 1}", "a mapping"),
+        ]
+    ),
     (CLEAN.replace("1024", "1.000"), "bad-value", "may mean 1 or 1000", 7),
     (CLEAN.replace("1024", "1,024"), "cut-at-comma", "write 1024", 7),
     (CLEAN.replace("kernel: 5", "kernel: (5, 5)"), "cut-at-comma", "write [5, 5]", 4),
@@ -93,7 +132,12 @@ WRONG = [
     (CLEAN.replace("[28, 28, 1]", "28,128"), "bad-value", "28128 or 28x128", 2),
     (CLEAN.replace("kernel: 5", "kernel:5"), "yaml-syntax", "`kernel: 5`", 4),
     (CLEAN.replace("relu}", "relu, bias: 1}"), "bad-value", "such as [1]", 4),
-    (with_conv("Conv2d: [32, 64, 3]"), "positional-arguments", "in_channels=32 filters=64 kernel=3", 4),
+    (
+        with_conv("Conv2d: [32, 64, 3]"),
+        "positional-arguments",
+        "in_channels=32 filters=64 kernel=3",
+        4,
+    ),
     (with_conv("conv 3 64"), "positional-arguments", "filters=64 kernel=3", 4),
     (with_conv("MaxPool2d: [3, 2]"), "positional-arguments", "kernel=3 stride=2", 4),
     (with_conv("conv 10 f=5 pad 2"), "positional-arguments", "`p=2`", 4),
@@ -108,7 +152,7 @@ WRONG = [
     (CLEAN + "  - {type: relu, name: a}\n  - {type: relu, name: a}\n", "name-taken", "`a`", 9),
     (CLEAN + "ignore: [kernel-too-large]\n", "bad-value", "pool-before-conv", 8),
     (CLEAN + "expect: {parms: 5}\n", "unknown-key", "`params`", 8),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(

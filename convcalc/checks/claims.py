@@ -109,7 +109,10 @@ def check_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
         return
     for budget in over_budget(analysis.network.budgets, analysis.totals):
         figure, used = budget.figure, getattr(analysis.totals, budget.figure)
-        message = f"the network has {used:,} {NOUNS[figure]}, {used - budget.value:,} over its budget of {budget.value:,}"
+        message = (
+            f"the network has {used:,} {NOUNS[figure]}, "
+            f"{used - budget.value:,} over its budget of {budget.value:,}"
+        )
         notes = (
             [f"that is {byte_size(used)} against {byte_size(budget.value)}"]
             if figure.endswith("bytes")

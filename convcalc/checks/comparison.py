@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from convcalc.checks.operations import Operation, in_order, outputs_of
 from convcalc.engine.analysis import Analysis, Totals
+from convcalc.layers import Spatial
 
 Pair = tuple[Operation | None, Operation | None]
 Kind = Literal["added", "removed", "changed", "rewired", "resized"]
@@ -97,6 +98,14 @@ def _shared_length(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
     return sum(takewhile(bool, (a == b for a, b in zip(left, right, strict=False))))
 
 
+def _figures(operation: Operation) -> tuple[int, ...]:
+    """What makes a layer that only follows another worth a line."""
+    row = operation.row
+    if operation.layer is not row.layer:
+        return ()
+    return row.trainable, row.macs, row.size * isinstance(row.layer, Spatial)
+
+
 def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
     # Each operation stands for the nearest matched pair at or before it.
     anchors: dict[Operation, int | None] = {}
@@ -117,9 +126,5 @@ def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
             yield Change("rewired", old, new)
         elif _settings(old) != _settings(new) and old.layer != new.layer:
             yield Change("changed", old, new)
-        elif old.layer is old.row.layer and (old.row.size, old.macs, old.row.trainable) != (
-            new.row.size,
-            new.macs,
-            new.row.trainable,
-        ):
+        elif _figures(old) != _figures(new):
             yield Change("resized", old, new)

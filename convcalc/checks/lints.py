@@ -64,7 +64,10 @@ def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
                 and before.shape == row.shape
             ):
                 units = row.layer.units
-                message = f"{row.name} is a second dense layer of {units} after {before.name}, with {row.params:,} more parameters"
+                message = (
+                    f"{row.name} is a second dense layer of {units} after {before.name}, "
+                    f"with {row.params:,} more parameters"
+                )
                 advice = "write `softmax` without units for the function alone"
                 yield row.node.finding("double-dense", message, "units", fixes=_advice(advice))
 
@@ -105,7 +108,10 @@ def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
         dense = next(
             row for row in analysis.rows[first.position :] if isinstance(row.layer, layers.Dense)
         )
-        message = f"{dense.name} acts on the last axis of {dense.arriving[0]}, so the network gives {last.output} and not {last.layer.units} scores"
+        message = (
+            f"{dense.name} acts on the last axis of {dense.arriving[0]}, "
+            f"so the network gives {last.output} and not {last.layer.units} scores"
+        )
         yield dense.node.finding(
             "missing-flatten",
             message,
@@ -168,7 +174,10 @@ def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
             or isinstance(row.layer, layers.Reduce | layers.Slice)
             or _feeds_gate(analysis, row)
         ):
-            message = f"{row.name} cuts the activation size from {before:,} to {row.size:,}, by {before // row.size:,}× in one layer"
+            message = (
+                f"{row.name} cuts the activation size from {before:,} to {row.size:,}, "
+                f"by {before // row.size:,}× in one layer"
+            )
             yield nodes[row.position].finding(
                 "activation-drop",
                 message,

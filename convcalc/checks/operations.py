@@ -67,10 +67,8 @@ def in_order(outputs: list[Operation]) -> list[Operation]:
             ordered[operation] = None
         elif operation not in ordered:
             pending.append((operation, True))
-            pending += [
-                (source, False)
-                for source in reversed(sorted(operation.inputs, key=lambda each: -each.depth))
-            ]
+            longest_first = sorted(operation.inputs, key=lambda each: -each.depth)
+            pending += [(source, False) for source in reversed(longest_first)]
     return list(ordered)
 
 

@@ -53,27 +53,19 @@ def why_convolutions(analysis: Analysis, row: Row) -> Iterator[Lesson]:
         "sparse connections",
         f"One output reads {at_most}{read:,} of {counted(shape.size, 'input')}.{sees}",
     )
-    if reaches := directions(trace(analysis.rows[: analysis.rows.index(row) + 1])[row.position]):
-        shift, moved = (
-            dict.fromkeys(each)
-            for each in zip(*((reach.shift, len(reach.windows)) for reach in reaches), strict=True)
-        )
-        if len(shift) == len(moved) == 1:
-            by_how_much = (
-                counted(*shift, "cell"),
-                "one cell" if 1 in moved else counted(*moved, "cell"),
-            )
-        else:
-            by_how_much = (
-                f"{by(reach.shift for reach in reaches)} cells",
-                by(len(reach.windows) for reach in reaches),
-            )
+    if reaches := directions(trace(analysis.rows)[row.position]):
+        shift = _cells([reach.shift for reach in reaches])
+        moved = _cells([len(reach.windows) for reach in reaches])
         yield (
             "translation",
-            "Shifting the input by {} shifts this map by {}, away from the edges.".format(
-                *by_how_much
-            ),
+            f"Shifting the input by {shift} shifts this map by {moved}, away from the edges.",
         )
+
+
+def _cells(counts: list[int]) -> str:
+    if len(set(counts)) > 1:
+        return f"{by(counts)} cells"
+    return "one cell" if counts[0] == 1 else f"{counts[0]:,} cells"
 
 
 def _sharing(row: Row, layer: layers.Convolution) -> str:

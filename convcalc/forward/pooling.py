@@ -147,6 +147,6 @@ def _interpolate(layer: Upsample, maps: Array, axis: int, wanted: int, step: flo
 
 def _cubic(away: Array) -> Array:
     """Keys's cubic kernel, with PyTorch's constant of -0.75."""
-    return np.where(
-        away <= 1, (1.25 * away - 2.25) * away**2 + 1, -0.75 * (away - 1) * (away - 2) ** 2
-    )
+    near: Array = (1.25 * away - 2.25) * away**2 + 1
+    far: Array = -0.75 * (away - 1) * (away - 2) ** 2
+    return np.where(away <= 1, near, far)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
+from unicodedata import normalize
 
 from pydantic import PlainValidator
 
@@ -35,7 +36,7 @@ class Numbers(NamedTuple):
 @lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """Type names, keys and choices ignore case, `_`, `-` and spaces."""
-    return re.sub(r"[-_\s]", "", name.lower())
+    return re.sub(r"[-_\s]", "", normalize("NFKC", name).lower())
 
 
 _COUNT = re.compile(

@@ -21,8 +21,8 @@ _FIGURES = {
 _MARKS = {
     "added": ("+", "green"),
     "removed": ("-", "red"),
-    "changed": ("~", "yellow"),
-    "rewired": ("~", "yellow"),
+    "changed": ("~", "amber"),
+    "rewired": ("~", "amber"),
     "resized": (" ", "dim"),
 }
 _LAYER_HEADINGS = ("Layer", "Settings", "Shape", "Parameters", "MACs")

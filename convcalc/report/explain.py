@@ -57,8 +57,8 @@ def explain_lines(sections: Sequence[Section], width: int) -> Iterator[Line]:
         if number:
             yield []
         first, *rest = wrapped(section.about, max(width - width_of(section.title) - 2, 20))
-        yield [(section.title, "bold"), (f"  {first}", "cyan")]
-        yield from ([(f"  {part}", "cyan")] for part in rest)
+        yield [(section.title, "bold"), (f"  {first}", "blue")]
+        yield from ([(f"  {part}", "blue")] for part in rest)
         for line in section.lines:
             if isinstance(line, str):
                 yield from (

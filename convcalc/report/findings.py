@@ -2,12 +2,12 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from convcalc.diagnostics import Diagnostic, Fix, Span
 from convcalc.report.styled import Line, width_of, wrapped
 
-_COLOURS = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
+_COLOURS = {"error": "bold red", "warning": "bold amber", "note": "bold blue"}
 _LONGEST_LINE = 120
 
 
@@ -25,19 +25,16 @@ def _option_value(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def options(settings: Mapping[str, object]) -> str:
-    """The command-line options that apply a fix."""
-    words = [
+def fix_options(fix: Fix) -> str:
+    """The options that apply a fix, unless they are too many to type."""
+    if not fix.set or len(fix.set) > 4:
+        return ""
+    return " ".join(
         f"--input {shlex.quote(_option_value(value))}"
         if key == "input"
         else f"--set {shlex.quote(f'{key}={_option_value(value)}')}"
-        for key, value in settings.items()
-    ]
-    return " ".join(words)
-
-
-def fix_text(fix: Fix) -> str:
-    return f"{fix.message}: {options(fix.set)}" if fix.set and len(fix.set) <= 4 else fix.message
+        for key, value in fix.set.items()
+    )
 
 
 def findings_lines(diagnostics: Sequence[Diagnostic], width: int) -> Iterator[Line]:
@@ -59,21 +56,30 @@ def _lines(found: Diagnostic, width: int) -> Iterator[Line]:
     if span and (span.source.is_file or found.code != "claim-mismatch"):
         yield [(f"{margin}--> ", "dim"), (place(span), "")]
         yield from _excerpt(span, found.label, margin, colour, width)
-    asides = [("note", f"in the block used at {place(use)}") for use in found.uses]
+    for use in found.uses:
+        yield from _aside(margin, "note", f"in the block used at {place(use)}", width)
     for note in found.notes:
         kind, _, text = note.partition(": ")
-        asides.append((kind, text) if kind in ("slip", "right") else ("note", note))
-    asides += [("fix" if fix.set else "help", fix_text(fix)) for fix in found.fixes]
-    for kind, text in asides:
-        lead = f"{margin} = {kind}: "
-        for number, part in enumerate(wrapped(text, width - len(lead))):
-            yield [
-                (
-                    " " * len(lead) if number else lead,
-                    "green" if kind in ("fix", "right") else "dim",
-                ),
-                (part, ""),
-            ]
+        yield from _aside(
+            margin, *((kind, text) if kind in ("slip", "right") else ("note", note)), width
+        )
+    for fix in found.fixes:
+        yield from _aside(
+            margin, "fix" if fix.set else "help", fix.message, width, fix_options(fix)
+        )
+
+
+def _aside(margin: str, kind: str, text: str, width: int, options: str = "") -> Iterator[Line]:
+    lead = f"{margin} = {kind}: "
+    parts = wrapped(text + ":" * bool(options), width - len(lead))
+    lines = [[(" " * len(lead), ""), (part, "")] for part in parts]
+    lines[0][0] = lead, "green" if kind in ("fix", "right") else "dim"
+    # Options stay in one piece, so that they can be copied.
+    if options and len(lead) + width_of(parts[-1]) + 1 + width_of(options) > width:
+        lines.append([(" " * len(lead), ""), (options, "blue")])
+    elif options:
+        lines[-1].append((f" {options}", "blue"))
+    yield from lines
 
 
 def _excerpt(span: Span, label: str, margin: str, colour: str, width: int) -> Iterator[Line]:
@@ -94,7 +100,8 @@ def _excerpt(span: Span, label: str, margin: str, colour: str, width: int) -> It
     bar = (f"{margin} | ", "dim")
     yield [bar]
     yield [(f"{span.line} | ", "dim"), (line, "")]
-    if len(bar[0]) + indent + len(carets) + 1 + len(label) > width and len(label) < indent:
-        yield [bar, (f"{label} ".rjust(indent) + carets, colour)]
+    if label and indent + len(carets) + 1 + len(label) > room:
+        yield [bar, (" " * indent + carets, colour)]
+        yield [bar, (label.rjust(min(indent + len(label), room)), colour)]
     else:
         yield [bar, (f"{' ' * indent}{carets} {label}", colour)]

@@ -1,7 +1,7 @@
 """Diagnostics as GitHub Actions annotations."""
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.report.findings import fix_text, place
+from convcalc.report.findings import fix_options, place
 from convcalc.wording import printable
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -25,5 +25,6 @@ def annotation(found: Diagnostic) -> str:
         if value
     )
     uses = (f"in the block used at {place(use)}" for use in found.uses)
-    lines = [found.message, *uses, *found.notes, *(f"fix: {fix_text(fix)}" for fix in found.fixes)]
+    fixes = (": ".join(filter(None, ["fix", fix.message, fix_options(fix)])) for fix in found.fixes)
+    lines = [found.message, *uses, *found.notes, *fixes]
     return f"::{_COMMANDS[found.severity]} {properties}::{'%0A'.join(map(_escape, lines))}\n"

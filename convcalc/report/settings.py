@@ -72,7 +72,8 @@ def _setting(key: str, value: object) -> str:
     if isinstance(value, str):
         return value
     if key in ("axis", "axes", "channels") and isinstance(value, tuple):
-        return f"{key}={(':' if key == 'channels' else ',').join('' if each is None else str(each) for each in value) or 'none'}"
+        parts = ["" if each is None else str(each) for each in value]
+        return f"{key}={(':' if key == 'channels' else ',').join(parts) or 'none'}"
     return (
         f"{_LETTERS.get(key, key)}={_sizes(value) if isinstance(value, tuple) else _number(value)}"
     )

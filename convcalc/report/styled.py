@@ -1,6 +1,7 @@
 """Lines of styled text for the terminal. Nothing here is markup, so names stay text."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 
 from rich.cells import cell_len
 from rich.segment import Segment, Segments
@@ -9,10 +10,20 @@ from rich.style import Style
 from convcalc.wording import printable
 
 Piece = tuple[str, str]
-"""Text, and a style as rich spells it."""
+"""Text, and its style: bold, dim, italic and one of the tones."""
 Line = list[Piece]
 
 UNLIMITED = 10**9
+
+# The terminal's own cyan, green and yellow fade on white; these mid-tones read on light and dark.
+_TONES = {"blue": 32, "purple": 133, "green": 35, "amber": 172, "red": 167}
+
+
+@cache
+def _style(words: str) -> Style:
+    return Style.parse(
+        " ".join(f"color({_TONES[word]})" if word in _TONES else word for word in words.split())
+    )
 
 
 def width_of(text: str) -> int:
@@ -56,8 +67,7 @@ def segments(lines: Iterable[Line]) -> Segments:
         if pieces:
             pieces[-1] = (pieces[-1][0].rstrip(" "), pieces[-1][1])
         made += [
-            Segment(printable(text), Style.parse(style) if style else None)
-            for text, style in pieces
+            Segment(printable(text), _style(style) if style else None) for text, style in pieces
         ]
         made.append(Segment.line())
     return Segments(made)

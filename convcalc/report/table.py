@@ -9,7 +9,7 @@ from convcalc.report.footer import footer, subtitle
 from convcalc.report.rows import ReportRow, report_rows, sections
 from convcalc.report.styled import Line, labelled, padded, width_of, wrapped
 
-_SECTION_COLOURS = {"": "cyan", "Feature extraction": "cyan", "Classification": "magenta"}
+_SECTION_COLOURS = {"": "blue", "Feature extraction": "blue", "Classification": "purple"}
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _NARROWEST_SETTINGS = 14
 

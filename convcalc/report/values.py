@@ -32,7 +32,7 @@ def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
     for row, flow in zip(report_rows(analysis), run.flows, strict=True):
         if row.last.position:
             yield []
-        yield [(row.title, "bold"), ("  " + f"{row.description}  {row.shape_text}".strip(), "cyan")]
+        yield [(row.title, "bold"), ("  " + f"{row.description}  {row.shape_text}".strip(), "blue")]
         values = flow.values
         if values is None:
             yield from _indented(

@@ -25,6 +25,8 @@ _MOST_ERRORS = 10
 _MOST_STEPS = 250_000
 _MOST_FIXES = 4
 
+_NOT_ENOUGH = " (a later layer then fails)"
+
 _OF_SIZE = (
     "kernel-too-large",
     "merge-mismatch",
@@ -102,6 +104,8 @@ class _Mender:
             output = self.trials.run(network, self.tolerated, self.position).shapes[-1]
             if output and output.spatial and "received" not in self.error.facts:
                 message += f", for {a(output)} output"
+        if "twins" not in self.error.facts and not self.mends(network, whole=True):
+            message += _NOT_ENOUGH
         twins: Any = self.error.facts.get("twins", ())
         for name in twins if changes.keys() == {self.position} else ():
             settings |= {f"{name}.{key}": value for key, value in changes[self.position].items()}
@@ -263,12 +267,9 @@ class _Mender:
                 self.trials, self.origin, shape.spatial, judge, one_by_one=of_product
             ):
                 for spatial, rule in found:
-                    rule = (
-                        (rule if whole else "later layers then need changes too")
-                        if self.trials.steps < limit
-                        else ""
-                    )
-                    message = f"use {a(by(spatial))} input" + (rule and f" ({rule})")
+                    # A search that was cut short has not seen enough to state a rule.
+                    said = f" ({rule})" if rule and self.trials.steps < limit else ""
+                    message = f"use {a(by(spatial))} input" + (said if whole else _NOT_ENOUGH)
                     yield Fix(message, {self._input_key(): list(shape.with_(spatial).axes)})
                 return
             if self.position == len(self.nodes) - 1:
@@ -309,7 +310,10 @@ class _Mender:
             stride = self._stride_between()
             if layer.type == "add" and (stride or small.spatial == large.spatial):
                 strided = f" and stride {stride}" if stride else ""
-                yield f"put a 1×1 conv with {counted(small.channels, 'filter')}{strided} after {large_name}, as a shortcut"
+                yield (
+                    f"put a 1×1 conv with {counted(small.channels, 'filter')}{strided} "
+                    f"after {large_name}, as a shortcut"
+                )
             elif small.spatial != large.spatial:
                 how = (
                     f"upsample {small_name} with `like: {large_name}`"

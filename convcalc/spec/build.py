@@ -85,6 +85,9 @@ def _top_level(document: Document, settings: Pairs) -> Keys:
         for key, value in document.root.items()
         if key not in document.anchor_keys or folded(key) in known
     )
+    for key in "name", "description":
+        if keys.values.get(key) == "":
+            del keys.values[key]
     if not document.keeps_claims:
         keys.values.pop("expect", None)
     args = keys.values.get("args")

@@ -1,11 +1,12 @@
 """YAML and JSON, read from the parser's events: this keeps positions and repeated keys."""
 
+import json
 import re
 from typing import Any
 
 import yaml
 
-from convcalc.diagnostics import Source, Span, SpecError, refuse
+from convcalc.diagnostics import Source, Span, refuse
 from convcalc.spec.document import (
     MOST_BYTES,
     MOST_LAYERS,
@@ -17,11 +18,13 @@ from convcalc.spec.document import (
     Text,
     span_of,
 )
+from convcalc.spec.yaml_errors import encoding_error, syntax_error, too_deep
 from convcalc.wording import shown
 
 # As many values as the largest file could spell out without aliases.
 _MOST_VALUES = MOST_BYTES // 2
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
+_SURROGATE_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _PLAIN_TAGS = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|python/tuple)")
 
 
@@ -49,8 +52,9 @@ def read_value(source: Source) -> Any:
     return _Reader(source).read()
 
 
-def _too_deep(span: Span) -> SpecError:
-    return refuse("limit", f"the spec nests more than {MOST_NESTING} levels deep", span)
+def _as_one_escape(pair: re.Match[bytes]) -> bytes:
+    """JSON writes an emoji as two escapes, which YAML 1.1 refuses."""
+    return b"\\U%08X" % ord(json.loads(b'"%s"' % pair[0]))
 
 
 class _Reader:
@@ -65,7 +69,8 @@ class _Reader:
     def read(self) -> Any:
         if len(self.source.data) > MOST_BYTES:
             raise refuse("limit", "the spec is larger than 5 MB", Span(self.source))
-        self.next_event = yaml.CSafeLoader(self.source.data).get_event
+        data = _SURROGATE_PAIR.sub(_as_one_escape, self.source.data)
+        self.next_event = yaml.CSafeLoader(data).get_event
         documents = []
         try:
             while not isinstance(event := self.next_event(), yaml.StreamEndEvent):
@@ -79,19 +84,9 @@ class _Reader:
                         "remove the `---` line, or give each network a file of its own",
                     )
         except yaml.MarkedYAMLError as error:
-            raise self.syntax_error(error) from None
+            raise syntax_error(self.source, error) from None
         except yaml.reader.ReaderError as error:
-            line = self.source.data.count(b"\n", 0, error.position) + 1
-            raise refuse(
-                "encoding",
-                f"the file is not UTF-8 text ({error.reason} at byte {error.position:,})",
-                Span(
-                    self.source,
-                    line,
-                    error.position - self.source.data.rfind(b"\n", 0, error.position),
-                ),
-                "save it as UTF-8, without control characters",
-            ) from None
+            raise encoding_error(self.source, error) from None
         return documents[0] if documents else None
 
     def value(self, event: Any, depth: int) -> Any:
@@ -132,7 +127,7 @@ class _Reader:
         if depth > self.deepest:
             self.deepest = depth
             if depth > MOST_NESTING:
-                raise _too_deep(span)
+                raise too_deep(span)
 
     def alias(self, event: Any, depth: int) -> Any:
         mark = event.start_mark
@@ -167,6 +162,13 @@ class _Reader:
             if type(key) is not Text:
                 where = span_of(key) or span
                 raise refuse("yaml-syntax", f"a key must be a word, not {shown(key)}", where)
+            if key[:1] == "\xa0":
+                raise refuse(
+                    "yaml-syntax",
+                    "the line is indented with no-break spaces",
+                    key.span,
+                    "use plain spaces",
+                )
             if depth == 1:
                 self.top_key = key
             value = self.value(self.next_event(), depth)
@@ -181,32 +183,3 @@ class _Reader:
                 raise refuse("yaml-syntax", f"`<<` merges mappings, not {shown(other)}", span)
             fields.update({key: value for key, value in other.items() if key not in fields})
         return fields
-
-    def syntax_error(self, error: yaml.MarkedYAMLError) -> SpecError:
-        lines = [*self.source.lines, ""]  # the end of the text counts as a line
-        mark, context = error.problem_mark, error.context_mark
-        problem = error.problem or "it cannot be read"
-        if "nesting depth" in problem:  # the parser's own limit, met while it looks ahead
-            return _too_deep(Span(self.source, mark.line + 1 if mark else 1, 1))
-        advice = []
-        unclosed = "flow" in (error.context or "") or "quoted" in (error.context or "")
-        if context and (unclosed or "simple key" in (error.context or "")):
-            if mark and mark.line != context.line and "escape" not in problem:
-                mark = context
-            opener = lines[context.line][context.column : context.column + 1]
-            advice.append(
-                f"check that the {opener} on line {context.line + 1} is closed, and its commas"
-                if unclosed and opener
-                else "close every bracket and quote"
-                if unclosed
-                else "write `key: value`, with a colon and a space"
-            )
-        row, column = (min(mark.line, len(lines) - 2), mark.column) if mark else (0, 0)
-        if "\t" in re.split(r"[^\s-]", lines[row])[0] and not unclosed:
-            problem, advice = "the line is indented with a tab", ["indent with spaces"]
-        elif not advice:
-            advice.append(
-                "check the line's indentation, and put quotes around text that has `: ` in it"
-            )
-        span = Span(self.source, row + 1, column + 1)
-        return refuse("yaml-syntax", f"this is not valid YAML: {problem}", span, *advice)

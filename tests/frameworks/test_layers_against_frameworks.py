@@ -71,31 +71,61 @@ def torch_layer(keys, axes):
     native(get("scale") is not False)
     middle = channels * get("multiplier", 1)
     builders = {
-        "conv": lambda: of_dims("Conv")(channels, keys["filters"], **filters, groups=get("groups", 1), padding_mode=get("padding_mode", "zeros")),
+        "conv": lambda: of_dims("Conv")(
+            channels,
+            keys["filters"],
+            **filters,
+            groups=get("groups", 1),
+            padding_mode=get("padding_mode", "zeros"),
+        ),
         "depthwise_conv": lambda: of_dims("Conv")(channels, middle, **filters, groups=channels),
-        "separable_conv": lambda: nn.Sequential(builders["depthwise_conv"](), of_dims("Conv")(middle, keys["filters"], 1, bias=get("bias", True))),
-        "conv_transpose": lambda: of_dims("ConvTranspose")(channels, keys["filters"], **filters, groups=get("groups", 1), output_padding=tupled(get("output_padding", 0))),
+        "separable_conv": lambda: nn.Sequential(
+            builders["depthwise_conv"](),
+            of_dims("Conv")(middle, keys["filters"], 1, bias=get("bias", True)),
+        ),
+        "conv_transpose": lambda: of_dims("ConvTranspose")(
+            channels,
+            keys["filters"],
+            **filters,
+            groups=get("groups", 1),
+            output_padding=tupled(get("output_padding", 0)),
+        ),
         "maxpool": lambda: of_dims("MaxPool")(**pooling, dilation=tupled(get("dilation", 1))),
-        "avgpool": lambda: of_dims("AvgPool")(**pooling, count_include_pad=get("count_include_pad", True)),
+        "avgpool": lambda: of_dims("AvgPool")(
+            **pooling, count_include_pad=get("count_include_pad", True)
+        ),
         "adaptive_avgpool": lambda: of_dims("AdaptiveAvgPool")(tupled(keys["size"])),
         "adaptive_maxpool": lambda: of_dims("AdaptiveMaxPool")(tupled(keys["size"])),
         "dense": lambda: nn.Linear(axes[-1], keys["units"], bias=get("bias", True)),
-        "batchnorm": lambda: of_dims("BatchNorm")(channels, affine=get("affine", True), bias=get("bias", True)),
-        "groupnorm": lambda: nn.GroupNorm(keys["groups"], channels, affine=get("affine", True), bias=get("bias", True)),
+        "batchnorm": lambda: of_dims("BatchNorm")(
+            channels, affine=get("affine", True), bias=get("bias", True)
+        ),
+        "groupnorm": lambda: nn.GroupNorm(
+            keys["groups"], channels, affine=get("affine", True), bias=get("bias", True)
+        ),
         "instancenorm": lambda: of_dims("InstanceNorm")(channels, affine=get("affine", False)),
-        "layernorm": lambda: native(get("axis") == -1) or nn.LayerNorm(axes[-1], elementwise_affine=get("affine", True), bias=get("bias", True)),
+        "layernorm": lambda: (
+            native(get("axis") == -1)
+            or nn.LayerNorm(
+                axes[-1], elementwise_affine=get("affine", True), bias=get("bias", True)
+            )
+        ),
         "lrn": lambda: nn.LocalResponseNorm(keys["size"], keys["alpha"]),
         "prelu": lambda: native("shared_axes" not in keys) or nn.PReLU(get("num_parameters", 1)),
         "channel_shuffle": lambda: nn.ChannelShuffle(keys["groups"]),
         "flatten": nn.Flatten,
         "pad": lambda: torch_pad(sides(padding, dims), get("mode", "zeros")),
-        "upsample": lambda: nn.Upsample(tupled(get("size")), tupled(get("scale")), "nearest" if "mode" not in keys else ["linear", "bilinear", "trilinear"][dims - 1]),
+        "upsample": lambda: nn.Upsample(
+            tupled(get("size")),
+            tupled(get("scale")),
+            "nearest" if "mode" not in keys else ["linear", "bilinear", "trilinear"][dims - 1],
+        ),
         "leaky_relu": lambda: nn.LeakyReLU(get("alpha", 0.01)),
         "elu": lambda: nn.ELU(get("alpha", 1.0)),
         "gelu": lambda: nn.GELU("tanh" if get("approximate") else "none"),
         "log_softmax": lambda: nn.LogSoftmax(1),
         **{name.lower(): getattr(nn, name) for name in TORCH_FUNCTIONS},
-    }  # fmt: skip
+    }
     return builders[kind]()
 
 
@@ -169,20 +199,36 @@ def keras_layer(keys, axes):
 
     builders = {
         "conv": lambda: of_dims("Conv{}")(keys["filters"], **filters, groups=get("groups", 1)),
-        "depthwise_conv": lambda: of_dims("DepthwiseConv{}")(**filters, depth_multiplier=get("multiplier", 1)),
-        "separable_conv": lambda: of_dims("SeparableConv{}")(keys["filters"], **filters, depth_multiplier=get("multiplier", 1)),
-        "conv_transpose": lambda: native("groups" not in keys) or of_dims("Conv{}Transpose")(keys["filters"], **filters, output_padding=get("output_padding")),
+        "depthwise_conv": lambda: of_dims("DepthwiseConv{}")(
+            **filters, depth_multiplier=get("multiplier", 1)
+        ),
+        "separable_conv": lambda: of_dims("SeparableConv{}")(
+            keys["filters"], **filters, depth_multiplier=get("multiplier", 1)
+        ),
+        "conv_transpose": lambda: (
+            native("groups" not in keys)
+            or of_dims("Conv{}Transpose")(
+                keys["filters"], **filters, output_padding=get("output_padding")
+            )
+        ),
         "maxpool": lambda: of_dims("MaxPooling{}")(**pooling),
         "avgpool": lambda: of_dims("AveragePooling{}")(**pooling),
-        "global_avgpool": lambda: of_dims("GlobalAveragePooling{}")(keepdims=get("keepdims", False)),
+        "global_avgpool": lambda: of_dims("GlobalAveragePooling{}")(
+            keepdims=get("keepdims", False)
+        ),
         "global_maxpool": lambda: of_dims("GlobalMaxPooling{}")(keepdims=get("keepdims", False)),
         "dense": lambda: layers.Dense(keys["units"], use_bias=get("bias", True)),
         "batchnorm": lambda: layers.BatchNormalization(**affine),
         "layernorm": lambda: layers.LayerNormalization(get("axis", -1), **affine),
         "groupnorm": lambda: layers.GroupNormalization(keys["groups"], **affine),
         "instancenorm": lambda: layers.GroupNormalization(-1),
-        "prelu": lambda: native("num_parameters" not in keys and get("shared_axes") != [-1]) or layers.PReLU(shared_axes=get("shared_axes")),
-        "leaky_relu": lambda: layers.LeakyReLU(**({"negative_slope": keys["alpha"]} if "alpha" in keys else {})),
+        "prelu": lambda: (
+            native("num_parameters" not in keys and get("shared_axes") != [-1])
+            or layers.PReLU(shared_axes=get("shared_axes"))
+        ),
+        "leaky_relu": lambda: layers.LeakyReLU(
+            **({"negative_slope": keys["alpha"]} if "alpha" in keys else {})
+        ),
         "rescale": lambda: layers.Rescaling(keys["factor"], keys["offset"]),
         "flatten": layers.Flatten,
         "reshape": lambda: layers.Reshape(keys["shape"]),
@@ -190,7 +236,7 @@ def keras_layer(keys, axes):
         "pad": lambda: native("mode" not in keys) or of_dims("ZeroPadding{}")(margins(padding)),
         "crop": lambda: native("amount" in keys) or of_dims("Cropping{}")(margins(keys["amount"])),
         "upsample": upsampling,
-    }  # fmt: skip
+    }
     return builders[kind]()
 
 
