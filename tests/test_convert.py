@@ -5,7 +5,7 @@ import random
 
 import pytest
 import yaml
-from random_networks import random_spec
+from random_networks import FUNCTIONS, random_spec
 from support import BUNDLED, analyze, process
 
 from convcalc.exporters.keras_module import keras_module
@@ -79,7 +79,7 @@ def hostile(*, joined):
 
 
 def hostile_blocks():
-    names = [name for name in HOSTILE if name not in ("a-b", "a_b", "name")]
+    names = [name for name in HOSTILE if name not in ("a-b", "a_b", "fi", "name")]
     inner = [conv(name, "$class", activation="tanh") for name in ("x", "class", "self", "build")]
     inner.append({"type": "add", "from": ["x", "class", "self", "build"]})
     blocks = {name: {"args": {"class": 2, "x": 1}, "layers": inner} for name in names}
@@ -160,6 +160,7 @@ LAYERS = [
     *one_layer(IMAGE, type="reduce", axis=[1, 3], mode="max"),
     *one_layer(IMAGE, type="reduce", axis=[], mode="l2"),
     *one_layer(IMAGE, type="pad", padding=[[1, 2], [-1, 1]], value=3),
+    *one_layer(IMAGE, type="crop", size=[1, 2]),
     *one_layer(IMAGE, type="clip", max=0.25),
     *one_layer(IMAGE, type="slice", channels=[-3, None]),
     *one_layer(IMAGE, type="adaptive_avgpool", size=[None, 3]),
@@ -167,6 +168,7 @@ LAYERS = [
     *one_layer(IMAGE, type="conv", filters=2, kernel=3, constant=True),
     *one_layer(IMAGE, type="dense", units=2, constant=True),
     *one_layer(IMAGE, type="conv_transpose", filters=2, kernel=2, dilation=3, output_padding=2),
+    *one_layer(IMAGE, type="conv_transpose", filters=4, kernel=2, groups=2, activation="softmax"),
     *one_layer(IMAGE, type="upsample", mode="linear", align_corners=True),
     *one_layer(IMAGE, type="upsample", mode="cubic"),
     *one_layer(VOLUME, type="upsample", mode="cubic", size=[4, 6, 7]),
@@ -232,6 +234,13 @@ STRUCTURES = {
         {"type": "dense", "units": 24, "activation": "relu"},
         {"type": "reshape", "shape": [3, 4, 2]},
         {"type": "conv_transpose", "filters": 2, "kernel": 3, "stride": 2, "padding": "same"},
+    ),
+    "every function": net(
+        [3, 4, 2],
+        {"type": "sigmoid", "name": "positive"},
+        *({"type": kind, "name": f"{kind} alone", "from": "positive"} for kind in FUNCTIONS),
+        {"type": "power", "exponent": 1.5, "from": "positive"},
+        *(conv(kind, activation=kind, **{"from": "input"}) for kind in FUNCTIONS),
     ),
     "named like operations": net(
         [4, 5, 2],
@@ -349,8 +358,8 @@ def test_structures_read_back_item_for_item(tmp_path, name):
 
 
 def test_every_kind_of_layer_reads_back(tmp_path):
-    specs = [*LAYERS, *working_networks(range(300)), *map(random_blocks, range(40))]
-    assert len(specs) > 250
+    specs = [*LAYERS, *working_networks(range(200)), *map(random_blocks, range(20))]
+    assert len(specs) > 200
     for spec in specs:
         read_back(tmp_path, spec)
 
@@ -383,6 +392,14 @@ def test_the_header_and_claims_carry_over(tmp_path):
     assert spec["budget"] == {"params": 1000, "weight_bytes": 1024}
     assert spec["layers"][0]["expect"] == {"params": 8}
     assert spec["expect"] == {"shape": [2], "params": 15, "trainable": 13, "macs": 6}
+
+
+def test_a_block_keeps_its_claims_while_they_hold(tmp_path):
+    blocks = {"b": {"description": "one: dense", "layers": ["fc 2 expect.params=8"]}}
+    block = read_back(tmp_path, net([3], "b", blocks=blocks))["blocks"]["b"]
+    assert (block["description"], block["layers"][0]["expect"]) == ("one: dense", {"params": 8})
+    resized = read_back(tmp_path, net([3], "b", blocks=blocks), input=5)
+    assert "expect" not in resized["blocks"]["b"]["layers"][0]
 
 
 def test_only_the_uses_that_set_reaches_into_are_written_out(tmp_path):

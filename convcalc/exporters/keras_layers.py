@@ -24,6 +24,7 @@ _FUNCTIONS = {
         name: name
         for name in ("relu", "relu6", "selu", "silu", "mish", "sigmoid", "tanh", "softplus")
     },
+    "softsign": "softsign",
     "hardswish": "hard_silu",
     "hardsigmoid": "hard_sigmoid",
     "exp": "exponential",
@@ -85,8 +86,10 @@ class KerasLayers(Arranging):
     def with_activation(self, row: Row, layer: Layer, steps: list[Step]) -> list[Step]:
         assert layer.activation
         name, last = _function_name(row, layer.activation), steps[-1]
-        fuses = row.is_weight_layer and self.is_alike(row, "activation")
-        if not (name and fuses and last.layer and last.has_weights):
+        # `grouped` would take a softmax of each group by itself.
+        is_whole = last.layer and last.has_weights and last.layer.head != "grouped"
+        fuses = is_whole and row.is_weight_layer and self.is_alike(row, "activation")
+        if not (name and fuses and last.layer):
             return super().with_activation(row, layer, steps)
         items = (*last.layer.items, self.option("activation", row, "activation", name))
         return [*steps[:-1], last._replace(layer=replace(last.layer, items=items))]

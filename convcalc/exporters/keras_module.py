@@ -190,8 +190,9 @@ class _KerasWriter(Writer):
         if owned := self.owned(body, row, step):
             rows = self.analysis.rows
             owner = rows[self.plan.owners[row]]
-            if len(rows[row].shape) != len(owner.shape) and step.layer.head != "layers.Dense":
-                raise self.cannot_share(row, "has other axes, and a Keras layer keeps its first")
+            takes_any_rank = step.layer.head in ("layers.Dense", "Scale")
+            if len(rows[row].shape) != len(owner.shape) and not takes_any_rank:
+                raise self.cannot_share(row, "has another number of axes, which Keras refuses")
             if flat(owned[1]) != flat(step.layer):
                 raise self.cannot_share(
                     row, "has other settings, and Keras shares only whole layers"

@@ -48,7 +48,8 @@ class Names:
         while name in self:
             self.tries[stem] += 1
             joint = "" if stem.isalpha() and stem[0].isupper() else "_"
-            name = f"{stem}{joint}{self.tries[stem] + 1}"
+            number = f"{joint}{self.tries[stem] + 1}"
+            name = stem[: self.longest - len(number)] + number
         self.given.add(name)
         return name
 

@@ -8,6 +8,7 @@ from typing import Any
 from convcalc.layers.fields import folded
 from convcalc.spec.blocks import Block
 from convcalc.spec.expansion import Placed
+from convcalc.spec.keys import Keys
 from convcalc.spec.network import Network
 from convcalc.spec.words import MAIN
 
@@ -40,9 +41,8 @@ class Part:
             main = next(iter(placed.block.args.spellings), MAIN)
         else:
             main = self.network.nodes[self.rows[0]].layer.main_key or MAIN
-        names = (placed.keys.spellings.get(folded(key or main)) for key, _ in placed.typed.pairs)
-        pairs = zip(names, placed.typed.pairs, strict=True)
-        return {name: value for name, (_, value) in pairs if name}
+        keys = Keys(placed.name, placed.keys.spellings, None)
+        return keys.read((key or main, value) for key, value in placed.typed.pairs).values
 
     @cached_property
     def bound(self) -> dict[str, str]:

@@ -29,6 +29,7 @@ _FUNCTIONS = {
     "hardsigmoid": "Hardsigmoid",
     "tanh": "Tanh",
     "softplus": "Softplus",
+    "softsign": "Softsign",
     "leaky_relu": "LeakyReLU",
     "elu": "ELU",
     "gelu": "GELU",

@@ -109,7 +109,7 @@ class Writer:
         self.layers = self.translator(analysis, bound)
         self.steps = [self.layers.translate(row) for row in analysis.rows]
         self.plan = Plan(parts, self.steps, self.can_loop)
-        self.names = Names(TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers, longest=32)
+        self.names = Names(TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
         self.calls: dict[Part, Brackets] = {}
         """For each use of a block, the call of its class or function with its arguments."""
         self.definitions: list[str] = []

@@ -184,7 +184,9 @@ def _block(use: Part, network: Network) -> Keys:
     args = {name: _untyped(declared.values.get(name)) for name in declared.spellings.values()}
     prefix = f"{use.placed.name}."
     items = [_item(child, child.typed, network, prefix) for child in use.children]
-    return {"args": args, "layers": items}
+    definition = network.header.blocks[use.block.name]
+    about = definition.get("description") if isinstance(definition, Mapping) else None
+    return {"description": _untyped(about), "args": args, "layers": items}
 
 
 def _item(part: Part, typed: Mapping[str, Any], network: Network, prefix: str) -> Keys:
@@ -208,6 +210,8 @@ def _item(part: Part, typed: Mapping[str, Any], network: Network, prefix: str) -
             for key, value in typed.items()
             if key in wiring or "$" in str(value)
         }
+    if "expect" not in placed.keys.values:  # --set and --input void the claims
+        keys.pop("expect", None)
     if "$" in str(placed.typed.type) and prefix:
         keys["type"] = str(placed.typed.type)
     return keys
@@ -290,7 +294,9 @@ def _text(analysis: Analysis, args: Keys, blocks: Keys, items: list[Keys]) -> st
         lines += ["", "blocks:"]
         for name, block in blocks.items():
             lines.append(f"  {_dumped([name], flow=True)[1:-1]}:")
-            lines += [f"    {_pair('args', block['args'])}"] * bool(block["args"])
+            lines += (
+                f"    {_pair(key, block[key])}" for key in ("description", "args") if block[key]
+            )
             lines += _layer_lines(block["layers"], "    ")
         lines.append("")
     lines += _layer_lines(items, "")

@@ -257,6 +257,8 @@ def test_a_bundled_spec_builds_in_keras_and_comes_back(cli, tmp_path, name):
     assert_clean(tmp_path, [code])
     with keras.StatelessScope(initialize_variables=False):
         model = built(code)
+    # Keras would draw these weights, hundreds of megabytes of them, at its next chance.
+    keras.backend.clear_session(free_memory=False)
     kinds = ("Conv", "DepthwiseConv", "SeparableConv", "MaxPooling", "AveragePooling", "Dense")
     seen = [
         layer.output.shape[1:] for layer in model.layers if type(layer).__name__.startswith(kinds)
