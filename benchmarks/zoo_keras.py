@@ -25,14 +25,15 @@ def check(name: str, folder: Path) -> tuple[dict, list[str]]:
     keras.backend.clear_session()
     build = getattr(keras.applications, name)
     published = ZOO.get(name, {})
-    model = build(weights=None, input_shape=published.get("input"))
-    if None in model.input_shape[1:]:
-        model = build(weights=None, input_shape=(224, 224, 3))
+    # Drawing the weights would take most of the time, and only the configuration is read.
+    with keras.StatelessScope(initialize_variables=False):
+        model = build(weights=None, input_shape=published.get("input"))
+        if None in model.input_shape[1:]:
+            model = build(weights=None, input_shape=(224, 224, 3))
     answer = describe(model, values=False)
-    path = folder / f"{name}.keras"
-    model.save(path)
+    path = folder / f"{name}.json"
+    path.write_text(model.to_json())
     found = differences(path, answer)
-    path.unlink()
     return answer, found + [
         f"{key}: Keras has {answer[key]}, the zoo {published[key]}"
         for key in ("total", "trainable", "non_trainable")

@@ -121,6 +121,11 @@ def test_a_model_that_breaks_on_another_input_gets_its_table_and_a_fix(cli):
     assert ran.json["layers"][-1]["name"] == "leaky"
 
 
+def test_a_centre_crop_keeps_its_size_when_the_input_is_set(read):
+    config = sequential([32, 32, 3], layer("CenterCrop", "crop", height=24, width=20))
+    assert read(config, "--set", "input=40x40x3").json["layers"][-1]["shape"] == [24, 20, 3]
+
+
 def test_a_model_that_was_read_only_up_to_its_fault_never_gets_totals(read):
     flatten = layer("Flatten", "flat", data_format="channels_first")
     config = sequential([2, 2, 1], CONV, flatten, layer("Dense", "dense", units=2))

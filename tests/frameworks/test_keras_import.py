@@ -21,7 +21,7 @@ FIRST = {"data_format": "channels_first"}
 
 FUNCTIONS = """
     linear relu relu6 leaky_relu elu celu selu gelu silu swish mish hard_silu hard_swish sigmoid
-    hard_sigmoid hard_tanh log_sigmoid tanh softplus softmax log_softmax exponential
+    hard_sigmoid hard_tanh log_sigmoid tanh softplus softsign softmax log_softmax exponential
 """
 
 # Each case is Python, applied to an input `x`, so that a failure shows what was built.
@@ -163,7 +163,7 @@ def test_every_augmentation_layer_keeps_its_shape_and_holds_no_weights(tmp_path)
         if name.startswith(("Rand", "AugMix", "AutoContrast", "CutMix", "MixUp", "Solar")):
             keys = signature(getattr(L, name).__init__).parameters.values()
             needed = [key.name for key in keys if key.default is key.empty][1:-1]
-            values = {key: 12 if name == "RandomCrop" else 0.5 for key in needed}
+            values = dict.fromkeys(needed, 12 if name == "RandomCrop" else 0.5)
             outputs.append(getattr(L, name)(**{"factor": 4} if "Poster" in name else values)(x))
     assert len(outputs) > 20
     assert_read_right(keras.Model(x, outputs), tmp_path, ["json"], values=False)

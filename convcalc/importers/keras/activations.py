@@ -9,7 +9,7 @@ from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.fields import folded
 from convcalc.wording import shown
 
-_PLAIN = "relu6 selu silu mish hardswish sigmoid tanh softplus exp log abs"
+_PLAIN = "relu6 selu silu mish hardswish sigmoid tanh softplus softsign exp log abs"
 # By folded name, the functions that take no settings.
 _FUNCTIONS: dict[str, list[Keys]] = {
     **{name: [{"type": name}] for name in _PLAIN.split()},

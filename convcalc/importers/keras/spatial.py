@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import lt
 from typing import Any
 
 from convcalc.importers.draft import Tensor
@@ -97,18 +98,14 @@ def _image_size(site: Site, x: Tensor) -> tuple[int, int]:
     return (axes[1], axes[2]) if site.draft.context.channels_first else (axes[0], axes[1])
 
 
-def _centre(site: Site, x: Tensor, height: int, width: int, part: str = "") -> Tensor:
-    spare = [have - want for have, want in zip(_image_size(site, x), (height, width), strict=True)]
-    return site.add("crop", x, part=part, amount=[[n // 2, n - n // 2] for n in spare], dims=2)
-
-
 def _resized(site: Site, x: Tensor, size: list[int], fit: str | None) -> Tensor:
     """`fit` is how the image first gets the proportions of `size`: by a crop or a pad."""
     if fit:
         height, width = _image_size(site, x)
         tall, wide = width * size[0] // size[1], height * size[1] // size[0]
         if fit == "crop":
-            x = _centre(site, x, max(min(height, tall), 1), max(min(width, wide), 1), "crop")
+            kept = [max(min(height, tall), 1), max(min(width, wide), 1)]
+            x = site.add("crop", x, part="crop", size=kept, dims=2)
         else:
             sides = [max(tall - height, 0) // 2, max(wide - width, 0) // 2]
             x = site.add("pad", x, part="pad", padding=sides, value=site.get("fill_value"), dims=2)
@@ -128,10 +125,9 @@ def _crop_to_size(site: Site, x: Tensor) -> Tensor:
     size = site.sizes([site["height"], site["width"]], 2)
 
     def add(x: Tensor) -> Tensor:
-        height, width = _image_size(site, x)
-        if height < size[0] or width < size[1]:
+        if x.shape and any(map(lt, _image_size(site, x), size)):
             return _resized(site, x, size, "crop")
-        return _centre(site, x, size[0], size[1])
+        return site.add("crop", x, size=size, dims=2)
 
     return site.in_layout(x, 2, add)
 

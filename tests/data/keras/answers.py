@@ -48,7 +48,7 @@ def _digest(array):
 
 
 def _outputs(model):
-    """The last output, with every kernel at WEIGHT and the rest as convcalc's forward pass has it."""
+    """The last output, with every kernel at WEIGHT and the other weights as convcalc has them."""
     inputs = [sample(x.shape[1:]) for x in model.inputs]
     inputs = inputs if len(inputs) > 1 else inputs[0]
     model(inputs)  # an activation with weights is built only now
