@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from math import prod
-from typing import ClassVar, Literal, NamedTuple, TypeVar
+from typing import Annotated, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from convcalc.layers.fields import Dims, Flag, Numbers, folded
+from convcalc.layers.fields import Dims, Flag, Numbers, Reads, folded
 from convcalc.wording import by, counted
 
 T = TypeVar("T")
@@ -124,7 +124,7 @@ class Layer(Declared):
     aliases = {"activation": "act activation_fn nonlinearity", "trainable": "requires_grad"}
 
     type: str
-    activation: "Layer | None" = None
+    activation: Annotated["Layer | None", Reads(lambda built: built, "object")] = None
     trainable: Flag = True
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:

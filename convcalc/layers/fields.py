@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 from unicodedata import normalize
 
-from pydantic import PlainValidator
+from pydantic_core import CoreSchema, core_schema
 
 from convcalc.wording import listed, shown
 
@@ -274,7 +274,26 @@ def _names(value: object) -> tuple[str, ...]:
     return tuple(map(text, value if isinstance(value, list | tuple) else [value]))
 
 
-def choice(*names: str, **aliases: str) -> PlainValidator:
+class Reads:
+    """Annotates a field with its reader, and with the JSON types that it may be typed as.
+
+    pydantic's PlainValidator does the same, but builds a schema for the annotated type as well,
+    which slows every start.
+    """
+
+    def __init__(self, read: Callable[[Any], Any], json_types: str = "") -> None:
+        self.read = read
+        # Text is always among them: `50k`, `5x5` and `$name` are text.
+        self.json_types = [*json_types.split(), "string", "null"]
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.read)
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        return {"type": self.json_types}
+
+
+def choice(*names: str, **aliases: str) -> Reads:
     """One of `names`; `aliases` maps other spellings to them."""
     known: Mapping[str, str] = {folded(name): name for name in names} | aliases
 
@@ -283,45 +302,40 @@ def choice(*names: str, **aliases: str) -> PlainValidator:
             return known[folded(value)]
         raise ValueError(f"must be {listed(names, 'or')}, not {shown(value)}")
 
-    return PlainValidator(read, json_schema_input_type=str)
+    return Reads(read)
 
 
-def _reads(read: Callable[[Any], Any], typed: object) -> PlainValidator:
-    """Text is always among the typed forms: `50k`, `5x5` and `$name` are text."""
-    return PlainValidator(read, json_schema_input_type=typed | str | None)
-
-
-_LIST = list[Any]
-Count = Annotated[int, _reads(argument, int)]
-Total = Annotated[int, _reads(_total, int)]
-Bytes = Annotated[int, _reads(byte_count, int)]
-Dims = Annotated[int, _reads(lambda value: int(choice("1", "2", "3").func(str(value))), int)]
-Real = Annotated[float, _reads(_real, float)]
-Positive = Annotated[float, _reads(_positive, float)]
-Fraction = Annotated[float, _reads(_fraction, float)]
-Flag = Annotated[bool, _reads(flag, bool)]
-Name = Annotated[str, _reads(text, float)]
-Names = Annotated[tuple[str, ...], _reads(_names, int | _LIST)]
-Sizes = Annotated[tuple[int, ...], _reads(sizes, int | _LIST)]
-Totals = Annotated[tuple[int, ...], _reads(lambda value: several(value, _total), int | _LIST)]
+Count = Annotated[int, Reads(argument, "integer")]
+Total = Annotated[int, Reads(_total, "integer")]
+Bytes = Annotated[int, Reads(byte_count, "integer")]
+Dims = Annotated[int, Reads(lambda value: int(choice("1", "2", "3").read(str(value))), "integer")]
+Real = Annotated[float, Reads(_real, "number")]
+Positive = Annotated[float, Reads(_positive, "number")]
+Fraction = Annotated[float, Reads(_fraction, "number")]
+Flag = Annotated[bool, Reads(flag, "boolean")]
+Name = Annotated[str, Reads(text, "number")]
+Names = Annotated[tuple[str, ...], Reads(_names, "integer array")]
+Sizes = Annotated[tuple[int, ...], Reads(sizes, "integer array")]
+Totals = Annotated[tuple[int, ...], Reads(lambda value: several(value, _total), "integer array")]
 Extras = Annotated[
-    tuple[int, ...], _reads(lambda value: several(value, lambda n: argument(n, 0)), int | _LIST)
+    tuple[int, ...], Reads(lambda value: several(value, lambda n: argument(n, 0)), "integer array")
 ]
-OpenSizes = Annotated[tuple[int | None, ...], _reads(_open_sizes, int | _LIST)]
+OpenSizes = Annotated[tuple[int | None, ...], Reads(_open_sizes, "integer array")]
 Factors = Annotated[
-    tuple[float, ...], _reads(lambda value: several(value, _positive), float | _LIST)
+    tuple[float, ...], Reads(lambda value: several(value, _positive), "number array")
 ]
-Reals = Annotated[tuple[float, ...], _reads(_reals, float | _LIST)]
-Axis = Annotated[int, _reads(_axis, int)]
-Axes = Annotated[tuple[int, ...], _reads(_axes, int | _LIST)]
-Pairs = Annotated[tuple[tuple[int, int], ...], _reads(_pairs, int | _LIST)]
+Reals = Annotated[tuple[float, ...], Reads(_reals, "number array")]
+Axis = Annotated[int, Reads(_axis, "integer")]
+Axes = Annotated[tuple[int, ...], Reads(_axes, "integer array")]
+Pairs = Annotated[tuple[tuple[int, int], ...], Reads(_pairs, "integer array")]
 SignedPairs = Annotated[
-    tuple[tuple[int, int], ...], _reads(lambda value: _pairs(value, -LARGEST_ARGUMENT), int | _LIST)
+    tuple[tuple[int, int], ...],
+    Reads(lambda value: _pairs(value, -LARGEST_ARGUMENT), "integer array"),
 ]
-WindowPadding = Annotated[Padding, _reads(_padding, int | _LIST)]
-Range = Annotated[tuple[int | None, int | None], _reads(_channel_range, _LIST)]
-Array = Annotated[Numbers, _reads(numbers, float | _LIST)]
-Bias = Annotated[bool | Numbers, _reads(_bias, bool | _LIST)]
+WindowPadding = Annotated[Padding, Reads(_padding, "integer array")]
+Range = Annotated[tuple[int | None, int | None], Reads(_channel_range, "array")]
+Array = Annotated[Numbers, Reads(numbers, "number array")]
+Bias = Annotated[bool | Numbers, Reads(_bias, "boolean array")]
 PadMode = Annotated[
     str,
     choice("zeros", "reflect", "replicate", "circular", constant="zeros", edge="replicate"),

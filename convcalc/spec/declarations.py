@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import Field
 
 from convcalc.diagnostics import ADVISORIES
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import Bytes, Count, Dims, Name, Names, Total, Totals, choice
+from convcalc.layers.fields import Bytes, Count, Dims, Name, Names, Reads, Total, Totals, choice
 
 DTYPE_BYTES = {
     "float64": 8,
@@ -35,7 +35,7 @@ _ADVISORY = choice(*ADVISORIES)
 
 def _codes(value: Any) -> tuple[str, ...]:
     codes = value if isinstance(value, list) else str(value).split(",")
-    return tuple(map(_ADVISORY.func, codes))  # type: ignore[arg-type]
+    return tuple(map(_ADVISORY.read, codes))
 
 
 class Counts(Declared):
@@ -101,9 +101,7 @@ class Header(Declared):
     dims: Dims | None = None
     dtype: Annotated[str, _DTYPES] = "float32"
     classes: Names = ()
-    ignore: Annotated[
-        tuple[str, ...], PlainValidator(_codes, json_schema_input_type=str | list[str])
-    ] = ()
+    ignore: Annotated[tuple[str, ...], Reads(_codes, "array")] = ()
     unused_params: Total = 0
     """Parameters that the model holds but no layer uses, such as auxiliary heads."""
     unused_frozen_params: Total = 0

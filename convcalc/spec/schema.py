@@ -36,12 +36,12 @@ def _ref(name: str) -> Schema:
 
 
 def _plain(field: Schema) -> Schema:
-    """pydantic's list of alternatives as one list of types."""
-    types = [each["type"] for each in field.get("anyOf", ()) if "type" in each]
+    """A field's types and default; null, its other alternative, is among those types already."""
+    types = field.get("anyOf", [field])[0].get("type")
     default = (
         {"default": field["default"]} if isinstance(field.get("default"), int | float | str) else {}
     )
-    return {"type": list(dict.fromkeys(types)), **default} if types else default
+    return {"type": types, **default} if types else default
 
 
 def _keys(
@@ -51,8 +51,7 @@ def _keys(
 ) -> Schema:
     known: Schema = {}
     for declaration in declarations:
-        whole = declaration.model_json_schema()
-        known |= whole.get("properties") or whole["$defs"][declaration.__name__]["properties"]
+        known |= declaration.model_json_schema()["properties"]
     fields = {key: special.get(key) or _plain(known.get(key, {})) for key in spellings.values()}
     is_layer = "type" in fields
     own = {
@@ -77,7 +76,6 @@ def _layer_keys(kind: str) -> Schema:
     special: dict[str, Schema] = {
         "type": {"type": "string"},
         "expect": _ref("expect"),
-        "activation": {"type": ["string", "object", "null"]},
         "mode": {"type": "string"},
         "shape": {"type": ["array", "string", "integer", "object"]},
     }
