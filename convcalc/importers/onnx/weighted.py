@@ -93,8 +93,18 @@ def _spread(rows: Rows, x: View, shape: Sequence[int]) -> tuple[View, list[int]]
     return x, axes
 
 
-def _is_preprocessing(rows: Rows, node: Node, x: View, constant: Constant) -> bool:
-    """Whether a tensor of unknown origin is the mean or the spread of the images."""
+def _is_statistic(rows: Rows, node: Node, x: View, constant: Constant) -> bool:
+    """Whether a tensor of unknown origin is a mean or a spread: the images', or a batch norm's."""
+    graph = rows.origins.graph
+    before, after = graph.writers.get(node.inputs[0]), graph.only_reader(node.outputs[0])
+    while before and before.op == "Cast":
+        before = graph.writers.get(before.inputs[0])
+    while after and after.op == "Cast":
+        after = graph.only_reader(after.outputs[0])
+    if node.op == "Sub" and after and after.op in ("Mul", "Div"):
+        return True
+    if node.op == "Div" and before and before.op == "Sub":
+        return True
     if x.row not in rows.raw or constant.array.size > 4:
         return False
     named = re.search("mean|std", constant.name)
@@ -111,7 +121,7 @@ def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) 
         is_one_bias = constant.shape and rows.draft.layers[x.row]["type"] in KERNEL_TYPES
         is_one_bias = is_one_bias and role == "bias" and 1 in (x.whole[1], x.whole[-1])
         is_number = constant.array.size == 1 and not is_one_bias
-        if is_number or _is_preprocessing(rows, node, x, constant):
+        if is_number or _is_statistic(rows, node, x, constant):
             weight = None
     if not weight and constant.uniform == (role == "weight"):
         return _spread(rows, x, constant.shape)[0]
