@@ -205,9 +205,10 @@ def test_a_model_shared_by_two_nested_models_counts_once(tmp_path):
 def test_input_fills_the_open_sizes_of_a_nested_application(tmp_path):
     def model(shape):
         keras.backend.clear_session()
-        base = keras.applications.MobileNetV3Small(shape, weights=None, include_top=False)
-        base.trainable = False
-        return keras.Sequential([keras.Input(shape), base, L.GlobalMaxPooling2D(), L.Dense(2)])
+        with keras.StatelessScope(initialize_variables=False):
+            base = keras.applications.MobileNetV3Small(shape, weights=None, include_top=False)
+            base.trainable = False
+            return keras.Sequential([keras.Input(shape), base, L.GlobalMaxPooling2D(), L.Dense(2)])
 
     path = make.save(model((None, None, 3)), tmp_path / "open.json")
     answer = describe(model((96, 160, 3)), values=False)
