@@ -8,8 +8,7 @@ from convcalc.checks.review import review
 from convcalc.checks.second_opinion import DEFAULT_MAX_MEMORY, Mode, Progress
 from convcalc.diagnostics import Source
 from convcalc.engine.analysis import Analysis
-from convcalc.sources import read_source
-from convcalc.spec.build import build
+from convcalc.sources import Changes, read_source
 from convcalc.spec.document import Document
 from convcalc.spec.network import Network
 
@@ -27,12 +26,10 @@ def load(
     the source gives no network, and UsageError for a missing file or package. Mistakes in single
     layers do not raise: `analyze` reports them, with the rows that could be computed.
     """
+    changes = Changes(input, [*(set or {}).items()], args or {})
     if isinstance(source, Mapping):
-        document = Document(source, Source("<mapping>", is_file=False))
-        document = document.with_settings({} if input is None else {"input": input})
-    else:
-        document = read_source(os.fspath(source), input, args)
-    return build(document.with_settings(set or {}))
+        return changes.applied(Document(source, Source("<mapping>", is_file=False)))
+    return read_source(os.fspath(source), changes)
 
 
 def analyze(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
 
@@ -71,7 +71,7 @@ class Diagnostic:
     """The uses of the blocks that the span lies in, innermost first."""
     fixes: tuple[Fix, ...] = ()
     slip: str | None = None
-    facts: Mapping[str, object] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
     """The numbers behind the message, from which fixes are worked out."""
 
     @property

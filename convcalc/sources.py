@@ -1,16 +1,19 @@
-"""What a SOURCE is, and the Document that it gives."""
+"""What a SOURCE is, and the Network that it gives."""
 
 import os
 import re
 import sys
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
+from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
+from convcalc.spec.network import Network
 from convcalc.spec.words import looks_like_words, read_words
 from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest
@@ -29,35 +32,46 @@ def is_code(source: str) -> bool:
     return bool(_CODE.fullmatch(source)) and not os.path.exists(source)
 
 
-def read_source(
-    source: str,
-    input: Any = None,
-    args: Mapping[str, Any] | None = None,
-    *,
-    bundled: bool = True,
-    keep_claims: bool = False,
-) -> Document:
-    """`input` replaces the input's shape; `args` go to a Python class or function."""
+@dataclass(frozen=True)
+class Changes:
+    """What --input, --set and --arg ask for."""
+
+    input: Any = None
+    settings: Sequence[tuple[str, Any]] = ()
+    args: Mapping[str, Any] = field(default_factory=dict)
+    keep_claims: bool = False
+
+    def applied(self, document: Document) -> Network:
+        for key, value in [*[("input", self.input)] * (self.input is not None), *self.settings]:
+            document = document.with_settings({key: value}, keep_claims=self.keep_claims)
+        return build(document)
+
+    def imported(self, read: Callable[[Any], Document]) -> Network:
+        """A model is translated for its input, so that is known first, also when --set gives it."""
+        shapes = [self.input, *(value for key, value in self.settings if key == "input")]
+        others = [setting for setting in self.settings if setting[0] != "input"]
+        document = replace(read(shapes[-1]), reread=read)
+        return replace(self, input=None, settings=others).applied(document)
+
+
+def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Network:
     if is_code(source):
         from convcalc.importers.pytorch import read_pytorch
 
-        return read_pytorch(source, input, args or {})
-    if args:
+        return changes.imported(lambda shape: read_pytorch(source, shape, changes.args))
+    if changes.args:
         raise UsageError("--arg is for a Python model such as model.py:Net; a spec takes --set")
-    path = Path(source)
     if source == "-":
-        return _read_text("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1), input, keep_claims)
-    if os.path.exists(source) and not (os.path.isdir(source) and bundled and find_bundled(source)):
-        return _read_file(path, input, keep_claims)
+        return _read_text(Source("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1)), changes)
+    found = find_bundled(source) if bundled else None
+    if os.path.exists(source) and not (found and os.path.isdir(source)):
+        return _read_file(Path(source), changes)
     if looks_like_words(source):
-        return _with_input(read_words(source), input, keep_claims)
-    if bundled and (found := find_bundled(source)):
-        document = _read_text(f"{found.name} (bundled)", found.read_bytes(), input, keep_claims)
-        note = Diagnostic(
-            "bundled-spec",
-            f"no file {source} here; using the bundled spec",
-        )
-        return replace(document, notes=(note,))
+        return changes.applied(read_words(source))
+    if found:
+        document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
+        note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
+        return changes.applied(replace(document, notes=(note,)))
     raise UsageError(_no_such_source(source, bundled))
 
 
@@ -76,11 +90,12 @@ def _no_such_source(source: str, bundled: bool) -> str:
     )
 
 
-def _read_file(path: Path, input: Any, keep_claims: bool) -> Document:
+def _read_file(path: Path, changes: Changes) -> Network:
     suffix = path.suffix.lower()
     if suffix in _PICKLES:
         raise UsageError(
-            f"{path} is a pickle, which could run code when opened; name the model's class, as in model.py:Net"
+            f"{path} is a pickle, which could run code when opened; "
+            "name the model's class, as in model.py:Net"
         )
     if suffix == ".py":
         raise UsageError(f"say which class or function makes the model, as in {path}:Net")
@@ -88,29 +103,21 @@ def _read_file(path: Path, input: Any, keep_claims: bool) -> Document:
         if suffix == ".onnx":
             from convcalc.importers.onnx import read_onnx
 
-            return read_onnx(path, input)
+            return changes.imported(partial(read_onnx, path))
         with path.open("rb") as file:
             data = b"" if suffix in _KERAS_FILES else file.read(MOST_BYTES + 1)
         if suffix in _KERAS_FILES or (len(data) > MOST_BYTES and _is_keras_json(data)):
             from convcalc.importers.keras import read_keras_file
 
-            return read_keras_file(path, input)
+            return changes.imported(partial(read_keras_file, path))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
-    return _read_text(str(path), data, input, keep_claims)
+    return _read_text(Source(str(path), data), changes)
 
 
-def _read_text(name: str, data: bytes, input: Any, keep_claims: bool) -> Document:
-    if _is_keras_json(data):
+def _read_text(source: Source, changes: Changes) -> Network:
+    if _is_keras_json(source.data):
         from convcalc.importers.keras import read_keras_json
 
-        return read_keras_json(Source(name, data), input)
-    return _with_input(read_yaml(Source(name, data)), input, keep_claims)
-
-
-def _with_input(document: Document, input: Any, keep_claims: bool) -> Document:
-    return (
-        document
-        if input is None
-        else document.with_settings({"input": input}, keep_claims=keep_claims)
-    )
+        return changes.imported(partial(read_keras_json, source))
+    return changes.applied(read_yaml(source))

@@ -8,7 +8,7 @@ from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.engine.analysis import Analysis, Row
 from convcalc.engine.graph import gate_layers, stretched
 from convcalc.layers import Layer
-from convcalc.spec.inputs import looks_channels_first
+from convcalc.spec.inputs import looks_swapped
 from convcalc.wording import by, listed
 
 _STEEPEST_DROP = 16
@@ -146,10 +146,7 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
         shape = row.output
         if row.arriving or len(shape.axes) < 3 or analysis.is_broken:
             continue
-        if (
-            looks_channels_first(shape.axes[::-1] if shape.channels_first else shape.axes)
-            and shape.channels > 4
-        ):
+        if looks_swapped(shape):
             other = "channels_last" if shape.channels_first else "channels_first"
             message = f"under {network.layout}, {shape} is {by(shape.spatial)} with {shape.channels} channels"
             yield row.node.finding(

@@ -11,7 +11,7 @@ from convcalc.diagnostics import SpecError
 from convcalc.engine.analysis import Analysis, Row
 from convcalc.forward.loss import Loss, loss_of, read_samples
 from convcalc.forward.supply import Array, Seeded
-from convcalc.layers.fields import Numbers
+from convcalc.layers.values import Numbers
 
 LARGEST_SHOWN = 256
 

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -42,20 +43,21 @@ def command(
       convcalc check 32x32x3 conv 8 f=5 expect.params=208
     """
     from convcalc.api import analyze
+    from convcalc.sources import read_source
     from convcalc.spec.discovery import read_if_spec
     from convcalc.spec.words import looks_like_words
 
     options.refuse_options(paths)
     in_words = not os.path.exists(paths[0]) and looks_like_words(" ".join(paths))
     targets, skipped = ({" ".join(paths): True}, 0) if in_words else _targets(paths, exclude or ())
-    changes = options.Changes.read(input, settings, keep_claims=True)
+    changes = replace(options.read_changes(input, settings), keep_claims=True)
     found: list[Diagnostic] = []
     checked = claims = 0
     with output.progress_bar("Checking", wanted=len(targets) > 20) as progress:
         for done, (target, is_named) in enumerate(targets.items()):
             try:
                 if is_named:
-                    network = changes.network(target, bundled=False)
+                    network = read_source(target, changes, bundled=False)
                 elif document := read_if_spec(Path(target)):
                     network = changes.applied(document)
                 else:

@@ -10,6 +10,7 @@ from convcalc.cli.exits import Code
 
 if TYPE_CHECKING:
     from convcalc.engine.analysis import Analysis
+    from convcalc.sources import Changes
 
 
 def command(
@@ -42,7 +43,7 @@ def command(
 
     options.refuse_options([before, after])
     as_json = json or format == "json"
-    changes = options.Changes.read(input, settings, args)
+    changes = options.read_changes(input, settings, args)
     with options.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
         if is_code(before) == is_code(after):
             old, new = (_working(source, changes, exit_code) for source in (before, after))
@@ -64,16 +65,17 @@ def command(
     )
 
 
-def _working(source: str, changes: options.Changes, guards: bool) -> "Analysis":
+def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
     from convcalc.api import analyze
+    from convcalc.sources import read_source
 
-    analysis = analyze(changes.network(source, bundled=not guards), forward="off")
+    analysis = analyze(read_source(source, changes, bundled=not guards), forward="off")
     options.require_working(analysis)
     return analysis
 
 
 def _spec_and_code(
-    spec: str, code: str, changes: options.Changes, guards: bool
+    spec: str, code: str, changes: "Changes", guards: bool
 ) -> tuple["Analysis", "Analysis"]:
     from convcalc.checks.operations import in_one_layout
     from convcalc.spec.inputs import named_axes
@@ -81,4 +83,4 @@ def _spec_and_code(
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
     first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
     shape = list(in_one_layout(first.rows[0].output))
-    return first, _working(code, options.Changes(shape, args=changes.args), guards)
+    return first, _working(code, replace(changes, input=shape, settings=()), guards)

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
@@ -14,7 +13,7 @@ from convcalc.diagnostics import Diagnostic, SpecError, UsageError
 
 if TYPE_CHECKING:
     from convcalc.engine.analysis import Analysis
-    from convcalc.spec.document import Document
+    from convcalc.sources import Changes
     from convcalc.spec.network import Network
 
 Source = Annotated[
@@ -60,48 +59,16 @@ def refuse_options(words: Sequence[str]) -> None:
             raise UsageError(f"there is no option {word}")
 
 
-@dataclass(frozen=True)
-class Changes:
-    """--input, --set and --arg, read."""
+def read_changes(
+    input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None
+) -> "Changes":
+    from convcalc.sources import Changes
+    from convcalc.spec.overrides import read_option, read_setting
 
-    input: Any = None
-    settings: Sequence[tuple[str, Any]] = ()
-    args: Mapping[str, Any] = field(default_factory=dict)
-    keep_claims: bool = False
-
-    @classmethod
-    def read(
-        cls,
-        input: str | None,
-        settings: Sequence[str] | None,
-        args: Sequence[str] | None = None,
-        *,
-        keep_claims: bool = False,
-    ) -> Self:
-        from convcalc.spec.overrides import read_option, read_setting
-
-        shape = None if input is None else read_option(input, "--input")
-        return cls(
-            shape,
-            [*map(read_setting, settings or ())],
-            dict(map(_python_argument, args or ())),
-            keep_claims,
-        )
-
-    def network(self, source: str, *, bundled: bool = True) -> "Network":
-        from convcalc.sources import read_source
-
-        document = read_source(
-            source, self.input, self.args, bundled=bundled, keep_claims=self.keep_claims
-        )
-        return replace(self, input=None).applied(document)
-
-    def applied(self, document: "Document") -> "Network":
-        from convcalc.spec.build import build
-
-        for key, value in [*[("input", self.input)] * (self.input is not None), *self.settings]:
-            document = document.with_settings({key: value}, keep_claims=self.keep_claims)
-        return build(document)
+    shape = None if input is None else read_option(input, "--input")
+    return Changes(
+        shape, [*map(read_setting, settings or ())], dict(map(_python_argument, args or ()))
+    )
 
 
 def read_network(
@@ -110,8 +77,10 @@ def read_network(
     settings: Sequence[str] | None,
     args: Sequence[str] | None,
 ) -> "Network":
+    from convcalc.sources import read_source
+
     refuse_options(words)
-    return Changes.read(input, settings, args).network(" ".join(words))
+    return read_source(" ".join(words), read_changes(input, settings, args))
 
 
 def _python_argument(argument: str) -> tuple[str, Any]:
@@ -129,7 +98,7 @@ def _python_argument(argument: str) -> tuple[str, Any]:
 
 
 def memory_limit(text: str) -> int:
-    from convcalc.layers.fields import byte_count
+    from convcalc.layers.values import byte_count
 
     try:
         return byte_count(text)

@@ -49,7 +49,7 @@ def command(
       convcalc solve unet --for input
       convcalc solve activity1d --for width --set budget.params=50k
     """
-    from convcalc.layers.fields import sizes
+    from convcalc.layers.values import sizes
     from convcalc.report.solution import solution_json, solution_lines
     from convcalc.solver.solve import solve
 

@@ -17,7 +17,7 @@ from convcalc.exporters.steps import (
 )
 from convcalc.exporters.translator import Translator
 from convcalc.layers import Layer, Shape
-from convcalc.layers.fields import Numbers
+from convcalc.layers.values import Numbers
 
 
 class Arranging(Translator):

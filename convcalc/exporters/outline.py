@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec.blocks import Block
-from convcalc.spec.expansion import Placed
 from convcalc.spec.keys import Keys
+from convcalc.spec.names import Placed
 from convcalc.spec.network import Network
 from convcalc.spec.words import MAIN
 

@@ -9,7 +9,7 @@ from convcalc import layers
 from convcalc.engine.analysis import Row
 from convcalc.exporters.code import Brackets, Code, flat
 from convcalc.layers import Layer, Shape
-from convcalc.layers.fields import Numbers
+from convcalc.layers.values import Numbers
 
 Sides = Sequence[tuple[int, int]]
 

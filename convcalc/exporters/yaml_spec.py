@@ -12,7 +12,7 @@ from convcalc.engine.analysis import Analysis
 from convcalc.exporters.outline import Part, descendants, outline
 from convcalc.exporters.steps import nested
 from convcalc.layers import Layer
-from convcalc.layers.fields import Numbers, folded
+from convcalc.layers.values import Numbers, folded
 from convcalc.spec import convention
 from convcalc.spec.blocks import read_args
 from convcalc.spec.build import build

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from convcalc.forward.supply import Array, Role, Supply
 from convcalc.layers import Spatial
-from convcalc.layers.fields import Numbers
+from convcalc.layers.values import Numbers
 
 T = TypeVar("T")
 
@@ -97,5 +97,7 @@ def cut(x: Array, axis: int, part: slice) -> Array:
 
 def reshaped(x: Array, sample: Sequence[int]) -> Array:
     """Any reshape of an empty batch succeeds, so one weightless sample is reshaped first."""
+    if len(x):
+        return x.reshape(len(x), *sample)
     one = np.broadcast_to(np.int8(0), x.shape[1:]).reshape(sample)
     return x.reshape(len(x), *one.shape)

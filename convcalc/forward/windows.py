@@ -72,5 +72,5 @@ def sides_of(layer: Sliding, maps: Array) -> list[Sides]:
 
 def slide(x: Array, axis: int, taps: range, stride: int, stop: int | None = None) -> Array:
     """The windows along `axis` that start before `stop`, with their cells as a new last axis."""
-    windows = sliding_window_view(x, taps[-1] + 1, axis)
+    windows = sliding_window_view(x, taps[-1] + 1, axis) if taps[-1] else x[..., None]
     return cut(windows, axis, slice(None, stop, stride))[..., :: taps.step]

@@ -7,7 +7,8 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from convcalc.layers.fields import Dims, Flag, Numbers, Reads, folded
+from convcalc.layers.fields import Dims, Flag, Reads
+from convcalc.layers.values import Numbers, folded
 from convcalc.wording import by, counted
 
 T = TypeVar("T")

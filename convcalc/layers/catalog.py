@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from convcalc.layers import activation, conv, dense, merge, norm, pool, reshape, resize
 from convcalc.layers.base import Layer, Spatial
-from convcalc.layers.fields import folded
 from convcalc.layers.input import Input
+from convcalc.layers.values import folded
 
 _PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus softsign exp log abs identity"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from convcalc.diagnostics import UsageError
 from convcalc.engine.analysis import Totals
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.report.rows import ReportRow
 from convcalc.wording import by, listed
 

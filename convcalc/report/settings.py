@@ -5,7 +5,7 @@ from typing import Any
 
 from convcalc import layers
 from convcalc.layers import Layer
-from convcalc.layers.fields import Numbers
+from convcalc.layers.values import Numbers
 from convcalc.wording import by
 
 _LETTERS = {

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from convcalc.layers import Spatial
+from convcalc.layers import Shape, Spatial
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
@@ -33,15 +33,18 @@ class Size(NamedTuple):
 
 
 def nearest_sizes(
-    trials: Trials, position: int, present: Sequence[int], judge: Judge, *, one_by_one: bool
+    trials: Trials, position: int, present_shape: Shape, judge: Judge, *, one_by_one: bool
 ) -> list[Size]:
     """`one_by_one` also tries each axis with the others as they are, for errors in a product of axes."""
+    present = present_shape.spatial
     count = len(present)
 
+    def works_at(spatial: Sequence[int], network: Network | None = None) -> bool:
+        axes = present_shape.with_(spatial).axes
+        return min(spatial) > 0 and judge(trials.with_input(position, axes, network))
+
     def square(network: Network) -> Works:
-        return cache(
-            lambda size: size > 0 and judge(trials.resized(position, [size] * count, network))
-        )
+        return cache(lambda size: works_at([size] * count, network))
 
     by_axis = [_one_axis(trials.network, axis, count) for axis in range(count)]
     if len(set(present)) == 1 and all(network is trials.network for network in by_axis):
@@ -61,14 +64,14 @@ def nearest_sizes(
             changed = {
                 rule for size, rule, old in zip(sizes, rules, present, strict=True) if size != old
             }
-            if judge(trials.resized(position, sizes)):
+            if works_at(sizes):
                 return [Size(sizes, changed.pop() if len(changed) == 1 else "")]
     for axis in range(count if one_by_one and count > 1 else 0):
 
         def with_size(size: int, axis: int = axis) -> tuple[int, ...]:
             return (*present[:axis], size, *present[axis + 1 :])
 
-        works = cache(lambda size: size > 0 and judge(trials.resized(position, with_size(size))))
+        works = cache(lambda size: works_at(with_size(size)))
         if hit := _nearest(works, present[axis], nearest_only=True):
             return [Size(with_size(hit[0][0]), hit[0][1])]
     return []

@@ -9,7 +9,7 @@ from convcalc.checks.claims import check_budgets, is_shape, over_budget
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.solver.trials import Trials, varying
 from convcalc.spec.network import Network
 from convcalc.wording import by, listed
@@ -138,21 +138,31 @@ def _refuse_unreadable(
 
 def _input_variant(trials: Trials, axis: str) -> Callable[[int], Network | None]:
     shape = trials.shapes[0] or Shape((1,))
-    sizes = list(shape.spatial or shape.axes)
-    if axis == "channels":
-        return lambda count: (
-            trials.patched({0: {"shape": shape.with_(shape.spatial, count).axes, "values": None}})
-            if count
-            else None
-        )
-    if axis and -_NAMED_AXES[axis] > len(shape.spatial):
+    spatial = [at for at in range(len(shape.axes)) if at != shape.channel_axis]
+    if axis in _NAMED_AXES and -_NAMED_AXES[axis] > len(spatial):
         raise UsageError(f"the input {shape} has no {axis}; solve for `input`")
-    chosen = [len(sizes) + _NAMED_AXES[axis]] if axis else range(len(sizes))
-    return lambda size: (
-        trials.resized(0, [size if at in chosen else old for at, old in enumerate(sizes)])
-        if size
-        else None
-    )
+    chosen = [spatial[_NAMED_AXES[axis]]] if axis in _NAMED_AXES else spatial
+    chosen = [shape.channel_axis] if axis == "channels" or not spatial else chosen
+
+    def axes(size: int) -> list[int]:
+        return [size if at in chosen else old for at, old in enumerate(shape.axes)]
+
+    def read_again(size: int) -> Network | None:
+        network = trials.rebuilt({"input": axes(size)}) if size else None
+        return None if network is None or network.document.unfinished else network
+
+    def layers_of(network: Network | None) -> list[object]:
+        return [(node.layer, node.needs) for node in network.nodes[1:]] if network else []
+
+    # A model whose code works from its input's size has to be read again for each.
+    present = shape.axes[chosen[0]]
+    probes = (2 * present, present + 1, present // 2 + 1) if trials.network.document.reread else ()
+    if any(
+        layers_of(trials.rebuilt({"input": axes(size)})) != layers_of(trials.network)
+        for size in probes
+    ):
+        return read_again
+    return lambda size: trials.with_input(0, axes(size)) if size else None
 
 
 def _full_key(network: Network, key: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import SpecError
+from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.graph import gate_layers, stretched
 from convcalc.engine.walk import Memo, Step, walk
 from convcalc.layers import Shape
@@ -35,8 +35,8 @@ class Trials:
     def __init__(self, network: Network) -> None:
         self.network = network
         self.memo: Memo = {}
-        self.steps = 0
-        """How many layers have been walked, by which a caller can bound its search."""
+        self.work = 0
+        """In remembered steps, of which a new one costs twenty; a caller bounds its search by it."""
         self.faults: set[Fault] = set()
         self.broadcasts: dict[str, set[int]] = {}
         self.shapes: list[Shape | None] = []
@@ -56,6 +56,7 @@ class Trials:
     ) -> Outcome:
         if len(self.memo) > _MOST_REMEMBERED:
             self.memo.clear()
+        remembered = len(self.memo)
         nodes = network.nodes if last is None else network.nodes[: last + 1]
         shapes: list[Shape | None] = []
         passed = True
@@ -69,7 +70,7 @@ class Trials:
             if not passed:
                 break
             shapes.append(step.shape)
-        self.steps += len(shapes) + 1
+        self.work += len(shapes) + 20 * (len(self.memo) - remembered + 1)
         return Outcome(shapes, passed)
 
     def _newly_broadcasts(
@@ -85,9 +86,14 @@ class Trials:
 
     def rebuilt(self, settings: Mapping[str, Any]) -> Network | None:
         """Exactly what `--set` would give."""
+        document, settings = self.network.document, dict(settings)
         try:
-            return build(self.network.document.with_settings(settings))
-        except SpecError:
+            if document.reread and "input" in settings:
+                document = replace(
+                    document.reread(settings.pop("input")), settings=document.settings
+                )
+            return build(document.with_settings(settings))
+        except (SpecError, UsageError):
             return None
 
     def patched(
@@ -104,14 +110,12 @@ class Trials:
             }
         )
 
-    def resized(
-        self, position: int, spatial: Sequence[int], network: Network | None = None
+    def with_input(
+        self, position: int, axes: Sequence[int], network: Network | None = None
     ) -> Network:
-        """With other spatial sizes on an input."""
         network = network or self.network
-        node, shape = network.nodes[position], self.shapes[position]
-        axes = shape.with_(spatial).axes if shape and shape.spatial else tuple(spatial)
-        layer = node.layer.model_copy(update={"shape": axes, "values": None})
+        node = network.nodes[position]
+        layer = node.layer.model_copy(update={"shape": tuple(axes), "values": None})
         return network.with_nodes({position: replace(node, layer=layer)})
 
 

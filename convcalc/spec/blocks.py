@@ -7,7 +7,7 @@ from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec.declarations import Wiring
 from convcalc.spec.document import MOST_LAYERS, MOST_NESTING, Fields, Text, span_of
 from convcalc.spec.keys import Keys, Override, mapping, read_keys

@@ -9,15 +9,17 @@ from typing import Any
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.layers import Input
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec import convention
 from convcalc.spec.blocks import Scope, check_size, read_args, read_blocks
-from convcalc.spec.declarations import Budget, Header, LayerExpect, NetworkExpect
+from convcalc.spec.declarations import WIRING_KEYS, Budget, Header, LayerExpect, NetworkExpect
 from convcalc.spec.document import Document, Text, span_of
 from convcalc.spec.entries import Entry
-from convcalc.spec.expansion import WIRING_KEYS, Expansion, Placed
+from convcalc.spec.expansion import Expansion
 from convcalc.spec.inputs import Hints, looks_channels_first, read_shape, typed_shape, values_for
+from convcalc.spec.items import ItemReader
 from convcalc.spec.keys import Keys, read_keys
+from convcalc.spec.names import Placed
 from convcalc.spec.network import Claim, Context, Network, known_name
 from convcalc.spec.nodes import make_node
 from convcalc.spec.overrides import Pairs, by_layer
@@ -44,16 +46,16 @@ def build(document: Document) -> Network:
     check_size(layers[1:], blocks)
 
     def expand() -> Expansion:
-        expansion = Expansion(blocks, scope, overrides, document.keeps_claims)
+        expansion = Expansion(ItemReader(blocks, document.keeps_claims), scope, overrides)
         expansion.expand(layers, scope)
         return expansion
 
     expansion = expand()
-    if overrides.keys() - expansion.overridden:
+    if overrides.keys() - expansion.names.placed.keys():
         # Names that differ only in case are known once the layers have been named.
         typed, overrides = overrides, {}
         for name, pairs in typed.items():
-            overrides.setdefault(known_name(name, expansion.placed), []).extend(pairs)
+            overrides.setdefault(known_name(name, expansion.names.placed), []).extend(pairs)
         expansion = expand()
     entries = expansion.entries
     if new_inputs and new_inputs[-1] is not None:
@@ -71,7 +73,7 @@ def build(document: Document) -> Network:
         header=header,
         claims=tuple(claims),
         budgets=tuple(_claims(scope.fill(header.budget), Budget, "`budget`", keys.place("budget"))),
-        placed=expansion.placed,
+        placed=expansion.names.placed,
         document=document,
     )
 
@@ -206,7 +208,7 @@ def _inherited(entry: Entry, entries: list[Entry]) -> Entry:
 
 
 def _layer_claims(expansion: Expansion) -> Iterator[Claim]:
-    for placed in expansion.placed.values():
+    for placed in expansion.names.placed.values():
         if (expect := placed.keys.values.get("expect")) is not None:
             try:
                 yield from _claims(

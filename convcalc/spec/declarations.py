@@ -83,6 +83,9 @@ class Wiring(Declared):
     expect: Any = None
 
 
+WIRING_KEYS = frozenset(Wiring.spellings().values())
+
+
 class Header(Declared):
     """The top level of a spec."""
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from convcalc.diagnostics import Source, SpecError
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec.document import MOST_BYTES, Document
 from convcalc.spec.yaml_reader import read_yaml
 

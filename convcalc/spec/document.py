@@ -1,6 +1,6 @@
 """A spec as it was typed: plain lists, mappings and text that remember their place."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -81,6 +81,8 @@ class Document:
     """What the reader has to say about the source."""
     unfinished: Diagnostic | None = None
     """Why a broken model's layers stop short. It is the error once those before it are mended."""
+    reread: "Callable[[Any], Document] | None" = None
+    """Translates a model again for another input, as its layers may depend on the sizes."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

@@ -1,6 +1,6 @@
 """A layer's type and keys under their own names, before their values are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from convcalc.diagnostics import Diagnostic, Span, refuse
 from convcalc.layers import Crop, Dense, Input, Layer, Pool, Sliding, Upsample
 from convcalc.layers.catalog import NAMES, TYPES, Spelling, spelling_of
-from convcalc.layers.fields import folded, items
+from convcalc.layers.values import folded, items
 from convcalc.spec.declarations import Wiring
 from convcalc.spec.document import Text, span_of
 from convcalc.spec.keys import Keys
@@ -55,7 +55,7 @@ def spellings_for(declaration: type[Layer]) -> dict[str, str]:
     }
 
 
-def read_entry(typed: Typed, blocks: Sequence[str] = ()) -> Entry:
+def read_entry(typed: Typed, blocks: Iterable[str] = ()) -> Entry:
     """Raises SpecError if the type is unknown; other problems stay with the entry's keys."""
     spelling = spelling_of(typed.type) if isinstance(typed.type, str) else None
     if spelling is None:
@@ -79,7 +79,7 @@ def read_entry(typed: Typed, blocks: Sequence[str] = ()) -> Entry:
     return Entry(spelling, declaration, keys.read(pairs))
 
 
-def _unknown_type(typed: Typed, blocks: Sequence[str]) -> Exception:
+def _unknown_type(typed: Typed, blocks: Iterable[str]) -> Exception:
     word = folded(str(shown(typed.type)))
     if word in ("same", "valid", "full", "causal"):
         advice = f"write `padding={word}`"

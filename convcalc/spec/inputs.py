@@ -5,17 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Fix, SpecError, refuse
-from convcalc.layers.base import Declared
-from convcalc.layers.fields import (
-    BeyondLimit,
-    Count,
-    Numbers,
-    argument,
-    is_free,
-    numbers,
-    several,
-    sizes,
-)
+from convcalc.layers.base import Declared, Shape
+from convcalc.layers.fields import Count
+from convcalc.layers.values import BeyondLimit, Numbers, argument, is_free, numbers, several, sizes
 from convcalc.spec.entries import Entry
 from convcalc.spec.keys import read_keys
 from convcalc.wording import by
@@ -50,6 +42,13 @@ def looks_channels_first(axes: Sequence[int]) -> bool:
     if len(axes) < 2 or (len(axes) == 3 and axes[0] == axes[1]):
         return False
     return axes[0] <= 4 < axes[-1] or (len(axes) > 2 and axes[0] != axes[-2] == axes[-1])
+
+
+def looks_swapped(shape: Shape) -> bool:
+    """Whether the channels seem to be at the other end than the layout says."""
+    return shape.channels > 4 and looks_channels_first(
+        shape.axes[:: -1 if shape.channels_first else 1]
+    )
 
 
 def typed_shape(entry: Entry) -> TypedShape:

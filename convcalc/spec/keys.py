@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import BeyondLimit, folded
+from convcalc.layers.values import BeyondLimit, folded
 from convcalc.spec.document import Fields, RepeatedKey, Text, is_null, span_of
 from convcalc.wording import listed, nearest, shown
 

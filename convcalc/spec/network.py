@@ -10,7 +10,7 @@ from convcalc.layers import Layer, ShapeError
 from convcalc.spec.declarations import Header
 from convcalc.spec.document import Document
 from convcalc.spec.entries import Entry
-from convcalc.spec.expansion import Placed
+from convcalc.spec.names import Placed
 from convcalc.wording import nearest
 
 

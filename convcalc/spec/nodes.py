@@ -6,10 +6,10 @@ from typing import Any
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, PRelu, ShapeError, Upsample
 from convcalc.layers.catalog import ACTIVATIONS
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec import convention
+from convcalc.spec.declarations import WIRING_KEYS
 from convcalc.spec.entries import Entry, read_entry
-from convcalc.spec.expansion import WIRING_KEYS
 from convcalc.spec.network import Context, Node, explain_error
 from convcalc.spec.short_forms import read_item
 from convcalc.wording import listed, nearest, shown

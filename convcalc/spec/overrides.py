@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, UsageError
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec.document import Fields, Items, Text
 from convcalc.spec.yaml_reader import read_value
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.spec.document import MOST_LAYERS, Fields, Text, span_of
 from convcalc.spec.words import MAIN, Typed, read_line
 from convcalc.wording import shown

@@ -6,7 +6,7 @@ from typing import Any
 from convcalc.importers.draft import Tensor
 from convcalc.importers.keras.site import Keys, Site
 from convcalc.layers.catalog import ACTIVATIONS
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.wording import shown
 
 _PLAIN = "relu6 selu silu mish hardswish sigmoid tanh softplus softsign exp log abs"

@@ -6,7 +6,7 @@ from typing import Any
 
 from convcalc.importers.draft import Tensor
 from convcalc.importers.keras.site import Site
-from convcalc.layers.fields import numbers
+from convcalc.layers.values import numbers
 
 
 def tensors(site: Site, operands: Any) -> list[Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from convcalc.importers.draft import Tensor
 from convcalc.importers.keras.site import Keys, Site
-from convcalc.layers.fields import numbers
+from convcalc.layers.values import numbers
 
 
 def _affine(site: Site) -> Keys:

@@ -12,7 +12,7 @@ from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
 from convcalc.importers.keras.normalization import unit_length
 from convcalc.importers.keras.site import Keys, Site
 from convcalc.importers.keras.spatial import resize
-from convcalc.layers.fields import folded
+from convcalc.layers.values import folded
 from convcalc.wording import shown
 
 _ARITHMETIC = {

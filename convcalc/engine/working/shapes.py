@@ -1,57 +1,19 @@
-"""The arithmetic behind a row, written out: each formula, with the numbers in, and its result."""
+"""How a row's shape comes about."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
 
 from convcalc import layers
 from convcalc.engine.analysis import Row
-from convcalc.engine.walk import parameters_of
-from convcalc.layers import Shape, Window
+from convcalc.engine.working.sums import AXIS_NAMES, Line, Sum, times
+from convcalc.layers import Window
 from convcalc.wording import by, counted, listed
-
-
-class Sum(NamedTuple):
-    """`result` always comes from the engine, so a test can hold `numbers` to it."""
-
-    label: str
-    formula: str
-    numbers: str
-    result: int
-
-    def __str__(self) -> str:
-        return f"{self.numbers} = {self.result:,}"
-
-
-Line = Sum | str
-_AXIS_NAMES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
-_AXIS_LETTERS = {1: "L", 2: "HW", 3: "DHW"}
-
-
-def times(factors: Iterable[int]) -> str:
-    return "·".join(f"{factor:,}" for factor in factors) or "1"
-
-
-def working(row: Row) -> list[Line]:
-    """Sums, and remarks as plain sentences."""
-    lines = [*_shape_lines(row)]
-    if len(row.shape) > 1:
-        letters = [f"n_{letter}" for letter in _AXIS_LETTERS.get(len(row.shape) - 1, "")]
-        names = ["n_c", *letters] if row.output.channels_first else [*letters, "n_c"]
-        lines.append(Sum("size", "·".join(names) if letters else "", times(row.shape), row.size))
-    if row.node.shares is not None:
-        lines.append("It reuses another layer's weights, which are counted there.")
-    elif parameters := parameter_sum(row):
-        lines += [parameters, *_parameter_remarks(row)]
-    elif row.arriving:
-        lines.append("It has no parameters.")
-    return [*lines, *_mac_lines(row)]
 
 
 def _by_axis(lines: Sequence[Sequence[Line]]) -> Iterator[Line]:
     """Each axis's lines under its name; axes that work out alike are said once."""
     axes: dict[tuple[Line, ...], list[str]] = {}
-    for name, own in zip(_AXIS_NAMES[len(lines)], lines, strict=True):
+    for name, own in zip(AXIS_NAMES[len(lines)], lines, strict=True):
         axes.setdefault(tuple(own), []).append(name)
     for own, names in axes.items():
         for line in own:
@@ -61,7 +23,7 @@ def _by_axis(lines: Sequence[Sequence[Line]]) -> Iterator[Line]:
                 yield line.replace("{axis}", f"the {listed(names)}")
 
 
-def _shape_lines(row: Row) -> Iterator[Line]:
+def shape_lines(row: Row) -> Iterator[Line]:
     layer = row.layer
     if not row.arriving:
         return
@@ -163,7 +125,7 @@ def _padding_terms(before: int, after: int, sign: str) -> tuple[str, str]:
     return f"{sign} p_before {sign} p_after", f"{sign} {before:,} {sign} {after:,}"
 
 
-def position_sum(layer: layers.Sliding, size: int, window: Window, result: int) -> Sum:
+def _position_sum(layer: layers.Sliding, size: int, window: Window, result: int) -> Sum:
     kernel, padding = _kernel_terms(window), _padding_terms(window.before, window.after, "+")
     opening, closing = "⌈⌉" if getattr(layer, "ceil_mode", False) else "⌊⌋"
     room = size + window.before + window.after - window.extent
@@ -177,7 +139,7 @@ def position_sum(layer: layers.Sliding, size: int, window: Window, result: int) 
 
 
 def _slid(layer: layers.Sliding, size: int, result: int, window: Window) -> Iterator[Line]:
-    total = position_sum(layer, size, window, result)
+    total = _position_sum(layer, size, window, result)
     yield total
     if isinstance(layer.padding, str) and layer.padding != "valid":
         aim = (
@@ -220,108 +182,3 @@ def _painted(
         f"{start} {padding[1]} + {kernel[1]}{more[1]}",
         result,
     )
-
-
-def _filter_terms(layer: layers.Convolution, shape: Shape) -> tuple[str, str]:
-    """The weights of one filter."""
-    kernel = layer.kernel_sizes(shape)
-    names = (
-        ["f"] * len(kernel)
-        if len(set(kernel)) == 1
-        else [f"f_{letter}" for letter in _AXIS_LETTERS[len(kernel)]]
-    )
-    formula, numbers = "·".join(names), times(kernel)
-    if not isinstance(layer, layers.Conv):
-        return formula, numbers
-    if layer.groups == 1:
-        return f"{formula}·n_c_prev", f"{numbers}·{shape.channels:,}"
-    return f"{formula}·(n_c_prev/g)", f"{numbers}·({shape.channels:,}/{layer.groups:,})"
-
-
-def _bank(one: tuple[str, str], count: tuple[str, str], *, bias: object) -> tuple[str, str]:
-    formula, numbers = (
-        f"({each} + 1)·{many}" if bias else f"{each}·{many}"
-        for each, many in zip(one, count, strict=True)
-    )
-    return formula, numbers
-
-
-def _weight_terms(
-    layer: layers.Convolution | layers.Dense, shape: Shape, *, bias: object
-) -> tuple[str, str]:
-    if isinstance(layer, layers.Dense):
-        return _bank(("n_prev", f"{layer.features(shape):,}"), ("n", f"{layer.units:,}"), bias=bias)
-    one, filters = _filter_terms(layer, shape), ("n_c", f"{layer.filter_count(shape):,}")
-    if not isinstance(layer, layers.DepthwiseConv | layers.SeparableConv):
-        return _bank(one, filters, bias=bias)
-    middle = (
-        ("n_c_prev·m", times([shape.channels, layer.multiplier]))
-        if layer.multiplier > 1
-        else ("n_c_prev", f"{shape.channels:,}")
-    )
-    if isinstance(layer, layers.DepthwiseConv):
-        return _bank(one, middle, bias=bias)
-    first, second = (
-        _bank(one, middle, bias=bias and layer.depthwise_bias),
-        _bank(middle, filters, bias=bias),
-    )
-    return f"{first[0]} + {second[0]}", f"{first[1]} + {second[1]}"
-
-
-def parameter_sum(row: Row) -> Sum | None:
-    if not row.params:
-        return None
-    layer, shape = row.layer, row.arriving[0]
-    tensors = parameters_of(layer, shape, row.output)
-    terms = []
-    if isinstance(layer, layers.Convolution | layers.Dense) and (own := layer.parameters(shape)):
-        terms.append(_weight_terms(layer, shape, bias=layer.bias))
-        tensors = tensors[len(own) :]
-    shapes = [tensor.shape for tensor in tensors]
-    for each in dict.fromkeys(shapes):
-        count = shapes.count(each)
-        name = (
-            "1"
-            if prod(each) == 1 != shape.channels
-            else "n_c"
-            if each == (row.output.channels,)
-            else "cells"
-        )
-        terms.append(
-            (name, times(each)) if count == 1 else (f"{count}·{name}", f"{count}·{times(each)}")
-        )
-    formula, numbers = (" + ".join(side) for side in zip(*terms, strict=True))
-    return Sum("parameters", formula, numbers, row.params)
-
-
-def _parameter_remarks(row: Row) -> Iterator[str]:
-    layer = row.layer
-    biases = counted(row.biases, "bias", "biases") if row.biases else "no biases"
-    if isinstance(layer, layers.Dense):
-        yield f"Its weight matrix is {layer.units:,} × {layer.features(row.arriving[0]):,}, and it has {biases}."
-    elif isinstance(layer, layers.BatchNorm) and layer.track_running_stats:
-        how = (
-            "count as parameters that are not trained"
-            if layer.counts_statistics
-            else "are not parameters"
-        )
-        yield f"Its running mean and variance {how}."
-    if not layer.trainable:
-        yield "It is frozen, so training leaves it as it is."
-
-
-def _mac_lines(row: Row) -> Iterator[Sum]:
-    layer = row.layer
-    if isinstance(layer, layers.Convolution | layers.Dense):
-        shape = row.arriving[0]
-        formula, numbers = _weight_terms(layer, shape, bias=False)
-        if isinstance(layer, layers.SeparableConv):
-            formula, numbers = f"({formula})", f"({numbers})"
-        places, name = row.output.spatial, "positions"
-        if isinstance(layer, layers.Dense):
-            places = row.shape[:-1]
-        elif isinstance(layer, layers.ConvTranspose):
-            places, name = shape.spatial, "input positions"
-        if places:
-            formula, numbers = f"{formula}·{name}", f"{numbers}·{times(places)}"
-        yield Sum("MACs", formula, numbers, row.macs)

@@ -1,0 +1,85 @@
+"""Fixes that change the input: its layout, its channels or its size."""
+
+from collections.abc import Iterator
+
+from convcalc import layers
+from convcalc.diagnostics import Fix
+from convcalc.engine.graph import chain
+from convcalc.layers import Shape
+from convcalc.solver.input_sizes import nearest_sizes
+from convcalc.solver.repair import NOT_ENOUGH, Repair
+from convcalc.spec.inputs import looks_swapped
+from convcalc.spec.network import Network
+from convcalc.wording import a, by, counted
+
+_OF_A_PRODUCT = ("in-features-mismatch", "reshape-mismatch")
+_OF_AN_AXIS = (
+    "kernel-too-large",
+    "merge-mismatch",
+    "empty-output",
+    "map-too-small",
+    "crop-mismatch",
+    "padding-too-large",
+)
+
+
+def _with_input(repair: Repair, message: str, shape: Shape) -> Fix:
+    key = f"{repair.nodes[repair.origin].name}.shape" if repair.origin else "input"
+    return Fix(message, {key: list(shape.axes)})
+
+
+def other_layout(repair: Repair) -> Iterator[Fix]:
+    shape = repair.trials.shapes[repair.origin]
+    if shape and looks_swapped(shape):
+        other = Shape(shape.axes, not shape.channels_first)
+        reordered = shape.with_(other.spatial, other.channels)
+        yield _with_input(repair, f"write the input as {reordered}", reordered)
+        message = f"read it as {by(other.spatial)} with {counted(other.channels, 'channel')}"
+        yield Fix(
+            message, {"layout": "channels_first" if other.channels_first else "channels_last"}
+        )
+
+
+def other_channels(repair: Repair) -> Iterator[Fix]:
+    shape, declared = repair.trials.shapes[repair.origin], repair.error.facts.get("declared")
+    if not shape or (shape.spatial and repair.error.code == "in-features-mismatch"):
+        return
+    if declared and repair.arriving[0].channels == shape.channels:
+        other = shape.with_(shape.spatial, declared)
+        yield _with_input(repair, f"use {a(other)} input", other)
+
+
+def other_sizes(repair: Repair) -> Iterator[Fix]:
+    """Sizes that suit the whole network or, failing that, the layers up to the error."""
+    shape, trials = repair.trials.shapes[repair.origin], repair.trials
+    if not (shape and shape.spatial and _depends_on_size(repair)):
+        return
+    for whole in (True, False) if repair.position < len(repair.nodes) - 1 else (True,):
+        limit = repair.allowance()
+
+        def judge(network: Network, whole: bool = whole, limit: int = limit) -> bool:
+            return trials.work < limit and repair.mends(network, whole=whole)
+
+        one_by_one = repair.error.code in _OF_A_PRODUCT
+        found = nearest_sizes(trials, repair.origin, shape, judge, one_by_one=one_by_one)
+        for spatial, rule in found:
+            # A search that was cut short has not seen enough to state a rule.
+            said = f" ({rule})" if rule and trials.work < limit else ""
+            message = f"use {a(by(spatial))} input" + (said if whole else NOT_ENOUGH)
+            yield _with_input(repair, message, shape.with_(spatial))
+        if found:
+            return
+
+
+def _depends_on_size(repair: Repair) -> bool:
+    if repair.error.code == "merge-mismatch":
+        sizes = {shape.spatial or shape.axes for shape in repair.arriving}
+        # Branches a whole stride apart agree only on inputs too small to be meant.
+        return len(sizes) > 1 and not repair.stride_between()
+    if repair.error.code not in (*_OF_A_PRODUCT, *_OF_AN_AXIS):
+        return False
+    upstream = (repair.nodes[at].layer for at in chain(repair.nodes, repair.node.inputs[0]))
+    return not any(
+        isinstance(layer, layers.GlobalPool | layers.AdaptivePool | layers.Dense)
+        for layer in upstream
+    )

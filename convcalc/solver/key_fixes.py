@@ -1,0 +1,154 @@
+"""Fixes that change a layer's keys."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from math import gcd, isqrt
+from typing import Any
+
+from convcalc import layers
+from convcalc.diagnostics import Fix
+from convcalc.engine.graph import branch_layers, chain
+from convcalc.solver.repair import NOT_ENOUGH, Repair
+from convcalc.wording import a, counted
+
+Changes = Mapping[int, Mapping[str, Any]]
+"""New values for keys, by the layer's position."""
+
+
+def key_fixes(repair: Repair) -> Iterator[Fix]:
+    layer, facts = repair.node.layer, repair.error.facts
+    key = facts["key"]
+    match repair.error.code:
+        case "in-features-mismatch" | "in-channels-mismatch":
+            if key in repair.node.entry.keys.values:
+                yield from _first_value(repair, key, [facts["received"]])
+            elif isinstance(layer, layers.Convolution):  # the kernel's depth made the claim
+                yield from _first_value(repair, "kernel", [list(layer.kernel)])
+        case "kernel-too-large" if isinstance(layer, layers.Sliding):
+            sizes, kernel = repair.arriving[0].spatial, max(layer.kernel)
+            least = max((kernel - max(sizes)) // 2, 1)
+            words = ["same"] * _pads_by_name(repair)
+            yield from _first_value(repair, "padding", [*words, *range(least, least + 64)])
+            yield from _first_value(
+                repair, "kernel", range(min(kernel - 1, min(sizes) + 64), 0, -1)
+            )
+        case "groups-mismatch":
+            yield from _group_fixes(repair, facts["groups"])
+        case "merge-mismatch":
+            yield from _branch_fixes(repair)
+        case "reshape-mismatch" if isinstance(layer, layers.Reshape):
+            shape = [size or -1 for size in layer.shape]
+            opened = ([*shape[:at], -1, *shape[at + 1 :]] for at in range(len(shape)))
+            yield from _first_value(repair, "shape", opened)
+        case "framework-refuses" | "empty-output" | "padding-too-large" if isinstance(
+            layer, layers.Sliding
+        ):
+            most = {"padding": _half_kernel(layer), "dilation": 1}.get(key, max(layer.stride))
+            yield from _first_value(repair, key, range(most, -1, -1))
+
+
+def _half_kernel(layer: layers.Sliding) -> int:
+    """The padding that keeps the size, as near as one number can."""
+    return (max(layer.dilation) * (max(layer.kernel) - 1) + 1) // 2
+
+
+def _pads_by_name(repair: Repair) -> bool:
+    """Whether `same` is the fix in the spec's own words."""
+    return any(isinstance(getattr(node.layer, "padding", None), str) for node in repair.nodes)
+
+
+def _first_value(
+    repair: Repair, key: str, values: Iterable[Any], at: int | None = None
+) -> Iterator[Fix]:
+    """The first of `values` that mends the error, for a key of the failing layer or the one `at`."""
+    position, limit = repair.position if at is None else at, repair.allowance()
+    for value in values:
+        if repair.trials.work > limit:
+            return
+        whose = "" if at is None else f" of {repair.nodes[at].name}"
+        if fix := _tried(repair, {position: {key: value}}, f"set {key}{whose} to {value}"):
+            yield fix
+            return
+
+
+def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
+    facts = repair.error.facts
+    network = repair.trials.patched(changes)
+    if not repair.mends(network):
+        return None
+    output = repair.trials.run(network, repair.tolerated, repair.position).shapes[-1]
+    if output and output.spatial and "received" not in facts:
+        message += f", for {a(output)} output"
+    if not repair.mends(network, whole=True):
+        message += NOT_ENOUGH
+    named = {repair.nodes[at].name: keys for at, keys in changes.items()}
+    if changes.keys() == {repair.position}:
+        named |= dict.fromkeys(facts.get("twins", ()), changes[repair.position])
+    settings = {
+        f"{name}.{key}": value for name, keys in named.items() for key, value in keys.items()
+    }
+    return Fix(message, settings)
+
+
+def _nearest_multiples(count: int, of: int) -> list[int]:
+    below = count // of * of
+    return sorted(filter(None, (below, below + of)), key=lambda each: abs(each - count))
+
+
+def _group_fixes(repair: Repair, groups: int) -> Iterator[Fix]:
+    layer, channels = repair.node.layer, repair.arriving[0].channels
+    filters = layer.filters if isinstance(layer, layers.Conv) else channels
+    if channels % groups == 0:
+        yield from _first_value(repair, "filters", _nearest_multiples(filters, groups))
+    else:
+        for count in _nearest_multiples(channels, groups):
+            changes = _with_channels(repair, count)
+            maker = repair.nodes[min(changes, default=0)].name
+            if fix := _tried(repair, changes, f"give {maker} {counted(count, 'filter')}"):
+                yield fix
+                break
+    common = gcd(channels, filters)
+    small = [each for each in range(1, min(isqrt(common), 2**16) + 1) if common % each == 0]
+    divisors = {*small, *(common // each for each in small)}
+    yield from _first_value(
+        repair, "groups", sorted(divisors, key=lambda each: (abs(each - groups), each))
+    )
+
+
+def _with_channels(repair: Repair, count: int) -> Changes:
+    """What must change, back to the layer that makes the channels, for `count` of them to arrive."""
+    changes: dict[int, dict[str, int]] = {}
+    for at in chain(repair.nodes, repair.position):
+        node = repair.nodes[at]
+        layer = node.layer
+        is_upstream_conv = at != repair.position and isinstance(
+            layer, layers.Conv | layers.SeparableConv
+        )
+        is_depthwise = isinstance(layer, layers.Conv) and layer.groups == layer.filters > 1
+        if is_upstream_conv and not is_depthwise:
+            return {at: {"filters": count}, **changes}
+        keys = ["filters", "groups"] * is_upstream_conv
+        keys += ["in_channels"] * ("in_channels" in node.entry.keys.values)
+        if keys:
+            changes = {at: dict.fromkeys(keys, count), **changes}
+    return {}
+
+
+def _branch_fixes(repair: Repair) -> Iterator[Fix]:
+    sizes_differ = len({shape.spatial for shape in repair.arriving}) > 1
+    between = ((at, repair.nodes[at].layer) for at in branch_layers(repair.nodes, repair.position))
+    for at, layer in [
+        each for each in between if isinstance(each[1], layers.Sliding | layers.Dense)
+    ][:8]:
+        if not sizes_differ and layer.main_key in ("filters", "units"):
+            widths = sorted({shape.channels for shape in repair.arriving})
+            yield from _first_value(repair, layer.main_key, widths, at)
+        elif sizes_differ and isinstance(layer, layers.Sliding):
+            if isinstance(layer, layers.ConvTranspose):
+                yield from _first_value(repair, "output_padding", range(max(layer.stride))[:8], at)
+            paddings = (
+                ["same", "valid"]
+                if _pads_by_name(repair)
+                else range(_half_kernel(layer), -1, -1)[:8]
+            )
+            yield from _first_value(repair, "padding", paddings, at)
+            yield from _first_value(repair, "stride", (1, 2), at)

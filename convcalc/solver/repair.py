@@ -1,0 +1,44 @@
+"""One error, and the test of whether a change mends it."""
+
+from collections.abc import Iterable, Iterator
+
+from convcalc.diagnostics import Diagnostic, Fix
+from convcalc.engine.graph import chain
+from convcalc.solver.trials import Trials
+from convcalc.spec.network import Network
+
+NOT_ENOUGH = " (a later layer then fails)"
+
+
+class Repair:
+    def __init__(self, trials: Trials, error: Diagnostic, position: int) -> None:
+        self.trials, self.error, self.position = trials, error, position
+        self.nodes = trials.network.nodes
+        self.node = self.nodes[position]
+        self.arriving = [shape for source in self.node.needs if (shape := trials.shapes[source])]
+        self.origin = [*chain(self.nodes, position)][-1]
+        """The input that feeds the layer."""
+        self.tolerated = frozenset(trials.faults - {(self.node.name, error.code)})
+
+    def allowance(self) -> int:
+        """The work at which a search that starts now gives up, to stay about as quick as a table."""
+        one_search = 150_000 + 100 * len(self.nodes)
+        return min(self.trials.work + one_search, 4 * one_search)
+
+    def mends(self, network: Network | None, *, whole: bool = False) -> bool:
+        """Whether the error is gone, with nothing new up to its layer or in the `whole` network."""
+        if network is None or self.node.name not in network.placed:
+            return False
+        position = network.placed[self.node.name].rows[-1]
+        shapes, passed = self.trials.run(network, self.tolerated, None if whole else position)
+        return passed and shapes[position] is not None
+
+    def verified(self, fixes: Iterable[Fix]) -> Iterator[Fix]:
+        """Searches take short cuts, so what they find is tried once more, just as --set would."""
+        return (fix for fix in fixes if self.mends(self.trials.rebuilt(fix.set or {})))
+
+    def stride_between(self) -> int | None:
+        """How many times larger one branch of a merge is than another, if that is 2 or more."""
+        sizes = [shape.spatial[0] for shape in self.arriving if shape.spatial]
+        ratio = round(max(sizes) / min(sizes)) if len(sizes) > 1 and min(sizes) > 3 else 1
+        return ratio if ratio > 1 else None
