@@ -67,5 +67,5 @@ def shown(value: object, most: int = 40) -> str:
 def nearest(word: str, choices: Sequence[str]) -> str | None:
     from difflib import get_close_matches
 
-    matches = get_close_matches(word[:80], choices[-2000:], n=1)
+    matches = get_close_matches(word[:80], choices[-2000:], n=1, cutoff=0.7)
     return matches[0] if matches else None

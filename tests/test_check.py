@@ -46,7 +46,12 @@ def test_a_folder_is_searched_for_specs_only(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [("a.yaml", "layers:\n  - {type: conv"), ("a.json", '{\n "args": {},\n "layers": [}')],
+    [
+        ("a.yaml", "layers:\n  - {type: conv"),
+        ("a.yaml", "  input: [4\n  layers: []"),
+        ("a.json", '{"input":{"h":4},"layers":[{"type"'),
+        ("a.json", '{\n "args": {},\n "layers": [}'),
+    ],
 )
 def test_a_spec_that_does_not_parse_is_an_error(cli, tmp_path, name, text):
     write(tmp_path, {name: text})
@@ -74,6 +79,9 @@ def test_check_never_passes_on_nothing_and_never_runs_code(cli, tmp_path, target
         ("8x8x1 conv 2 f=3 p=2 expect.shape=8x8x2", "padding-once"),
         (f"9x9x1 conv 2 f=3 s=2 expect.size={7 * 7 * 2}", "stride-ignored"),
         (f"expect.params={9 * 2 + 72 * 3} 8x8x1 conv 2 f=3 fc 3", "bias-forgotten"),
+        ("8x8x1 conv 1 f=3 expect.shape=5x5", "plus-one-forgotten"),
+        ("8x8x1 conv 2 f=3 s=2 p=same expect.shape=8x8x2", "stride-ignored"),
+        ("classes=[a,b,c] 4 fc 2", None),
         ("32x32x3 conv 8 f=5 expect.params=209", None),
         ("8x8x1 conv 2 f=3 expect.shape=5x5x3", None),
         ("8x8x1 conv 2 f=3 expect.receptive_field=4", None),

@@ -17,6 +17,12 @@ def differ(cli, before, after):
         ("conv 8 f=3 s=2 p=same", "pad padding=[[0,1],[0,1]] conv 8 f=3 s=2"),
         ("softmax 10", "flatten fc 10 softmax"),
         ("gap fc 2", "adaptive_avgpool 1 reshape 4 fc 2"),
+        ("conv 4 f=1 d=2", "conv 4 f=1"),
+        (
+            "conv 4 f=3 trainable=false activation=prelu",
+            "conv 4 f=3 trainable=false prelu trainable=false",
+        ),
+        ("pad padding=1 mode=reflect conv 4 f=3", "conv 4 f=3 p=1 padding_mode=reflect"),
         ("depthwise_conv 3", "conv 4 f=3 g=4"),
         ("separable_conv 6 f=3", "depthwise_conv 3 conv 6 f=1"),
         (
@@ -56,6 +62,33 @@ def test_layout_and_convention_do_not_count(cli):
 def test_drift_is_found_and_placed(cli, before, after, changes):
     ran = differ(cli, START + before, START + after)
     assert (ran.code, [change["change"] for change in ran.json["changes"]]) == (1, changes)
+
+
+TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("flatten softmax", "softmax flatten"),
+        ("conv 4 f=3 flatten", "conv 4 f=3"),
+        ("conv 4 f=1x3 permute 2x1x3", "conv 4 f=1x3"),
+        (
+            TWINS + "multiply from=a,b add from=multiply1,a",
+            TWINS + "multiply from=a,a add from=multiply1,b",
+        ),
+        (
+            "conv 4 f=1 conv 4 f=1 conv shares=conv1 conv shares=conv2",
+            "conv 4 f=1 conv 4 f=1 conv shares=conv2 conv shares=conv1",
+        ),
+        ("pad padding=1 value=5 conv 4 f=3", "conv 4 f=3 p=1"),
+        ("pad padding=1 mode=reflect conv 4 f=3 p=1", "conv 4 f=3 p=2 padding_mode=reflect"),
+        ("pad padding=1 mode=reflect pool 3 s=1", "pool 3 s=1 p=1"),
+    ],
+)
+def test_networks_with_equal_counts_can_still_differ(cli, before, after):
+    ran = differ(cli, START + before, START + after)
+    assert (ran.code, bool(ran.json["changes"])) == (1, True)
 
 
 def test_totals_and_markdown(cli):

@@ -50,6 +50,40 @@ def test_a_forgotten_shortcut_stride_in_resnet50():
     assert {"stage3.shortcut.stride": 2} in offered.values()
 
 
+@pytest.mark.parametrize(
+    ("words", "setting"),
+    [
+        (
+            "9x9x3 conv 8 f=3 conv 8 f=3 conv 8 f=3 add from=conv1,conv3",
+            {"conv2.padding": 1, "conv3.padding": 1},
+        ),
+        ("100 fc 1000 reshape 7x7x16", {"dense1.units": 7 * 7 * 16}),
+        (
+            "9x9x3 conv 8 f=3 gap fc 4 fc 16 sigmoid multiply from=conv1,sigmoid1",
+            {"dense2.units": 8},
+        ),
+        ("8x8x3 conv 8 f=3 pool 2 upsample 3 concat from=conv1,upsample1", {"upsample1.scale": 2}),
+        ("9x9x3 conv 8 f=3 bn 16", {"conv1.filters": 16}),
+        ("64x32 conv1d 8 f=3 in_channels=64", {"layout": "channels_first"}),
+        (
+            "convention=pytorch 32x32x3 conv 8 f=3 p=1 in_channels=3 pool 2 flatten fc 9 in=2048",
+            {"input": [3, 32, 32]},
+        ),
+    ],
+)
+def test_the_obvious_fix_is_offered_for_the_one_error(words, setting):
+    assert setting in fixes(words)[1].values()
+
+
+def test_a_blocks_argument_is_the_fix_for_all_its_repeats():
+    block = {"args": {"width": None}, "layers": ["conv $width f=1", "add from=conv1,input"]}
+    _, offered = fixes(
+        {"input": [8, 8, 32], "blocks": {"res": block}, "layers": ["res 16 repeat=3"]}
+    )
+    assert next(iter(offered.values())) == {"res1.width": 32}
+    assert "put a 1×1 conv with 16 filters after input, as a shortcut" in offered
+
+
 def test_a_frameworks_refusal_has_a_fix():
     error, offered = fixes("convention=pytorch 3x32x32 conv 8 f=5 s=2 p=same")
     assert (error.code, [*offered.values()]) == ("framework-refuses", [{"conv1.padding": 2}])
@@ -119,6 +153,8 @@ def test_no_solution_shows_the_nearest_misses(cli):
     [
         ("--for padding", 2, "CONV1.padding"),
         ("--for nothing", 2, "no layer has"),
+        ("--for FC3.bias", 2, "whole numbers"),
+        ("--for FC3.expect.params", 2, "nothing to solve"),
         ("--for CONV1.paddin", 1, "`padding`"),
         ("--for input --want x", 2, "--want"),
     ],

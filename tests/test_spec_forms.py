@@ -138,7 +138,18 @@ WRONG = [
         "in_channels=32 filters=64 kernel=3",
         4,
     ),
-    (with_conv("conv 3 64"), "positional-arguments", "filters=64 kernel=3", 4),
+    (with_conv("conv 3 64"), "positional-arguments", "kernel=3 filters=64", 4),
+    (with_conv("Conv2D(32, (3, 3))"), "positional-arguments", "filters=32 kernel=(3,3)", 4),
+    (with_conv("Conv2D(4, 11, 2)"), "positional-arguments", "filters=4 kernel=11 stride=2", 4),
+    (
+        with_conv("Conv2d(1, 64, kernel_size=3)"),
+        "positional-arguments",
+        "in_channels=1 filters=64",
+        4,
+    ),
+    (with_conv("nn.Softmax(1)"), "positional-arguments", "axis=1", 4),
+    (with_conv("view -1,784"), "unknown-type", "no batch axis", 4),
+    (with_conv("pool 0"), "bad-value", "`kernel`", 4),
     (with_conv("MaxPool2d: [3, 2]"), "positional-arguments", "kernel=3 stride=2", 4),
     (with_conv("conv 10 f=5 pad 2"), "positional-arguments", "`p=2`", 4),
     (with_conv("conv 10 f=5 same"), "unknown-type", "padding=same", 4),
@@ -262,3 +273,44 @@ def test_a_negative_number_in_words_is_no_option_but_a_typo_still_is(cli):
     assert cli("table 4x4x2 reshape -1 --json").json["layers"][1]["shape"] == [32]
     ran = cli("table 4x4x2 reshape -1 --jsno")
     assert (ran.code, "--jsno" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "kind", "shape"),
+    [
+        ("UpSampling2D size=2", "upsample", (16, 16, 3)),
+        ("upsample size=2", "upsample", (2, 2, 3)),
+        ("resize 20x30", "upsample", (20, 30, 3)),
+        ("max pool 2", "maxpool", (4, 4, 3)),
+        ("pool average 2", "avgpool", (4, 4, 3)),
+        ("global average pool", "global_avgpool", (3,)),
+        ("fully connected 5", "dense", (5,)),
+        ("Activation softmax", "softmax", (8, 8, 3)),
+        ({"pool": "avg"}, "avgpool", (4, 4, 3)),
+        ({"pool": {"type": "average", "kernel": 4}}, "avgpool", (2, 2, 3)),
+    ],
+)
+def test_a_frameworks_or_textbooks_word_keeps_its_meaning(layer, kind, shape):
+    _, row = analyze({"input": [8, 8, 3], "layers": [layer]}).rows
+    assert (row.layer.type, row.shape) == (kind, shape)
+
+
+def test_a_pair_on_one_axis_is_before_and_after():
+    assert analyze("10x4 ZeroPadding1D 1,2").rows[1].shape == (13, 4)
+
+
+def test_a_generator_shows_its_layout_in_its_reshape():
+    assert analyze("100 Linear 784 reshape 1x28x28 ConvTranspose2d 4 k=3").rows[-1].shape == (
+        4,
+        30,
+        30,
+    )
+    assert [
+        each.code for each in analyze("100 fc 784 reshape 1x28x28 deconv 4 k=3").diagnostics
+    ] == ["swapped-layout"]
+    assert analyze("100 fc 1024 reshape 4x4x64 deconv 4 k=3").diagnostics == []
+
+
+def test_a_misspelt_claim_hides_no_later_mistake():
+    errors = analyze("8x8x3 conv 8 f=3 expect.parms=5 conv 4 f=3 in_channels=4").errors
+    assert {error.code for error in errors} == {"unknown-key", "in-channels-mismatch"}

@@ -29,6 +29,8 @@ def is_shape(claimed: tuple[int, ...], shape: Shape) -> bool:
 
 
 def check_claims(analysis: Analysis) -> Iterator[Diagnostic]:
+    yield from analysis.network.unreadable_claims
+    yield from _check_classes(analysis)
     faulty = {found.layer for found in analysis.errors}
     for claim in analysis.network.claims:
         if claim.subject is None:
@@ -39,6 +41,16 @@ def check_claims(analysis: Analysis) -> Iterator[Diagnostic]:
                 continue
         if rows and (found := _check(analysis, claim, rows)):
             yield found
+
+
+def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
+    network = analysis.network
+    if network.header.classes and network.document.keeps_claims and not analysis.is_broken:
+        last, named = analysis.rows[-1], len(network.header.classes)
+        # One output tells two classes apart.
+        if not last.output.spatial and named not in (last.size, 2 * (last.size == 1)):
+            message = f"`classes` has {named:,} names, but {last.name} gives {last.output}"
+            yield last.node.finding("claim-mismatch", message)
 
 
 def _check(analysis: Analysis, claim: Claim, rows: list[Row]) -> Diagnostic | None:

@@ -1,5 +1,6 @@
 """Two networks, lined up by what their layers do."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
@@ -52,12 +53,26 @@ def compare(before: Analysis, after: Analysis, *, final_softmax: bool = True) ->
 
 
 def _identities(operations: Sequence[Operation], known: dict[Hashable, int]) -> list[int]:
-    """A number for each operation, equal for two that do the same to equal inputs."""
+    """A number for each operation, equal for two that do the same to equal inputs.
+
+    Twins with weights of their own are told apart by how often they are read, and by whose
+    weights they share.
+    """
+    readers = Counter(source for operation in operations for source in operation.inputs)
     numbers: dict[Operation, int] = {}
+    first_sharers: dict[int, int] = {}
     for operation in operations:
         inputs = [numbers[source] for source in operation.inputs]
-        identity = _settings(operation), *(sorted(inputs) if operation.is_commutative else inputs)
+        owner = operation.weights_of
+        identity = (
+            _settings(operation),
+            readers[operation],
+            None if owner is None else first_sharers.get(owner, -1),
+            *(sorted(inputs) if operation.is_commutative else inputs),
+        )
         numbers[operation] = known.setdefault(identity, len(known))
+        if owner is not None:
+            first_sharers.setdefault(owner, numbers[operation])
     return sorted(numbers.values())
 
 
@@ -115,6 +130,17 @@ def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
                 number if old and new else anchors[each.inputs[0]] if each.inputs else None
             )
 
+    # Sharers stand for the first matched pair that has their weights.
+    firsts: dict[tuple[int, int], int] = {}
+    owners = {
+        each: None
+        if each.weights_of is None
+        else firsts.setdefault((side, each.weights_of), number)
+        for number, pair in enumerate(pairs)
+        for side, each in enumerate(pair)
+        if each
+    }
+
     def sources(operation: Operation) -> list[int]:
         found = [anchors[source] or 0 for source in operation.inputs]
         return sorted(found) if operation.is_commutative else found
@@ -122,7 +148,7 @@ def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
     for old, new in pairs:
         if not (old and new):
             yield Change("removed" if old else "added", old, new)
-        elif sources(old) != sources(new):
+        elif sources(old) != sources(new) or owners[old] != owners[new]:
             yield Change("rewired", old, new)
         elif _settings(old) != _settings(new) and old.layer != new.layer:
             yield Change("changed", old, new)

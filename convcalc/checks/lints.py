@@ -144,9 +144,13 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
     network = analysis.network
     for row in analysis.rows:
         shape = row.output
-        if row.arriving or len(shape.axes) < 3 or analysis.is_broken:
+        starts_maps = not row.arriving or (
+            isinstance(row.layer, layers.Reshape) and not row.arriving[0].spatial
+        )
+        if not starts_maps or len(shape.axes) < 3 or analysis.is_broken:
             continue
-        if looks_swapped(shape):
+        # A generator's first maps are small and deep, so only equal sides tell there.
+        if looks_swapped(shape) and not (row.arriving and len(set(shape.spatial)) == 1):
             other = "channels_last" if shape.channels_first else "channels_first"
             message = f"under {network.layout}, {shape} is {by(shape.spatial)} with {shape.channels} channels"
             yield row.node.finding(

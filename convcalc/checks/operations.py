@@ -26,6 +26,8 @@ class Operation:
     row: Row
     layer: Layer
     """The row's layer, or its activation."""
+    weights_of: int | None = None
+    """The row that holds its weights, when several rows share them."""
     params: int = 0
     macs: int = 0
     depth: int = field(init=False)
@@ -54,7 +56,7 @@ def outputs_of(analysis: Analysis) -> list[Operation]:
     for row in analysis.rows:
         reader.read(row)
     ends = [row for row in analysis.rows if not analysis.network.readers[row.position]]
-    return list(dict.fromkeys(reader.last[row.position] for row in ends))
+    return list(dict.fromkeys(map(reader.ending, ends)))
 
 
 def in_order(outputs: list[Operation]) -> list[Operation]:
@@ -97,23 +99,11 @@ class _Reader:
             if activation and row.params
             else 0
         )
-        steps = [*self._steps(row, arriving, inputs)]
-        made = [
-            (
-                kind,
-                (settings, *self._training(row))
-                if layer.parameters(row.arriving[0] if inputs else row.output)
-                else settings,
-                layer,
-            )
-            for kind, settings in steps
-        ]
+        steps = [(*step, layer) for step in self._steps(row, arriving, inputs)]
         if activation:
-            made += [
-                (kind, settings, activation)
-                for kind, settings in _function(activation, row.output, labels)
-            ]
-        for number, (kind, settings, source) in enumerate(made):
+            steps += [(*step, activation) for step in _function(activation, row.output, labels)]
+        owner = row.position if row.position in self.shared else row.node.shares
+        for number, (kind, settings, source) in enumerate(steps):
             counts = (
                 (slopes, 0)
                 if source is activation
@@ -121,14 +111,27 @@ class _Reader:
                 if number
                 else (row.params - slopes, row.macs)
             )
-            inputs = [Operation(kind, settings, inputs, row, source, *counts)]
+            receives = row.arriving[0] if source is layer and row.arriving else row.output
+            learns = any(each.role != "statistic" for each in source.parameters(receives))
+            settings = (settings, "frozen") if learns and not layer.trainable else settings
+            inputs = [
+                Operation(kind, settings, inputs, row, source, owner if learns else None, *counts)
+            ]
         self.last[row.position], self.labels[row.position] = inputs[0], labels
 
-    def _training(self, row: Row) -> tuple[str, ...]:
-        is_shared = row.node.shares is not None or row.position in self.shared
-        return ("frozen",) * (
-            not row.layer.trainable and not isinstance(row.layer, layers.Normalize)
-        ) + ("shared",) * is_shared
+    def ending(self, row: Row) -> Operation:
+        """A rearrangement does count at an output, as no layer after it shows what it did."""
+        last, labels = self.last[row.position], self.labels[row.position]
+        order = tuple(filter(None, labels))
+        if (
+            not row.output.spatial
+            and last.row.size > last.row.output.channels
+            and last.row is not row
+        ):
+            return Operation("flatten", None, [last], row, row.layer)
+        if order != tuple(sorted(order)):
+            return Operation("permute", order, [last], row, row.layer)
+        return last
 
     def _is_only_reader(self, row: Row, source: Operation) -> bool:
         return (
@@ -164,10 +167,10 @@ class _Reader:
                 if row.output != shape:
                     yield layer.type, (row.output.spatial, getattr(layer, "mode", None))
             case layers.Pad():
-                yield "pad", (tuple(layer.sides(shape)), layer.mode)
+                yield "pad", (tuple(layer.sides(shape)), layer.mode, layer.value)
             case layers.Crop():
                 if any(map(any, sides := layer.sides(*row.arriving))):
-                    yield "pad", (tuple((-before, -after) for before, after in sides), "zeros")
+                    yield "pad", (tuple((-before, -after) for before, after in sides), "zeros", 0.0)
             case layers.Dense():
                 yield (
                     "dense",
@@ -212,10 +215,16 @@ class _Reader:
         self, row: Row, layer: layers.Sliding, inputs: list[Operation]
     ) -> Iterator[tuple[str, Hashable]]:
         shape, mode = row.arriving[0], getattr(layer, "padding_mode", "zeros")
-        windows = layer.windows(shape)
+        windows = [
+            each._replace(dilation=1) if each.kernel == 1 else each for each in layer.windows(shape)
+        ]
         if not isinstance(layer, layers.ConvTranspose):
             sizes, pad = shape.spatial, inputs[0]
-            if isinstance(pad.layer, layers.Pad) and self._is_only_reader(row, pad):
+            if (
+                isinstance(pad.layer, layers.Pad)
+                and self._is_only_reader(row, pad)
+                and _could_pad(layer, windows, pad.layer)
+            ):
                 before = pad.row.arriving[0]
                 sizes, mode, inputs[:] = before.spatial, pad.layer.mode, pad.inputs
                 windows = [
@@ -261,6 +270,16 @@ class _Reader:
             )
 
 
+def _could_pad(layer: layers.Sliding, windows: list[layers.Window], pad: layers.Pad) -> bool:
+    """Whether the layer's own padding could do what the pad before it does."""
+    if not isinstance(layer, layers.Convolution):
+        return pad.mode == "zeros" and (
+            pad.value == 0 or (layer.type == "maxpool" and pad.value < 0)
+        )
+    pads_itself = any(window.before or window.after for window in windows)
+    return pad.value == 0 and (not pads_itself or pad.mode == layer.padding_mode == "zeros")
+
+
 def _reads_all(layer: Layer, shape: Shape) -> bool:
     if not isinstance(layer, layers.Pool):
         return True
@@ -284,7 +303,8 @@ def _function(layer: Layer, shape: Shape, labels: Labels) -> Iterator[tuple[str,
             if layer.rate:
                 yield "dropout", round(layer.rate, 6)
         case layers.Softmax():
-            yield layer.type, labels[shape.position(layer.axis)]
+            at = shape.position(layer.axis)
+            yield layer.type, None if shape.axes[at] == shape.size else labels[at]
         case layers.PRelu():
             yield "prelu", (prod(layer.parameters(shape)[0].shape),)
         case layers.Rescale():

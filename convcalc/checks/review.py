@@ -39,7 +39,7 @@ def once_each(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     for found in diagnostics:
         has_place = found.span is not None and found.span.line and found.layer
         sameness = (
-            (found.code, found.span, found.message.replace(found.layer or "", "", 1))
+            (found.code, found.span, found.label or found.message.replace(found.layer or "", "", 1))
             if has_place
             else id(found)
         )

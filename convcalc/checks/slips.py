@@ -123,11 +123,16 @@ def shape_slips(row: Row, claimed: tuple[int, ...] | int) -> Iterator[Slip]:
     if not isinstance(layer, layers.Sliding) or isinstance(layer, layers.ConvTranspose):
         return
     axes = list(zip(row.arriving[0].spatial, layer.windows(row.arriving[0]), strict=True))
+    unstrided = row.output.with_(row.arriving[0].spatial)
+    if layer.padding == "same" and claimed in (unstrided.axes, unstrided.size):
+        yield Slip("stride-ignored")
+        return
     for name, (room_of, rule, written) in _WRONG_SIZES.items():
         rooms = [(*room_of(size, window), window.stride) for size, window in axes]
         sizes = [rule(room, stride) for room, _, stride in rooms]
         wrong = row.output.with_(sizes)
-        if min(sizes) > 0 and claimed in (wrong.axes, wrong.size):
+        short = wrong.spatial if wrong.channels == 1 else None
+        if min(sizes) > 0 and claimed in (wrong.axes, short, wrong.size):
             sums = (
                 f"{written.format(text, stride)} = {size:,}"
                 for (_, text, stride), size in zip(rooms, sizes, strict=True)

@@ -177,7 +177,9 @@ def per_axis(values: tuple[T, ...], count: int, key: str) -> tuple[T, ...]:
         f"has {len(values)} numbers for `{key}`, but its input has "
         f"{counted(count, 'spatial axis', 'spatial axes')}",
         key,
-        "one number, or one per axis",
+        "one per axis, as [before, after] if they differ"
+        if key in ("padding", "amount")
+        else "one number, or one per axis",
     )
 
 

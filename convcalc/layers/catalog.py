@@ -85,12 +85,13 @@ _OTHER_NAMES = {
     "batchnorm": "bn",
     "lrn": "local_response_normalization",
     "flatten": "flat",
-    "reshape": "view",
     "upsample": "upsampling resize interpolate",
     "add": "sum",
     "multiply": "mul",
     "concat": "cat",
 }
+
+POOL_MODES = {"max": "maxpool", **dict.fromkeys(["avg", "average", "mean"], "avgpool")}
 
 # Names that only one framework has, with `#` where it writes 1D, 2D or 3D.
 _FRAMEWORK_NAMES = {
@@ -135,6 +136,15 @@ _PRESETS: Mapping[str, Mapping[str, str]] = {
 }
 
 
+# Keys that mean something else under this name; "" is the bare value.
+_RENAMES: Mapping[str, Mapping[str, str]] = {
+    "upsampling": {"size": "scale"},
+    "upsampling#": {"size": "scale"},
+    "resize": {"": "size"},
+    "interpolate": {"": "size"},
+}
+
+
 class Spelling(NamedTuple):
     """What a type name says."""
 
@@ -142,17 +152,20 @@ class Spelling(NamedTuple):
     framework: str | None = None
     dims: int | None = None
     preset: Mapping[str, str] = {}
+    renames: Mapping[str, str] = {}
 
 
 NAMES: dict[str, Spelling] = {
     **{folded(name): Spelling(name) for name in TYPES},
     **{
-        folded(name): Spelling(kind)
+        folded(name): Spelling(kind, renames=_RENAMES.get(name, {}))
         for kind, names in _OTHER_NAMES.items()
         for name in names.split()
     },
     **{
-        name: Spelling(kind, framework, preset=_PRESETS.get(name, {}))
+        name: Spelling(
+            kind, framework, preset=_PRESETS.get(name, {}), renames=_RENAMES.get(name, {})
+        )
         for framework, kinds in _FRAMEWORK_NAMES.items()
         for kind, names in kinds.items()
         for name in names.lower().split()

@@ -22,7 +22,7 @@ class Convolution(Sliding):
         "filters": "n nc num_filters n_filters nb_filter out out_channels channels",
         "groups": "g",
         "bias": "use_bias biases",
-        "in_channels": "input_channels",
+        "in_channels": "in input_channels",
         "multiplier": "depth_multiplier m",
     }
 

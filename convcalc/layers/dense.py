@@ -11,7 +11,7 @@ class Dense(Layer):
     aliases = {
         "units": "n neurons classes num_classes out out_features outputs size nodes",
         "bias": "use_bias biases",
-        "in_features": "input_dim",
+        "in_features": "in input_dim",
     }
 
     units: Count

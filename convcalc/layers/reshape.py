@@ -30,7 +30,7 @@ class Reshape(Layer):
             raise ShapeError(
                 "reshape-mismatch",
                 f"needs {needs} values for {by(n or -1 for n in self.shape)}, "
-                f"but receives {shape.size} ({shape})",
+                f"but receives {shape.size}" + f" ({shape})" * bool(shape.spatial),
                 "shape",
             )
         return shape.with_axes(size or rest for size in self.shape)

@@ -17,7 +17,10 @@ def solution_lines(solution: Solution, width: int) -> Iterator[Line]:
         more = "; --max tries larger ones" if values[-1] == solution.most else ""
         yield from ([(part, "dim")] for part in wrapped(tally + more, width))
         return
-    yield [(f"No value of {key} up to {solution.most:,} works.", "bold red")]
+    yield [
+        (f"No value of {key} up to {solution.most:,} works.", "bold red"),
+        (" --max tries larger ones.", "dim"),
+    ]
     if solution.misses:
         yield [("The nearest:", "")]
         misses = [(f"{key}={miss.value}", miss.reason, "") for miss in solution.misses]

@@ -20,15 +20,30 @@ _MOST_FIXES = 4
 
 def diagnose(analysis: Analysis) -> None:
     """Gives the errors that keep the network from being built their causes and fixes."""
-    network = analysis.network
-    trials = Trials(network)
+    trials = Trials(analysis.network)
+    _drop_echoes_of_layout(analysis, trials)
     faults = [at for at, found in enumerate(analysis.diagnostics) if "key" in found.facts]
     for at in faults[:_MOST_ERRORS]:
         error = analysis.diagnostics[at]
-        position = network.placed[str(error.layer)].rows[-1]
-        repair = Repair(trials, error, position)
-        fixes = (*islice(_fixes(repair), _MOST_FIXES), *map(Fix, _advice(repair)))
-        analysis.diagnostics[at] = replace(with_cause(analysis, error, position), fixes=fixes)
+        repair = Repair(trials, error)
+        tried, advice = _fixes(repair)[:_MOST_FIXES], [*map(Fix, _advice(repair))]
+        # Where a flatten is missing, another in_features would only hide that.
+        fixes = (*advice, *tried) if error.code == "in-features-mismatch" else (*tried, *advice)
+        analysis.diagnostics[at] = replace(
+            with_cause(analysis, error, repair.position), fixes=fixes
+        )
+
+
+def _drop_echoes_of_layout(analysis: Analysis, trials: Trials) -> None:
+    """A swapped layout is one mistake, however many declared numbers it makes wrong."""
+    faults = [found for found in analysis.diagnostics if "key" in found.facts]
+    if len(faults) < 2:
+        return
+    repair = Repair(trials, faults[0])
+    for fix in islice(repair.verified(input_fixes.other_layout(repair)), 1):
+        left = Trials(trials.rebuilt(fix.set or {}) or trials.network).faults
+        echoes = [each for each in faults[1:] if (each.layer, each.code) not in left]
+        analysis.diagnostics = [each for each in analysis.diagnostics if each not in echoes]
 
 
 def _fixes(repair: Repair) -> list[Fix]:
@@ -52,9 +67,13 @@ def _advice(repair: Repair) -> Iterator[str]:
     elif error.code == "in-features-mismatch" and error.facts["declared"] == arriving[0].size:
         yield f"put a `flatten` before {node.name}"
     elif error.code == "merge-mismatch" and all(shape.spatial for shape in arriving):
-        named = zip(arriving, (repair.nodes[source].name for source in node.inputs), strict=True)
-        ordered = sorted(named, key=lambda each: (each[0].spatial, -each[0].channels))
-        (small, small_name), (large, large_name) = ordered[0], ordered[-1]
+        # Of two equal maps, the earlier is the one that skipped.
+        ordered = sorted(
+            zip(arriving, node.inputs, strict=True), key=lambda each: (each[0].spatial, -each[1])
+        )
+        (small, small_name), (large, large_name) = (
+            (shape, repair.nodes[at].name) for shape, at in (ordered[0], ordered[-1])
+        )
         stride = repair.stride_between()
         if isinstance(node.layer, layers.Arithmetic) and (stride or small.spatial == large.spatial):
             settings = counted(small.channels, "filter") + f" and stride {stride}" * bool(stride)

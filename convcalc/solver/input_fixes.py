@@ -30,7 +30,12 @@ def _with_input(repair: Repair, message: str, shape: Shape) -> Fix:
 
 def other_layout(repair: Repair) -> Iterator[Fix]:
     shape = repair.trials.shapes[repair.origin]
-    if shape and looks_swapped(shape):
+    declared = repair.error.facts.get("declared")
+    if (
+        shape
+        and shape.spatial
+        and (looks_swapped(shape) or declared == shape.axes[-shape.channels_first])
+    ):
         other = Shape(shape.axes, not shape.channels_first)
         reordered = shape.with_(other.spatial, other.channels)
         yield _with_input(repair, f"write the input as {reordered}", reordered)

@@ -1,14 +1,15 @@
 """Fixes that change a layer's keys."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from math import gcd, isqrt
+from math import gcd, isqrt, prod
 from typing import Any
 
 from convcalc import layers
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import branch_layers, chain
 from convcalc.solver.repair import NOT_ENOUGH, Repair
-from convcalc.wording import a, counted
+from convcalc.spec.blocks import Passed
+from convcalc.wording import a, counted, listed
 
 Changes = Mapping[int, Mapping[str, Any]]
 """New values for keys, by the layer's position."""
@@ -23,6 +24,8 @@ def key_fixes(repair: Repair) -> Iterator[Fix]:
                 yield from _first_value(repair, key, [facts["received"]])
             elif isinstance(layer, layers.Convolution):  # the kernel's depth made the claim
                 yield from _first_value(repair, "kernel", [list(layer.kernel)])
+            if repair.error.code == "in-channels-mismatch" and "declared" in facts:
+                yield from _first_channels(repair, [facts["declared"]])
         case "kernel-too-large" if isinstance(layer, layers.Sliding):
             sizes, kernel = repair.arriving[0].spatial, max(layer.kernel)
             least = max((kernel - max(sizes)) // 2, 1)
@@ -39,6 +42,10 @@ def key_fixes(repair: Repair) -> Iterator[Fix]:
             shape = [size or -1 for size in layer.shape]
             opened = ([*shape[:at], -1, *shape[at + 1 :]] for at in range(len(shape)))
             yield from _first_value(repair, "shape", opened)
+            for at in chain(repair.nodes, repair.position):
+                if isinstance(repair.nodes[at].layer, layers.Dense):
+                    yield from _first_value(repair, "units", [abs(prod(shape))], at)
+                    break
         case "framework-refuses" | "empty-output" | "padding-too-large" if isinstance(
             layer, layers.Sliding
         ):
@@ -66,8 +73,34 @@ def _first_value(
             return
         whose = "" if at is None else f" of {repair.nodes[at].name}"
         if fix := _tried(repair, {position: {key: value}}, f"set {key}{whose} to {value}"):
+            if fix.message.endswith(NOT_ENOUGH):
+                yield from _as_argument(
+                    repair, repair.nodes[position].entry.keys.values.get(key), value
+                )
             yield fix
             return
+
+
+def _as_argument(repair: Repair, typed: object, value: Any) -> Iterator[Fix]:
+    """The same change, made to the argument that a key has its value from."""
+    network = repair.trials.network
+    if not isinstance(typed, Passed):
+        return
+    names = [
+        f"args.{name}"
+        for name, held in typed.scope.args.items()
+        if held is typed and not typed.scope.depth
+    ]
+    for placed in network.placed.values():
+        names += [
+            f"{placed.name}.{name}"
+            for name, held in placed.keys.values.items()
+            if placed.block and held is typed
+        ]
+    # The outermost use is placed last.
+    name = (names[0] if names[0].startswith("args.") else names[-1]) if names else None
+    if name and repair.mends(repair.trials.rebuilt({name: value}), whole=True):
+        yield Fix(f"set the argument {name.removeprefix('args.')} to {value}", {name: value})
 
 
 def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
@@ -100,18 +133,22 @@ def _group_fixes(repair: Repair, groups: int) -> Iterator[Fix]:
     if channels % groups == 0:
         yield from _first_value(repair, "filters", _nearest_multiples(filters, groups))
     else:
-        for count in _nearest_multiples(channels, groups):
-            changes = _with_channels(repair, count)
-            maker = repair.nodes[min(changes, default=0)].name
-            if fix := _tried(repair, changes, f"give {maker} {counted(count, 'filter')}"):
-                yield fix
-                break
+        yield from _first_channels(repair, _nearest_multiples(channels, groups))
     common = gcd(channels, filters)
     small = [each for each in range(1, min(isqrt(common), 2**16) + 1) if common % each == 0]
     divisors = {*small, *(common // each for each in small)}
     yield from _first_value(
         repair, "groups", sorted(divisors, key=lambda each: (abs(each - groups), each))
     )
+
+
+def _first_channels(repair: Repair, counts: Iterable[int]) -> Iterator[Fix]:
+    for count in counts:
+        changes = _with_channels(repair, count)
+        maker = repair.nodes[min(changes, default=0)].name
+        if fix := _tried(repair, changes, f"give {maker} {counted(count, 'filter')}"):
+            yield fix
+            return
 
 
 def _with_channels(repair: Repair, count: int) -> Changes:
@@ -127,28 +164,44 @@ def _with_channels(repair: Repair, count: int) -> Changes:
         if is_upstream_conv and not is_depthwise:
             return {at: {"filters": count}, **changes}
         keys = ["filters", "groups"] * is_upstream_conv
-        keys += ["in_channels"] * ("in_channels" in node.entry.keys.values)
+        is_stale = getattr(layer, "in_channels", None) not in (None, count)
+        keys += ["in_channels"] * (is_stale and "in_channels" in node.entry.keys.values)
         if keys:
             changes = {at: dict.fromkeys(keys, count), **changes}
     return {}
 
 
 def _branch_fixes(repair: Repair) -> Iterator[Fix]:
-    sizes_differ = len({shape.spatial for shape in repair.arriving}) > 1
-    between = ((at, repair.nodes[at].layer) for at in branch_layers(repair.nodes, repair.position))
-    for at, layer in [
-        each for each in between if isinstance(each[1], layers.Sliding | layers.Dense)
-    ][:8]:
+    sizes_differ = len({shape.spatial for shape in repair.arriving} - {()}) > 1
+    by_name = _pads_by_name(repair)
+    between = [
+        (at, layer)
+        for at in branch_layers(repair.nodes, repair.position)
+        if isinstance(
+            layer := repair.nodes[at].layer, layers.Sliding | layers.Dense | layers.Upsample
+        )
+    ][:8]
+    unpadded = {
+        at: {"padding": "same" if by_name else _half_kernel(layer)}
+        for at, layer in reversed(between)
+        if isinstance(layer, layers.Convolution)
+        and layer.padding in ("valid", ((0, 0),))
+        and max(layer.kernel) > 2
+    }
+    if sizes_differ and len(unpadded) > 1:
+        names = listed(repair.nodes[at].name for at in unpadded)
+        yield from filter(
+            None, [_tried(repair, unpadded, f"pad {names} so that they keep the size")]
+        )
+    for at, layer in between:
         if not sizes_differ and layer.main_key in ("filters", "units"):
             widths = sorted({shape.channels for shape in repair.arriving})
             yield from _first_value(repair, layer.main_key, widths, at)
+        elif sizes_differ and isinstance(layer, layers.Upsample):
+            yield from _first_value(repair, "scale", range(2, 9), at)
         elif sizes_differ and isinstance(layer, layers.Sliding):
             if isinstance(layer, layers.ConvTranspose):
                 yield from _first_value(repair, "output_padding", range(max(layer.stride))[:8], at)
-            paddings = (
-                ["same", "valid"]
-                if _pads_by_name(repair)
-                else range(_half_kernel(layer), -1, -1)[:8]
-            )
+            paddings = ["same", "valid"] if by_name else range(_half_kernel(layer), -1, -1)[:8]
             yield from _first_value(repair, "padding", paddings, at)
             yield from _first_value(repair, "stride", (1, 2), at)

@@ -11,7 +11,8 @@ NOT_ENOUGH = " (a later layer then fails)"
 
 
 class Repair:
-    def __init__(self, trials: Trials, error: Diagnostic, position: int) -> None:
+    def __init__(self, trials: Trials, error: Diagnostic) -> None:
+        position = trials.network.placed[str(error.layer)].rows[-1]
         self.trials, self.error, self.position = trials, error, position
         self.nodes = trials.network.nodes
         self.node = self.nodes[position]
@@ -31,7 +32,10 @@ class Repair:
             return False
         position = network.placed[self.node.name].rows[-1]
         shapes, passed = self.trials.run(network, self.tolerated, None if whole else position)
-        return passed and shapes[position] is not None
+        # Behind an earlier error, a framework's refusal can be mended without giving a shape.
+        return passed and (
+            shapes[position] is not None or len(self.arriving) < len(self.node.needs)
+        )
 
     def verified(self, fixes: Iterable[Fix]) -> Iterator[Fix]:
         """Searches take short cuts, so what they find is tried once more, just as --set would."""

@@ -116,8 +116,21 @@ def _variable(network: Network, key: str) -> tuple[str, Trials, Callable[[int], 
         return key.lower(), trials, _input_variant(trials, axis)
     key = _full_key(network, key)
     trials, variant = varying(network, key)
+    if all(_has_bad_value(variant(value), key) for value in (2, 3)):
+        raise UsageError(f"{key} does not take whole numbers, which are what solve tries")
     _refuse_unreadable(variant(1) or network, _OF_THE_VALUE, variant(2))
     return key, trials, variant
+
+
+def _has_bad_value(network: Network | None, key: str) -> bool:
+    """Whether a layer refuses the kind of value that it has for this key."""
+    name = key.rpartition(".")[2]
+    return network is not None and any(
+        found.code == "bad-value"
+        and f"`{node.entry.keys.spellings.get(folded(name))}`" in found.message
+        for node in network.nodes
+        for found in node.problems
+    )
 
 
 def _refuse_unreadable(

@@ -146,13 +146,19 @@ def varying(network: Network, key: str) -> tuple[Trials, Callable[[int], Network
         for position, node in enumerate(marked.nodes)
         if (
             values := {
-                name: value for name, value in node.entry.keys.values.items() if holds(value)
+                name: value
+                for name, value in node.entry.keys.values.items()
+                if name != "expect" and holds(value)
             }
         )
     }
     shapes_structure = any(holds(node.entry.typed_shape) for node in marked.nodes) or any(
         holds(placed.keys.values.get("repeat")) for placed in marked.placed.values()
     )
-    if shapes_structure or not reached or marked.budgets != network.budgets:
+    if shapes_structure or marked.budgets != network.budgets:
         return trials, lambda number: trials.rebuilt({key: number})
+    if not reached:
+        if problems := [found for node in marked.nodes for found in node.problems]:
+            raise SpecError(*problems)
+        raise UsageError(f"no layer depends on {key}, so there is nothing to solve for")
     return trials, lambda number: trials.patched(filled(reached, number), marked)

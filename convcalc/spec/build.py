@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from convcalc.diagnostics import Span, SpecError, refuse
-from convcalc.layers import Input
+from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.layers import Input, Reshape
 from convcalc.layers.base import Declared
 from convcalc.layers.values import folded
 from convcalc.spec import convention
@@ -61,8 +61,9 @@ def build(document: Document) -> Network:
     if new_inputs and new_inputs[-1] is not None:
         entries[0].keys.override([("shape", new_inputs[-1])])
     context = _settle_inputs(entries, header, resized=bool(new_inputs))
+    problems: list[Diagnostic] = []
     claims = [
-        *_layer_claims(expansion),
+        *_layer_claims(expansion, problems),
         *_claims(scope.fill(header.expect), NetworkExpect, "`expect`", keys.place("expect")),
     ]
     return Network(
@@ -72,6 +73,7 @@ def build(document: Document) -> Network:
         context=context,
         header=header,
         claims=tuple(claims),
+        unreadable_claims=tuple(problems),
         budgets=tuple(_claims(scope.fill(header.budget), Budget, "`budget`", keys.place("budget"))),
         placed=expansion.names.placed,
         document=document,
@@ -158,6 +160,9 @@ def _settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Co
     with suppress(SpecError):
         typed = typed_shape(entries[0])
         axes = typed.numbers
+        if len(axes) == 1:  # a generator shows its layout where it first reshapes
+            reshapes = (each for each in entries if each.declaration is Reshape)
+            axes = typed_shape(next(reshapes, entries[0])).numbers
         if dims == 1 and len(axes) == 2:
             looks_first = axes[0] < axes[1] and not typed.channels
         else:
@@ -207,19 +212,16 @@ def _inherited(entry: Entry, entries: list[Entry]) -> Entry:
     return replace(entry, declaration=twin.declaration).with_values(settings | entry.keys.values)
 
 
-def _layer_claims(expansion: Expansion) -> Iterator[Claim]:
+def _layer_claims(expansion: Expansion, problems: list[Diagnostic]) -> Iterator[Claim]:
     for placed in expansion.names.placed.values():
         if (expect := placed.keys.values.get("expect")) is not None:
+            owner, span = f"`expect` of {placed.name}", placed.keys.place("expect")
             try:
-                yield from _claims(
-                    expect,
-                    LayerExpect,
-                    f"`expect` of {placed.name}",
-                    placed.keys.place("expect"),
-                    placed,
-                )
+                yield from _claims(expect, LayerExpect, owner, span, placed)
             except SpecError as error:
-                expansion.entries[placed.rows[-1]].keys.problems += error.diagnostics
+                problems += (
+                    replace(each, layer=placed.name, uses=placed.uses) for each in error.diagnostics
+                )
 
 
 def _claims(

@@ -14,11 +14,7 @@ from convcalc.spec.yaml_reader import read_yaml
 _ENDINGS = (".yaml", ".yml", ".json")
 _PACKAGE_FOLDERS = ("node_modules", "site-packages")
 _ENVIRONMENT_MARKS = {"pyvenv.cfg", "conda-meta"}
-# At the margin in YAML; in JSON, as indented as the first key, or before any inner mapping.
-_TOP_LEVEL_LAYERS = re.compile(
-    r"""^["']?layers["']?\s*:|\A\s*\{[^{]*?["']?layers["']?\s*:|\A\s*\{\n([ \t]*+)(?s:.*?)\n\1"layers"\s*:""",
-    re.IGNORECASE | re.MULTILINE,
-)
+_FIRST_KEY = re.compile(r"""^([ \t]*)["']?\w""", re.MULTILINE)
 
 
 def _raise(error: OSError) -> None:
@@ -51,6 +47,26 @@ def candidates(folder: Path, exclude: Sequence[str]) -> Iterator[tuple[Path, boo
                 yield path, bool(patterns) and is_excluded(path)
 
 
+def _has_top_level_layers(text: str) -> bool:
+    """For text that does not parse: a `layers` line as indented as the first key, or one that
+    stands directly inside the outermost braces."""
+    first = _FIRST_KEY.search(text)
+    if re.search(
+        rf"""^(?:{first[1] if first else ""})?["']?layers["']?\s*:""",
+        text,
+        re.IGNORECASE | re.MULTILINE,
+    ):
+        return True
+    depth = 0
+    for found in re.finditer(
+        r"""[{}]|\blayers["']?\s*:""", text if text.lstrip()[:1] == "{" else ""
+    ):
+        depth += {"{": 1, "}": -1}.get(found[0], 0)
+        if depth == 1 and len(found[0]) > 1:
+            return True
+    return False
+
+
 def read_if_spec(path: Path) -> Document | None:
     """None for some other file. One that has a top-level `layers` and does not parse raises."""
     with path.open("rb") as file:
@@ -61,7 +77,7 @@ def read_if_spec(path: Path) -> Document | None:
     try:
         document = read_yaml(source)
     except SpecError:
-        if _TOP_LEVEL_LAYERS.search(text):
+        if _has_top_level_layers(text):
             raise
         return None
     # A bare list opens as a spec when it is named, but in a folder it could be anything.

@@ -9,11 +9,12 @@ from convcalc.layers.values import flag
 from convcalc.spec.blocks import Scope, check_depth
 from convcalc.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.spec.document import MOST_LAYERS
-from convcalc.spec.entries import Entry, check_bare_pad, unreadable
+from convcalc.spec.entries import Entry, unreadable
 from convcalc.spec.items import Item, ItemReader, Use, arguments
 from convcalc.spec.keys import Keys
 from convcalc.spec.names import Directory, Namer, Placed
 from convcalc.spec.overrides import Pairs
+from convcalc.spec.positional import check_bare_pad
 from convcalc.spec.short_forms import too_many_layers
 from convcalc.spec.words import Typed
 from convcalc.wording import shown
@@ -37,8 +38,8 @@ class Expansion:
         namer, previous = Namer(layers), scope.input
         for typed in layers:
             item = self.reader.read(typed, scope)
-            if isinstance(item, Entry) and typed.in_words and self.entries:
-                check_bare_pad(item, typed, self.entries[-1])
+            if typed.in_words and self.entries:
+                check_bare_pad(item.keys, typed, self.entries[-1].keys)
             kind = item.block.name if isinstance(item, Use) else item.spelling.type
             name = scope.prefix + namer.name(kind, item.keys.values.get("name"))
             self._place(name, item, typed, scope, previous)

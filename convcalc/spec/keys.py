@@ -127,7 +127,10 @@ class Keys:
                         problems.append(
                             Diagnostic("missing-key", f"{self.owner} needs `{key}`", self.span)
                         )
-                elif not any(problem.span == self.place(key) for problem in problems):
+                elif key in self.values and all(
+                    each.span != self.place(key) for each in self.problems
+                ):
+                    # A key that was not typed is a default taken from one that is reported.
                     code = "limit" if isinstance(cause, BeyondLimit) else "bad-value"
                     message = f"`{key}` of {self.owner} {cause or detail['msg']}"
                     problems.append(Diagnostic(code, message, self.place(key)))

@@ -71,6 +71,7 @@ class Network:
     context: Context
     header: Header
     claims: tuple[Claim, ...]
+    unreadable_claims: tuple[Diagnostic, ...]
     budgets: tuple[Claim, ...]
     placed: Mapping[str, Placed]
     """Every name: layers, uses of blocks and repeats."""

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import SpecError, refuse
-from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, PRelu, ShapeError, Upsample
+from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, PRelu, ShapeError, Upsample
 from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.values import folded
 from convcalc.spec import convention
@@ -64,6 +64,8 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
     if "activation" in values:
         values["activation"] = _activation(entry, values["activation"], context)
     layer = keys.validate(declaration, values)
+    if isinstance(layer, Pad | Crop) and (layer.dims or context.dims) == 1:
+        return _with_flat_pair(layer)
     if (
         isinstance(layer, Convolution)
         and len(layer.kernel) == 3
@@ -108,6 +110,15 @@ def _activation(entry: Entry, value: Any, context: Context) -> Layer | None:
         )
     inner.name = inner.keys.owner = f"the activation of {entry.name}"
     return make_layer(inner, context, fused=True)
+
+
+def _with_flat_pair(layer: Pad | Crop) -> Layer:
+    """On one axis, two numbers can only be before and after."""
+    key = layer.main_key or ""
+    match getattr(layer, key):
+        case [(before, same), (after, also)] if (before, after) == (same, also):
+            return layer.model_copy(update={key: ((before, after),)})
+    return layer
 
 
 def _with_claimed_depth(layer: Convolution, entry: Entry, context: Context) -> Layer:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
-from convcalc.layers.catalog import spelling_of
+from convcalc.layers.catalog import POOL_MODES, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.document import MOST_LAYERS, Fields, Text, span_of
 from convcalc.spec.words import MAIN, Typed, read_line
@@ -77,7 +77,11 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     (word, body), rest = head, [pair for pair in pairs if pair is not head]
     if isinstance(body, dict):
         first = next(iter(body), None)
-        says_type = any(folded(key) in _TYPE_KEYS for key in body)
+        modes = POOL_MODES if folded(word) == "pool" else ()
+        says_type = any(
+            folded(key) in _TYPE_KEYS and folded(shown(value)) not in modes
+            for key, value in body.items()
+        )
         is_name = says_type or (not is_type(word) and is_type(first))
     else:
         first = body.split()[:1] if isinstance(body, str) else None

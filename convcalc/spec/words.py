@@ -6,6 +6,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, refuse
+from convcalc.layers.catalog import ACTIVATIONS, POOL_MODES, spelling_of
+from convcalc.layers.values import folded
 from convcalc.spec.document import Document, Fields, Text, span_of
 from convcalc.spec.overrides import typed_value
 
@@ -18,6 +20,8 @@ _WORD = re.compile(
 _VALUE = re.compile(r"[-+−.(\[$]|\d|(?:None|null)[x×,]")
 _CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
 _SEPARATORS = frozenset({"", "->", "→", "|"})
+# Types that the next word settles: `pool max`, `activation relu`.
+_SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
 _MOST_CHARACTERS = 100_000
 
 MAIN = ""
@@ -71,8 +75,11 @@ def read_line(line: str) -> list[Typed]:
 
 def _layers(words: list[Text]) -> list[Typed]:
     layers: list[Typed] = []
-    for word in words:
-        if layers and not _starts_layer(word):
+    for word in _with_phrases_joined(words):
+        takes_word = layers and not layers[-1].pairs and folded(layers[-1].type) in _SETTLED_BY
+        if takes_word and folded(word) in _SETTLED_BY[folded(layers[-1].type)]:
+            layers[-1].pairs.append((MAIN, word))
+        elif layers and not _starts_layer(word):
             layers[-1].pairs.append(_pair(word))
         elif call := _CALL.fullmatch(word):
             arguments = _words(_part(word, *call.span(2)), commas_part=True)
@@ -81,6 +88,19 @@ def _layers(words: list[Text]) -> list[Typed]:
         else:
             layers.append(Typed(word, [], word.span, in_words=True))
     return layers
+
+
+def _with_phrases_joined(words: list[Text]) -> Iterator[Text]:
+    """`max pool` and `global average pool` are each one type."""
+    at = 0
+    while at < len(words):
+        phrases = (words[at : at + count] for count in (3, 2) if words[at].isalpha())
+        phrase = next(
+            (each for each in phrases if each[-1][0].isalpha() and spelling_of("".join(each))),
+            words[at : at + 1],
+        )
+        yield Text.at("_".join(phrase), words[at].span) if len(phrase) > 1 else words[at]
+        at += len(phrase)
 
 
 def _words(line: str, *, commas_part: bool = False) -> Iterator[Text]:
