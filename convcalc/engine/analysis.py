@@ -7,7 +7,7 @@ from math import prod
 from typing import Literal, NamedTuple
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine.walk import parameters_of, walk
+from convcalc.engine.walk import Memo, parameters_of, walk
 from convcalc.layers import Convolution, Dense, Layer, Shape
 from convcalc.spec.declarations import DTYPE_BYTES
 from convcalc.spec.network import Network, Node, explain_error
@@ -167,12 +167,12 @@ def make_row(position: int, node: Node, arriving: tuple[Shape, ...], output: Sha
     )
 
 
-def compute(network: Network, batch: int = 1) -> Analysis:
+def compute(network: Network, batch: int = 1, memo: Memo | None = None) -> Analysis:
     """The figures, and whatever keeps the network from being built."""
     rows: list[Row] = []
     found: list[Diagnostic] = []
     shapes: dict[int, Shape] = {}
-    steps = walk(network.nodes, network.context.channels_first)
+    steps = walk(network.nodes, network.context.channels_first, memo)
     for position, (node, step) in enumerate(zip(network.nodes, steps, strict=True)):
         found += node.problems
         found += (explain_error(node.entry, error) for error in step.errors)

@@ -57,7 +57,7 @@ def solve(
             near.append(((1, gap), value))
         elif (
             trial.budgets
-            and (totals := compute(trial).totals)
+            and (totals := compute(trial, memo=trials.memo).totals)
             and (over := over_budget(trial.budgets, totals))
         ):
             near.append(

@@ -10,7 +10,7 @@ from convcalc.engine.walk import Memo, Step, walk
 from convcalc.layers import Shape
 from convcalc.spec.build import build
 from convcalc.spec.network import Network, Node
-from convcalc.spec.nodes import make_node
+from convcalc.spec.nodes import make_nodes
 
 Fault = tuple[str, str]
 """A layer's name and a code."""
@@ -101,13 +101,9 @@ class Trials:
     ) -> Network:
         """With some layers' keys changed, and the other layers left as they are."""
         network = network or self.network
+        entries = (network.nodes[at].entry.with_values(values) for at, values in changes.items())
         return network.with_nodes(
-            {
-                position: make_node(
-                    network.nodes[position].entry.with_values(values), network.context
-                )
-                for position, values in changes.items()
-            }
+            dict(zip(changes, make_nodes(entries, network.context), strict=True))
         )
 
     def with_input(

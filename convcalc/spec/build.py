@@ -21,7 +21,7 @@ from convcalc.spec.items import ItemReader
 from convcalc.spec.keys import Keys, read_keys
 from convcalc.spec.names import Placed
 from convcalc.spec.network import Claim, Context, Network, known_name
-from convcalc.spec.nodes import make_node
+from convcalc.spec.nodes import make_nodes
 from convcalc.spec.overrides import Pairs, by_layer
 from convcalc.spec.short_forms import read_item, read_layers
 from convcalc.spec.words import Typed
@@ -69,7 +69,7 @@ def build(document: Document) -> Network:
     return Network(
         name=header.name
         or (PurePath(document.source.name).stem if document.source.is_file else "network"),
-        nodes=tuple(make_node(_inherited(entry, entries), context) for entry in entries),
+        nodes=tuple(make_nodes((_inherited(entry, entries) for entry in entries), context)),
         context=context,
         header=header,
         claims=tuple(claims),

@@ -1,7 +1,7 @@
 """A layer's type and keys under their own names, before their values are read."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -33,7 +33,13 @@ class Entry:
     """An input's shape as it was typed; its keys hold the shape written out in full."""
 
     def with_values(self, values: Mapping[str, Any]) -> "Entry":
-        return replace(self, keys=replace(self.keys, values={**self.keys.values, **values}))
+        # Spelled out, as the solver calls this thousands of times and `replace` is slow.
+        old = self.keys
+        keys = Keys(
+            old.owner, old.spellings, old.span, {**old.values, **values}, old.spans, old.problems
+        )
+        place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
+        return Entry(self.spelling, self.declaration, keys, *place)
 
 
 def unreadable(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:

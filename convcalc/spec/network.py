@@ -43,10 +43,12 @@ class Node:
 
 
 def explain_error(entry: Entry, error: ShapeError) -> Diagnostic:
+    # A kernel such as 5x5x3 claims the channels too.
+    is_depth = error.key == "in_channels" and error.key not in entry.keys.values
     return Diagnostic(
         error.code,
         f"{entry.name} {error.problem}",
-        entry.keys.place(error.key),
+        entry.keys.place("kernel" if is_depth else error.key),
         entry.name,
         error.label,
         uses=entry.uses,

@@ -1,5 +1,6 @@
 """From one layer's keys to its descriptor."""
 
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,22 +23,39 @@ _RIVALS: dict[type[Layer], tuple[str, ...]] = {
 }
 
 
-def make_node(entry: Entry, context: Context) -> Node:
-    """A layer that cannot be built keeps its place, so that the others can still be analysed."""
-    layer = None
-    try:
-        layer = make_layer(entry, context)
-        convention.check(context.convention, layer, context.dims)
-        problems = []
-    except ShapeError as error:
-        problems = [explain_error(entry, error)]
-    except SpecError as error:
-        problems = [
-            replace(found, layer=entry.name, uses=entry.uses) for found in error.diagnostics
-        ]
-    needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like)
-    layer = layer or Layer(type=entry.spelling.type)
-    return Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))
+def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
+    """A layer that cannot be built keeps its place, so that the others can still be analysed.
+
+    Layers that are typed alike get one descriptor, which is made, and later remembered, once.
+    """
+    made: dict[Hashable, Layer] = {}
+    for entry in entries:
+        likeness, problems = _likeness(entry), []
+        if (layer := made.get(likeness)) is None:
+            try:
+                layer = make_layer(entry, context)
+                convention.check(context.convention, layer, context.dims)
+                made[likeness] = layer
+            except ShapeError as error:
+                problems = [explain_error(entry, error)]
+            except SpecError as error:
+                problems = [
+                    replace(found, layer=entry.name, uses=entry.uses) for found in error.diagnostics
+                ]
+        needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like)
+        layer = layer or Layer(type=entry.spelling.type)
+        yield Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))
+
+
+def _likeness(entry: Entry) -> Hashable:
+    values = entry.keys.values
+    own = [pair for pair in values.items() if pair[0] not in WIRING_KEYS]
+    # As keys of a dict True is 1, which it is not in a spec.
+    if entry.keys.problems or not all(
+        isinstance(value, str | int) and not isinstance(value, bool) for _, value in own
+    ):
+        return object()
+    return entry.declaration, entry.spelling.type, entry.spelling.dims, "like" in values, *own
 
 
 def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
@@ -132,5 +150,4 @@ def _with_claimed_depth(layer: Convolution, entry: Entry, context: Context) -> L
     if layer.in_channels not in (None, channels):
         message = f"{entry.name} has a kernel {depth} deep, but in_channels {layer.in_channels}"
         raise refuse("repeated-key", message, entry.keys.place("kernel"))
-    entry.keys.spans.setdefault("in_channels", entry.keys.place("kernel"))
     return layer.model_copy(update={"kernel": kernel, "in_channels": channels})
