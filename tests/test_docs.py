@@ -58,7 +58,15 @@ def test_every_code_in_the_source_is_listed_and_no_other():
     raised = set()
     for path in (ROOT / "convcalc").rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            makers = ("refuse", "Refusal", "Diagnostic", "ShapeError", "finding", "complain")
+            makers = (
+                "refuse",
+                "Refusal",
+                "__init__",
+                "Diagnostic",
+                "ShapeError",
+                "finding",
+                "complain",
+            )
             if (
                 isinstance(call, ast.Call)
                 and ast.unparse(call.func).split(".")[-1] in makers

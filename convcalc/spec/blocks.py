@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
-from convcalc.layers.values import folded
+from convcalc.layers.values import argument, folded
 from convcalc.spec.declarations import Wiring
 from convcalc.spec.document import MOST_LAYERS, MOST_NESTING, Fields, Text, span_of
 from convcalc.spec.keys import Keys, Override, mapping, read_keys
@@ -126,8 +127,11 @@ def read_blocks(definitions: Any, span: Span | None) -> dict[str, Block]:
     return blocks
 
 
-def check_size(layers: list[Typed], blocks: Mapping[str, Block]) -> None:
-    """Refuses blocks that use themselves or multiply past the limit, before expanding any."""
+def check_size(layers: list[Typed], blocks: Mapping[str, Block], *, repeats: bool) -> None:
+    """Refuses blocks that use themselves or multiply past the limit, before expanding any.
+
+    Typed `repeats` count only when no setting could lower them.
+    """
     sizes: dict[str, int] = {}
 
     def count(items: list[Typed], within: list[str]) -> int:
@@ -141,12 +145,20 @@ def check_size(layers: list[Typed], blocks: Mapping[str, Block]) -> None:
             if name in blocks and name not in sizes:
                 check_depth(len(within), item.span)
                 sizes[name] = count(blocks[name].layers, [*within, name])
-            total += sizes.get(name, 1)
+            total += sizes.get(name, 1) * (_typed_repeat(item) if repeats else 1)
             if total > MOST_LAYERS:
                 raise too_many_layers(item.span)
         return total
 
     count(layers, [])
+
+
+def _typed_repeat(item: Typed) -> int:
+    for key, value in item.pairs:
+        if folded(key) == "repeat":
+            with suppress(ValueError):  # an argument, or a mistake that expansion will report
+                return argument(value)
+    return 1
 
 
 def check_depth(depth: int, span: Span | None) -> None:

@@ -43,7 +43,7 @@ def build(document: Document) -> Network:
     is_bare_input = header.layers == [] and not document.source.is_file
     layers = [] if is_bare_input else read_layers(header.layers, blocks, keys.place("layers"))
     layers = _with_input(layers, header, keys, new_inputs)
-    check_size(layers[1:], blocks)
+    check_size(layers[1:], blocks, repeats=not overrides)
 
     def expand() -> Expansion:
         expansion = Expansion(ItemReader(blocks, document.keeps_claims), scope, overrides)
