@@ -4,7 +4,7 @@ import random
 import tempfile
 from pathlib import Path
 
-from timing import convcalc, in_turn, python
+from timing import convcalc, in_turn, once, python
 
 BASE = "table lenet"
 COMMANDS = [
@@ -32,6 +32,8 @@ COMMANDS = [
     "check many",
     "diff resnet18 resnet50",
     *(f"convert resnet50 --to {name}" for name in ("yaml", "pytorch", "keras")),
+    *(f"{command} densenet201.yaml" for command in ("table", "explain", "diff resnet50")),
+    "solve densenet201.yaml --for input",
     "draw resnet50 -o net.mmd",
     "draw lenet -o net.svg",
 ]
@@ -87,6 +89,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_specs(folder)
+        densenet = (
+            "convert torchvision.models:densenet201 --input 3x224x224 --to yaml -o densenet201.yaml"
+        )
+        once(convcalc(densenet), folder)
         commands = {
             BASE: convcalc(BASE),
             "importing Typer, PyYAML, NumPy and rich": python(

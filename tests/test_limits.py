@@ -3,9 +3,10 @@
 import random
 import re
 import sys
+import zipfile
 
 import pytest
-from support import BUNDLED, ROOT, process
+from support import BUNDLED, DATA, ROOT, process
 
 START = "input: 4\nlayers:\n"
 
@@ -70,6 +71,20 @@ def test_past_a_limit(tmp_path, text):
     (tmp_path / "net.yaml").write_text(text)
     ran = capped("table", tmp_path / "net.yaml")
     assert (ran.code, [error["code"] for error in ran.errors]) == (1, ["limit"])
+
+
+def test_a_truncated_or_oversized_model_file(tmp_path):
+    with (
+        zipfile.ZipFile(tmp_path / "bomb.keras", "w", zipfile.ZIP_DEFLATED) as bomb,
+        bomb.open("config.json", "w") as config,
+    ):
+        config.writelines([b" " * 2**20] * 400)
+    files = {tmp_path / "bomb.keras": "limit"}
+    for ending in "keras", "h5":
+        whole = min((DATA / "keras").rglob(f"*.{ending}")).read_bytes()
+        (tmp_path / f"cut.{ending}").write_bytes(whole[: len(whole) // 2])
+        files[tmp_path / f"cut.{ending}"] = "bad-model"
+    assert {path: capped("table", path).errors[0]["code"] for path in files} == files
 
 
 def test_a_huge_input_is_only_arithmetic_and_run_refuses_it():
