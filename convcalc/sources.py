@@ -50,7 +50,14 @@ class Changes:
         """A model is translated for its input, so that is known first, also when --set gives it."""
         shapes = [self.input, *(value for key, value in self.settings if key == "input")]
         others = [setting for setting in self.settings if setting[0] != "input"]
-        document = replace(read(shapes[-1]), reread=read)
+        given = shapes[-1]
+        # A list of shapes is one for each input, of which solving changes only the first.
+        is_several = isinstance(given, list | tuple) and any(
+            isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
+        )
+        document = replace(
+            read(given), reread=lambda first: read([first, *given[1:]] if is_several else first)
+        )
         return replace(self, input=None, settings=others).applied(document)
 
 

@@ -17,6 +17,15 @@ def differ(cli, before, after):
         ("conv 8 f=3 s=2 p=same", "pad padding=[[0,1],[0,1]] conv 8 f=3 s=2"),
         ("softmax 10", "flatten fc 10 softmax"),
         ("gap fc 2", "adaptive_avgpool 1 reshape 4 fc 2"),
+        ("relu pool 2 fc 3", "pool 2 relu fc 3"),
+        ("conv 4 f=1 silu", "conv 4 f=1 sigmoid multiply from=conv1,sigmoid1"),
+        (
+            "relu tanh add from=input,relu1,tanh1",
+            "relu tanh add from=input,relu1 add from=add1,tanh1",
+        ),
+        ("gap fc 2", "reshape -1x4 gap fc 2"),
+        ("gap fc 2", "reduce 2 reduce 1 fc 2"),
+        ("deconv 3 f=3 s=2 p=same", "deconv 3 f=3 s=2 crop amount=[[0,1],[0,1]]"),
         ("conv 4 f=1 d=2", "conv 4 f=1"),
         (
             "conv 4 f=3 trainable=false activation=prelu",
@@ -70,6 +79,8 @@ TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
 @pytest.mark.parametrize(
     ("before", "after"),
     [
+        ("silu pool 2", "pool 2 silu"),
+        ("relu avgpool 2", "avgpool 2 relu"),
         ("flatten softmax", "softmax flatten"),
         ("conv 4 f=3 flatten", "conv 4 f=3"),
         ("conv 4 f=1x3 permute 2x1x3", "conv 4 f=1x3"),

@@ -1,13 +1,13 @@
 """Two networks, lined up by what their layers do."""
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from convcalc.checks.operations import Operation, in_order, outputs_of
+from convcalc.checks.operations import Operation, in_order, outputs_of, reader_counts
+from convcalc.checks.rewrites import simplified
 from convcalc.engine.analysis import Analysis, Totals
 from convcalc.layers import Spatial
 
@@ -33,32 +33,37 @@ class Comparison:
     is_same: bool
 
 
-def compare(before: Analysis, after: Analysis, *, final_softmax: bool = True) -> Comparison:
-    """Both networks must work. Code often leaves a `final_softmax` to the loss."""
+def compare(
+    before: Analysis, after: Analysis, *, final_softmax: bool = True, dropout: bool = True
+) -> Comparison:
+    """Both networks must work. Code may leave a `final_softmax` to the loss; exports drop `dropout`."""
     assert before.totals and after.totals
-    outputs = [outputs_of(before), outputs_of(after)]
+    outputs = [simplified(outputs_of(each, dropout=dropout)) for each in (before, after)]
     if not final_softmax:
         outputs = [
-            [end.inputs[0] if end.kind in ("softmax", "log_softmax") else end for end in ends]
-            for ends in outputs
+            [end.inputs[0] if _is_class_softmax(end) else end for end in ends] for ends in outputs
         ]
     old, new = map(in_order, outputs)
     known: dict[Hashable, int] = {}
     is_same = (
-        _identities(old, known) == _identities(new, known)
+        _identities(outputs[0], known) == _identities(outputs[1], known)
         and before.totals.trainable == after.totals.trainable
     )
     changes = [] if is_same else [*_changes([*_aligned(old, new, [_settings, _kind])])]
     return Comparison((before, after), (before.totals, after.totals), changes, is_same)
 
 
-def _identities(operations: Sequence[Operation], known: dict[Hashable, int]) -> list[int]:
+def _is_class_softmax(operation: Operation) -> bool:
+    return operation.kind in ("softmax", "log_softmax") and operation.settings in (None, 0)
+
+
+def _identities(outputs: list[Operation], known: dict[Hashable, int]) -> list[int]:
     """A number for each operation, equal for two that do the same to equal inputs.
 
     Twins with weights of their own are told apart by how often they are read, and by whose
     weights they share.
     """
-    readers = Counter(source for operation in operations for source in operation.inputs)
+    operations, readers = in_order(outputs), reader_counts(outputs)
     numbers: dict[Operation, int] = {}
     first_sharers: dict[int, int] = {}
     for operation in operations:
@@ -81,7 +86,7 @@ def _kind(operation: Operation) -> Hashable:
 
 
 def _settings(operation: Operation) -> Hashable:
-    return operation.kind, operation.settings
+    return operation.kind, operation.settings, operation.is_frozen
 
 
 def _aligned(

@@ -129,7 +129,10 @@ def _unused_layer(analysis: Analysis) -> Iterator[Diagnostic]:
     network = analysis.network
     if any(node.problems for node in network.nodes):
         return  # a layer that could not be read may be the one that reads it
+    reported = {note.layer for note in network.document.notes}  # an importer knows the real outputs
     for row in analysis.rows:
+        if row.name in reported:
+            continue
         is_last = row.position == len(network.nodes) - 1
         if not (network.readers[row.position] or is_last or _is_plausible_output(row)):
             advice = "name it in a later layer's `from`, or remove it"

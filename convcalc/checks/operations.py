@@ -4,6 +4,7 @@ Names, layout and convention go. A fused activation is a step of its own; a sepa
 two; padding is in cells, wherever it was written; and what only rearranges values is no step at all.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from math import prod
@@ -26,6 +27,7 @@ class Operation:
     row: Row
     layer: Layer
     """The row's layer, or its activation."""
+    is_frozen: bool = False
     weights_of: int | None = None
     """The row that holds its weights, when several rows share them."""
     params: int = 0
@@ -34,6 +36,9 @@ class Operation:
     """The length of the longest way to it."""
 
     def __post_init__(self) -> None:
+        self.measure_depth()
+
+    def measure_depth(self) -> None:
         self.depth = 1 + max((source.depth for source in self.inputs), default=0)
 
     @property
@@ -50,9 +55,9 @@ def _usual_labels(shape: Shape) -> Labels:
     return (0, *spatial) if shape.channels_first else (*spatial, 0)
 
 
-def outputs_of(analysis: Analysis) -> list[Operation]:
+def outputs_of(analysis: Analysis, *, dropout: bool) -> list[Operation]:
     """The last operation of each output."""
-    reader = _Reader(analysis)
+    reader = _Reader(analysis, () if dropout else ("dropout",))
     for row in analysis.rows:
         reader.read(row)
     ends = [row for row in analysis.rows if not analysis.network.readers[row.position]]
@@ -74,8 +79,14 @@ def in_order(outputs: list[Operation]) -> list[Operation]:
     return list(ordered)
 
 
+def reader_counts(outputs: list[Operation]) -> Counter[Operation]:
+    """Being an output counts as being read."""
+    return Counter([*outputs, *(source for each in in_order(outputs) for source in each.inputs)])
+
+
 class _Reader:
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(self, analysis: Analysis, left_out: tuple[str, ...]) -> None:
+        self.left_out = left_out
         self.readers = analysis.network.readers
         self.shared = {node.shares for node in analysis.network.nodes}
         self.last: dict[int, Operation] = {}
@@ -100,6 +111,7 @@ class _Reader:
             else 0
         )
         steps = [(*step, layer) for step in self._steps(row, arriving, inputs)]
+        steps = [step for step in steps if step[0] not in self.left_out]
         if activation:
             steps += [(*step, activation) for step in _function(activation, row.output, labels)]
         owner = row.position if row.position in self.shared else row.node.shares
@@ -113,10 +125,8 @@ class _Reader:
             )
             receives = row.arriving[0] if source is layer and row.arriving else row.output
             learns = any(each.role != "statistic" for each in source.parameters(receives))
-            settings = (settings, "frozen") if learns and not layer.trainable else settings
-            inputs = [
-                Operation(kind, settings, inputs, row, source, owner if learns else None, *counts)
-            ]
+            training = (not layer.trainable, owner) if learns else (False, None)
+            inputs = [Operation(kind, settings, inputs, row, source, *training, *counts)]
         self.last[row.position], self.labels[row.position] = inputs[0], labels
 
     def ending(self, row: Row) -> Operation:

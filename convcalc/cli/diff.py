@@ -51,10 +51,9 @@ def command(
             old, new = _spec_and_code(before, after, changes, exit_code)
         else:
             new, old = _spec_and_code(after, before, changes, exit_code)
-    has_model = any(
-        is_code(source) or source.lower().endswith(".onnx") for source in (before, after)
-    )
-    comparison = compare(old, new, final_softmax=not has_model)
+    has_onnx = any(source.lower().endswith(".onnx") for source in (before, after))
+    has_model = has_onnx or is_code(before) or is_code(after)
+    comparison = compare(old, new, final_softmax=not has_model, dropout=not has_onnx)
     if format == "markdown" and not as_json:
         output.write(diff_markdown(comparison))
     elif not as_json:
@@ -82,5 +81,13 @@ def _spec_and_code(
 
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
     first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
-    shape = list(in_one_layout(first.rows[0].output))
+    inputs = [row.output for row in first.rows if not row.arriving]
+    # Two bare numbers would be read as an image.
+    shapes = [
+        {"length": each.spatial[0], "channels": each.channels}
+        if len(each.axes) == 2
+        else list(in_one_layout(each))
+        for each in inputs
+    ]
+    shape = shapes if shapes[1:] else shapes[0]
     return first, _working(code, replace(changes, input=shape, settings=()), guards)

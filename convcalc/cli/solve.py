@@ -62,7 +62,10 @@ def command(
     as_json = json or format == "json"
     with options.errors_as({"solutions": []} if as_json else None):
         network = options.read_network(source, input, settings, args)
-        solution = solve(network, key, shape, at, most)
+        with output.progress_bar(
+            "Reading the model", wanted=bool(network.document.reread)
+        ) as progress:
+            solution = solve(network, key, shape, at, most, progress)
     if not as_json:
         output.show(lambda width: solution_lines(solution, width))
     code = Code.FINE if solution.values else Code.WRONG_NETWORK

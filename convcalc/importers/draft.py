@@ -1,6 +1,7 @@
 """A spec being written by an importer, one layer at a time."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
@@ -89,6 +90,22 @@ class Draft:
             unique = f"{name}_{self._uses[name] + 1}"
         self.layers[unique] = Fields.at({"name": unique, **keys}, span or Span(self.source))
         return Tensor(unique, None)
+
+    def end_with(self, outputs: Sequence[str]) -> list[str]:
+        """Makes `outputs`, in order, the last layers that nothing reads, as a spec's outputs are.
+
+        Returns the other layers that nothing reads.
+        """
+        read = {
+            name
+            for keys in self.layers.values()
+            for name in (*keys.get("from", ()), keys.get("like"))
+        }
+        ends = [name for name in self.layers if name not in read]
+        if ends[-len(outputs) :] != list(outputs):
+            for name in outputs:
+                self.add("identity", "output", Tensor(name, None))
+        return [name for name in ends if name not in outputs]
 
     def unsupported(self, what: str, span: Span | None = None, *advice: str) -> SpecError:
         """`what` names the operation and where in the model it is."""

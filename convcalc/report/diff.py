@@ -27,7 +27,13 @@ _MARKS = {
 }
 _LAYER_HEADINGS = ("Layer", "Settings", "Shape", "Parameters", "MACs")
 _TOTAL_HEADINGS = ("Total", "Before", "After", "Change")
-_SAME = "The two are the same network."
+
+
+def _verdict(comparison: Comparison) -> str:
+    """What there is to say when no layer is listed."""
+    if comparison.is_same:
+        return "The two are the same network."
+    return "The layers match, but not the outputs or the unused parameters."
 
 
 def _settings(operation: Operation) -> str:
@@ -104,9 +110,9 @@ def _columns(rows: Sequence[Sequence[str]], numbers_from: int) -> list[str]:
 
 def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
     yield from [[(_title(comparison), "bold")], []]
-    if comparison.is_same:
-        yield from [[(_SAME, "green")], []]
-    elif comparison.changes:
+    if not comparison.changes:
+        yield from [[(_verdict(comparison), "green" if comparison.is_same else "amber")], []]
+    else:
         cells = [_layer_cells(comparison, change) for change in comparison.changes]
         heading, *texts = _columns([_LAYER_HEADINGS, *cells], 3)
         fits = len(heading) + 2 <= width
@@ -135,7 +141,7 @@ def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
 
 def diff_markdown(comparison: Comparison) -> str:
     parts = [f"### {markdown.escape(_title(comparison))}\n"]
-    parts += [f"{_SAME}\n"] * comparison.is_same
+    parts += [] if comparison.changes else [f"{_verdict(comparison)}\n"]
     parts.append(
         markdown.grid(
             _TOTAL_HEADINGS,

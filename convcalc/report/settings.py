@@ -1,5 +1,6 @@
 """A layer's settings in a few words, with the textbook's letters."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,14 +53,14 @@ _UNSAID = frozenset(
 
 def _sizes(values: Sequence[Any]) -> str:
     words = [
-        (str(value[0]) if value[0] == value[1] else f"{value[0]}+{value[1]}")
+        (str(value[0]) if value[0] == value[1] else f"{value[0]}{value[1]:+}")
         if isinstance(value, tuple)
         else _number(value)
         for value in values
     ]
     if len(set(words)) == 1:
         return words[0]
-    return by(f"({word})" if "+" in word else word for word in words)
+    return by(f"({word})" if re.search(r"\d[-+]", word) else word for word in words)
 
 
 def _number(value: object) -> str:

@@ -111,7 +111,7 @@ def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
     output = repair.trials.run(network, repair.tolerated, repair.position).shapes[-1]
     if output and output.spatial and "received" not in facts:
         message += f", for {a(output)} output"
-    if not repair.mends(network, whole=True):
+    if network.document.unfinished or not repair.mends(network, whole=True):
         message += NOT_ENOUGH
     named = {repair.nodes[at].name: keys for at, keys in changes.items()}
     if changes.keys() == {repair.position}:

@@ -28,8 +28,12 @@ class Repair:
 
     def mends(self, network: Network | None, *, whole: bool = False) -> bool:
         """Whether the error is gone, with nothing new up to its layer or in the `whole` network."""
-        if network is None or self.node.name not in network.placed:
+        if network is None:
             return False
+        if self.node.name not in network.placed:  # a model, read again, may no longer need it
+            return (
+                not network.document.unfinished and self.trials.run(network, self.tolerated).passed
+            )
         position = network.placed[self.node.name].rows[-1]
         shapes, passed = self.trials.run(network, self.tolerated, None if whole else position)
         # Behind an earlier error, a framework's refusal can be mended without giving a shape.

@@ -6,15 +6,18 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from convcalc.checks.claims import check_budgets, is_shape, over_budget
+from convcalc.checks.second_opinion import Progress
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
 from convcalc.layers.values import folded
+from convcalc.solver.input_variants import AXES, InputVariants
 from convcalc.solver.trials import Trials, varying
 from convcalc.spec.network import Network
 from convcalc.wording import by, listed
 
-_NAMED_AXES = {"width": -1, "length": -1, "height": -2, "depth": -3}
+Variant = Callable[[int], Network | None]
+
 # Faults that another value of the setting may mend.
 _OF_THE_VALUE = ("framework-refuses", "bad-value", "missing-key")
 
@@ -40,13 +43,36 @@ def solve(
     want: tuple[int, ...] | None = None,
     at: str | None = None,
     most: int = 1024,
+    progress: Progress | None = None,
 ) -> Solution:
     """`want` is the shape of the last layer, or of `at`; it may leave out the channels."""
-    key, trials, variant = _variable(network, key)
     name = at and network.find(at).name
+    owner, _, axis = key.lower().partition(".")
+    if owner != "input" or axis not in AXES:
+        key = _full_key(network, key)
+        return _search(key, *_key_variant(network, key), want, name, most)
+    _refuse_unreadable(network, ())
+    sizes = InputVariants(Trials(network), axis)
+    found = _search(key.lower(), sizes.trials, sizes.resized, want, name, most)
+    if sizes.depends_on_size(found.values[:1] + found.values[-1:]):
+        return _search(found.key, sizes.trials, sizes.read_again, want, name, most, progress)
+    return found
+
+
+def _search(
+    key: str,
+    trials: Trials,
+    variant: Variant,
+    want: tuple[int, ...] | None,
+    name: str | None,
+    most: int,
+    progress: Progress | None = None,
+) -> Solution:
     values: list[int] = []
     near: list[tuple[tuple[int, float], int]] = []
     for value in range(most + 1):
+        if progress:
+            progress(value, most)
         if (trial := variant(value)) is None:
             continue
         shapes, passed = trials.run(trial)
@@ -69,7 +95,7 @@ def solve(
     # Values that break the network say less than any that gets through it.
     closest = [each for each in closest if each[0][0] == closest[0][0][0]]
     misses = [
-        Miss(value, _reason(variant(value) or network, want, name))
+        Miss(value, _reason(variant(value) or trials.network, want, name))
         for _, value in sorted(closest, key=lambda each: each[1])
     ]
     return Solution(key, most, values, misses)
@@ -108,18 +134,12 @@ def _reason(network: Network, want: tuple[int, ...] | None, name: str | None) ->
     )
 
 
-def _variable(network: Network, key: str) -> tuple[str, Trials, Callable[[int], Network | None]]:
-    owner, _, axis = key.lower().partition(".")
-    if owner == "input" and (not axis or axis in (*_NAMED_AXES, "channels")):
-        _refuse_unreadable(network, ())
-        trials = Trials(network)
-        return key.lower(), trials, _input_variant(trials, axis)
-    key = _full_key(network, key)
+def _key_variant(network: Network, key: str) -> tuple[Trials, Variant]:
     trials, variant = varying(network, key)
     if all(_has_bad_value(variant(value), key) for value in (2, 3)):
         raise UsageError(f"{key} does not take whole numbers, which are what solve tries")
     _refuse_unreadable(variant(1) or network, _OF_THE_VALUE, variant(2))
-    return key, trials, variant
+    return trials, variant
 
 
 def _has_bad_value(network: Network | None, key: str) -> bool:
@@ -147,35 +167,6 @@ def _refuse_unreadable(
     ]
     if problems:
         raise SpecError(*problems)
-
-
-def _input_variant(trials: Trials, axis: str) -> Callable[[int], Network | None]:
-    shape = trials.shapes[0] or Shape((1,))
-    spatial = [at for at in range(len(shape.axes)) if at != shape.channel_axis]
-    if axis in _NAMED_AXES and -_NAMED_AXES[axis] > len(spatial):
-        raise UsageError(f"the input {shape} has no {axis}; solve for `input`")
-    chosen = [spatial[_NAMED_AXES[axis]]] if axis in _NAMED_AXES else spatial
-    chosen = [shape.channel_axis] if axis == "channels" or not spatial else chosen
-
-    def axes(size: int) -> list[int]:
-        return [size if at in chosen else old for at, old in enumerate(shape.axes)]
-
-    def read_again(size: int) -> Network | None:
-        network = trials.rebuilt({"input": axes(size)}) if size else None
-        return None if network is None or network.document.unfinished else network
-
-    def layers_of(network: Network | None) -> list[object]:
-        return [(node.layer, node.needs) for node in network.nodes[1:]] if network else []
-
-    # A model whose code works from its input's size has to be read again for each.
-    present = shape.axes[chosen[0]]
-    probes = (2 * present, present + 1, present // 2 + 1) if trials.network.document.reread else ()
-    if any(
-        layers_of(trials.rebuilt({"input": axes(size)})) != layers_of(trials.network)
-        for size in probes
-    ):
-        return read_again
-    return lambda size: trials.with_input(0, axes(size)) if size else None
 
 
 def _full_key(network: Network, key: str) -> str:

@@ -42,9 +42,11 @@ def translate(config: Config, input: Any, span: Span) -> Document:
     except NoShape as stop:
         message = f"`{stop}` and the layers after it were not read, as its input had no shape"
         return replace(draft.document(), unfinished=Diagnostic("bad-model", message, span))
-    read = {name for keys in draft.layers.values() for name in keys.get("from", ())}
     # Keras saves only what leads to an output, or is one of several results of a call.
-    if len(outputs) > 1 or len(draft.layers) - len(read) > 1:
+    if (
+        draft.end_with([each.name for each in outputs if isinstance(each, Tensor)])
+        or len(outputs) > 1
+    ):
         draft.header["ignore"] = ["unused-layer"]
     dtypes = {dtype_of(layer.config) for layer in model.walk() if "use_bias" in layer.config}
     if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):

@@ -71,10 +71,12 @@ class Translation:
         for node in self.graph.nodes:
             if node not in self._done:
                 self._translate(node)
+        ends = []
         for name in self.graph.outputs:
             with self._blaming(self.graph.writers.get(name, self.rows.node)):
                 if isinstance(y := self._value(name), View):
-                    self.rows.placed(y.transposed(self.rows.order(y)))
+                    ends.append(self.rows.placed(y.transposed(self.rows.order(y))).row)
+        self.rows.draft.end_with(ends)
 
     def _is_constant(self, name: str) -> bool:
         return isinstance(self.values.get(name), Constant)

@@ -1,6 +1,6 @@
 """The rows that a model's operations become, and their names and places in the end."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
@@ -92,8 +92,8 @@ class Graph:
         """`name` inside the module that is running."""
         return f"{self.calls[-1].path}.{name}".lstrip(".")
 
-    def write(self, draft: Draft, outputs: Iterable[Row], input_span: Span | None) -> None:
-        """Every row that leads to an output, to weights or to an error."""
+    def write(self, draft: Draft, outputs: Sequence[Row], input_span: Span | None) -> list[str]:
+        """Every row that leads to an output, to weights or to an error. Returns the outputs' names."""
         needed = {*outputs, *(row for row in self.rows if row.is_kept or row.is_broken)}
         for row in reversed(self.rows):
             if row in needed:
@@ -115,6 +115,7 @@ class Graph:
                     **row.keys,
                 )
             written[row] = Tensor(made.name, None)  # the shapes are known, so none is worked out
+        return [written[row].name for row in outputs]
 
 
 def _named(row: Row, needed: set[Row]) -> tuple[str, Place | None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from convcalc.diagnostics import Fix, Source, Span, SpecError, UsageError, refuse
+from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.pytorch.failures import FAILURES, explained
 from convcalc.importers.pytorch.graph import Graph, new_draft
 from convcalc.importers.pytorch.loading import importable, load_model, made_at
@@ -128,11 +128,16 @@ def _refuse_channels_last(graph: Graph, span: Span) -> None:
 
 def _document(model: nn.Module, run: Run, source: Source, input_span: Span | None) -> Document:
     draft = new_draft(source)
-    run.graph.write(draft, run.outputs, input_span)
+    outputs = run.graph.write(draft, run.outputs, input_span)
+    dropped = [] if run.failure else draft.end_with(outputs)
+    for name in dropped:
+        if draft.layers[name]["type"] != "input":
+            message = f"{name} is computed, but `forward` neither uses nor returns it"
+            draft.notes.append(Diagnostic("unused-layer", message, draft.layers[name].span, name))
     dtypes = {str(each.dtype).removeprefix("torch.") for each in model.parameters()}
     if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
         draft.header["dtype"] = dtypes.pop()
-    if len(run.outputs) > 1:
+    if len(run.outputs) > 1 and not dropped:
         draft.header["ignore"] = ["unused-layer"]
     if run.unused:
         frozen = [each for each in run.unused if not each.requires_grad]

@@ -1,0 +1,48 @@
+"""Runs of operations that compute what one other does, brought to that one form."""
+
+from dataclasses import replace
+from typing import Any
+
+from convcalc.checks.operations import Operation, in_order, reader_counts
+
+_RISING = ("relu", "relu6", "sigmoid", "tanh")
+
+
+def simplified(outputs: list[Operation]) -> list[Operation]:
+    """The same outputs; the operations that lead to them are changed in place."""
+    readers = reader_counts(outputs)
+    for operation in in_order(outputs):
+        for source in [*operation.inputs]:
+            if readers[source] == 1 and source.inputs:
+                _absorb(operation, source)
+        operation.measure_depth()
+    return outputs
+
+
+def _absorb(operation: Operation, source: Operation) -> None:
+    """`source` is read by `operation` alone."""
+    others = [each for each in operation.inputs if each is not source]
+    settings: Any = operation.settings
+    inner: Any = source.settings
+    match operation.kind, source.kind:
+        case ("add", "add") | ("multiply", "multiply"):
+            operation.inputs = [*source.inputs, *others]
+        case "multiply", "sigmoid" if others == source.inputs:
+            operation.kind, operation.inputs = "silu", others
+        case function, "maxpool" if function in _RISING:
+            # The two commute, so the function always comes first.
+            first = replace(operation, inputs=source.inputs)
+            vars(operation).update(vars(source), inputs=[first])
+        case "global_avgpool" | "global_maxpool", "reshape" if (
+            inner[0] == source.inputs[0].row.output.channels
+        ):
+            operation.inputs = source.inputs
+        case "global_avgpool", "reduce" if inner[0] == "mean" and 0 not in inner[1:]:
+            operation.inputs = source.inputs
+        case "pad", "conv_transpose" if max(map(max, settings[0])) <= 0:
+            # Cells cut from a transposed convolution's result are what its padding cuts.
+            windows = (
+                window._replace(before=window.before - before, after=window.after - after)
+                for window, (before, after) in zip(inner[4:], settings[0], strict=True)
+            )
+            vars(operation).update(vars(source), settings=(*inner[:4], *windows))

@@ -1,0 +1,114 @@
+"""Imported models under solve, diff and convert."""
+
+from pathlib import Path
+
+import keras
+import pytest
+import torch
+
+MODELS = """\
+import torch
+from torch import nn
+
+
+class Base(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.drop, self.head = nn.Conv2d(3, 2, 3), nn.Dropout(), nn.Linear(2, 5)
+
+
+class Forgot(Base):
+    def forward(self, x):
+        features = self.conv(x).mean((2, 3))
+        self.head(features)
+        return features
+
+
+class Both(Base):
+    def forward(self, x):
+        features = self.conv(x).mean((2, 3))
+        return self.head(features), features
+
+
+class Pair(Base):
+    def forward(self, a, b):
+        return self.head((self.conv(a) - self.conv(b)).mean((2, 3)))
+
+
+class Choosy(Base):
+    def forward(self, x):
+        assert 6 <= x.shape[-1] <= 30
+        return self.head(self.conv(x).mean((2, 3)))
+
+
+class Viewed(Base):
+    def forward(self, x):
+        return self.head(self.drop(self.conv(x).view(-1, 2)))
+
+
+def across():
+    return nn.Sequential(nn.Conv2d(3, 2, 3), nn.Softmax(-1))
+"""
+
+
+def built(path, name="build"):
+    names = {}
+    exec(Path(path).read_text(encoding="utf-8"), names)
+    return names[name]()
+
+
+@pytest.fixture(autouse=True)
+def models(cli):
+    Path("model.py").write_text(MODELS)
+
+
+def test_a_result_that_is_dropped_is_drift_and_a_warning(cli):
+    ran = cli("diff", "8x8x3 conv 2 f=3 gap fc 5", "model.py:Forgot", "--exit-code")
+    assert (ran.code, ran.err.count("warning[unused-layer]: head")) == (1, 1)
+
+
+def test_outputs_keep_their_number_and_order(cli):
+    cli("convert model.py:Both --input 3x8x8 --to pytorch -o out.py")
+    assert [each.shape[1] for each in built("out.py")(torch.zeros(1, 3, 8, 8))] == [5, 2]
+    torch.onnx.export(
+        built("model.py", "Both"), (torch.zeros(1, 3, 8, 8),), "both.onnx", dynamo=False
+    )
+    image = keras.Input((4,))
+    features = keras.layers.Dense(2)(image)
+    keras.Model(image, [keras.layers.Dense(5)(features), features]).save("both.keras")
+    for file in "both.onnx", "both.keras":
+        assert [row["shape"] for row in cli(f"table {file} --json").json["layers"][-2:]] == [
+            [5],
+            [2],
+        ]
+
+
+def test_a_model_with_two_inputs(cli):
+    source = 'model.py:Pair --input "[3x8x8, 3x8x8]"'
+    assert cli(f"solve {source} --for input --max 12 --json").json["solutions"] == [8]
+    cli(f"convert {source} --to yaml -o pair.yaml")
+    assert cli("diff pair.yaml model.py:Pair --exit-code").code == 0
+
+
+def test_solve_obeys_the_models_own_limits(cli):
+    ran = cli("solve model.py:Choosy --input 3x10x10 --for input --max 40 --json")
+    assert ran.json["solutions"] == list(range(6, 31))
+
+
+def test_a_final_softmax_over_the_width_is_drift(cli):
+    assert cli("diff", "8x8x3 conv 2 f=3 softmax", "model.py:across", "--exit-code").code == 1
+
+
+def test_a_sequence_equals_its_export(cli):
+    source = "dims=1 28x28 flatten fc 3"
+    cli(f"convert {source} --to pytorch -o out.py")
+    assert cli("diff", source, "out.py:build", "--exit-code").code == 0
+
+
+def test_an_onnx_file_lacks_dropout_and_gets_an_input_fix(cli):
+    torch.onnx.export(
+        built("model.py", "Viewed").eval(), (torch.zeros(1, 3, 3, 3),), "net.onnx", dynamo=False
+    )
+    assert cli("diff", "3x3x3 conv 2 f=3 dropout fc 5", "net.onnx", "--exit-code").code == 0
+    [error] = cli("table net.onnx --input 3x5x5 --json").errors
+    assert error["fixes"][0]["set"] == {"input": [3, 3, 3]}
