@@ -21,14 +21,17 @@ def simplified(outputs: list[Operation]) -> list[Operation]:
 
 def _absorb(operation: Operation, source: Operation) -> None:
     """`source` is read by `operation` alone."""
-    others = [each for each in operation.inputs if each is not source]
     settings: Any = operation.settings
     inner: Any = source.settings
     match operation.kind, source.kind:
         case ("add", "add") | ("multiply", "multiply"):
-            operation.inputs = [*source.inputs, *others]
-        case "multiply", "sigmoid" if others == source.inputs:
-            operation.kind, operation.inputs = "silu", others
+            operation.inputs.remove(source)
+            operation.inputs += source.inputs
+        case "multiply", "sigmoid" if operation.inputs in (
+            [source, *source.inputs],
+            [*source.inputs, source],
+        ):
+            operation.kind, operation.inputs = "silu", source.inputs
         case function, "maxpool" if function in _RISING:
             # The two commute, so the function always comes first.
             first = replace(operation, inputs=source.inputs)

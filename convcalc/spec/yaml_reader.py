@@ -23,6 +23,7 @@ from convcalc.wording import shown
 
 # As many values as the largest file could spell out without aliases.
 _MOST_VALUES = MOST_BYTES // 2
+_new_tuple = tuple.__new__  # skips Span's own Python constructor, once for every scalar
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
 _SURROGATE_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _PLAIN_TAGS = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|python/tuple)")
@@ -90,37 +91,39 @@ class _Reader:
         return documents[0] if documents else None
 
     def value(self, event: Any, depth: int) -> Any:
-        kind, mark = type(event), event.start_mark
         self.values += 1
-        if kind is yaml.AliasEvent:
+        if type(event) is yaml.AliasEvent:
             return self.alias(event, depth)
-        values_before, deepest_before = self.values, self.deepest
         if event.anchor:
-            self.deepest = depth
-            self.anchors.pop(event.anchor, None)
+            return self.anchored(event, depth)
+        mark = event.start_mark
         made: Any
-        if kind is yaml.ScalarEvent:
-            length = len(event.value) + 2 * bool(event.style)
-            span = tuple.__new__(Span, (self.source, mark.line + 1, mark.column + 1, length))
-            if event.value in _NULLS and not event.style:
-                made = None
-            else:
-                made = Text(event.value)
-                made.span = span
+        if type(event) is yaml.ScalarEvent:
+            text = event.value
+            made = Text(text)
+            length = len(text) + 2 if event.style else len(text)
+            made.span = _new_tuple(Span, (self.source, mark.line + 1, mark.column + 1, length))
+            if text in _NULLS and not event.style:
+                return None
         else:
-            span = Span(self.source, mark.line + 1, mark.column + 1)
+            span = _new_tuple(Span, (self.source, mark.line + 1, mark.column + 1, 1))
             self.reach(depth + 1, span)
-            read = self.mapping if kind is yaml.MappingStartEvent else self.sequence
+            read = self.mapping if type(event) is yaml.MappingStartEvent else self.sequence
             made = read(depth + 1, span)
             made.span = span
         if event.tag and not _PLAIN_TAGS.fullmatch(event.tag):
-            raise refuse(
-                "yaml-syntax", f"the YAML tag {shown(event.tag)} has no meaning here", span
-            )
-        if event.anchor:
-            size, height = self.values - values_before, self.deepest - depth
-            self.anchors[event.anchor] = made, size, height, self.top_key
-            self.deepest = max(self.deepest, deepest_before)
+            message = f"the YAML tag {shown(event.tag)} has no meaning here"
+            raise refuse("yaml-syntax", message, made.span)
+        return made
+
+    def anchored(self, event: Any, depth: int) -> Any:
+        """Notes how large and deep the value is, which each alias of it adds again."""
+        name, event.anchor = event.anchor, None
+        values_before, deepest_before, self.deepest = self.values, self.deepest, depth
+        self.anchors.pop(name, None)
+        made = self.value(event, depth)
+        self.anchors[name] = made, self.values - values_before, self.deepest - depth, self.top_key
+        self.deepest = max(self.deepest, deepest_before)
         return made
 
     def reach(self, depth: int, span: Span) -> None:
@@ -162,7 +165,7 @@ class _Reader:
             if type(key) is not Text:
                 where = span_of(key) or span
                 raise refuse("yaml-syntax", f"a key must be a word, not {shown(key)}", where)
-            if key[:1] == "\xa0":
+            if key.startswith("\xa0"):
                 raise refuse(
                     "yaml-syntax",
                     "the line is indented with no-break spaces",
