@@ -46,7 +46,7 @@ def compare(
     old, new = map(in_order, outputs)
     known: dict[Hashable, int] = {}
     is_same = (
-        _identities(outputs[0], known) == _identities(outputs[1], known)
+        _identities(old, outputs[0], known) == _identities(new, outputs[1], known)
         and before.totals.trainable == after.totals.trainable
     )
     changes = [] if is_same else [*_changes([*_aligned(old, new, [_settings, _kind])])]
@@ -57,13 +57,15 @@ def _is_class_softmax(operation: Operation) -> bool:
     return operation.kind in ("softmax", "log_softmax") and operation.settings in (None, 0)
 
 
-def _identities(outputs: list[Operation], known: dict[Hashable, int]) -> list[int]:
+def _identities(
+    operations: list[Operation], outputs: list[Operation], known: dict[Hashable, int]
+) -> list[int]:
     """A number for each operation, equal for two that do the same to equal inputs.
 
     Twins with weights of their own are told apart by how often they are read, and by whose
     weights they share.
     """
-    operations, readers = in_order(outputs), reader_counts(outputs)
+    readers = reader_counts(operations, outputs)
     numbers: dict[Operation, int] = {}
     first_sharers: dict[int, int] = {}
     for operation in operations:

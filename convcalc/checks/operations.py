@@ -79,9 +79,9 @@ def in_order(outputs: list[Operation]) -> list[Operation]:
     return list(ordered)
 
 
-def reader_counts(outputs: list[Operation]) -> Counter[Operation]:
+def reader_counts(operations: list[Operation], outputs: list[Operation]) -> Counter[Operation]:
     """Being an output counts as being read."""
-    return Counter([*outputs, *(source for each in in_order(outputs) for source in each.inputs)])
+    return Counter([*outputs, *(source for each in operations for source in each.inputs)])
 
 
 class _Reader:
@@ -243,9 +243,7 @@ class _Reader:
                 ]
             # At the end, what counts is how far the last window reaches past the input.
             windows = [
-                window._replace(
-                    after=max((count - 1) * window.stride + window.extent - size - window.before, 0)
-                )
+                window._replace(after=max(window.overhang(size, count), 0))
                 for window, size, count in zip(windows, sizes, row.output.spatial, strict=True)
             ]
         if not isinstance(layer, layers.Convolution):

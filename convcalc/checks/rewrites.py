@@ -10,8 +10,9 @@ _RISING = ("relu", "relu6", "sigmoid", "tanh")
 
 def simplified(outputs: list[Operation]) -> list[Operation]:
     """The same outputs; the operations that lead to them are changed in place."""
-    readers = reader_counts(outputs)
-    for operation in in_order(outputs):
+    operations = in_order(outputs)
+    readers = reader_counts(operations, outputs)
+    for operation in operations:
         for source in [*operation.inputs]:
             if readers[source] == 1 and source.inputs:
                 _absorb(operation, source)

@@ -56,10 +56,7 @@ def subscript(x: Code, *indices: Code) -> Code:
 def overhangs(row: Row, windows: Sequence[layers.Window]) -> list[tuple[int, int]]:
     """The padding that gives a pool its windows without ceil mode."""
     axes = zip(row.arriving[0].spatial, row.output.spatial, windows, strict=True)
-    return [
-        (w.before, max((count - 1) * w.stride + w.extent - size - w.before, w.after))
-        for size, count, w in axes
-    ]
+    return [(w.before, max(w.overhang(size, count), w.after)) for size, count, w in axes]
 
 
 def slope_axes(shape: Shape, layer: layers.PRelu) -> list[int]:

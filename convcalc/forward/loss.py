@@ -11,6 +11,7 @@ from convcalc.forward.pointwise import log_softmax
 from convcalc.forward.run import Result
 from convcalc.forward.supply import Array
 from convcalc.layers import Convolution, Dense, Layer
+from convcalc.layers.values import squeezed
 from convcalc.wording import by, counted, listed
 
 
@@ -35,7 +36,7 @@ def read_samples(path: Path, shape: tuple[int, ...]) -> Array:
         )
     # One sample needs no batch axis, and one channel no axis of its own.
     for sample in data.shape[1:], data.shape:
-        if [size for size in sample if size != 1] == [size for size in shape if size != 1]:
+        if squeezed(sample) == squeezed(shape):
             return data.reshape(-1, *shape)
     raise UsageError(
         f"{path} is {by(data.shape)}, but the network takes m×{by(shape)} for m samples"

@@ -1,7 +1,7 @@
 """A spec being written by an importer, one layer at a time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
@@ -90,6 +90,11 @@ class Draft:
             unique = f"{name}_{self._uses[name] + 1}"
         self.layers[unique] = Fields.at({"name": unique, **keys}, span or Span(self.source))
         return Tensor(unique, None)
+
+    def take_dtype(self, dtypes: Set[object]) -> None:
+        """The weights' type, if all have one and it is not the default."""
+        if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
+            [self.header["dtype"]] = dtypes
 
     def end_with(self, outputs: Sequence[str]) -> list[str]:
         """Makes `outputs`, in order, the last layers that nothing reads, as a spec's outputs are.

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,6 +20,11 @@ class BeyondLimit(ValueError):
     """A well-formed value that is larger than convcalc takes."""
 
 
+def squeezed(shape: Iterable[int]) -> list[int]:
+    """Without the axes of size 1, which change neither the values nor their order."""
+    return [size for size in shape if size != 1]
+
+
 class Numbers(NamedTuple):
     """An array that was typed out, flat and in row-major order."""
 
@@ -28,7 +33,7 @@ class Numbers(NamedTuple):
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         """Axes of size 1 may be left out, so a bare matrix is one filter on one channel."""
-        return [n for n in self.shape if n != 1] == [n for n in shape if n != 1]
+        return squeezed(self.shape) == squeezed(shape)
 
 
 @lru_cache(maxsize=4096)

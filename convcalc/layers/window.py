@@ -21,6 +21,10 @@ class Window(NamedTuple):
     def extent(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
+    def overhang(self, size: int, count: int) -> int:
+        """How far the last of `count` windows reaches past the input; negative if it stops short."""
+        return (count - 1) * self.stride + self.extent - size - self.before
+
 
 def count_positions(size: int, window: Window) -> int:
     """floor((n + 2p - f) / s) + 1: how many places the window can sit along one axis."""

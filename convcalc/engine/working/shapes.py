@@ -148,7 +148,7 @@ def _slid(layer: layers.Sliding, size: int, result: int, window: Window) -> Iter
             else ""
         )
         yield f"`{layer.padding}` pads {{axis}} by {window.before:,} before and {window.after:,} after{aim}."
-    unread = size + window.before + window.after - (result - 1) * window.stride - window.extent
+    unread = window.after - window.overhang(size, result)
     if total.numbers.endswith(" − 1"):
         yield "The − 1 is a last window on {axis} that would start in the padding, and is dropped."
     elif unread < 0:

@@ -49,8 +49,7 @@ def translate(config: Config, input: Any, span: Span) -> Document:
     ):
         draft.header["ignore"] = ["unused-layer"]
     dtypes = {dtype_of(layer.config) for layer in model.walk() if "use_bias" in layer.config}
-    if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
-        draft.header["dtype"] = dtypes.pop()
+    draft.take_dtype(dtypes)
     return draft.document()
 
 

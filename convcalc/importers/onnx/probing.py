@@ -21,6 +21,7 @@ from convcalc.importers.onnx.constants import (
 from convcalc.importers.onnx.graph import Array, Graph, Node, is_read
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.views import View
+from convcalc.layers.values import squeezed
 
 Values = Mapping[str, View | Constant]
 Labels = tuple[int | None, ...]
@@ -124,7 +125,7 @@ class Probing:
             return tuple(probe.labels[at] for at in call.get("perm"))
         if op in RESHAPES and 0 not in (asked := reshaped(call, shape)):
             sizes = [prod(shape) // -prod(asked) if size == -1 else size for size in asked]
-            if [size for size in sizes if size != 1] == [size for size in shape if size != 1]:
+            if squeezed(sizes) == squeezed(shape):
                 labels = (label for label in probe.labels if label is not None)
                 return tuple(None if size == 1 else next(labels) for size in sizes)
         if op in ("Identity", "Cast") or (op == "Expand" and tuple(call.numbers(1)) == shape):

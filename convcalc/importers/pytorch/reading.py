@@ -135,8 +135,7 @@ def _document(model: nn.Module, run: Run, source: Source, input_span: Span | Non
             message = f"{name} is computed, but `forward` neither uses nor returns it"
             draft.notes.append(Diagnostic("unused-layer", message, draft.layers[name].span, name))
     dtypes = {str(each.dtype).removeprefix("torch.") for each in model.parameters()}
-    if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
-        draft.header["dtype"] = dtypes.pop()
+    draft.take_dtype(dtypes)
     if len(run.outputs) > 1 and not dropped:
         draft.header["ignore"] = ["unused-layer"]
     if run.unused:
