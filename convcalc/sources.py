@@ -19,7 +19,7 @@ from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest
 
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".joblib")
-_CODE = re.compile(r"(.+\.py|[A-Za-z_]\w*(?:\.\w+)*):([A-Za-z_][\w.]*)")
+_CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
 _KERAS_FILES = (".keras", ".h5", ".hdf5")
 
 
@@ -29,6 +29,8 @@ def _is_keras_json(data: bytes) -> bool:
 
 
 def is_code(source: str) -> bool:
+    if source.lower().endswith((".py", ".ipynb")):
+        return not os.path.isdir(source)
     return bool(_CODE.fullmatch(source)) and not os.path.exists(source)
 
 
@@ -46,11 +48,14 @@ class Changes:
             document = document.with_settings({key: value}, keep_claims=self.keep_claims)
         return build(document)
 
+    @property
+    def last_input(self) -> Any:
+        return [self.input, *(value for key, value in self.settings if key == "input")][-1]
+
     def imported(self, read: Callable[[Any], Document]) -> Network:
         """A model is translated for its input, so that is known first, also when --set gives it."""
-        shapes = [self.input, *(value for key, value in self.settings if key == "input")]
         others = [setting for setting in self.settings if setting[0] != "input"]
-        given = shapes[-1]
+        given = self.last_input
         # A list of shapes is one for each input, of which solving changes only the first.
         is_several = isinstance(given, list | tuple) and any(
             isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
@@ -63,9 +68,9 @@ class Changes:
 
 def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Network:
     if is_code(source):
-        from convcalc.importers.pytorch import read_pytorch
+        from convcalc.importers.pytorch import pytorch_reader
 
-        return changes.imported(lambda shape: read_pytorch(source, shape, changes.args))
+        return changes.imported(pytorch_reader(source, changes.last_input, changes.args))
     if changes.args:
         raise UsageError("--arg is for a Python model such as model.py:Net; a spec takes --set")
     if source == "-":
@@ -104,8 +109,6 @@ def _read_file(path: Path, changes: Changes) -> Network:
             f"{path} is a pickle, which could run code when opened; "
             "name the model's class, as in model.py:Net"
         )
-    if suffix == ".py":
-        raise UsageError(f"say which class or function makes the model, as in {path}:Net")
     try:
         if suffix == ".onnx":
             from convcalc.importers.onnx import read_onnx

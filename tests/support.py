@@ -41,3 +41,29 @@ def process(*args, env=None, **options):
         **{"encoding": "utf-8", "timeout": 120, **options},
     )
     return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def cases(folder):
+    """Each case of a folder in tests/data, as a dict."""
+    lines = (DATA / folder / "cases.jsonl").read_text(encoding="utf-8").splitlines()
+    return list(map(json.loads, lines))
+
+
+def check_case(ran, case):
+    """Holds the JSON of `table` to what a case says must come of it."""
+    if case.get("error"):
+        assert ran.code == 1
+        [error] = ran.errors
+        assert case.get("names", "") in json.dumps(error, ensure_ascii=False)
+        return
+    assert ran.code == 0, ran.out + ran.err
+    found = {**ran.json["totals"], "shape": ran.json["layers"][-1]["shape"]}
+    figures = case.keys() & {"params", "trainable", "macs", "weight_bytes", "shape"}
+    assert {key: found[key] for key in figures} == {key: case[key] for key in figures}
+    if "macs_or_null" in case:
+        assert found["macs"] in (case["macs_or_null"], None)
+
+
+def snapshot(folder):
+    """Every file and folder below `folder`, with its bytes."""
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}

@@ -61,6 +61,7 @@ def test_every_code_in_the_source_is_listed_and_no_other():
             makers = (
                 "refuse",
                 "Refusal",
+                "Stopped",
                 "__init__",
                 "Diagnostic",
                 "ShapeError",

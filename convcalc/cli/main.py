@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from convcalc.cli.exits import Code
 
@@ -21,5 +22,7 @@ def main() -> None:
         code = run(sys.argv[1:])
     except KeyboardInterrupt:
         code = Code.INTERRUPTED
+    with suppress(OSError):
+        os.dup2(2, 1)  # whatever a model's libraries print at exit is not our output
     gc.freeze()
     sys.exit(code)

@@ -161,8 +161,8 @@ def test_a_parameter_that_is_read_but_in_no_row_is_not_called_unused(model):
     ("code", "words", "line"),
     [
         ("def Net(:", "SyntaxError", 4),
-        ("import no_such_package", "No module named 'no_such_package'", 4),
-        ("import sys\nsys.exit('no GPU')", "sys.exit('no GPU') while importing model.py", 5),
+        ("from no_such_package import Net", "No module named 'no_such_package'", 4),
+        ("import sys\nNet = sys.exit('no GPU')", "sys.exit('no GPU') while importing model.py", 5),
         ("def Net():\n    return nn.Conv2d(3, 4, 3, groups=2)", "divisible by groups", 5),
     ],
 )
@@ -237,16 +237,7 @@ def test_a_scripts_prints_and_options_leave_our_output_alone(tmp_path):
     (tmp_path / "model.py").write_text(IMPORTS + script + "if __name__ == '__main__': 1 / 0")
     ran = process("table", "model.py:Net", "--input", "3x32x32", "--json", cwd=tmp_path)
     assert ran.json["totals"]["params"] == PARAMS
-    assert "loading" in ran.err
-
-
-def test_a_script_neither_trains_nor_overwrites_its_checkpoint(model):
-    Path("net.pt").write_text("precious")
-    script = f"{LENET}net = Net()\ntorch.save(net.state_dict(), 'net.pt')\n"
-    error, text = only_error(model(f"{script}net(torch.rand(2, 3, 32, 32)).sum().backward()"))
-    assert "starts to train" in error["message"]
-    assert text.startswith("net(torch.rand")
-    assert Path("net.pt").read_text() == "precious"
+    assert "tensor(" in ran.err
 
 
 @pytest.fixture
@@ -282,7 +273,9 @@ def test_timms_weights_are_not_fetched(server, tmp_path):
 
 
 def test_any_other_download_is_refused(model, server):
-    error, text = only_error(model(f"from urllib.request import urlopen\nurlopen({server!r})"))
+    error, text = only_error(
+        model(f"from urllib.request import urlopen\nNet = urlopen({server!r})")
+    )
     assert error["code"] == "download-refused"
     assert text.startswith("urlopen")
 

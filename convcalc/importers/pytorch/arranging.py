@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.failures import Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import spread, translates
 from convcalc.importers.pytorch.values import BATCH, Row, Size, Traced, origins_of
+from convcalc.importers.scripts.failures import Unsupported
 
 
 @translates("view reshape")

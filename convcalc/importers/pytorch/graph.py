@@ -7,10 +7,10 @@ from torch import nn
 
 from convcalc.diagnostics import Source, Span, SpecError
 from convcalc.importers.draft import Draft, Tensor
-from convcalc.importers.pytorch.loading import made_at
-from convcalc.importers.pytorch.places import Place, Places, is_stock
+from convcalc.importers.pytorch.loading import is_stock, made_at
 from convcalc.importers.pytorch.values import Call, Row, Traced
 from convcalc.importers.pytorch.weights import Weights
+from convcalc.importers.scripts.places import Place, Places
 from convcalc.layers import Layer, Shape, ShapeError
 
 

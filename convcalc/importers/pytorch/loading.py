@@ -1,138 +1,81 @@
-"""From `model.py:Net` or `package.module:factory` to the model."""
+"""From `model.py:Net`, `lab.ipynb` or `package.module:factory` to the live model."""
 
 import inspect
-import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import chdir, contextmanager
-from importlib import import_module, invalidate_caches
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
+import torch
 from torch import nn
 
 from convcalc.diagnostics import Source, UsageError
-from convcalc.importers.pytorch.failures import FAILURES, explained
-from convcalc.importers.pytorch.places import Place, Places, callers
-from convcalc.importers.pytorch.weightless import Download, patched, sheltered
-from convcalc.wording import listed, nearest
+from convcalc.importers.pytorch.weightless import weightless
+from convcalc.importers.scripts.failures import FAILURES, explained
+from convcalc.importers.scripts.patching import patched
+from convcalc.importers.scripts.places import Place, Places, callers, is_library
+from convcalc.importers.scripts.session import Framework, Session
 
 _MADE_AT = "_convcalc_made_at"
+_MODELS = (
+    r"^torch\.nn\.(\w+\.)*(Sequential|Transformer\w*)$|^torch\.hub\.load$|^timm\.(\w+\.)*create_model$"
+    r"|^torchvision\.models\.(?!.*(Weights|Predictor|Generator))|Model\w*\.from_(pretrained|config)$"
+)
+_LAYERS = r"^torch\.nn\.(\w+\.)*(?!Parameter|Buffer|Module[LD])[A-Z]\w*$|^torch\.compile$|LightningModule$"
 
 
 def made_at(module: nn.Module) -> Place | None:
     return vars(module).get(_MADE_AT)
 
 
-@contextmanager
-def importable(source: str) -> Iterator[None]:
-    """Lets the model import its neighbours, and forgets them afterwards, as they may be edited."""
-    where = source.rpartition(":")[0]
-    folders = [Path.cwd()]
-    if where.endswith(".py"):
-        if not Path(where).is_file():
-            raise UsageError(f"there is no file {where}")
-        path = Path(where).resolve()
-        folders = [path.parent, _package_root(path), *folders]
-    known = set(sys.modules)
-    invalidate_caches()
-    with patched(sys, "path", [*map(str, folders), *sys.path]), chdir(Path.cwd()):
-        try:
-            yield
-        finally:
-            for name in sys.modules.keys() - known:
-                top = name.partition(".")[0]
-                file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
-                homes = tuple(
-                    f"{folder / top}{end}" for folder in folders for end in (os.sep, ".py")
-                )
-                if top not in known and file.startswith(homes):
-                    del sys.modules[name]
+def is_stock(module: nn.Module) -> bool:
+    """Whether its `forward` is a library's, so that the user's only line is where it was made."""
+    code = getattr(module.forward, "__code__", None)
+    return code is None or is_library(code.co_filename)
 
 
-def _package_root(path: Path) -> Path:
-    return next(
-        (folder for folder in path.parents if not (folder / "__init__.py").exists()), path.parent
+def open_session(source: str) -> Session:
+    places = Places(Path(torch.__file__).parent)
+    framework = Framework(
+        "torch",
+        re.compile(f"{_LAYERS}|{_MODELS}"),
+        re.compile(_MODELS),
+        lambda value: isinstance(value, nn.Module | nn.Parameter),
+        partial(_building, places),
     )
+    return Session(source, framework, places)
 
 
-def load_model(
-    source: str, args: Mapping[str, Any], places: Places, *, on_meta: bool = True
-) -> tuple[nn.Module, bool]:
-    """The model in evaluation mode, and whether its weights are on the meta device."""
-    where, _, name = source.rpartition(":")
-    doing = f"while importing {where}"
-    had_timm = "timm" in sys.modules
+def load_model(session: Session, args: Mapping[str, Any]) -> nn.Module:
+    """The model, in evaluation mode."""
+    found = session.find()
     try:
-        with _noting_places(places):
-            with sheltered(on_meta=on_meta):
-                found = _attribute(_import(where), where, name)
-            doing = f"while building {name}"
-            with sheltered(on_meta=on_meta):
-                model = _built(found, name, args)
-                model.eval()
-        return model, on_meta
+        return session.call(lambda: _built(found, session.name, args))
     except UsageError:
         raise
     except FAILURES as error:
-        if isinstance(error, Download) and not had_timm and "timm" in sys.modules:
-            return load_model(source, args, places, on_meta=on_meta)  # its loader is now known
-        if on_meta and (isinstance(error, RuntimeError) or "meta" in str(error).lower()):
-            return load_model(source, args, places, on_meta=False)  # it may need real weights
-        if isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}."):
-            raise UsageError(
-                f"there is no module {error.name}; install it, or name a file, as in model.py:Net"
-            ) from None
-        raise explained(error, doing, places, Source(source)) from None
+        doing = f"while building {session.name}"
+        raise explained(error, doing, session.places, Source(session.source)) from None
 
 
 @contextmanager
-def _noting_places(places: Places) -> Iterator[None]:
+def _building(places: Places) -> Iterator[None]:
     """Each module remembers the call that constructed it."""
     original = nn.Module.__init__
 
     def noting(module: nn.Module, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_locals.get("self") is module:
+        while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting):
+    with patched(nn.Module, "__init__", noting), weightless():
         yield
-
-
-def _import(where: str) -> ModuleType:
-    if not where.endswith(".py"):
-        return import_module(where)
-    path = Path(where).resolve()
-    package = ".".join(path.parent.relative_to(_package_root(path)).parts)
-    module = ModuleType(f"{package}.{path.stem}".lstrip("."))
-    module.__file__, module.__package__ = str(path), package
-    sys.modules.setdefault(module.__name__, module)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
-
-
-def _attribute(module: ModuleType, where: str, name: str) -> object:
-    found: object = module
-    for part in name.split("."):
-        if not hasattr(found, part):
-            names = {key.lower(): key for key in dir(found)}
-            close = nearest(part.lower(), list(names))
-            models = [key for key, value in vars(module).items() if _is_own_model(value, module)]
-            hint = f"; did you mean `{names[close]}`?" if close else ""
-            hint = hint or (f"; it has {listed(models)}" if models else "")
-            raise UsageError(f"{where} has no `{name}`{hint}")
-        found = getattr(found, part)
-    return found
-
-
-def _is_own_model(value: object, module: ModuleType) -> bool:
-    if isinstance(value, type):
-        return issubclass(value, nn.Module) and value.__module__ == module.__name__
-    return isinstance(value, nn.Module)
 
 
 def _built(found: object, name: str, args: Mapping[str, Any]) -> nn.Module:
@@ -147,6 +90,7 @@ def _built(found: object, name: str, args: Mapping[str, Any]) -> nn.Module:
     # torch.compile and DataParallel only wrap the model.
     while type(found).__name__ in ("OptimizedModule", "DataParallel"):
         found = next(found.children())
+    found.eval()
     return found
 
 

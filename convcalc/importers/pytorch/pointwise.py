@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import translates
 from convcalc.importers.pytorch.values import BATCH, Traced
 from convcalc.importers.pytorch.weighted import learned
+from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.wording import by
 
 

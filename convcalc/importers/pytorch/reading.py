@@ -1,8 +1,8 @@
 """From a model and `--input` to a Document."""
 
 import inspect
-from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,13 +10,12 @@ import torch
 from torch import nn
 
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.pytorch.failures import FAILURES, explained
 from convcalc.importers.pytorch.graph import Graph, new_draft
-from convcalc.importers.pytorch.loading import importable, load_model, made_at
-from convcalc.importers.pytorch.places import Places, is_stock
+from convcalc.importers.pytorch.loading import is_stock, made_at
 from convcalc.importers.pytorch.tracing import trace
 from convcalc.importers.pytorch.values import Row
-from convcalc.importers.pytorch.weightless import sheltered
+from convcalc.importers.scripts.failures import FAILURES, explained
+from convcalc.importers.scripts.session import Session
 from convcalc.spec.document import Document, span_of
 from convcalc.wording import by, counted, listed
 
@@ -36,26 +35,21 @@ class Run(NamedTuple):
         return not (self.failure or self.graph.is_broken)
 
 
-def read_model(name: str, input: Any, args: Mapping[str, Any]) -> Document:
-    source, places = Source(name), Places()
-    with importable(name):
-        model, on_meta = load_model(name, args, places)
-        usual, typed = _readings(model, input, source)
-        first = usual if isinstance(usual, dict) else typed
-        run = _run(model, first, source, places, on_meta)
-        if on_meta and "meta" in str(run.failure).lower():  # it needs its weights' values
-            model, on_meta = load_model(name, args, places, on_meta=False)
-            run = _run(model, first, source, places, on_meta)
-        if not run.works and typed != first:
-            other = _run(model, typed, source, places, on_meta)
-            run = other if other.works else run
+def read_model(model: nn.Module, session: Session, input: Any) -> Document:
+    source = Source(session.source)
+    usual, typed = _readings(model, input, source)
+    first = usual if isinstance(usual, dict) else typed
+    run = _run(model, first, source, session)
+    if not run.works and typed != first:
+        other = _run(model, typed, source, session)
+        run = other if other.works else run
     if not run.works:
         if isinstance(usual, SpecError):
             raise usual
         _refuse_channels_last(run.graph, span_of(input) or Span(source))
     if run.failure and not run.graph.is_broken:
         raise run.failure
-    return _document(model, run, source, span_of(input))
+    return _document(model, session.name, run, source, span_of(input))
 
 
 def _readings(model: nn.Module, input: Any, source: Source) -> tuple[Inputs | SpecError, Inputs]:
@@ -97,18 +91,21 @@ def _input_names(model: nn.Module) -> list[str]:
     return []
 
 
-def _run(model: nn.Module, inputs: Inputs, source: Source, places: Places, on_meta: bool) -> Run:
-    graph = Graph(model, source, places)
+def _run(model: nn.Module, inputs: Inputs, source: Source, session: Session) -> Run:
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        # Running it fixes its sizes, and it may be read for another input. PyTorch cannot copy these.
+        lazy = filter(nn.parameter.is_lazy, model.buffers())
+        model = deepcopy(model, {id(each): nn.UninitializedBuffer() for each in lazy})
+    graph = Graph(model, source, session.places)
     stand_ins = [graph.input(name, axes) for name, axes in inputs.items()]
     try:
-        with sheltered(on_meta=on_meta):
-            outputs = trace(model, graph, stand_ins)
+        outputs = session.call(lambda: trace(model, graph, stand_ins))
         return Run(graph, outputs, graph.weights.unused(), None)
     except FAILURES as error:
         call = graph.calls[-1]
         where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
         place = made_at(call.module) if is_stock(call.module) and call.path else None
-        return Run(graph, graph.rows, [], explained(error, where, places, source, place))
+        return Run(graph, graph.rows, [], explained(error, where, session.places, source, place))
 
 
 def _refuse_channels_last(graph: Graph, span: Span) -> None:
@@ -126,8 +123,11 @@ def _refuse_channels_last(graph: Graph, span: Span) -> None:
         )
 
 
-def _document(model: nn.Module, run: Run, source: Source, input_span: Span | None) -> Document:
+def _document(
+    model: nn.Module, name: str, run: Run, source: Source, input_span: Span | None
+) -> Document:
     draft = new_draft(source)
+    draft.header["name"] = name
     outputs = run.graph.write(draft, run.outputs, input_span)
     dropped = [] if run.failure else draft.end_with(outputs)
     for name in dropped:

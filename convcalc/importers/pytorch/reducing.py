@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from convcalc.importers.pytorch.failures import Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import spread, translates
 from convcalc.importers.pytorch.pointwise import arithmetic, power
 from convcalc.importers.pytorch.values import Stack, Traced
+from convcalc.importers.scripts.failures import Unsupported
 
 # What each reduction is across stacked outputs.
 MERGES = {"mean": "average", "sum": "add", "max": "maximum"}

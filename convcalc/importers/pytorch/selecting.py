@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.arranging import squeezed, unsqueezed
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import translates
 from convcalc.importers.pytorch.pointwise import as_traced
 from convcalc.importers.pytorch.values import BATCH, Row, Size, Stack, Traced, origins_of
+from convcalc.importers.scripts.failures import Refusal, Unsupported
 
 
 def _sliced(graph: Graph, input: Traced, axis: int, part: slice) -> Traced:

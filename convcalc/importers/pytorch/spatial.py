@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.arranging import permuted, reshaped, transposed
-from convcalc.importers.pytorch.failures import Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import compact, per_axis, spread, translates
 from convcalc.importers.pytorch.pointwise import power
 from convcalc.importers.pytorch.values import BATCH, Row, Size, Traced, origins_of
 from convcalc.importers.pytorch.windows import LOWEST, absorb_padding, stated_dims
+from convcalc.importers.scripts.failures import Unsupported
 
 
 def _pool(graph: Graph, kind: str, input: Traced, dims: int, **keys: Any) -> Traced:

@@ -12,12 +12,13 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 
 from convcalc.importers.pytorch import norms, selecting, spatial  # noqa: F401  (they register)
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import TRANSLATIONS, spread
 from convcalc.importers.pytorch.reducing import MERGES
 from convcalc.importers.pytorch.values import BATCH, Call, Row, Stack, Traced, tensors_in
-from convcalc.importers.pytorch.weightless import is_in_place, patched
+from convcalc.importers.pytorch.weightless import is_in_place
+from convcalc.importers.scripts.failures import Refusal, Unsupported
+from convcalc.importers.scripts.patching import patched
 
 # These read no values, so they make no row and do not use a parameter.
 _FACTS = {
@@ -74,7 +75,8 @@ class Tracer(TorchFunctionMode):
     def _compute(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """An operation on weights and constants alone is done for real."""
         operands = list(tensors_in((args, kwargs)))
-        if any(each.is_meta for each in operands) and not is_in_place(func.__name__):
+        is_change = is_in_place(func.__name__) or func.__name__ == "__set__"
+        if any(each.is_meta for each in operands) and not is_change:
             args = [_on_meta(each) for each in args]
         result = func(*args, **kwargs)
         if not func.__name__.endswith("_like") and func.__name__ != "__set__":

@@ -8,8 +8,8 @@ from typing import Any, NoReturn, Self
 import torch
 
 from convcalc.importers.draft import Tensor
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
-from convcalc.importers.pytorch.places import Place
+from convcalc.importers.scripts.failures import Refusal, Unsupported
+from convcalc.importers.scripts.places import Place
 
 # A prime that no model has as a size, so that the batch is known even after `len` or `int`.
 BATCH = 10_007

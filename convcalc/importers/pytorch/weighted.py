@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.operations import compact, translates
 from convcalc.importers.pytorch.values import Traced
 from convcalc.importers.pytorch.windows import absorb_padding, stated_dims
+from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.layers import Shape
 from convcalc.wording import by
 

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 from torch.nn.parameter import UninitializedParameter
 
-from convcalc.importers.pytorch.failures import Refusal, Unsupported
 from convcalc.importers.pytorch.values import Call, Row
+from convcalc.importers.scripts.failures import Refusal, Unsupported
 
 _WEIGHT = re.compile(r"(?:^|\.)(?:parametrizations\.)?weight(?:_v|_orig|\.original\d?)?$")
 

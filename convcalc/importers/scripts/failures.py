@@ -1,9 +1,10 @@
 """What the model's code raises, and what we raise through it, as diagnostics."""
 
+from dataclasses import replace
 from traceback import format_exception_only
 
 from convcalc.diagnostics import Source, Span, SpecError, refuse
-from convcalc.importers.pytorch.places import Place, Places
+from convcalc.importers.scripts.places import Place, Places
 
 
 class Refusal(BaseException):
@@ -22,8 +23,15 @@ class Unsupported(Refusal):
         super().__init__("unsupported-operation", f"convcalc cannot express {what}", *advice)
 
 
-SCRIPT_ADVICE = 'keep what only a script should do under `if __name__ == "__main__":`'
-FAILURES = (Exception, SystemExit, Refusal)
+class Unskippable(BaseException):
+    """A statement that may change the model could not run."""
+
+    def __init__(self, place: Place, cause: BaseException) -> None:
+        self.place = place
+        self.cause = cause
+
+
+FAILURES = (Exception, SystemExit, Refusal, Unskippable)
 
 
 def explained(
@@ -31,6 +39,8 @@ def explained(
 ) -> SpecError:
     """`doing` says when or where it happened, as in "while importing model.py". The place is
     the traceback's, unless one is given."""
+    if isinstance(error, Unskippable):
+        return _at_statement(error, places, whole)
     calls = []
     entry = error.__traceback__
     while entry:
@@ -46,11 +56,16 @@ def explained(
     if isinstance(error, Refusal):
         return refuse(error.code, f"{error.message}, {doing}", span, *error.advice)
     if isinstance(error, SystemExit):
-        message = f"the model's code called sys.exit({error.code!r}) {doing}"
-    else:
-        message = f"the model's code failed {doing}: {text}"
-    is_script = any(code.co_name == "<module>" for code, _ in calls)
-    advice = [SCRIPT_ADVICE] * (
-        is_script and isinstance(error, RuntimeError | SystemExit | OSError)
-    )
-    return refuse("model-error", message, span, *advice)
+        return refuse(
+            "model-error", f"the model's code called sys.exit({error.code!r}) {doing}", span
+        )
+    return refuse("model-error", f"the model's code failed {doing}: {text}", span)
+
+
+def _at_statement(error: Unskippable, places: Places, whole: Source) -> SpecError:
+    doing = "in a statement that may change the model"
+    [found] = explained(error.cause, doing, places, whole).diagnostics
+    span, cause = places.span(error.place), found.span
+    is_elsewhere = cause and cause.line and span and cause[:2] != span[:2]
+    notes = (f"the cause is on line {cause.line} of {cause.source.name}",) if cause else ()
+    return SpecError(replace(found, span=span, notes=notes if is_elsewhere else ()))

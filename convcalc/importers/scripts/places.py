@@ -1,25 +1,20 @@
 """Where in the user's code something happens."""
 
+import linecache
 import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-import torch
-
 from convcalc.diagnostics import Source, Span
 
-_LIBRARIES = tuple(
-    os.path.join(folder, "")
-    for folder in (sysconfig.get_path("stdlib"), Path(torch.__file__).parent.parent)
-)
-_OURS = os.path.join(Path(__file__).parent, "")
-_HIDDEN = (os.path.join(Path(torch.__file__).parent, ""), _OURS, "<")
-_ENTRIES = {f"{__package__}.loading", f"{__package__}.reading"}
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+_OURS = os.path.join(Path(__file__).parents[2], "")
 
 
 class Place(NamedTuple):
@@ -31,25 +26,26 @@ class Place(NamedTuple):
     end: int | None = None
 
 
-def _is_library(code: CodeType) -> bool:
-    return code.co_filename.startswith(_LIBRARIES)
-
-
-def is_stock(module: torch.nn.Module) -> bool:
-    """Whether its `forward` is a library's, so that the user's only line is where it was made."""
-    code = getattr(module.forward, "__code__", None)
-    return code is None or _is_library(code)
+@cache
+def is_library(file: str) -> bool:
+    """Whether a file was installed, and so is not the user's own."""
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_installed or file.startswith((_STANDARD_LIBRARY, _OURS, "<"))
 
 
 def callers(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
-    """The calls that led to `frame`, innermost first, as far back as our own code."""
-    while frame and frame.f_globals.get("__name__") not in _ENTRIES:
+    """The calls that led to `frame`, innermost first, as far back as `Session.call`."""
+    while frame and frame.f_code.co_qualname != "Session.call":
         yield frame.f_code, frame.f_lasti
         frame = frame.f_back
 
 
 class Places:
-    def __init__(self) -> None:
+    """No place is ever given inside the folders of `hidden`, such as the framework's."""
+
+    def __init__(self, *hidden: Path) -> None:
+        self._hidden = (*(os.path.join(folder, "") for folder in hidden), _OURS, "<")
+        self._home = Path.cwd()
         self._sources: dict[str, Source] = {}
         self._positions: dict[tuple[str, CodeType], list[tuple[int | None, ...]]] = {}
 
@@ -58,10 +54,11 @@ class Places:
 
     def among(self, calls: Iterable[tuple[CodeType, int]]) -> Place | None:
         """The innermost call in the user's own code, or else in a library of models."""
-        shown = [call for call in calls if not call[0].co_filename.startswith(_HIDDEN)]
+        shown = [call for call in calls if not call[0].co_filename.startswith(self._hidden)]
         if not shown:
             return None
-        code, instruction = next((call for call in shown if not _is_library(call[0])), shown[0])
+        own = (call for call in shown if not is_library(call[0].co_filename))
+        code, instruction = next(own, shown[0])
         key = code.co_filename, code
         if key not in self._positions:
             self._positions[key] = list(code.co_positions())
@@ -81,10 +78,9 @@ class Places:
 
     def _source(self, file: str) -> Source:
         if file not in self._sources:
-            path, data = Path(file), b""
-            with suppress(OSError):
-                data = path.read_bytes()
+            linecache.checkcache(file)
+            path, text = Path(file), "".join(linecache.getlines(file))
             with suppress(ValueError):
-                path = path.relative_to(Path.cwd())
-            self._sources[file] = Source(str(path), data)
+                path = path.relative_to(self._home)
+            self._sources[file] = Source(str(path), text.encode(errors="replace"))
         return self._sources[file]

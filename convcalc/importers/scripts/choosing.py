@@ -1,0 +1,104 @@
+"""Which model a file means, when no name is given."""
+
+import ast
+import re
+
+from convcalc.diagnostics import UsageError
+from convcalc.importers.scripts.calls import Arguments
+from convcalc.importers.scripts.mentions import functions_in, mentions
+from convcalc.importers.scripts.survey import Survey
+from convcalc.importers.scripts.things import Step, Thing, Things, within
+from convcalc.wording import listed
+
+_LOSS = re.compile(r"Loss|Criterion", re.IGNORECASE)
+
+
+def outermost_models(survey: Survey, layers: re.Pattern[str], models: re.Pattern[str]) -> list[str]:
+    """`layers` and `models` match the library's classes and functions that make one."""
+    found = {
+        name: things
+        for name, binding in list(survey.entry.scope.names.items())
+        if (things := frozenset(each for each in binding.things if _is_model(survey, each, layers)))
+    }
+    own = {name: things for name, things in found.items() if _is_whole(survey, things, models)}
+    found = (
+        own
+        or {name: things for name, things in found.items() if not _is_import(survey, name)}
+        or found
+    )
+    inside = {name: _parts(survey, things) for name, things in found.items()}
+
+    def is_within(name: str, other: str) -> bool:
+        things = found[name]
+        if things & found[other]:  # two names for one model
+            return list(found).index(other) < list(found).index(name)
+        # An instance of a class that another class is built from only tries that part out.
+        classes = {base for each in things if not each.code for base in each.classes}
+        is_class = all(isinstance(each.code, ast.ClassDef) for each in found[other])
+        return bool(things & inside[other] or (is_class and classes & inside[other]))
+
+    return [
+        name for name in found if not any(is_within(name, each) for each in found if each != name)
+    ]
+
+
+def only_model(names: list[str], file: str) -> str:
+    if not names:
+        raise UsageError(f"found no model in {file}; name its class or function, as in {file}:Net")
+    if len(names) > 1:
+        raise UsageError(
+            f"{file} has several models, {listed(names, most=30)}; name one, as in {file}:{names[-1]}"
+        )
+    return names[0]
+
+
+def _is_import(survey: Survey, name: str) -> bool:
+    steps = survey.entry.scope.names[name].steps
+    return all(isinstance(step.node, ast.Import | ast.ImportFrom) for step in steps)
+
+
+def _is_whole(survey: Survey, things: Things, models: re.Pattern[str]) -> bool:
+    """Whether this file makes it, and it is more than one of a library's layers."""
+    return any(
+        each.step
+        and each.step.statement.module is survey.entry
+        and any(
+            part.classes or models.search(part.maker)
+            for part in within(_products(survey, each), through_results=False)
+        )
+        for each in things
+    )
+
+
+def _products(survey: Survey, thing: Thing) -> Things:
+    """What a function returns; anything else stands for itself."""
+    if not isinstance(thing.code, ast.FunctionDef | ast.Lambda) or not thing.step:
+        return frozenset({thing})
+    # A step that nothing selects, and a time after all others, keep this call out of the program.
+    step = survey.objects.step = Step(thing.step.node, thing.step.statement)
+    survey.expressions.results = {}
+    made = survey.expressions.call_each(frozenset({thing}), Arguments(None, ()))
+    return frozenset(each for each in made if each.step is step and not each.code)
+
+
+def _is_model(survey: Survey, thing: Thing, layers: re.Pattern[str]) -> bool:
+    return any(
+        not each.library and each.comes_from(layers) and not each.comes_from(_LOSS)
+        for each in _products(survey, thing)
+    )
+
+
+def _parts(survey: Survey, things: Things) -> set[Thing]:
+    """What these hold, and the definitions that their code or their making mentions."""
+    parts = {inner for thing in things for inner in within(thing.inner())}
+    steps = {each.step for each in things if each.step}
+    pending = [*things, *parts, *(thing for step in steps for thing, _ in step.reads if thing.code)]
+    while pending:
+        thing = pending.pop()
+        parts.add(thing)
+        for function, _ in functions_in(thing.code) if thing.code and thing.step else ():
+            names = thing.step.statement.module.scope.names if thing.step else {}
+            for name, _ in mentions(function):
+                used = names[name].things if name in names else ()
+                pending += (each for each in used if each not in parts and each not in pending)
+    return parts - things

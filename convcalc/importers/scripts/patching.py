@@ -1,0 +1,93 @@
+"""Replacing things in libraries for a while, whether they are imported already or only later."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any, NamedTuple
+
+
+class Around(NamedTuple):
+    """A stand-in that `wrap` makes from the original, which it may call."""
+
+    wrap: Callable[[Any], Callable[..., Any]]
+
+
+StandIn = Callable[..., Any] | Around
+Patches = Mapping[str, Mapping[str, StandIn]]
+"""By module, and then by dotted name within it, what stands in for a function."""
+_ABSENT = object()
+
+
+@contextmanager
+def patched(owner: object, name: str, value: object) -> Iterator[None]:
+    before = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if before is _ABSENT:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, before)
+
+
+def _replaced(owner: object, name: str, stand_in: StandIn) -> AbstractContextManager[None]:
+    """Code imports functions by name, so only a change of a function's code reaches every copy.
+    A stand-in then runs among that function's globals, and can use none of its own."""
+    if isinstance(stand_in, Around):
+        return patched(owner, name, stand_in.wrap(getattr(owner, name)))
+    function = inspect.unwrap(getattr(owner, name))
+    if inspect.isfunction(function) and not function.__closure__:
+        return patched(function, "__code__", stand_in.__code__)
+    return patched(owner, name, stand_in)
+
+
+class _Patcher:
+    """An import finder that patches a module as soon as it has run."""
+
+    def __init__(self, patches: Patches, stack: ExitStack) -> None:
+        self.patches = patches
+        self.stack = stack
+
+    def patch(self, module_name: str, module: ModuleType) -> None:
+        for path, stand_in in self.patches[module_name].items():
+            kind, _, name = path.rpartition(".")
+            owner = getattr(module, kind, None) if kind else module
+            if hasattr(owner, name):  # libraries come and go with their versions
+                self.stack.enter_context(_replaced(owner, name, stand_in))
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self.patches else None
+        if spec and (loader := spec.loader):
+            run = loader.exec_module
+
+            def run_and_patch(module: ModuleType) -> None:
+                del loader.exec_module
+                run(module)
+                self.patch(name, module)
+
+            loader.exec_module = run_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+@contextmanager
+def finding_first(finder: Any) -> Iterator[None]:
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+@contextmanager
+def patching(patches: Patches) -> Iterator[None]:
+    with ExitStack() as stack:
+        patcher = _Patcher(patches, stack)
+        for name in patches.keys() & sys.modules.keys():
+            if module := sys.modules[name]:
+                patcher.patch(name, module)
+        stack.enter_context(finding_first(patcher))
+        yield
