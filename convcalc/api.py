@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Mode, Progress
 from convcalc.checks.review import review
-from convcalc.checks.second_opinion import DEFAULT_MAX_MEMORY, Mode, Progress
 from convcalc.diagnostics import Source
 from convcalc.engine.analysis import Analysis
 from convcalc.sources import Changes, read_source

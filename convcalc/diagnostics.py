@@ -54,8 +54,27 @@ class Span(NamedTuple):
 class Fix:
     """`set` holds what `--set` takes; advice that no setting expresses has only a message."""
 
-    message: str
+    action: str
     set: Mapping[str, object] | None = None
+    is_partial: bool = False
+    """Whether it mends its error, but leaves or makes another."""
+
+    @property
+    def message(self) -> str:
+        return self.action + " (a later layer then fails)" * self.is_partial
+
+
+class Lesson(str):
+    """A note that teaches. It reads `slip: …` or `right: …`, and keeps the two parts."""
+
+    kind: str
+    text: str
+
+    @classmethod
+    def of(cls, kind: Literal["slip", "right"], text: str) -> "Lesson":
+        made = cls(f"{kind}: {text}")
+        made.kind, made.text = kind, text
+        return made
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
+from convcalc.importers.formats import CODE, Format, Request, format_named, format_of, runs_code
 from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
@@ -19,19 +19,6 @@ from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest
 
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".joblib")
-_CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
-_KERAS_FILES = (".keras", ".h5", ".hdf5")
-
-
-def _is_keras_json(data: bytes) -> bool:
-    start = "".join(Source("", data[:2000]).lines)
-    return bool(re.match(r'\s*\{.*?"class_name"\s*:', start))
-
-
-def is_code(source: str) -> bool:
-    if source.lower().endswith((".py", ".ipynb")):
-        return not os.path.isdir(source)
-    return bool(_CODE.fullmatch(source)) and not os.path.exists(source)
 
 
 @dataclass(frozen=True)
@@ -48,14 +35,11 @@ class Changes:
             document = document.with_settings({key: value}, keep_claims=self.keep_claims)
         return build(document)
 
-    @property
-    def last_input(self) -> Any:
-        return [self.input, *(value for key, value in self.settings if key == "input")][-1]
-
-    def imported(self, read: Callable[[Any], Document]) -> Network:
+    def imported(self, format: Format, source: Source) -> Network:
         """A model is translated for its input, so that is known first, also when --set gives it."""
         others = [setting for setting in self.settings if setting[0] != "input"]
-        given = self.last_input
+        given = [self.input, *(value for key, value in self.settings if key == "input")][-1]
+        read = format.open(Request(source, given, self.args))
         # A list of shapes is one for each input, of which solving changes only the first.
         is_several = isinstance(given, list | tuple) and any(
             isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
@@ -67,10 +51,8 @@ class Changes:
 
 
 def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Network:
-    if is_code(source):
-        from convcalc.importers.pytorch import pytorch_reader
-
-        return changes.imported(pytorch_reader(source, changes.last_input, changes.args))
+    if runs_code(source):
+        return changes.imported(CODE, Source(source))
     if changes.args:
         raise UsageError("--arg is for a Python model such as model.py:Net; a spec takes --set")
     if source == "-":
@@ -103,31 +85,20 @@ def _no_such_source(source: str, bundled: bool) -> str:
 
 
 def _read_file(path: Path, changes: Changes) -> Network:
-    suffix = path.suffix.lower()
-    if suffix in _PICKLES:
+    if path.suffix.lower() in _PICKLES:
         raise UsageError(
             f"{path} is a pickle, which could run code when opened; "
             "name the model's class, as in model.py:Net"
         )
     try:
-        if suffix == ".onnx":
-            from convcalc.importers.onnx import read_onnx
-
-            return changes.imported(partial(read_onnx, path))
+        if format := format_named(str(path)):
+            return changes.imported(format, Source(str(path)))
         with path.open("rb") as file:
-            data = b"" if suffix in _KERAS_FILES else file.read(MOST_BYTES + 1)
-        if suffix in _KERAS_FILES or (len(data) > MOST_BYTES and _is_keras_json(data)):
-            from convcalc.importers.keras import read_keras_file
-
-            return changes.imported(partial(read_keras_file, path))
+            return _read_text(Source(str(path), file.read(MOST_BYTES + 1)), changes)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
-    return _read_text(Source(str(path), data), changes)
 
 
 def _read_text(source: Source, changes: Changes) -> Network:
-    if _is_keras_json(source.data):
-        from convcalc.importers.keras import read_keras_json
-
-        return changes.imported(partial(read_keras_json, source))
-    return changes.applied(read_yaml(source))
+    format = format_of(source)
+    return changes.imported(format, source) if format else changes.applied(read_yaml(source))

@@ -1,4 +1,4 @@
-"""Seeded random graphs of every layer type. Many are broken, as they should be for testing refusals."""
+"""SeededArrays random graphs of every layer type. Many are broken, as they should be for testing refusals."""
 
 import random
 

@@ -8,11 +8,9 @@ import yaml
 from random_networks import FUNCTIONS, random_spec
 from support import BUNDLED, analyze, process
 
-from convcalc.exporters.keras_module import keras_module
-from convcalc.exporters.pytorch_module import pytorch_module
-from convcalc.exporters.translator import METHODS
-from convcalc.exporters.yaml_spec import yaml_spec
-from convcalc.layers.catalog import TYPES
+from convcalc.exporters.keras.module import keras_module
+from convcalc.exporters.pytorch.module import pytorch_module
+from convcalc.exporters.yaml import yaml_spec
 
 HOSTILE = [
     '"); import os; ("',
@@ -423,10 +421,6 @@ def test_top_level_arguments_stay_arguments(tmp_path):
     spec = read_back(tmp_path, "activity1d", set={"width": 8, "conv2.filters": 5})
     assert spec["args"] == {"width": 8}
     assert [layer["filters"] for layer in spec["layers"][:2]] == ["$width", 5]
-
-
-def test_every_class_of_layer_has_a_translation():
-    assert set(METHODS) == set(TYPES.values()) - {TYPES["input"]}
 
 
 @pytest.mark.parametrize("export", [pytorch_module, keras_module])

@@ -17,7 +17,7 @@ from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.text import Text
 from support import BUNDLED, ROOT, process
 
-from convcalc.report.picture_steps import COLOURS
+from convcalc.report.picture.stages import COLOURS
 
 # Each name, and how it is shown.
 NAMES = {

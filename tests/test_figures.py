@@ -8,8 +8,8 @@ from random_networks import random_spec
 from support import analyze
 
 from convcalc.engine.receptive import directions, trace
+from convcalc.forward.arrays import SeededArrays
 from convcalc.forward.run import forward
-from convcalc.forward.supply import Seeded
 
 
 def test_lenet_json_is_as_documented(cli):
@@ -76,7 +76,7 @@ def test_published_receptive_fields(source, layer, field):
     assert analysis.receptive_fields[analysis.network.find(layer).rows[-1]] == field
 
 
-class Positive(Seeded):
+class Positive(SeededArrays):
     """With weights that cannot cancel, raising a pixel moves every output that reads it."""
 
     def draw(self, role, shape, fan_in):
@@ -152,6 +152,6 @@ def test_shifting_the_input_by_the_total_stride_shifts_the_map_by_one_cell(cli):
     )
     image = np.random.default_rng(0).random((32, 32, 3))
     samples = np.stack([image, np.roll(image, stride, axis=1), np.roll(image, stride - 1, axis=1)])
-    still, shifted, short = list(forward(analysis.network, Seeded(data=samples)))[3].values
+    still, shifted, short = list(forward(analysis.network, SeededArrays(data=samples)))[3].values
     np.testing.assert_allclose(shifted[:, 1:], still[:, :-1], atol=1e-5)
     assert not np.allclose(short[:, 1:], still[:, :-1], atol=1e-2)

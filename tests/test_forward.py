@@ -10,8 +10,8 @@ import convcalc
 from convcalc import layers
 from convcalc.engine.analysis import compute
 from convcalc.engine.walk import walk
+from convcalc.forward.arrays import EmptyArrays, SeededArrays
 from convcalc.forward.run import Refused, forward
-from convcalc.forward.supply import Seeded, Supply
 from convcalc.layers import window
 from convcalc.layers.catalog import TYPES
 
@@ -29,7 +29,7 @@ def test_a_wrong_parameter_rule_exits_3_and_names_the_layer(cli, monkeypatch, mo
     monkeypatch.setattr(layers.Dense, "parameters", lambda *args: right(*args)[:1])
     ran = cli(f"table lenet --forward {mode}")
     assert ran.code == 3
-    assert "FC3 has 48,000 parameters, but the forward pass made 48,120" in ran.err
+    assert "FC3 has 48,000 parameters, but the forward pass counts 48,120" in ran.err
 
 
 def test_the_pass_runs_when_every_rule_raises(monkeypatch):
@@ -56,15 +56,17 @@ def test_the_pass_runs_when_every_rule_raises(monkeypatch):
     for declaration, rule in product(set(TYPES.values()), rules):
         if hasattr(declaration, rule):
             monkeypatch.setattr(declaration, rule, refuse)
-    lenet, *_ = [list(forward(network, Seeded())) for network in networks]
-    assert [result.params for result in lenet] == [0, 456, 0, 2416, 0, 48120, 10164, 850]
+    lenet, *_ = [list(forward(network, SeededArrays())) for network in networks]
+    assert [result.figures["params"] for result in lenet] == [0, 456, 0, 2416, 0, 48120, 10164, 850]
     assert lenet[4].values.shape == (1, 5, 5, 16)
 
 
-def observed(network, supply):
+def observed(network, arrays):
     rows = []
     try:
-        rows += ((each.values.shape[1:], each.params) for each in forward(network, supply))
+        rows += (
+            (each.values.shape[1:], each.figures["params"]) for each in forward(network, arrays)
+        )
     except Refused as refusal:
         return rows, refusal.position
     return rows, None
@@ -82,8 +84,8 @@ def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
         if refused and steps[refused].errors[0].code == "in-channels-mismatch":
             continue  # a claim, which the pass does not read
         expected = [(row.shape, row.params) for row in analysis.rows[:refused]], refused
-        assert observed(network, Seeded()) == expected, seed
-        assert observed(network, Supply()) == expected, seed
+        assert observed(network, SeededArrays()) == expected, seed
+        assert observed(network, EmptyArrays()) == expected, seed
 
 
 def test_random_graphs_hold_every_type_and_some_refusals():
@@ -93,7 +95,7 @@ def test_random_graphs_hold_every_type_and_some_refusals():
 
 
 def last_values(spec):
-    *_, last = forward(convcalc.load(spec), Seeded(dtype=np.float64))
+    *_, last = forward(convcalc.load(spec), SeededArrays(dtype=np.float64))
     return last.values[0]
 
 

@@ -88,7 +88,7 @@ def test_depth_folds_nested_models_and_several_outputs_raise_no_warning(cli, dia
     params = {row["name"]: row["params"] for row in ran.json["layers"]}
     assert (params["tower"], params["tower_call2"]) == (3 * 2 * 2 + 2, 0)
     assert ran.json["diagnostics"] == []
-    assert analyze(FOLDER / dialect / "nested.keras").network.header.ignore == ("unused-layer",)
+    assert len(ran.json["outputs"]) > 1
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def test_random_networks(known):
         assert analysis.errors[0].layer == analysis.network.nodes[known["error_row"]].name
     else:
         assert analysis.errors == []
-        assert analysis.totals.macs == known.get("macs", analysis.totals.macs)
+        if "macs" in known:  # Keras has no counter of its own
+            assert analysis.totals.macs == known["macs"]
 
 
 @pytest.mark.parametrize("name", BAD)

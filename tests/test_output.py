@@ -119,7 +119,7 @@ def test_more_columns_bring_their_totals_with_honest_labels(cli):
             "a GPU will report more",
         )
     )
-    assert "MACs" not in cli("table lenet").out
+    assert "multiply-accumulates" not in cli("table lenet").out
 
 
 @pytest.fixture

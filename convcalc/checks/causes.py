@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from convcalc import layers
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine.analysis import Analysis, Row
+from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import branch_layers, chain
+from convcalc.engine.row import Row
 from convcalc.wording import by, counted
 
 
@@ -29,7 +30,7 @@ def with_cause(analysis: Analysis, error: Diagnostic, position: int) -> Diagnost
             notes = [f"{_named(origin)} {was} a vector"]
         case "in-features-mismatch":
             origin = _latest(upstream, lambda row: row.output != row.arriving[0])
-            is_flatten = isinstance(origin.layer, layers.Flatten | layers.Reshape)
+            is_flatten = isinstance(origin.layer, layers.Regrouping)
             volume = origin.arriving[0] if is_flatten else origin.output
             if volume.spatial:
                 how = "" if volume.size == error.facts["received"] else "the last axis of "
@@ -107,14 +108,9 @@ def _roundings(changes: list[Row]) -> Iterator[str]:
     if not any(row.output.spatial > row.arriving[0].spatial for row in changes):
         return
     for row in reversed(changes):
-        if isinstance(row.layer, layers.Sliding) and not isinstance(
-            row.layer, layers.ConvTranspose
-        ):
-            shape = row.arriving[0]
-            for before, after, window in zip(
-                shape.spatial, row.output.spatial, row.layer.windows(shape), strict=True
-            ):
-                if before % window.stride:
-                    back = after * window.stride
+        for along, after in zip(row.layer.reach(*row.arriving)[0], row.shape, strict=True):
+            if along and along.window and along.motion == "slides":
+                before, back = row.arriving[0].axes[along.axis], after * along.window.stride
+                if before % along.window.stride:
                     way = "down" if back < before else "up"
                     yield f"{_named(row)} rounded {before} {way} to {after}, which comes back as {back}"

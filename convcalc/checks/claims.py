@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic
-from convcalc.engine.analysis import Analysis, Row, Totals
+from convcalc.diagnostics import Diagnostic, Lesson
+from convcalc.engine.analysis import Analysis, Totals
+from convcalc.engine.row import Row
 from convcalc.layers import Shape
 from convcalc.spec.network import Claim
 from convcalc.wording import by, byte_size
@@ -46,7 +47,7 @@ def check_claims(analysis: Analysis) -> Iterator[Diagnostic]:
 def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
     network = analysis.network
     if network.header.classes and network.document.keeps_claims and not analysis.is_broken:
-        last, named = analysis.rows[-1], len(network.header.classes)
+        last, named = analysis.last_output, len(network.header.classes)
         # One output tells two classes apart.
         if not last.output.spatial and named not in (last.size, 2 * (last.size == 1)):
             message = f"`classes` has {named:,} names, but {last.name} gives {last.output}"
@@ -55,6 +56,8 @@ def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _check(analysis: Analysis, claim: Claim, rows: list[Row]) -> Diagnostic | None:
     figure, claimed, last = claim.figure, claim.value, rows[-1]
+    if claim.subject is None and figure == "shape":
+        rows = [last := analysis.last_output]
     right: Any
     if figure == "shape":
         if is_shape(claimed, last.output):
@@ -90,8 +93,8 @@ def _teach(
     rows: list[Row], figure: str, claimed: Any, right: Any
 ) -> tuple[str | None, tuple[str, ...]]:
     """The slip behind a wrong claim, if there is one, and the right working."""
-    from convcalc.checks.slips import DESCRIPTIONS, count_slips, shape_slips
-    from convcalc.engine.working import Sum, working
+    from convcalc.teaching.slips import DESCRIPTIONS, count_slips, shape_slips
+    from convcalc.teaching.working import Sum, working
 
     last = rows[-1]
     sums = [line for line in working(last) if isinstance(line, Sum)]
@@ -104,11 +107,11 @@ def _teach(
         slips = list(count_slips(rows, figure, claimed, right)) if is_count else []
         sums = [line for line in sums if len(rows) == 1 and line.label == NOUNS.get(figure)]
     notes = [
-        f"slip: {DESCRIPTIONS[slip.name]}" + (slip.numbers and f": {slip.numbers}")
+        Lesson.of("slip", DESCRIPTIONS[slip.name] + (slip.numbers and f": {slip.numbers}"))
         for slip in slips
     ]
     if sums:
-        notes.append("right: " + " and ".join(map(str, sums)))
+        notes.append(Lesson.of("right", " and ".join(map(str, sums))))
     return slips[0].name if slips else None, tuple(notes)
 
 

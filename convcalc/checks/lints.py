@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from convcalc import layers
 from convcalc.diagnostics import Diagnostic, Fix
-from convcalc.engine.analysis import Analysis, Row
-from convcalc.engine.graph import gate_layers, stretched
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.graph import chain, gate_layers, stretched
+from convcalc.engine.row import Row
 from convcalc.layers import Layer
+from convcalc.layers.facts import ARRANGING, DENSE, MERGE
 from convcalc.spec.inputs import looks_swapped
 from convcalc.wording import by, listed
 
@@ -56,16 +58,15 @@ def _pool_before_conv(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
     for row in analysis.rows:
-        if row.layer.type == "softmax" and isinstance(row.layer, layers.Dense):
+        if row.node.type == "softmax" and row.is_weight_layer:
             before = analysis.by_position[row.node.inputs[0]]
             if (
-                before.layer.type == "dense"
+                before.layer.family is DENSE
                 and not before.layer.activation
                 and before.shape == row.shape
             ):
-                units = row.layer.units
                 message = (
-                    f"{row.name} is a second dense layer of {units} after {before.name}, "
+                    f"{row.name} is a second dense layer of {row.shape[-1]} after {before.name}, "
                     f"with {row.params:,} more parameters"
                 )
                 advice = "write `softmax` without units for the function alone"
@@ -87,30 +88,21 @@ def _broadcast_add(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
     last = _last_weight_layer(analysis)
-    if (
-        analysis.is_broken
-        or not last
-        or not isinstance(last.layer, layers.Dense)
-        or not analysis.rows[-1].output.spatial
-    ):
+    if analysis.is_broken or not last or last.layer.family is not DENSE:
         return
     if (
         last.output.spatial
-        and analysis.rows[-1].output == last.output
+        and analysis.last_output.output == last.output
         and not any(row.node.inputs[1:] for row in analysis.rows[last.position :])
     ):
-        first = last
-        while not isinstance(
-            (before := analysis.by_position[first.node.inputs[0]]).layer,
-            layers.Input | layers.Spatial | layers.Merge,
-        ):
-            first = before
-        dense = next(
-            row for row in analysis.rows[first.position :] if isinstance(row.layer, layers.Dense)
-        )
+        dense = last
+        for row in analysis.rows_in(chain(analysis.network.nodes, last.position)):
+            if isinstance(row.layer, layers.Spatial) or len(row.node.inputs) != 1:
+                break
+            dense = row if row.layer.family is DENSE else dense
         message = (
             f"{dense.name} acts on the last axis of {dense.arriving[0]}, "
-            f"so the network gives {last.output} and not {last.layer.units} scores"
+            f"so the network gives {last.output} and not {last.shape[-1]} scores"
         )
         yield dense.node.finding(
             "missing-flatten",
@@ -129,17 +121,18 @@ def _unused_layer(analysis: Analysis) -> Iterator[Diagnostic]:
     network = analysis.network
     if any(node.problems for node in network.nodes):
         return  # a layer that could not be read may be the one that reads it
-    reported = {note.layer for note in network.document.notes}  # an importer knows the real outputs
+    outputs, are_named = set(network.outputs), bool(network.named_outputs)
     for row in analysis.rows:
-        if row.name in reported:
-            continue
-        is_last = row.position == len(network.nodes) - 1
-        if not (network.readers[row.position] or is_last or _is_plausible_output(row)):
-            advice = "name it in a later layer's `from`, or remove it"
+        is_meant = row.position in outputs and (
+            are_named or row.position == network.outputs[-1] or _is_plausible_output(row)
+        )
+        if not (network.readers[row.position] or is_meant):
+            verdict = "it is not an output" if are_named else "it does not look like an output"
+            advice = "name it in a later layer's `from` or in `outputs`, or remove it"
             yield row.node.finding(
                 "unused-layer",
-                f"nothing reads {row.name}, and it does not look like an output",
-                fixes=_advice(advice),
+                f"nothing reads {row.name}, and {verdict}",
+                fixes=() if network.document.reread else _advice(advice),
             )
 
 
@@ -166,17 +159,15 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
     nodes, last = analysis.network.nodes, _last_weight_layer(analysis)
+    outputs = set(analysis.network.outputs)
     for row in analysis.rows:
         before = row.arriving[0].size if row.arriving else 0
         if before <= _STEEPEST_DROP * row.size:
             continue
         is_global = not row.is_weight_layer and row.size == row.output.channels
-        is_output = row is last or not analysis.network.readers[row.position]
+        is_output = row is last or row.position in outputs
         if not (
-            is_global
-            or is_output
-            or isinstance(row.layer, layers.Reduce | layers.Slice)
-            or _feeds_gate(analysis, row)
+            is_global or is_output or row.layer.family is ARRANGING or _feeds_gate(analysis, row)
         ):
             message = (
                 f"{row.name} cuts the activation size from {before:,} to {row.size:,}, "
@@ -196,7 +187,7 @@ def _feeds_gate(analysis: Analysis, row: Row) -> bool:
         if not network.readers[position]:
             break
         position = network.readers[position][0]
-        if isinstance(network.nodes[position].layer, layers.Merge):
+        if network.nodes[position].layer.family is MERGE:
             if network.nodes[position].layer.type == "multiply":
                 return True
             if not gate_layers(network.nodes, row.position):

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from convcalc.checks.claims import check_budgets, check_claims
+from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Mode, Progress, run_forward
 from convcalc.checks.lints import lint
-from convcalc.checks.second_opinion import DEFAULT_MAX_MEMORY, Mode, Progress, run_forward
 from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis, compute
 from convcalc.spec.network import Network

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.cli.exits import code_for
 from convcalc.diagnostics import Diagnostic, SpecError, UsageError
 from convcalc.wording import counted, listed
@@ -76,7 +76,7 @@ def command(
         )
     code = code_for(found, strict=strict)
     if json or format == "json":
-        options.finish(found, {"files": checked, "skipped": skipped}, code)
+        ending.finish(found, {"files": checked, "skipped": skipped}, code)
     summary = _summary(
         found,
         claims,
@@ -97,13 +97,13 @@ def command(
 
 def _targets(paths: Sequence[str], exclude: Sequence[str]) -> tuple[dict[str, bool], int]:
     """Each file with whether it was named, and how many are excluded."""
-    from convcalc.sources import is_code
+    from convcalc.importers.formats import runs_code
     from convcalc.spec.discovery import candidates
 
     targets: dict[str, bool] = {}
     excluded = set()
     for path in paths:
-        if is_code(path):
+        if runs_code(path):
             raise UsageError(
                 f"check never runs code, so it refuses {path}; `convcalc diff SPEC {path} --exit-code` compares the two"
             )

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.diagnostics import UsageError
 
 
@@ -40,18 +40,18 @@ def command(
     from convcalc.api import analyze
 
     analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-    options.require_working(analysis)
+    ending.require_working(analysis)
     match to:
         case "yaml":
-            from convcalc.exporters.yaml_spec import yaml_spec
+            from convcalc.exporters.yaml import yaml_spec
 
             text = yaml_spec(analysis)
         case "pytorch":
-            from convcalc.exporters.pytorch_module import pytorch_module
+            from convcalc.exporters.pytorch.module import pytorch_module
 
             text = pytorch_module(analysis)
         case "keras":
-            from convcalc.exporters.keras_module import keras_module
+            from convcalc.exporters.keras.module import keras_module
 
             text = keras_module(analysis)
     if file is None:
@@ -60,4 +60,4 @@ def command(
         raise UsageError(f"{file} exists; pass --force to overwrite it")
     else:
         output.save(file, text.encode())
-    options.finish(analysis.diagnostics)
+    ending.finish(analysis.diagnostics)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.cli.exits import Code
 
 if TYPE_CHECKING:
@@ -37,29 +37,27 @@ def command(
       convcalc diff resnet18 resnet50 --format markdown
       convcalc diff net.yaml model.py:Net --exit-code
     """
-    from convcalc.checks.comparison import compare
+    from convcalc.diff.comparison import compare
+    from convcalc.importers.formats import dropped_by, runs_code
     from convcalc.report.diff import diff_json, diff_lines, diff_markdown
-    from convcalc.sources import is_code
 
     options.refuse_options([before, after])
     as_json = json or format == "json"
     changes = options.read_changes(input, settings, args)
-    with options.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
-        if is_code(before) == is_code(after):
+    with ending.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
+        if runs_code(before) == runs_code(after):
             old, new = (_working(source, changes, exit_code) for source in (before, after))
-        elif is_code(after):
+        elif runs_code(after):
             old, new = _spec_and_code(before, after, changes, exit_code)
         else:
             new, old = _spec_and_code(after, before, changes, exit_code)
-    has_onnx = any(source.lower().endswith(".onnx") for source in (before, after))
-    has_model = has_onnx or is_code(before) or is_code(after)
-    comparison = compare(old, new, final_softmax=not has_model, dropout=not has_onnx)
+    comparison = compare(old, new, dropped_by(before, after))
     if format == "markdown" and not as_json:
         output.write(diff_markdown(comparison))
     elif not as_json:
         output.show(lambda width: diff_lines(comparison, width))
     code = Code.WRONG_NETWORK if exit_code and not comparison.is_same else Code.FINE
-    options.finish(
+    ending.finish(
         [*old.diagnostics, *new.diagnostics], diff_json(comparison) if as_json else None, code
     )
 
@@ -69,14 +67,14 @@ def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
     from convcalc.sources import read_source
 
     analysis = analyze(read_source(source, changes, bundled=not guards), forward="off")
-    options.require_working(analysis)
+    ending.require_working(analysis)
     return analysis
 
 
 def _spec_and_code(
     spec: str, code: str, changes: "Changes", guards: bool
 ) -> tuple["Analysis", "Analysis"]:
-    from convcalc.checks.operations import in_one_layout
+    from convcalc.diff.operations import in_one_layout
     from convcalc.spec.inputs import named_axes
 
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.

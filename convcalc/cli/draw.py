@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.diagnostics import UsageError, missing_extra
 from convcalc.wording import listed
 
@@ -43,19 +43,19 @@ def command(
     """
     from convcalc.api import analyze
 
-    ending = file.suffix.lower()
-    if ending not in _ENDINGS:
+    suffix = file.suffix.lower()
+    if suffix not in _ENDINGS:
         raise UsageError(f"cannot draw to {file}: its name must end in {listed(_ENDINGS, 'or')}")
-    if ending != ".mmd" and not find_spec("matplotlib"):
-        raise missing_extra("plot", f"a {ending} picture")
+    if suffix != ".mmd" and not find_spec("matplotlib"):
+        raise missing_extra("plot", f"a {suffix} picture")
     analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-    options.require_working(analysis)
-    if ending == ".mmd":
-        from convcalc.report.mermaid import graph_mermaid
+    ending.require_working(analysis)
+    if suffix == ".mmd":
+        from convcalc.report.picture.mermaid import graph_mermaid
 
         output.save(file, graph_mermaid(analysis, depth).encode())
     else:
-        from convcalc.report.picture import picture_file
+        from convcalc.report.picture.drawing import picture_file
 
-        output.save(file, picture_file(analysis, depth, ending[1:]))
-    options.finish(analysis.diagnostics)
+        output.save(file, picture_file(analysis, depth, suffix[1:]))
+    ending.finish(analysis.diagnostics)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 
 
 def command(
@@ -29,16 +29,16 @@ def command(
     from convcalc.report import explain
 
     format = "json" if json else format
-    with options.errors_as({"sections": []} if format == "json" else None):
+    with ending.errors_as({"sections": []} if format == "json" else None):
         analysis = analyze(options.read_network(source, input, settings, args), forward="off")
     sections = explain.explanation(analysis, layer)
     match format:
         case "json":
-            options.finish(analysis.diagnostics, explain.explain_json(sections))
+            ending.finish(analysis.diagnostics, explain.explain_json(sections))
         case "rich":
             output.show(lambda width: explain.explain_lines(sections, width))
         case "markdown":
             output.write(explain.explain_markdown(sections))
         case "latex":
             output.write(explain.explain_latex(sections))
-    options.finish(analysis.diagnostics)
+    ending.finish(analysis.diagnostics)

@@ -1,18 +1,14 @@
 """The arguments that commands share, and reading a network from them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from convcalc.cli import output
-from convcalc.cli.exits import Code, code_for
-from convcalc.diagnostics import Diagnostic, SpecError, UsageError
+from convcalc.diagnostics import UsageError
 
 if TYPE_CHECKING:
-    from convcalc.engine.analysis import Analysis
     from convcalc.sources import Changes
     from convcalc.spec.network import Network
 
@@ -104,34 +100,3 @@ def memory_limit(text: str) -> int:
         return byte_count(text)
     except ValueError as error:
         raise UsageError(f"--max-memory {error}") from None
-
-
-def finish(
-    diagnostics: Sequence[Diagnostic], json: Mapping[str, Any] | None = None, code: Code = Code.FINE
-) -> NoReturn:
-    """Prints the JSON with the diagnostics in it, or else the diagnostics, and exits."""
-    if json is None:
-        output.report(diagnostics)
-    else:
-        from convcalc.report.json_output import diagnostics_json, dumps
-
-        # Which spec was read is news for the person, not a finding about the network.
-        output.report([found for found in diagnostics if found.code == "bundled-spec"])
-        findings = [found for found in diagnostics if found.code != "bundled-spec"]
-        output.write(dumps({**json, "diagnostics": diagnostics_json(findings)}))
-    raise typer.Exit(max(code_for(diagnostics), code))
-
-
-@contextmanager
-def errors_as(json: Mapping[str, Any] | None) -> Iterator[None]:
-    """A source that gives no network still gives JSON, when JSON was asked for."""
-    try:
-        yield
-    except SpecError as error:
-        finish(error.diagnostics, json)
-
-
-def require_working(analysis: "Analysis") -> None:
-    """For commands that have nothing to give for a broken network."""
-    if analysis.is_broken:
-        raise SpecError(*analysis.diagnostics)

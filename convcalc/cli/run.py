@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.diagnostics import UsageError
 
 
@@ -44,15 +44,15 @@ def command(
       convcalc run cat-dog --seed 42 --std 0.1 --labels dog
     """
     from convcalc.api import analyze
-    from convcalc.checks.running import run
     from convcalc.report.values import run_json, run_lines
+    from convcalc.running import run
 
     if std is not None and not isfinite(std):
         raise UsageError(f"--std must be a number, not {std}")
     as_json = json or format == "json"
-    with options.errors_as({"layers": [], "losses": None, "cost": None} if as_json else None):
+    with ending.errors_as({"layers": [], "losses": None, "cost": None} if as_json else None):
         analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-        options.require_working(analysis)
+        ending.require_working(analysis)
         with output.progress_bar("Forward pass") as progress:
             result = run(
                 analysis,
@@ -65,4 +65,4 @@ def command(
             )
     if not as_json:
         output.show(lambda width: run_lines(analysis, result, width))
-    options.finish(analysis.diagnostics, run_json(result) if as_json else None)
+    ending.finish(analysis.diagnostics, run_json(result) if as_json else None)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 from convcalc.cli.exits import Code
 from convcalc.diagnostics import UsageError
 
@@ -60,7 +60,7 @@ def command(
     if at and not want:
         raise UsageError("--at says which layer --want is about, so it needs --want")
     as_json = json or format == "json"
-    with options.errors_as({"solutions": []} if as_json else None):
+    with ending.errors_as({"solutions": []} if as_json else None):
         network = options.read_network(source, input, settings, args)
         with output.progress_bar(
             "Reading the model", wanted=bool(network.document.reread)
@@ -69,4 +69,4 @@ def command(
     if not as_json:
         output.show(lambda width: solution_lines(solution, width))
     code = Code.FINE if solution.values else Code.WRONG_NETWORK
-    options.finish(network.document.notes, solution_json(solution) if as_json else None, code)
+    ending.finish(network.document.notes, solution_json(solution) if as_json else None, code)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from convcalc.cli import options, output
+from convcalc.cli import ending, options, output
 
 
 def command(
@@ -48,7 +48,7 @@ def command(
 
     format = "json" if json else format
     chosen = choose_columns(columns)
-    with options.errors_as(unreadable_table_json() if format == "json" else None):
+    with ending.errors_as(unreadable_table_json() if format == "json" else None):
         network = options.read_network(source, input, settings, args)
     with output.progress_bar("Forward pass", wanted=forward == "values") as progress:
         analysis = analyze(
@@ -60,7 +60,7 @@ def command(
         )
     match format:
         case "json":
-            options.finish(analysis.diagnostics, table_json(analysis, depth))
+            ending.finish(analysis.diagnostics, table_json(analysis, depth))
         case "rich":
             from convcalc.report.table import table_lines
 
@@ -77,4 +77,4 @@ def command(
             from convcalc.report.latex import table_latex
 
             output.write(table_latex(analysis, chosen, depth))
-    options.finish(analysis.diagnostics)
+    ending.finish(analysis.diagnostics)

@@ -1,61 +1,19 @@
 """Every figure of a network, row by row and in total."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import prod
 from typing import Literal, NamedTuple
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine.walk import Memo, parameters_of, walk
-from convcalc.layers import Convolution, Dense, Layer, Shape
+from convcalc.engine.receptive import receptive_fields
+from convcalc.engine.row import Row, make_row
+from convcalc.engine.walk import Memo, walk
+from convcalc.layers import Shape
 from convcalc.spec.declarations import DTYPE_BYTES
-from convcalc.spec.network import Network, Node, explain_error
+from convcalc.spec.network import Network, explain_error
 
 Forward = Literal["values", "shapes", "off"]
-
-
-class Row(NamedTuple):
-    """One layer's figures, for one sample."""
-
-    position: int
-    """Its index in `Network.nodes`."""
-    node: Node
-    arriving: tuple[Shape, ...]
-    output: Shape
-    params: int
-    biases: int
-    trainable: int
-    macs: int
-
-    @property
-    def name(self) -> str:
-        return self.node.name
-
-    @property
-    def layer(self) -> Layer:
-        return self.node.layer
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.output.axes
-
-    @property
-    def size(self) -> int:
-        return self.output.size
-
-    @property
-    def weights(self) -> int:
-        return self.params - self.biases
-
-    @property
-    def non_trainable(self) -> int:
-        return self.params - self.trainable
-
-    @property
-    def is_weight_layer(self) -> bool:
-        """A convolution or a dense layer: what a network's depth counts."""
-        return isinstance(self.node.layer, Convolution | Dense)
 
 
 class Totals(NamedTuple):
@@ -112,7 +70,7 @@ class Analysis:
             macs=sum(row.macs for row in rows),
             weight_layers=sum(row.is_weight_layer for row in rows),
             weight_bytes=params * self.value_bytes,
-            peak_activation_bytes=peak_activations(rows) * self.value_bytes * self.batch,
+            peak_activation_bytes=peak_activations(self) * self.value_bytes * self.batch,
             weights=used - biases,
             biases=biases,
             non_trainable=params - trainable,
@@ -122,17 +80,22 @@ class Analysis:
     @cached_property
     def receptive_fields(self) -> dict[int, tuple[int, ...] | None]:
         """By position; None where a layer's cells are no longer windows on the input."""
-        from convcalc.engine.receptive import receptive_fields
-
         return receptive_fields(self.rows)
+
+    @property
+    def last_output(self) -> Row:
+        """What a claim about the network's shape, `classes` and a loss are about."""
+        return self.by_position[self.network.outputs[-1]]
 
     def rows_in(self, positions: Iterable[int]) -> list[Row]:
         return [self.by_position[at] for at in positions if at in self.by_position]
 
 
-def peak_activations(rows: Sequence[Row]) -> int:
+def peak_activations(analysis: Analysis) -> int:
     """The most values alive at once. Nothing is in place, and outputs live to the end."""
+    rows = analysis.rows
     last_reader = {source: row.position for row in rows for source in row.node.inputs}
+    last_reader |= dict.fromkeys(analysis.network.outputs, len(rows))
     freed = dict.fromkeys(last_reader.values(), 0)
     alive = peak = 0
     for row in rows:
@@ -145,41 +108,19 @@ def peak_activations(rows: Sequence[Row]) -> int:
     return peak
 
 
-def make_row(position: int, node: Node, arriving: tuple[Shape, ...], output: Shape) -> Row:
-    layer = node.layer
-    if not arriving:
-        return Row(position, node, arriving, output, 0, 0, 0, 0)
-    counts = {"weight": 0, "bias": 0, "statistic": 0}
-    if node.shares is None:
-        for parameter in parameters_of(layer, arriving[0], output):
-            counts[parameter.role] += prod(parameter.shape)
-    learned = counts["weight"] + counts["bias"]
-    params, trainable = learned + counts["statistic"], learned * layer.trainable
-    return Row(
-        position,
-        node,
-        arriving,
-        output,
-        params,
-        counts["bias"],
-        trainable,
-        layer.macs(arriving[0], output),
-    )
-
-
 def compute(network: Network, batch: int = 1, memo: Memo | None = None) -> Analysis:
     """The figures, and whatever keeps the network from being built."""
     rows: list[Row] = []
     found: list[Diagnostic] = []
     shapes: dict[int, Shape] = {}
-    steps = walk(network.nodes, network.context.channels_first, memo)
-    for position, (node, step) in enumerate(zip(network.nodes, steps, strict=True)):
+    outcomes = walk(network.nodes, network.context.channels_first, memo)
+    for position, (node, outcome) in enumerate(zip(network.nodes, outcomes, strict=True)):
         found += node.problems
-        found += (explain_error(node.entry, error) for error in step.errors)
-        if step.shape:
-            shapes[position] = step.shape
+        found += (explain_error(node.entry, error) for error in outcome.errors)
+        if outcome.shape:
+            shapes[position] = outcome.shape
             arriving = tuple([shapes[source] for source in node.needs])
-            rows.append(make_row(position, node, arriving, step.shape))
+            rows.append(make_row(position, node, arriving, outcome.shape))
     if not found and network.document.unfinished:
         found.append(network.document.unfinished)
     return Analysis(network, rows, found, is_broken=bool(found), batch=batch)

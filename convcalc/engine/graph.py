@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from convcalc.layers import AdaptivePool, Arithmetic, GlobalPool, Reduce, Shape
+from convcalc.layers import Arithmetic, Shape
 from convcalc.spec.network import Node
 
 
@@ -36,7 +36,7 @@ def gate_layers(nodes: Sequence[Node], position: int) -> list[int]:
     run = []
     for at in chain(nodes, position):
         run.append(at)
-        if isinstance(nodes[at].layer, GlobalPool | AdaptivePool | Reduce):
+        if nodes[at].layer.summarizes:
             return run
         if len(run) > 12:
             break

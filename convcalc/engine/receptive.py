@@ -9,9 +9,9 @@ from fractions import Fraction
 from math import floor, gcd, lcm
 from typing import NamedTuple
 
-from convcalc import layers
-from convcalc.engine.analysis import Row
-from convcalc.layers import Layer, Shape, Window
+from convcalc.engine.row import Row
+from convcalc.layers import Shape, Window
+from convcalc.layers.facts import Along, Reach
 
 Interval = tuple[int, int] | None
 _LONGEST_PERIOD = 4096
@@ -21,7 +21,7 @@ class _NotAWindow(Exception):
     pass
 
 
-class Reach(NamedTuple):
+class Dependence(NamedTuple):
     """Which cells of one input axis the cells of one tensor axis depend on."""
 
     input_axis: int
@@ -38,17 +38,19 @@ class Reach(NamedTuple):
     def stride(self) -> Fraction:
         return Fraction(self.shift, len(self.windows))
 
-    def through(self, reads: Callable[[int], Iterable[int]], down: int = 1, up: int = 1) -> "Reach":
+    def through(
+        self, reads: Callable[[int], Iterable[int]], down: int = 1, up: int = 1
+    ) -> "Dependence":
         """After a layer that moves `down` input cells per `up` of its own, which `reads` them."""
         before = len(self.windows)
         period = before * up // gcd(before, down)
         if period > _LONGEST_PERIOD:
             raise _NotAWindow
         windows = tuple(_hull(map(self.at, reads(cell))) for cell in range(period))
-        return Reach(self.input_axis, self.shift * period * down // (before * up), windows)
+        return Dependence(self.input_axis, self.shift * period * down // (before * up), windows)
 
 
-Reaches = tuple[Reach | None, ...]
+Dependences = tuple[Dependence | None, ...]
 """One per tensor axis; None for an axis that is not a direction on the input."""
 
 
@@ -57,143 +59,78 @@ def _hull(intervals: Iterable[Interval]) -> Interval:
     return (min(filled)[0], max(last for _, last in filled)) if filled else None
 
 
-def trace(rows: Sequence[Row]) -> dict[int, Reaches | None]:
-    traced: dict[int, Reaches | None] = {}
+def trace(rows: Sequence[Row]) -> dict[int, Dependences | None]:
+    traced: dict[int, Dependences | None] = {}
     for row in rows:
-        sources = [traced[source] for source in row.node.inputs]
         try:
-            reaches = _after(row, [_required(source) for source in sources])
-            if isinstance(row.layer.activation, layers.Softmax):
-                _mixes(reaches, [row.output.position(row.layer.activation.axis)])
-            traced[row.position] = reaches
+            sources = [_required(traced[source]) for source in row.node.inputs]
+            axes = (
+                _after(row.layer.reach(*row.arriving), sources) if sources else _start(row.output)
+            )
+            if function := row.layer.activation:
+                axes = _after(function.reach(row.output), [axes])
+            traced[row.position] = axes
         except _NotAWindow:
             traced[row.position] = None
     return traced
 
 
-def directions(reaches: Reaches | None) -> list[Reach]:
+def directions(axes: Dependences | None) -> list[Dependence]:
     """In the order of the input's spatial axes."""
-    return sorted(filter(None, reaches or ()), key=lambda reach: reach.input_axis)
+    return sorted(filter(None, axes or ()), key=lambda seen: seen.input_axis)
 
 
 def receptive_fields(rows: Sequence[Row]) -> dict[int, tuple[int, ...] | None]:
     return {
         position: tuple(
-            max((window[1] - window[0] + 1 for window in reach.windows if window), default=0)
-            for reach in directions(reaches)
+            max((window[1] - window[0] + 1 for window in seen.windows if window), default=0)
+            for seen in directions(axes)
         )
         or None
-        for position, reaches in trace(rows).items()
+        for position, axes in trace(rows).items()
     }
 
 
-def _required(reaches: Reaches | None) -> Reaches:
-    if reaches is None:
+def _required(axes: Dependences | None) -> Dependences:
+    if axes is None:
         raise _NotAWindow
-    return reaches
+    return axes
 
 
-def _mixes(reaches: Reaches, positions: Iterable[int]) -> Reaches:
-    """After a layer whose every cell depends on the whole of these axes."""
-    if any(reaches[at] for at in positions):
+def _start(shape: Shape) -> Dependences:
+    spatial = [Dependence(axis, 1, ((0, 0),)) for axis in range(len(shape.spatial))]
+    return (None, *spatial) if shape.channels_first else (*spatial, None)
+
+
+def _after(reaches: list[Reach], sources: list[Dependences]) -> Dependences:
+    moved = list(map(_moved, reaches, sources))
+    return tuple(map(_merged, zip(*moved, strict=True))) if moved[1:] else moved[0]
+
+
+def _moved(reach: Reach, source: Dependences) -> Dependences:
+    followed = {along.axis for along in reach if along}
+    if any(seen and at not in followed for at, seen in enumerate(source)):
         raise _NotAWindow
-    return reaches
+    motions = {"slides": _slid, "paints": _painted, "interpolates": _interpolated}
+
+    def move(along: Along) -> Dependence | None:
+        seen = source[along.axis]
+        return motions[along.motion](seen, along.window) if seen and along.window else seen
+
+    return tuple(move(along) if along else None for along in reach)
 
 
-def _after(row: Row, sources: list[Reaches]) -> Reaches:
-    layer = row.layer
-    if isinstance(layer, layers.Input):
-        spatial = [Reach(axis, 1, ((0, 0),)) for axis in range(len(row.output.spatial))]
-        return (None, *spatial) if row.output.channels_first else (*spatial, None)
-    reaches, shape = sources[0], row.arriving[0]
-    channels = [shape.channel_axis]
-    match layer:
-        case layers.Elementwise() | layers.PRelu() | layers.Rescale() | layers.Normalize():
-            return reaches
-        case layers.LayerNorm():
-            return _mixes(reaches, layer.feature_axes(shape))
-        case (
-            layers.BatchNorm(track_running_stats=False) | layers.GroupNorm() | layers.InstanceNorm()
-        ):
-            return _mixes(reaches, range(len(reaches)))
-        case layers.Scale():
-            return reaches
-        case layers.Softmax():
-            return _mixes(reaches, [shape.position(layer.axis)])
-        case layers.LocalResponseNorm() | layers.ChannelShuffle():
-            return _mixes(reaches, channels)
-        case layers.Dense(flattens=False):
-            return _mixes(reaches, [-1])
-        case layers.Flatten() | layers.Reshape() | layers.Dense():
-            if row.output == shape and not isinstance(layer, layers.Dense):
-                return reaches
-            raise _NotAWindow
-        case layers.Permute():
-            return tuple(reaches[at] for at in shape.positions(layer.axes))
-        case layers.Reduce():
-            reduced = shape.positions(layer.axis)
-            kept = [reach for at, reach in enumerate(_mixes(reaches, reduced)) if at not in reduced]
-            return reaches if layer.keepdims else tuple(kept or [None])
-        case layers.Slice():
-            at, first = shape.position(layer.axis), layer.bounds(shape)[0]
-            reach = reaches[at]
-            sliced = reach and _slid(reach, Window(1, layer.step, 1, -first, 0))
-            return (*reaches[:at], sliced, *reaches[at + 1 :])
-        case layers.Merge():
-            return _merged(row, sources)
-        case layers.Spatial():
-            moves = _moves(layer, row)
-            if isinstance(layer, layers.Convolution):
-                _mixes(reaches, channels)
-            spatial_axes = [at for at in range(len(reaches)) if at not in channels]
-            moved = dict(zip(spatial_axes, moves, strict=True))
-            return tuple(
-                moved[at](reach) if reach and at in moved else reach
-                for at, reach in enumerate(reaches)
-            )
-    raise TypeError(f"no receptive field rule for {layer.type}")
-
-
-def _moves(layer: Layer, row: Row) -> list[Callable[[Reach], Reach]]:
-    """What a spatial layer does to each spatial axis."""
-
-    def sliding(
-        windows: Iterable[Window], rule: Callable[[Reach, Window], Reach] = _slid
-    ) -> list[Callable[[Reach], Reach]]:
-        return [lambda reach, window=window: rule(reach, window) for window in windows]  # type: ignore[misc]
-
-    shape: Shape = row.arriving[0]
-    sizes = list(zip(shape.spatial, row.output.spatial, strict=False))
-    match layer:
-        case layers.ConvTranspose():
-            return sliding(layer.windows(shape), _painted)
-        case layers.Sliding():
-            return sliding(layer.windows(shape))
-        case layers.Pad():
-            return sliding(Window(1, 1, 1, before, 0) for before, _ in layer.sides(shape))
-        case layers.Crop():
-            return sliding(Window(1, 1, 1, -before, 0) for before, _ in layer.sides(*row.arriving))
-        case layers.AdaptivePool() if row.output.size > shape.channels and all(
-            old % new == 0 for old, new in sizes
-        ):
-            return sliding(Window(old // new, old // new, 1, 0, 0) for old, new in sizes)
-        case layers.Upsample(align_corners=False) if all(new % old == 0 for old, new in sizes):
-            taps = {"nearest": 1, "linear": 2, "cubic": 4}[layer.mode]
-            return sliding((Window(taps, new // old, 1, 0, 0) for old, new in sizes), _interpolated)
-    raise _NotAWindow
-
-
-def _slid(reach: Reach, window: Window) -> Reach:
+def _slid(seen: Dependence, window: Window) -> Dependence:
     # The taps more than a period from both ends lie inside what those at the ends read.
-    ends = min(len(reach.windows), window.kernel)
+    ends = min(len(seen.windows), window.kernel)
     taps = {*range(ends), *range(window.kernel - ends, window.kernel)}
-    return reach.through(
+    return seen.through(
         lambda cell: (cell * window.stride - window.before + tap * window.dilation for tap in taps),
         down=window.stride,
     )
 
 
-def _painted(reach: Reach, window: Window) -> Reach:
+def _painted(seen: Dependence, window: Window) -> Dependence:
     if window.kernel > _LONGEST_PERIOD:
         raise _NotAWindow
 
@@ -201,10 +138,10 @@ def _painted(reach: Reach, window: Window) -> Reach:
         origins = (cell + window.before - tap * window.dilation for tap in range(window.kernel))
         return (origin // window.stride for origin in origins if origin % window.stride == 0)
 
-    return reach.through(reads, up=window.stride)
+    return seen.through(reads, up=window.stride)
 
 
-def _interpolated(reach: Reach, window: Window) -> Reach:
+def _interpolated(seen: Dependence, window: Window) -> Dependence:
     def reads(cell: int) -> Iterable[int]:
         if window.kernel == 1:
             return [cell // window.stride]
@@ -212,29 +149,17 @@ def _interpolated(reach: Reach, window: Window) -> Reach:
         first = floor(centre) - window.kernel // 2 + 1
         return [int(centre)] if centre.denominator == 1 else range(first, first + window.kernel)
 
-    return reach.through(reads, up=window.stride)
+    return seen.through(reads, up=window.stride)
 
 
-def _merged(row: Row, sources: list[Reaches]) -> Reaches:
-    layer = row.layer
-    joined = row.output.position(layer.axis) if isinstance(layer, layers.Concat) else None
-    if len({len(source) for source in sources}) > 1:
+def _merged(candidates: Sequence[Dependence | None]) -> Dependence | None:
+    """One axis of a layer that reads several inputs."""
+    axes = list(dict.fromkeys(filter(None, candidates)))
+    if not axes:
+        return None
+    period = lcm(*(len(seen.windows) for seen in axes))
+    directions = {(seen.input_axis, seen.stride) for seen in axes}
+    if None in candidates or period > _LONGEST_PERIOD or len(directions) > 1:
         raise _NotAWindow
-    merged: list[Reach | None] = []
-    for at, candidates in enumerate(zip(*sources, strict=True)):
-        reaches = list(dict.fromkeys(filter(None, candidates)))
-        if not reaches:
-            merged.append(None)
-            continue
-        period = lcm(*(len(reach.windows) for reach in reaches))
-        if (
-            at == joined
-            or None in candidates
-            or period > _LONGEST_PERIOD
-            or any(shape.axes[at] != row.shape[at] for shape in row.arriving)
-            or len({(reach.input_axis, reach.stride) for reach in reaches}) > 1
-        ):
-            raise _NotAWindow
-        windows = tuple(_hull(reach.at(cell) for reach in reaches) for cell in range(period))
-        merged.append(Reach(reaches[0].input_axis, int(reaches[0].stride * period), windows))
-    return tuple(merged)
+    windows = tuple(_hull(seen.at(cell) for seen in axes) for cell in range(period))
+    return Dependence(axes[0].input_axis, int(axes[0].stride * period), windows)

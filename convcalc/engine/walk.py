@@ -11,40 +11,42 @@ from convcalc.wording import by, listed
 _LARGEST_AXIS = 2**128
 
 
-class Step(NamedTuple):
+class Outcome(NamedTuple):
     """What a layer does with the shapes that reach it. Without a shape, its readers are skipped."""
 
     shape: Shape | None
     errors: tuple[ShapeError, ...] = ()
 
 
-_SKIPPED = Step(None)
-Memo = dict[tuple[int, tuple[Shape, ...]], tuple[Step, Layer]]
+_SKIPPED = Outcome(None)
+Memo = dict[tuple[int, tuple[Shape, ...]], tuple[Outcome, Layer]]
 
 
-def walk(nodes: Sequence[Node], channels_first: bool, memo: Memo | None = None) -> Iterator[Step]:
-    """One step per node. A `memo` kept between walks spares the layers whose input is the same."""
+def walk(
+    nodes: Sequence[Node], channels_first: bool, memo: Memo | None = None
+) -> Iterator[Outcome]:
+    """One outcome per node. A `memo` kept between walks spares the layers whose input is the same."""
     nothing = (Shape((), channels_first),)
     shapes: list[Shape | None] = []
     for node in nodes:
         arriving: tuple[Shape, ...] = tuple([shapes[source] for source in node.needs]) or nothing  # type: ignore[misc]
         if node.problems or None in arriving:
-            step = _SKIPPED
+            outcome = _SKIPPED
         elif memo is None:
-            step = _step(node.layer, arriving)
+            outcome = _outcome(node.layer, arriving)
         elif known := memo.get((id(node.layer), arriving)):
-            step = known[0]
+            outcome = known[0]
         else:
-            step = _step(node.layer, arriving)
+            outcome = _outcome(node.layer, arriving)
             # Holding the layer keeps its id from being used again.
-            memo[id(node.layer), arriving] = step, node.layer
-        if node.shares is not None and step.shape:
-            step = _check_sharing(step, node, nodes, shapes, node.shares)
-        shapes.append(step.shape)
-        yield step
+            memo[id(node.layer), arriving] = outcome, node.layer
+        if node.shares is not None and outcome.shape:
+            outcome = _check_sharing(outcome, node, nodes, shapes, node.shares)
+        shapes.append(outcome.shape)
+        yield outcome
 
 
-def _step(layer: Layer, arriving: tuple[Shape, ...]) -> Step:
+def _outcome(layer: Layer, arriving: tuple[Shape, ...]) -> Outcome:
     try:
         shape = layer.output_shape(*arriving)
         errors = tuple(layer.mismatches(arriving[0]))
@@ -54,30 +56,32 @@ def _step(layer: Layer, arriving: tuple[Shape, ...]) -> Step:
     except ShapeError as error:
         # Channels that are not the declared ones explain why the groups do not divide them.
         declared = tuple(layer.mismatches(arriving[0])) if error.code == "groups-mismatch" else ()
-        return Step(None, declared[:1] or (error,))
+        return Outcome(None, declared[:1] or (error,))
     if max(shape.axes) > _LARGEST_AXIS:
-        return Step(None, (ShapeError("limit", "gives an axis of more than 2¹²⁸ cells"),))
-    return Step(shape, errors[:1])
+        return Outcome(None, (ShapeError("limit", "gives an axis of more than 2¹²⁸ cells"),))
+    return Outcome(shape, errors[:1])
 
 
-def parameters_of(layer: Layer, arriving: Shape, output: Shape) -> list[Parameter]:
-    own = layer.parameters(arriving)
+def parameters_of(layer: Layer, arriving: Sequence[Shape], output: Shape) -> list[Parameter]:
+    own = layer.parameters(*arriving)
     return own + layer.activation.parameters(output) if layer.activation else own
 
 
 def _check_sharing(
-    step: Step, node: Node, nodes: Sequence[Node], shapes: Sequence[Shape | None], owner: int
-) -> Step:
+    outcome: Outcome, node: Node, nodes: Sequence[Node], shapes: Sequence[Shape | None], owner: int
+) -> Outcome:
     twin, twin_output = nodes[owner], shapes[owner]
-    if not (twin_output and step.shape and node.inputs):
-        return step
-    arriving, twin_arriving = shapes[node.inputs[0]], shapes[(*twin.inputs, owner)[0]]
-    if not (arriving and twin_arriving):
-        return step
-    needed = parameters_of(node.layer, arriving, step.shape)
+    if not (twin_output and outcome.shape and node.inputs):
+        return outcome
+    arriving, twin_arriving = (
+        [shape for at in each.needs or [owner] if (shape := shapes[at])] for each in (node, twin)
+    )
+    needed = parameters_of(node.layer, arriving, outcome.shape)
     held = parameters_of(twin.layer, twin_arriving, twin_output)
     if needed == held and type(node.layer) is type(twin.layer):
-        return step
+        return outcome
     wanted, has = (listed(by(each.shape) for each in side) or "none" for side in (needed, held))
     problem = f"needs weights of {wanted}, but shares those of {twin.name}, a {twin.layer.type} with {has}"
-    return Step(step.shape, step.errors or (ShapeError("shares-mismatch", problem, "shares"),))
+    return Outcome(
+        outcome.shape, outcome.errors or (ShapeError("shares-mismatch", problem, "shares"),)
+    )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from convcalc import layers
-from convcalc.forward.call import Call, cut, reshaped
-from convcalc.forward.supply import Array
+from convcalc.forward.arrays import Array
+from convcalc.forward.turn import OPERATIONS, Turn, cut, reshaped
 
 _JOINS = {
     "add": np.add,
@@ -20,20 +20,24 @@ _JOINS = {
 }
 
 
-def flatten(layer: layers.Flatten, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.Flatten)
+def flatten(layer: layers.Flatten, x: Array, turn: Turn) -> Array:
     return reshaped(x, [-1])
 
 
-def reshape(layer: layers.Reshape, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.Reshape)
+def reshape(layer: layers.Reshape, x: Array, turn: Turn) -> Array:
     return reshaped(x, [size or -1 for size in layer.shape])
 
 
-def permute(layer: layers.Permute, x: Array, call: Call) -> Array:
-    return x.transpose(0, *call.axes(x, layer.axes))
+@OPERATIONS.of(layers.Permute)
+def permute(layer: layers.Permute, x: Array, turn: Turn) -> Array:
+    return x.transpose(0, *turn.axes(x, layer.axes))
 
 
-def slice_(layer: layers.Slice, x: Array, call: Call) -> Array:
-    [axis] = call.axes(x, layer.axis)
+@OPERATIONS.of(layers.Slice)
+def slice_(layer: layers.Slice, x: Array, turn: Turn) -> Array:
+    [axis] = turn.axes(x, layer.axis)
     # NumPy would clamp a bound past the end without a word.
     if any(abs(bound or 0) > x.shape[axis] for bound in layer.channels):
         raise ValueError("the slice runs past the axis")
@@ -43,15 +47,17 @@ def slice_(layer: layers.Slice, x: Array, call: Call) -> Array:
     return part
 
 
-def channel_shuffle(layer: layers.ChannelShuffle, x: Array, call: Call) -> Array:
-    maps = call.to_channels_first(x)
+@OPERATIONS.of(layers.ChannelShuffle)
+def channel_shuffle(layer: layers.ChannelShuffle, x: Array, turn: Turn) -> Array:
+    maps = turn.to_channels_first(x)
     grouped = reshaped(maps, (layer.groups, -1, *maps.shape[2:]))
-    return call.to_layout(grouped.swapaxes(1, 2).reshape(maps.shape))
+    return turn.to_layout(grouped.swapaxes(1, 2).reshape(maps.shape))
 
 
-def reduce_(layer: layers.Reduce, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.Reduce)
+def reduce_(layer: layers.Reduce, x: Array, turn: Turn) -> Array:
     functions: dict[str, Callable[..., Any]] = {"mean": np.mean, "sum": np.sum, "max": np.max}
-    axes = call.axes(x, layer.axis)
+    axes = turn.axes(x, layer.axis)
     if layer.mode == "l2":
         result: Array = np.sqrt(np.sum(x * x, axes, keepdims=layer.keepdims))
     else:
@@ -59,10 +65,11 @@ def reduce_(layer: layers.Reduce, x: Array, call: Call) -> Array:
     return result[:, None] if result.ndim == 1 else result
 
 
-def arithmetic(layer: layers.Arithmetic, x: Array, call: Call) -> Array:
-    operands = [x, *call.others]
+@OPERATIONS.of(layers.Arithmetic)
+def arithmetic(layer: layers.Arithmetic, x: Array, turn: Turn) -> Array:
+    operands = [x, *turn.others]
     fullest = max(operands, key=lambda operand: operand.ndim)
-    [channels] = call.axes(fullest)
+    [channels] = turn.axes(fullest)
     spatial = [axis for axis in range(1, fullest.ndim) if axis != channels]
     operands = [np.expand_dims(each, spatial) if each.ndim == 2 else each for each in operands]
     if any(operand.ndim != fullest.ndim for operand in operands):
@@ -71,6 +78,7 @@ def arithmetic(layer: layers.Arithmetic, x: Array, call: Call) -> Array:
     return result / len(operands) if layer.type == "average" else result
 
 
-def concat(layer: layers.Concat, x: Array, call: Call) -> Array:
-    [axis] = call.axes(x, layer.axis)
-    return np.concatenate([x, *call.others], axis)
+@OPERATIONS.of(layers.Concat)
+def concat(layer: layers.Concat, x: Array, turn: Turn) -> Array:
+    [axis] = turn.axes(x, layer.axis)
+    return np.concatenate([x, *turn.others], axis)

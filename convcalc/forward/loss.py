@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convcalc.diagnostics import UsageError
+from convcalc.forward.arrays import Array
 from convcalc.forward.pointwise import log_softmax
 from convcalc.forward.run import Result
-from convcalc.forward.supply import Array
-from convcalc.layers import Convolution, Dense, Layer
+from convcalc.layers import Layer
 from convcalc.layers.values import squeezed
 from convcalc.wording import by, counted, listed
 
@@ -46,7 +46,7 @@ def read_samples(path: Path, shape: tuple[int, ...]) -> Array:
 def loss_of(layer: Layer, result: Result, labels: Sequence[str], classes: Sequence[str]) -> Loss:
     """Worked from the scores before the softmax or sigmoid, so that large ones do not overflow."""
     function = (layer.activation or layer).type
-    is_plain = not layer.activation and isinstance(layer, Dense | Convolution)
+    is_plain = not layer.activation and layer.family.adds_depth
     if not (is_plain or function in ("softmax", "log_softmax", "sigmoid")):
         raise UsageError(
             f"--labels needs a network that ends in a softmax, a sigmoid or plain scores, not {function}"

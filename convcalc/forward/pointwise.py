@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from convcalc import layers
-from convcalc.forward.call import Call, along, reshaped
-from convcalc.forward.supply import Array, Role
+from convcalc.forward.arrays import Array, Role
+from convcalc.forward.turn import OPERATIONS, Turn, along, reshaped
 from convcalc.forward.windows import slide
 
 
@@ -62,32 +62,36 @@ _FUNCTIONS: dict[str, Callable[[Any, Array], Any]] = {
 }
 
 
-def function(layer: layers.Elementwise, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.Elementwise)
+def function(layer: layers.Elementwise, x: Array, turn: Turn) -> Array:
     result: Array = _FUNCTIONS[layer.type](layer, x)
     return result
 
 
-def softmax(layer: layers.Softmax, x: Array, call: Call) -> Array:
-    logarithms = log_softmax(x, *call.axes(x, layer.axis))
+@OPERATIONS.of(layers.Softmax)
+def softmax(layer: layers.Softmax, x: Array, turn: Turn) -> Array:
+    logarithms = log_softmax(x, *turn.axes(x, layer.axis))
     return logarithms if layer.type == "log_softmax" else np.exp(logarithms)
 
 
 def _take_along(
-    role: Role, x: Array, axes: Sequence[int], call: Call, *, counts: bool = True
+    role: Role, x: Array, axes: Sequence[int], turn: Turn, *, counts: bool = True
 ) -> Array:
-    return along(call.take(role, [x.shape[axis] for axis in sorted(axes)], counts=counts), x, axes)
+    return along(turn.take(role, [x.shape[axis] for axis in sorted(axes)], counts=counts), x, axes)
 
 
-def prelu(layer: layers.PRelu, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.PRelu)
+def prelu(layer: layers.PRelu, x: Array, turn: Turn) -> Array:
     if layer.shared_axes is not None:
-        axes = sorted({*range(1, x.ndim)} - {*call.axes(x, layer.shared_axes)})
+        axes = sorted({*range(1, x.ndim)} - {*turn.axes(x, layer.shared_axes)})
     else:
-        axes = list(call.axes(x)) if (layer.num_parameters or 1) > 1 else []
-    return np.where(x > 0, x, x * _take_along("slope", x, axes, call))
+        axes = list(turn.axes(x)) if (layer.num_parameters or 1) > 1 else []
+    return np.where(x > 0, x, x * _take_along("slope", x, axes, turn))
 
 
-def rescale(layer: layers.Rescale, x: Array, call: Call) -> Array:
-    [axis] = call.axes(x)
+@OPERATIONS.of(layers.Rescale)
+def rescale(layer: layers.Rescale, x: Array, turn: Turn) -> Array:
+    [axis] = turn.axes(x)
     factor, offset = (
         along(np.broadcast_to(np.array(values, x.dtype), x.shape[axis]), x, [axis])
         for values in (layer.factor, layer.offset)
@@ -96,11 +100,11 @@ def rescale(layer: layers.Rescale, x: Array, call: Call) -> Array:
     return result
 
 
-def _affine(layer: layers.Affine, x: Array, axes: Sequence[int], call: Call) -> Array:
+def _affine(layer: layers.Affine, x: Array, axes: Sequence[int], turn: Turn) -> Array:
     if layer.affine and layer.scale:
-        x = x * _take_along("factor", x, axes, call)
+        x = x * _take_along("factor", x, axes, turn)
     if layer.affine and layer.bias:
-        x = x + _take_along("bias", x, axes, call)
+        x = x + _take_along("bias", x, axes, turn)
     return x
 
 
@@ -111,48 +115,54 @@ def _standardized(x: Array, axes: Sequence[int], eps: float) -> Array:
     return result
 
 
-def scale(layer: layers.Scale, x: Array, call: Call) -> Array:
-    return _affine(layer, x, call.axes(x, layer.axis), call)
+@OPERATIONS.of(layers.Scale)
+def scale(layer: layers.Scale, x: Array, turn: Turn) -> Array:
+    return _affine(layer, x, turn.axes(x, layer.axis), turn)
 
 
-def batchnorm(layer: layers.BatchNorm, x: Array, call: Call) -> Array:
-    axes = call.axes(x, layer.axis)
+@OPERATIONS.of(layers.BatchNorm)
+def batchnorm(layer: layers.BatchNorm, x: Array, turn: Turn) -> Array:
+    axes = turn.axes(x, layer.axis)
     if layer.track_running_stats:
         roles: list[Role] = ["mean", "variance", "mean", "variance", "count"]
         mean, variance, *_ = (
-            _take_along(role, x, axes, call, counts=layer.counts_statistics)
+            _take_along(role, x, axes, turn, counts=layer.counts_statistics)
             for role in roles[: 5 if layer.renorm else 2]
         )
         x = (x - mean) / np.sqrt(variance + layer.eps)
     elif len(x):
         x = _standardized(x, [axis for axis in range(x.ndim) if axis not in axes], layer.eps)
-    return _affine(layer, x, axes, call)
+    return _affine(layer, x, axes, turn)
 
 
-def layernorm(layer: layers.LayerNorm, x: Array, call: Call) -> Array:
+@OPERATIONS.of(layers.LayerNorm)
+def layernorm(layer: layers.LayerNorm, x: Array, turn: Turn) -> Array:
     trailing = layer.normalized_shape and tuple(range(-len(layer.normalized_shape), 0))
-    axes = call.axes(x, trailing if layer.axis is None else layer.axis)
-    return _affine(layer, _standardized(x, axes, layer.eps), axes, call)
+    axes = turn.axes(x, trailing if layer.axis is None else layer.axis)
+    return _affine(layer, _standardized(x, axes, layer.eps), axes, turn)
 
 
-def groupnorm(layer: layers.GroupNorm, x: Array, call: Call) -> Array:
-    maps = call.to_channels_first(x)
+@OPERATIONS.of(layers.GroupNorm)
+def groupnorm(layer: layers.GroupNorm, x: Array, turn: Turn) -> Array:
+    maps = turn.to_channels_first(x)
     grouped = reshaped(maps, (layer.groups, -1, *maps.shape[2:]))
     maps = _standardized(grouped, range(2, grouped.ndim), layer.eps).reshape(maps.shape)
-    return call.to_layout(_affine(layer, maps, [1], call))
+    return turn.to_layout(_affine(layer, maps, [1], turn))
 
 
-def instancenorm(layer: layers.InstanceNorm, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
+@OPERATIONS.of(layers.InstanceNorm)
+def instancenorm(layer: layers.InstanceNorm, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
     if layer.refuses_small and max(maps.shape[2:]) == 1:
         raise ValueError("one cell has no variance")
-    return call.to_layout(
-        _affine(layer, _standardized(maps, range(2, x.ndim), layer.eps), [1], call)
+    return turn.to_layout(
+        _affine(layer, _standardized(maps, range(2, x.ndim), layer.eps), [1], turn)
     )
 
 
-def lrn(layer: layers.LocalResponseNorm, x: Array, call: Call) -> Array:
-    [axis] = call.axes(x)
+@OPERATIONS.of(layers.LocalResponseNorm)
+def lrn(layer: layers.LocalResponseNorm, x: Array, turn: Turn) -> Array:
+    [axis] = turn.axes(x)
     margin = (layer.size // 2, (layer.size - 1) // 2)
     squares = np.pad(x * x, [margin if each == axis else (0, 0) for each in range(x.ndim)])
     result: Array = (
@@ -163,8 +173,9 @@ def lrn(layer: layers.LocalResponseNorm, x: Array, call: Call) -> Array:
     return result
 
 
-def normalize(layer: layers.Normalize, x: Array, call: Call) -> Array:
-    axes = call.axes(x, layer.axis)
+@OPERATIONS.of(layers.Normalize)
+def normalize(layer: layers.Normalize, x: Array, turn: Turn) -> Array:
+    axes = turn.axes(x, layer.axis)
     if layer.mean or layer.variance:
         sizes = [x.shape[axis] for axis in sorted(axes)]
         mean, variance = (
@@ -176,7 +187,7 @@ def normalize(layer: layers.Normalize, x: Array, call: Call) -> Array:
             for values in (layer.mean or (0.0,), layer.variance or (1.0,))
         )
     else:
-        mean, variance = _take_along("mean", x, axes, call), _take_along("variance", x, axes, call)
-        call.take("count", ())
+        mean, variance = _take_along("mean", x, axes, turn), _take_along("variance", x, axes, turn)
+        turn.take("count", ())
     result: Array = (x - mean) / np.maximum(np.sqrt(variance), 1e-7)
     return result

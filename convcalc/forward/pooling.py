@@ -4,8 +4,8 @@ from functools import reduce
 
 import numpy as np
 
-from convcalc.forward.call import Call, cut, each_axis
-from convcalc.forward.supply import Array
+from convcalc.forward.arrays import Array
+from convcalc.forward.turn import OPERATIONS, Turn, cut, each_axis
 from convcalc.forward.windows import pad, sides_of, slide, taps_of
 from convcalc.layers import AdaptivePool, AvgPool, Crop, GlobalPool, Pad, Pool, Upsample
 
@@ -26,8 +26,9 @@ def _pad_axis(maps: Array, axis: int, before: int, after: int, value: float) -> 
     return pad(maps, sides, value=value)
 
 
-def pool(layer: Pool, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
+@OPERATIONS.of(Pool)
+def pool(layer: Pool, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
     settings = zip(
         taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps), strict=True
     )
@@ -51,13 +52,14 @@ def pool(layer: Pool, x: Array, call: Call) -> Array:
                 _pad_axis(ones, axis, before, after, layer.counts_padding), axis, 0, overhang, 0
             )
             maps = maps / _combine(np.add, slide(counted, axis, taps, stride, stop))
-    return call.to_layout(maps)
+    return turn.to_layout(maps)
 
 
-def global_pool(layer: GlobalPool, x: Array, call: Call) -> Array:
+@OPERATIONS.of(GlobalPool)
+def global_pool(layer: GlobalPool, x: Array, turn: Turn) -> Array:
     function = np.mean if layer.type == "global_avgpool" else np.max
-    return call.to_layout(
-        function(call.maps(layer, x), tuple(range(2, x.ndim)), keepdims=layer.keepdims)
+    return turn.to_layout(
+        function(turn.maps(layer, x), tuple(range(2, x.ndim)), keepdims=layer.keepdims)
     )
 
 
@@ -66,8 +68,9 @@ def _resized_empty(maps: Array, axis: int, size: int) -> Array:
     return np.empty((*maps.shape[:axis], size, *maps.shape[axis + 1 :]), maps.dtype)
 
 
-def adaptive_pool(layer: AdaptivePool, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
+@OPERATIONS.of(AdaptivePool)
+def adaptive_pool(layer: AdaptivePool, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
     function = np.mean if layer.type == "adaptive_avgpool" else np.max
     for axis, wanted in enumerate(each_axis(layer.size, maps), start=2):
         size = maps.shape[axis]
@@ -79,36 +82,39 @@ def adaptive_pool(layer: AdaptivePool, x: Array, call: Call) -> Array:
                 for cell in range(wanted)
             )
             maps = np.stack([function(cut(maps, axis, part), axis) for part in parts], axis)
-    return call.to_layout(maps)
+    return turn.to_layout(maps)
 
 
-def pad_layer(layer: Pad, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
-    return call.to_layout(pad(maps, each_axis(layer.padding, maps), layer.mode, layer.value))
+@OPERATIONS.of(Pad)
+def pad_layer(layer: Pad, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
+    return turn.to_layout(pad(maps, each_axis(layer.padding, maps), layer.mode, layer.value))
 
 
-def _sizes_like(maps: Array, call: Call) -> tuple[int, ...]:
-    if call.others[0].ndim != maps.ndim:
+def _sizes_like(maps: Array, turn: Turn) -> tuple[int, ...]:
+    if turn.others[0].ndim != maps.ndim:
         raise ValueError("the other layer has other axes")
-    return call.to_channels_first(call.others[0]).shape[2:]
+    return turn.to_channels_first(turn.others[0]).shape[2:]
 
 
-def crop(layer: Crop, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
+@OPERATIONS.of(Crop)
+def crop(layer: Crop, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
     if layer.amount is not None:
-        return call.to_layout(
+        return turn.to_layout(
             pad(maps, [(-before, -after) for before, after in each_axis(layer.amount, maps)])
         )
-    sizes = each_axis(layer.size, maps) if layer.size else _sizes_like(maps, call)
+    sizes = each_axis(layer.size, maps) if layer.size else _sizes_like(maps, turn)
     for axis, wanted in enumerate(sizes, start=2):
         centres = slide(maps, axis, range(wanted), 1)
         maps = np.moveaxis(np.moveaxis(centres, axis, 0)[(centres.shape[axis] - 1) // 2], -1, axis)
-    return call.to_layout(maps)
+    return turn.to_layout(maps)
 
 
-def upsample(layer: Upsample, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
-    targets = _sizes_like(maps, call) if call.others else layer.size
+@OPERATIONS.of(Upsample)
+def upsample(layer: Upsample, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
+    targets = _sizes_like(maps, turn) if turn.others else layer.size
     for axis, setting in enumerate(each_axis(targets or layer.scale, maps), start=2):
         size = maps.shape[axis]
         if not targets and layer.mode == "nearest" and setting == int(setting):
@@ -123,7 +129,7 @@ def upsample(layer: Upsample, x: Array, call: Call) -> Array:
             if len(maps)
             else _resized_empty(maps, axis, wanted)
         )
-    return call.to_layout(maps)
+    return turn.to_layout(maps)
 
 
 def _interpolate(layer: Upsample, maps: Array, axis: int, wanted: int, step: float) -> Array:

@@ -1,50 +1,17 @@
 """The pass itself: every layer in order, holding only what is still to be read."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from convcalc import layers
-from convcalc.forward import arranging, pointwise, pooling, weighted
-from convcalc.forward.call import Call
-from convcalc.forward.supply import Array, Supply
+from convcalc.forward import arranging, pointwise, pooling, weighted  # noqa: F401  (they register)
+from convcalc.forward.arrays import Array, EmptyArrays
+from convcalc.forward.turn import OPERATIONS, Turn
 from convcalc.spec.network import Network, Node
 
-_OPERATIONS: dict[type, Callable[[Any, Array, Call], Array]] = {
-    layers.Input: lambda layer, x, call: x,
-    layers.Conv: weighted.conv,
-    layers.DepthwiseConv: weighted.depthwise_conv,
-    layers.SeparableConv: weighted.separable_conv,
-    layers.ConvTranspose: weighted.conv_transpose,
-    layers.Dense: weighted.dense,
-    layers.MaxPool: pooling.pool,
-    layers.AvgPool: pooling.pool,
-    layers.GlobalPool: pooling.global_pool,
-    layers.AdaptivePool: pooling.adaptive_pool,
-    layers.Pad: pooling.pad_layer,
-    layers.Crop: pooling.crop,
-    layers.Upsample: pooling.upsample,
-    **dict.fromkeys(layers.Elementwise.__subclasses__(), pointwise.function),
-    layers.Softmax: pointwise.softmax,
-    layers.PRelu: pointwise.prelu,
-    layers.Rescale: pointwise.rescale,
-    layers.Scale: pointwise.scale,
-    layers.BatchNorm: pointwise.batchnorm,
-    layers.LayerNorm: pointwise.layernorm,
-    layers.GroupNorm: pointwise.groupnorm,
-    layers.InstanceNorm: pointwise.instancenorm,
-    layers.LocalResponseNorm: pointwise.lrn,
-    layers.Normalize: pointwise.normalize,
-    layers.Flatten: arranging.flatten,
-    layers.Reshape: arranging.reshape,
-    layers.Permute: arranging.permute,
-    layers.Slice: arranging.slice_,
-    layers.ChannelShuffle: arranging.channel_shuffle,
-    layers.Reduce: arranging.reduce_,
-    layers.Arithmetic: arranging.arithmetic,
-    layers.Concat: arranging.concat,
-}
+OPERATIONS.of(layers.Input)(lambda layer, x, turn: x)
 
 
 class Refused(Exception):
@@ -60,11 +27,11 @@ class Result(NamedTuple):
     values: Array
     scores: Array
     """What the layer's last function received: its `activation`, or else the layer itself."""
-    params: int
-    """The sizes of the tensors that the layer made."""
+    figures: dict[str, int]
+    """Counted on the arrays that the layer used, under the names that a row has for them."""
 
 
-def forward(network: Network, supply: Supply) -> Iterator[Result]:
+def forward(network: Network, arrays: EmptyArrays) -> Iterator[Result]:
     """Raises Refused, or MemoryError for an array with more cells than NumPy can index."""
     alive: dict[int, Array] = {}
     kept: dict[int, list[Array]] = {
@@ -73,11 +40,11 @@ def forward(network: Network, supply: Supply) -> Iterator[Result]:
     for position, node in enumerate(network.nodes):
         arriving = [alive[source] for source in node.needs]
         shared = None if node.shares is None else kept[node.shares]
-        call = Call(supply, network.context.channels_first, arriving[1:], shared)
-        result = _run_layer(position, node, arriving, call)
+        turn = Turn(arrays, network.context.channels_first, arriving[1:], shared)
+        result = _run_layer(position, node, arriving, turn)
         if position in kept:
-            kept[position] = call.tensors
-        del call, arriving
+            kept[position] = turn.tensors
+        del turn, arriving
         for source in node.needs:
             if network.readers[source][-1] == position:
                 alive.pop(source, None)
@@ -86,23 +53,23 @@ def forward(network: Network, supply: Supply) -> Iterator[Result]:
         yield result
 
 
-def _run_layer(position: int, node: Node, arriving: list[Array], call: Call) -> Result:
+def _run_layer(position: int, node: Node, arriving: list[Array], turn: Turn) -> Result:
     layer = node.layer
     try:
         # Untrained weights may overflow, which changes no shape.
         with np.errstate(all="ignore"):
             if isinstance(layer, layers.Input):
                 arriving = [
-                    call.supply.samples(
-                        position, layer.shape, call.typed(layer.values, layer.shape)
+                    turn.arrays.samples(
+                        position, layer.shape, turn.typed(layer.values, layer.shape)
                     )
                 ]
             scores = arriving[0]
-            values = _OPERATIONS[type(layer)](layer, scores, call)
+            values = OPERATIONS[layer](layer, scores, turn)
             if layer.activation:
                 scores = values
-                values = _OPERATIONS[type(layer.activation)](layer.activation, scores, call)
-        if call.shared is not None and len(call.tensors) != len(call.shared):
+                values = OPERATIONS[layer.activation](layer.activation, scores, turn)
+        if turn.shared is not None and len(turn.tensors) != len(turn.shared):
             raise ValueError("some of the shared weights have no use")
     except OverflowError as error:
         raise MemoryError from error
@@ -111,4 +78,7 @@ def _run_layer(position: int, node: Node, arriving: list[Array], call: Call) -> 
         if any(words in str(error) for words in ("too big", "too large", "Maximum allowed")):
             raise MemoryError from error
         raise Refused(position, str(error)) from error
-    return Result(position, values, scores, call.params)
+    counts, macs = turn.counts, turn.counts.pop("macs", 0)
+    learned = counts["weight"] + counts["bias"] + counts["factor"] + counts["slope"]
+    figures = {"params": counts.total(), "biases": counts["bias"], "macs": macs}
+    return Result(position, values, scores, {**figures, "trainable": learned * layer.trainable})

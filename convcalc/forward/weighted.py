@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from convcalc.forward.call import Call, along, cut, each_axis, reshaped
-from convcalc.forward.supply import Array
+from convcalc.forward.arrays import Array
+from convcalc.forward.turn import OPERATIONS, Turn, along, cut, each_axis, reshaped
 from convcalc.forward.windows import Sides, pad, sides_of, slide, taps_of
 from convcalc.layers import Conv, Convolution, ConvTranspose, Dense, DepthwiseConv, SeparableConv
 
@@ -37,63 +37,75 @@ def correlate(
     return reshaped(result, (-1, *positions))
 
 
-def _filters(layer: Convolution, maps: Array, call: Call, count: int, groups: int) -> Array:
+def _filters(layer: Convolution, maps: Array, turn: Turn, count: int, groups: int) -> Array:
     depth = reshaped(maps, (groups, -1, *maps.shape[2:])).shape[2]
     kernel = each_axis(layer.kernel, maps)
-    typed = (count, depth, *kernel) if call.channels_first else (count, *kernel, depth)
-    given = call.typed(getattr(layer, "weights", None), typed)
-    given = None if given is None else call.to_channels_first(given)
-    return call.take(
+    typed = (count, depth, *kernel) if turn.channels_first else (count, *kernel, depth)
+    given = turn.typed(getattr(layer, "weights", None), typed)
+    given = None if given is None else turn.to_channels_first(given)
+    return turn.take(
         "weight", (count, depth, *kernel), depth * prod(kernel), given, counts=_learns(layer)
     )
 
 
 def _learns(layer: Convolution | Dense) -> bool:
-    return not (isinstance(layer, Conv | Dense) and layer.constant)
+    return not getattr(layer, "constant", False)
 
 
 def _add_bias(
-    layer: Convolution | Dense, x: Array, axis: int, call: Call, *, typed: bool = True
+    layer: Convolution | Dense, x: Array, axis: int, turn: Turn, *, typed: bool = True
 ) -> Array:
     if layer.bias:
         shape = (x.shape[axis],)
-        given = call.typed(layer.bias, shape) if typed else None
-        x += along(call.take("bias", shape, given=given, counts=_learns(layer)), x, [axis])
+        given = turn.typed(layer.bias, shape) if typed else None
+        x += along(turn.take("bias", shape, given=given, counts=_learns(layer)), x, [axis])
     return x
 
 
-def _convolve(layer: Convolution, maps: Array, call: Call, count: int, groups: int) -> Array:
-    filters = _filters(layer, maps, call, count, groups)
+def _convolve(layer: Convolution, maps: Array, turn: Turn, count: int, groups: int) -> Array:
+    filters = _filters(layer, maps, turn, count, groups)
     padded = pad(maps, sides_of(layer, maps), layer.padding_mode)
-    return correlate(padded, filters, taps_of(layer, maps), each_axis(layer.stride, maps), groups)
+    result = correlate(padded, filters, taps_of(layer, maps), each_axis(layer.stride, maps), groups)
+    _count_products(filters, result.shape[2:], turn)
+    return result
 
 
-def conv(layer: Conv, x: Array, call: Call) -> Array:
-    result = _convolve(layer, call.maps(layer, x), call, layer.filters, layer.groups)
-    return call.to_layout(_add_bias(layer, result, 1, call))
+def _count_products(weights: Array, places: Sequence[int], turn: Turn) -> None:
+    """Each weight is multiplied once at each place."""
+    turn.counts["macs"] += weights.size * prod(places)
 
 
-def depthwise_conv(layer: DepthwiseConv, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
-    result = _convolve(layer, maps, call, maps.shape[1] * layer.multiplier, maps.shape[1])
-    return call.to_layout(_add_bias(layer, result, 1, call))
+@OPERATIONS.of(Conv)
+def conv(layer: Conv, x: Array, turn: Turn) -> Array:
+    result = _convolve(layer, turn.maps(layer, x), turn, layer.filters, layer.groups)
+    return turn.to_layout(_add_bias(layer, result, 1, turn))
 
 
-def separable_conv(layer: SeparableConv, x: Array, call: Call) -> Array:
-    maps = call.maps(layer, x)
-    maps = _convolve(layer, maps, call, maps.shape[1] * layer.multiplier, maps.shape[1])
+@OPERATIONS.of(DepthwiseConv)
+def depthwise_conv(layer: DepthwiseConv, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
+    result = _convolve(layer, maps, turn, maps.shape[1] * layer.multiplier, maps.shape[1])
+    return turn.to_layout(_add_bias(layer, result, 1, turn))
+
+
+@OPERATIONS.of(SeparableConv)
+def separable_conv(layer: SeparableConv, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
+    maps = _convolve(layer, maps, turn, maps.shape[1] * layer.multiplier, maps.shape[1])
     if layer.depthwise_bias:
-        maps = _add_bias(layer, maps, 1, call, typed=False)
+        maps = _add_bias(layer, maps, 1, turn, typed=False)
     ones = [1] * (maps.ndim - 2)
-    mixers = call.take("weight", (layer.filters, maps.shape[1], *ones), maps.shape[1])
+    mixers = turn.take("weight", (layer.filters, maps.shape[1], *ones), maps.shape[1])
     result = correlate(maps, mixers, [range(1)] * len(ones), ones, 1)
-    return call.to_layout(_add_bias(layer, result, 1, call))
+    _count_products(mixers, result.shape[2:], turn)
+    return turn.to_layout(_add_bias(layer, result, 1, turn))
 
 
-def conv_transpose(layer: ConvTranspose, x: Array, call: Call) -> Array:
+@OPERATIONS.of(ConvTranspose)
+def conv_transpose(layer: ConvTranspose, x: Array, turn: Turn) -> Array:
     """Spreads the cells a stride apart, slides the flipped filters over them, then trims."""
-    maps = call.maps(layer, x)
-    filters = _filters(layer, maps, call, layer.filters, layer.groups)
+    maps = turn.maps(layer, x)
+    filters = _filters(layer, maps, turn, layer.filters, layer.groups)
     taps, strides = taps_of(layer, maps), each_axis(layer.stride, maps)
     places = [
         range(0, size * stride, stride)
@@ -101,13 +113,14 @@ def conv_transpose(layer: ConvTranspose, x: Array, call: Call) -> Array:
     ]
     spread = np.zeros((*maps.shape[:2], *(cells[-1] + 1 for cells in places)), maps.dtype)
     spread[:, :, *(slice(None, None, stride) for stride in strides)] = maps
+    _count_products(filters, maps.shape[2:], turn)  # the zeros between the cells cost nothing
     flipped = np.flip(filters, tuple(range(2, filters.ndim)))
     padded = pad(spread, [(cells[-1], cells[-1]) for cells in taps])
     full = correlate(padded, flipped, taps, [1] * len(taps), layer.groups)
     margins = _margins(layer, maps, full)
     grown = pad(full, [(max(before, 0), max(after, 0)) for before, after in margins])
     result = pad(grown, [(min(before, 0), min(after, 0)) for before, after in margins])
-    return call.to_layout(_add_bias(layer, result, 1, call))
+    return turn.to_layout(_add_bias(layer, result, 1, turn))
 
 
 def _margins(layer: ConvTranspose, maps: Array, full: Array) -> list[Sides]:
@@ -136,10 +149,13 @@ def _margins(layer: ConvTranspose, maps: Array, full: Array) -> list[Sides]:
     return margins
 
 
-def dense(layer: Dense, x: Array, call: Call) -> Array:
+@OPERATIONS.of(Dense)
+def dense(layer: Dense, x: Array, turn: Turn) -> Array:
     if layer.flattens:
         x = reshaped(x, [-1])
     shape = (x.shape[-1], layer.units)
-    given = call.typed(layer.weights, shape)
-    result = x @ call.take("weight", shape, shape[0], given, counts=_learns(layer))
-    return _add_bias(layer, result, result.ndim - 1, call)
+    given = turn.typed(layer.weights, shape)
+    weights = turn.take("weight", shape, shape[0], given, counts=_learns(layer))
+    result = x @ weights
+    _count_products(weights, result.shape[1:-1], turn)
+    return _add_bias(layer, result, result.ndim - 1, turn)

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from convcalc.forward.call import cut, each_axis
-from convcalc.forward.supply import Array
+from convcalc.forward.arrays import Array
+from convcalc.forward.turn import cut, each_axis
 from convcalc.layers import Sliding
 
 Sides = tuple[int, int]

@@ -2,6 +2,7 @@
 
 from convcalc.layers.activation import (
     Activation,
+    Cellwise,
     Clip,
     Dropout,
     Elementwise,
@@ -15,6 +16,7 @@ from convcalc.layers.activation import (
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv, SeparableConv
 from convcalc.layers.dense import Dense
+from convcalc.layers.facts import Mark, Window
 from convcalc.layers.input import Input
 from convcalc.layers.merge import Arithmetic, Concat, Merge
 from convcalc.layers.norm import (
@@ -28,59 +30,14 @@ from convcalc.layers.norm import (
     Scale,
 )
 from convcalc.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool, Pool
-from convcalc.layers.reshape import ChannelShuffle, Flatten, Permute, Reduce, Reshape, Slice
+from convcalc.layers.reshape import (
+    ChannelShuffle,
+    Flatten,
+    Permute,
+    Reduce,
+    Regrouping,
+    Reshape,
+    Slice,
+)
 from convcalc.layers.resize import Crop, Pad, Upsample
-from convcalc.layers.window import Sliding, Window
-
-__all__ = [
-    "Activation",
-    "AdaptivePool",
-    "Affine",
-    "Arithmetic",
-    "AvgPool",
-    "BatchNorm",
-    "ChannelShuffle",
-    "Clip",
-    "Concat",
-    "Conv",
-    "ConvTranspose",
-    "Convolution",
-    "Crop",
-    "Dense",
-    "DepthwiseConv",
-    "Dropout",
-    "Elementwise",
-    "Flatten",
-    "Gelu",
-    "GlobalPool",
-    "GroupNorm",
-    "Input",
-    "InstanceNorm",
-    "Layer",
-    "LayerNorm",
-    "Leaky",
-    "LocalResponseNorm",
-    "MaxPool",
-    "Merge",
-    "Normalize",
-    "PRelu",
-    "Pad",
-    "Parameter",
-    "Permute",
-    "Pool",
-    "Power",
-    "Reduce",
-    "Rescale",
-    "Reshape",
-    "Scale",
-    "SeparableConv",
-    "Shape",
-    "ShapeError",
-    "Slice",
-    "Sliding",
-    "Softmax",
-    "Spatial",
-    "Upsample",
-    "Window",
-    "per_axis",
-]
+from convcalc.layers.window import Sliding

@@ -1,19 +1,43 @@
 """Layers that change each value and keep the shape."""
 
 from collections.abc import Iterator
+from math import prod
 
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError
+from convcalc.layers.facts import (
+    FUNCTION,
+    Hidden,
+    Incidental,
+    NamesAxes,
+    Reach,
+    Shown,
+    Uncompared,
+)
 from convcalc.layers.fields import Axes, Axis, Count, Flag, Fraction, Real, Reals
 from convcalc.wording import counted
 
 
-class Elementwise(Layer):
-    inplace: Flag = False
+class Cellwise(Layer):
+    """Each cell of the output depends on that cell of the input alone."""
+
+    family = FUNCTION
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells()]
+
+
+class Elementwise(Cellwise):
+    """It also treats all cells alike."""
+
+    inplace: Incidental[Flag] = False
     """Accepted as PyTorch spells it; no figure depends on it."""
 
 
 class Activation(Elementwise):
     """A function without settings; `type` says which."""
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [] if self.type == "identity" else [self]
 
 
 class Leaky(Elementwise):
@@ -26,7 +50,7 @@ class Leaky(Elementwise):
 
 
 class Gelu(Elementwise):
-    approximate: Flag = False
+    approximate: Uncompared[Flag] = False
 
 
 class Clip(Elementwise):
@@ -34,6 +58,9 @@ class Clip(Elementwise):
 
     min: Real | None = None
     max: Real | None = None
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [self.as_a(Activation, "relu6") if (self.min, self.max) == (0, 6) else self]
 
 
 class Power(Elementwise):
@@ -45,28 +72,33 @@ class Power(Elementwise):
 class Softmax(Layer):
     """`softmax` and `log_softmax`."""
 
+    family = FUNCTION
     aliases = {"axis": "dim"}
 
-    axis: Axis | None = None
+    axis: NamesAxes[Axis | None] = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         shape.position(self.axis)
         return shape
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells([shape.position(self.axis)])]
 
-class PRelu(Layer):
+
+class PRelu(Cellwise):
     """One slope, one per channel (`num_parameters`), or one per cell less `shared_axes`."""
 
+    rivals = ("num_parameters", "shared_axes")
     main_key = "num_parameters"
 
     num_parameters: Count | None = None
-    shared_axes: Axes | None = None
+    shared_axes: Incidental[Axes | None] = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         self.parameters(shape)
         return shape
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         if self.shared_axes is None:
             return [Parameter("weight", (shape.channels if (self.num_parameters or 1) > 1 else 1,))]
         shared = shape.positions(self.shared_axes, "shared_axes")
@@ -84,22 +116,28 @@ class PRelu(Layer):
                 received=shape.channels,
             )
 
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [self.but(num_parameters=prod(self.parameters(shape)[0].shape), shared_axes=None)]
+
 
 class Dropout(Elementwise):
     main_key = "rate"
     aliases = {"rate": "p prob probability"}
 
-    rate: Fraction = 0.5
+    rate: Shown[Fraction] = 0.5
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [self] if self.rate else []
 
 
-class Rescale(Layer):
+class Rescale(Cellwise):
     """x·factor + offset, with constants: one of each, or one per channel."""
 
     main_key = "factor"
     aliases = {"factor": "scale"}
 
-    factor: Reals = (1.0,)
-    offset: Reals = (0.0,)
+    factor: Hidden[Reals] = (1.0,)
+    offset: Hidden[Reals] = (0.0,)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         for key, values in ("factor", self.factor), ("offset", self.offset):

@@ -1,17 +1,20 @@
 """What every layer has: declared fields, a shape rule, parameter shapes and MACs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import builtins
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cache
 from math import prod
-from typing import Annotated, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from convcalc.layers.facts import Along, Family, Incidental, Mark, Motion, Reach, Window
 from convcalc.layers.fields import Dims, Flag, Reads
 from convcalc.layers.values import Numbers, folded
 from convcalc.wording import by, counted
 
 T = TypeVar("T")
+L = TypeVar("L", bound="Layer")
 
 
 class ShapeError(Exception):
@@ -46,6 +49,10 @@ class Shape(NamedTuple):
         return self.axes[1:] if self.channels_first else self.axes[:-1]
 
     @property
+    def spatial_axes(self) -> list[int]:
+        return [at for at in range(len(self.axes)) if at != self.channel_axis]
+
+    @property
     def size(self) -> int:
         return prod(self.axes)
 
@@ -78,6 +85,15 @@ class Shape(NamedTuple):
         if len(set(found)) < len(found):
             raise ShapeError("bad-axis", "names one axis twice", key)
         return found
+
+    def same_cells(self, mixed: Container[int] = ()) -> Reach:
+        """The reach of a layer that keeps this shape, and mixes the cells along `mixed` alone."""
+        return tuple(None if at in mixed else Along(at) for at in range(len(self.axes)))
+
+    def through(self, windows: Iterable[Window], motion: Motion = "slides") -> Reach:
+        """The reach of a layer with a window on each spatial axis, that keeps the channels apart."""
+        by_axis = dict(zip(self.spatial_axes, windows, strict=True))
+        return tuple(Along(at, by_axis.get(at), motion) for at in range(len(self.axes)))
 
     def __str__(self) -> str:
         return by(self.axes)
@@ -115,27 +131,59 @@ class Declared(BaseModel):
         }
         return others | {folded(key): key for key in keys}
 
+    @classmethod
+    @cache
+    def marked(cls, mark: Mark) -> frozenset[str]:
+        return frozenset(key for key, field in cls.model_fields.items() if mark in field.metadata)
+
 
 class Layer(Declared):
-    """A layer that keeps its input's shape and has no parameters, until a subclass says more."""
+    """A layer that keeps its input's shape and has no parameters, until a subclass says more.
 
+    Each rule takes the shapes of all its inputs, and then that of the layer that `like` names.
+    """
+
+    family: ClassVar[Family]
+    arity: ClassVar[range] = range(1, 2)
+    """How many layers it may read."""
     main_key: ClassVar[str | None] = None
     """The key that a bare value sets: `conv 16`, `fc: 10`."""
+    rivals: ClassVar[tuple[str, ...]] = ()
+    """Keys that say one thing in different ways. With `like` among them, it takes that key."""
+    summarizes: ClassVar[bool] = False
+    """Whether it can bring whole maps down to one number each, as the start of a gate does."""
     internal = frozenset({"type", "flattens", "counts_statistics", "refuses_small"})
     aliases = {"activation": "act activation_fn nonlinearity", "trainable": "requires_grad"}
 
     type: str
-    activation: Annotated["Layer | None", Reads(lambda built: built, "object")] = None
-    trainable: Flag = True
+    activation: Incidental[Annotated["Layer | None", Reads(lambda built: built, "object")]] = None
+    trainable: Incidental[Flag] = True
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         return []
 
-    def macs(self, shape: Shape, output: Shape) -> int:
+    def macs(self, shape: Shape, *others: Shape) -> int:
         return 0
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        """For each input, the cells of it that an output cell depends on. There is no default."""
+        raise NotImplementedError
+
+    def canonical(self, shape: Shape, *others: Shape) -> list["Layer"]:
+        """Layers that do the same, one after another, each in the one spelling that `diff` uses."""
+        return [self]
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with other values, which are not validated."""
+        return self.model_copy(update=changes)
+
+    def as_a(self, kind: "builtins.type[L]", name: str, **changes: Any) -> "L":
+        """A layer of another class, with the keys that the two have in common."""
+        common = {key: value for key, value in vars(self).items() if key in kind.model_fields}
+        return kind.model_construct(**{**common, "type": name, **changes})
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         """What was declared about the input and is untrue, though the output is still known."""
@@ -149,7 +197,7 @@ class Layer(Declared):
 class Spatial(Layer):
     """A layer that works along the spatial axes, however many arrive."""
 
-    dims: Dims | None = None
+    dims: Incidental[Dims | None] = None
 
     def spatial(self, shape: Shape) -> tuple[int, ...]:
         sizes = shape.spatial

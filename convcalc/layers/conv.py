@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import ClassVar
 
 from convcalc.layers.base import (
+    Layer,
     Parameter,
     Shape,
     ShapeError,
@@ -11,13 +13,27 @@ from convcalc.layers.base import (
     wrong_channels,
     wrong_numbers,
 )
+from convcalc.layers.facts import (
+    CONVOLUTION,
+    TRANSPOSED,
+    Family,
+    Hidden,
+    Incidental,
+    Motion,
+    PerAxis,
+    Reach,
+    Uncompared,
+    Window,
+)
 from convcalc.layers.fields import Array, Bias, Count, Extras, Flag, PadMode
 from convcalc.layers.resize import check_pad_mode
-from convcalc.layers.window import Sliding, Window
+from convcalc.layers.window import Sliding
 from convcalc.wording import by, counted
 
 
 class Convolution(Sliding):
+    family: ClassVar[Family] = CONVOLUTION
+    motion: ClassVar[Motion] = "slides"
     aliases = {
         "filters": "n nc num_filters n_filters nb_filter out out_channels channels",
         "groups": "g",
@@ -27,7 +43,7 @@ class Convolution(Sliding):
     }
 
     bias: Bias = True
-    in_channels: Count | None = None
+    in_channels: Incidental[Count | None] = None
     padding_mode: PadMode = "zeros"
 
     def filter_count(self, shape: Shape) -> int:
@@ -53,13 +69,13 @@ class Convolution(Sliding):
             check_pad_mode(self.padding_mode, shape.spatial, sides)
         return shape.with_(sizes, self.filter_count(shape))
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         """(f·f·n_c_prev + 1)·n_c, as a bank of filters and a bias for each."""
         biases = [Parameter("bias", (self.filter_count(shape),))] if self.bias else []
         return [Parameter("weight", self.filter_bank(shape)), *biases]
 
-    def macs(self, shape: Shape, output: Shape) -> int:
-        return prod(self.filter_bank(shape)) * prod(output.spatial)
+    def macs(self, shape: Shape, *others: Shape) -> int:
+        return prod(self.filter_bank(shape)) * prod(self.output_spatial(shape))
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         if shape.spatial:
@@ -72,14 +88,23 @@ class Convolution(Sliding):
         patch = prod(self.kernel_sizes(shape)) * shape.channels
         return super().workspace(shape, output) + patch * prod(output.spatial[1:])
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        reach = shape.through(self.windows(shape), self.motion)
+        return [tuple(None if each and not each.window else each for each in reach)]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        groups = shape.channels // self.filter_depth(shape)
+        conv = self.as_a(Conv, "conv", filters=self.filter_count(shape), groups=groups)
+        return [conv.written_out(shape, bias=bool(self.bias))]
+
 
 class Conv(Convolution):
     main_key = "filters"
 
-    filters: Count
+    filters: Hidden[Count]
     groups: Count = 1
-    weights: Array | None = None
-    constant: Flag = False
+    weights: Incidental[Array | None] = None
+    constant: Uncompared[Flag] = False
     """The filters are fixed numbers, as in a blur, and so are not parameters."""
 
     def filter_count(self, shape: Shape) -> int:
@@ -88,7 +113,7 @@ class Conv(Convolution):
     def filter_depth(self, shape: Shape) -> int:
         return shape.channels // self.groups
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         return [] if self.constant else super().parameters(shape)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
@@ -110,7 +135,7 @@ class DepthwiseConv(Convolution):
     main_key = "kernel"
 
     multiplier: Count = 1
-    weights: Array | None = None
+    weights: Incidental[Array | None] = None
 
     def filter_count(self, shape: Shape) -> int:
         return shape.channels * self.multiplier
@@ -121,15 +146,15 @@ class SeparableConv(Convolution):
 
     main_key = "filters"
 
-    filters: Count
+    filters: Hidden[Count]
     multiplier: Count = 1
-    depthwise_bias: Flag = True
+    depthwise_bias: Hidden[Flag] = True
     """Whether `bias` covers the depthwise half too."""
 
     def filter_count(self, shape: Shape) -> int:
         return self.filters
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         middle = shape.channels * self.multiplier
         tensors = [Parameter("weight", (middle, *self.kernel_sizes(shape)))]
         if self.bias and self.depthwise_bias:
@@ -137,22 +162,29 @@ class SeparableConv(Convolution):
         tensors.append(Parameter("weight", (self.filters, middle)))
         return [*tensors, Parameter("bias", (self.filters,))] if self.bias else tensors
 
-    def macs(self, shape: Shape, output: Shape) -> int:
+    def macs(self, shape: Shape, *others: Shape) -> int:
         weights = (prod(each.shape) for each in self.parameters(shape) if each.role == "weight")
-        return sum(weights) * prod(output.spatial)
+        return sum(weights) * prod(self.output_spatial(shape))
 
     def workspace(self, shape: Shape, output: Shape) -> int:
         middle = prod(output.spatial) * shape.channels * self.multiplier
         return super().workspace(shape, output) + middle
 
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        spread = self.as_a(DepthwiseConv, "depthwise_conv", bias=self.bias and self.depthwise_bias)
+        mix = Conv.model_construct(type="conv", filters=self.filters, kernel=(1,), bias=self.bias)
+        return [*spread.canonical(shape), *mix.canonical(spread.output_shape(shape))]
+
 
 class ConvTranspose(Conv):
     """Each input cell paints a filter on the output; padding is trimmed from the result."""
 
+    family = TRANSPOSED
+    motion = "paints"
     aliases = {"output_padding": "op out_padding"}
     internal = Conv.internal | {"padding_mode"}
 
-    output_padding: Extras | None = None
+    output_padding: PerAxis[Extras | None] = None
 
     def windows(self, shape: Shape) -> list[Window]:
         """`before` and `after` are the cells trimmed; output padding makes `after` smaller."""
@@ -186,7 +218,7 @@ class ConvTranspose(Conv):
             "empty-output", f"paints {full} cells, and its padding trims {trimmed} away", "padding"
         )
 
-    def macs(self, shape: Shape, output: Shape) -> int:
+    def macs(self, shape: Shape, *others: Shape) -> int:
         return prod(self.filter_bank(shape)) * prod(shape.spatial)
 
     def workspace(self, shape: Shape, output: Shape) -> int:
@@ -194,6 +226,11 @@ class ConvTranspose(Conv):
         spread = [n * w.stride + 2 * w.extent for n, w in windows]
         patch = prod(self.kernel_sizes(shape)) * shape.channels
         return prod(spread) * (2 * shape.channels + self.filters) + patch * prod(spread[1:])
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [
+            self.with_windows(self.windows(shape)).but(output_padding=None, bias=bool(self.bias))
+        ]
 
 
 def check_groups(groups: int, channels: int) -> None:

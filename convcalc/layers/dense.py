@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_numbers
+from convcalc.layers.facts import (
+    DENSE,
+    Hidden,
+    Incidental,
+    Reach,
+    Uncompared,
+)
 from convcalc.layers.fields import Array, Bias, Count, Flag
 
 
 class Dense(Layer):
+    family = DENSE
     main_key = "units"
     aliases = {
         "units": "n neurons classes num_classes out out_features outputs size nodes",
@@ -14,11 +22,11 @@ class Dense(Layer):
         "in_features": "in input_dim",
     }
 
-    units: Count
+    units: Hidden[Count]
     bias: Bias = True
-    in_features: Count | None = None
-    weights: Array | None = None
-    constant: Flag = False
+    in_features: Incidental[Count | None] = None
+    weights: Incidental[Array | None] = None
+    constant: Uncompared[Flag] = False
     """The weights are fixed numbers, or another layer's, and so are not parameters."""
     flattens: bool = True
     """Whether a volume is flattened first; otherwise the layer acts on its last axis."""
@@ -29,14 +37,14 @@ class Dense(Layer):
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape.with_axes([self.units] if self.flattens else [*shape.axes[:-1], self.units])
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         if self.constant:
             return []
         biases = [Parameter("bias", (self.units,))] if self.bias else []
         return [Parameter("weight", (self.features(shape), self.units)), *biases]
 
-    def macs(self, shape: Shape, output: Shape) -> int:
-        return self.features(shape) * output.size
+    def macs(self, shape: Shape, *others: Shape) -> int:
+        return shape.size * self.units
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         received = self.features(shape)
@@ -51,3 +59,9 @@ class Dense(Layer):
             )
         yield from wrong_numbers("weights", self.weights, (received, self.units))
         yield from wrong_numbers("bias", self.bias, (self.units,))
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [(None,) if self.flattens else shape.same_cells([len(shape.axes) - 1])]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [self.but(bias=bool(self.bias))]

@@ -3,11 +3,20 @@
 from collections.abc import Sequence
 
 from convcalc.layers.base import Layer, Shape, ShapeError
+from convcalc.layers.facts import (
+    MERGE,
+    Along,
+    NamesAxes,
+    Reach,
+)
 from convcalc.layers.fields import Axis
 from convcalc.wording import listed
 
 
 class Merge(Layer):
+    family = MERGE
+    arity = range(2, 2**31)
+
     def refusal(self, shapes: Sequence[Shape], rule: str) -> ShapeError:
         return ShapeError(
             "merge-mismatch", f"cannot join {listed(dict.fromkeys(shapes))}", "from", rule
@@ -33,11 +42,20 @@ class Arithmetic(Merge):
             raise self.refusal(shapes, "each axis must be equal, or 1")
         return shape.with_axes(map(max, by_axis))
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        output = self.output_shape(shape, *others).axes
+        return [
+            tuple(Along(at) if each.axes[at] == size else None for at, size in enumerate(output))
+            if len(each.axes) == len(output)
+            else (None,) * len(output)
+            for each in (shape, *others)
+        ]
+
 
 class Concat(Merge):
     aliases = {"axis": "dim"}
 
-    axis: Axis | None = None
+    axis: NamesAxes[Axis | None] = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         shapes = (shape, *others)
@@ -47,3 +65,6 @@ class Concat(Merge):
             joined = "the channels" if at == shape.channel_axis else f"axis {self.axis}"
             raise self.refusal(shapes, f"every axis but {joined} must be equal")
         return shape.with_axis(at, sum(each.axes[at] for each in shapes))
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells([shape.position(self.axis)])] * (1 + len(others))

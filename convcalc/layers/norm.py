@@ -1,11 +1,20 @@
 """Normalisation, and learned factors and offsets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import ClassVar
 
+from convcalc.layers.activation import Cellwise
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, wrong_channels
 from convcalc.layers.conv import check_groups
+from convcalc.layers.facts import (
+    NORM,
+    Hidden,
+    Incidental,
+    NamesAxes,
+    Reach,
+    Uncompared,
+)
 from convcalc.layers.fields import Axes, Count, Flag, Fraction, Positive, Real, Reals, Sizes
 from convcalc.wording import by
 
@@ -13,6 +22,7 @@ from convcalc.wording import by
 class Affine(Layer):
     """Ends in a learned factor (`scale`) and offset (`bias`), both off without `affine`."""
 
+    family = NORM
     main_key: ClassVar[str | None] = "in_channels"
     aliases = {
         "affine": "elementwise_affine",
@@ -26,7 +36,7 @@ class Affine(Layer):
     affine: Flag = True
     scale: Flag = True
     bias: Flag = True
-    in_channels: Count | None = None
+    in_channels: Incidental[Count | None] = None
 
     def feature_axes(self, shape: Shape) -> list[int]:
         """The positions of the axes that have a factor and an offset per cell."""
@@ -39,7 +49,7 @@ class Affine(Layer):
         self.feature_axes(shape)
         return shape
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         features = self.features(shape)
         factor = [Parameter("weight", features)] if self.affine and self.scale else []
         return [*factor, Parameter("bias", features)] if self.affine and self.bias else factor
@@ -48,37 +58,58 @@ class Affine(Layer):
         if self.in_channels is not None:
             yield from wrong_channels(self.in_channels, prod(self.features(shape)), shape)
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells(self.mixed_axes(shape))]
+
+    def mixed_axes(self, shape: Shape) -> Sequence[int]:
+        """Those along which it takes statistics from the sample itself."""
+        return range(len(shape.axes))
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        learned = {"scale": self.affine and self.scale, "bias": self.affine and self.bias}
+        return [self.but(affine=True, **learned)]
+
 
 class Scale(Affine):
     """A learned factor per channel; `axis: []` is one factor for all."""
 
-    axis: Axes | None = None
+    axis: NamesAxes[Axes | None] = None
     bias: Flag = False
 
     def feature_axes(self, shape: Shape) -> list[int]:
         return shape.positions(self.axis)
 
+    def mixed_axes(self, shape: Shape) -> Sequence[int]:
+        return ()
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        axes = tuple(at + 1 for at in self.feature_axes(shape))
+        return [each.but(axis=axes) for each in super().canonical(shape)]
+
 
 class BatchNorm(Scale):
     bias: Flag = True
-    eps: Positive = 1e-5
-    momentum: Fraction | None = None
+    eps: Incidental[Positive] = 1e-5
+    momentum: Incidental[Fraction | None] = None
     """In the convention's own sense, as the frameworks weigh old and new oppositely."""
-    track_running_stats: Flag = True
-    renorm: Flag = False
+    track_running_stats: Uncompared[Flag] = True
+    renorm: Uncompared[Flag] = False
     counts_statistics: bool = False
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         kept = (5 if self.renorm else 2) * (self.counts_statistics and self.track_running_stats)
         return [*super().parameters(shape), *[Parameter("statistic", self.features(shape))] * kept]
+
+    def mixed_axes(self, shape: Shape) -> Sequence[int]:
+        return () if self.track_running_stats else range(len(shape.axes))
 
 
 class LayerNorm(Scale):
     main_key = "normalized_shape"
 
     bias: Flag = True
-    eps: Positive = 1e-5
-    normalized_shape: Sizes | None = None
+    eps: Incidental[Positive] = 1e-5
+    normalized_shape: Incidental[Sizes | None] = None
     """PyTorch's way: the sizes of the trailing axes, which are checked."""
 
     def feature_axes(self, shape: Shape) -> list[int]:
@@ -97,21 +128,29 @@ class LayerNorm(Scale):
                 received=list(received),
             )
 
+    def mixed_axes(self, shape: Shape) -> Sequence[int]:
+        return self.feature_axes(shape)
+
 
 class GroupNorm(Affine):
     main_key = "groups"
 
     groups: Count = 32
-    eps: Positive = 1e-5
+    eps: Incidental[Positive] = 1e-5
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         check_groups(self.groups, shape.channels)
         return shape
 
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        if self.groups == shape.channels and shape.spatial:
+            return self.as_a(InstanceNorm, "instancenorm").canonical(shape)
+        return super().canonical(shape)
+
 
 class InstanceNorm(Affine, Spatial):
     affine: Flag = False
-    eps: Positive = 1e-5
+    eps: Incidental[Positive] = 1e-5
     refuses_small: bool = False
     """A map of one cell, which has no variance, is refused."""
 
@@ -125,26 +164,30 @@ class InstanceNorm(Affine, Spatial):
 
 
 class LocalResponseNorm(Layer):
+    family = NORM
     main_key = "size"
     aliases = {"size": "n local_size"}
 
     size: Count = 5
     alpha: Real = 1e-4
-    beta: Real = 0.75
-    k: Real = 1.0
+    beta: Hidden[Real] = 0.75
+    k: Hidden[Real] = 1.0
 
     def workspace(self, shape: Shape, output: Shape) -> int:
         return prod(shape.spatial) * (shape.channels + self.size)
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells([shape.channel_axis])]
 
-class Normalize(Layer):
+
+class Normalize(Cellwise):
     """Subtracts a stored mean and divides by a stored deviation."""
 
     aliases = {"variance": "var"}
 
-    axis: Axes | None = None
-    mean: Reals | None = None
-    variance: Reals | None = None
+    axis: NamesAxes[Axes | None] = None
+    mean: Hidden[Reals | None] = None
+    variance: Hidden[Reals | None] = None
 
     def features(self, shape: Shape) -> tuple[int, ...]:
         return tuple(shape.axes[at] for at in sorted(shape.positions(self.axis)))
@@ -160,7 +203,7 @@ class Normalize(Layer):
                 )
         return shape
 
-    def parameters(self, shape: Shape) -> list[Parameter]:
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         """Keras stores a mean, a variance and a sample count, unless the spec gives the numbers."""
         if self.mean or self.variance:
             return []

@@ -4,17 +4,26 @@ from typing import Any, ClassVar
 
 from pydantic import model_validator
 
-from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.facts import (
+    POOL,
+    Incidental,
+    PerAxis,
+    Reach,
+    Shown,
+    Window,
+)
 from convcalc.layers.fields import Flag, OpenSizes, Sizes
-from convcalc.layers.window import Sliding, Window, count_positions
+from convcalc.layers.window import Sliding, count_positions
 from convcalc.wording import by
 
 
 class Pool(Sliding):
+    family = POOL
     main_key = "kernel"
     aliases = {"kernel": "pool_size", "ceil_mode": "ceil"}
 
-    kernel: Sizes = (2,)
+    kernel: Shown[PerAxis[Sizes]] = (2,)
     ceil_mode: Flag = False
     refuses_small: bool = False
     """A 3-D input smaller than the kernel is refused, whatever the padding."""
@@ -44,6 +53,12 @@ class Pool(Sliding):
                 )
         return output
 
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
+        if all((w.kernel, w.before, count) == (size, 0, 1) for w, size, count in axes):
+            return [self.as_a(GlobalPool, f"global_{self.type}", keepdims=True)]
+        return [self.written_out(shape, ceil_mode=False)]
+
 
 class MaxPool(Pool):
     pass
@@ -52,7 +67,7 @@ class MaxPool(Pool):
 class AvgPool(Pool):
     internal: ClassVar[frozenset[str]] = Pool.internal | {"dilation"}
 
-    count_include_pad: Flag | None = None
+    count_include_pad: Incidental[Flag | None] = None
 
     @property
     def counts_padding(self) -> bool:
@@ -61,22 +76,41 @@ class AvgPool(Pool):
 
 
 class GlobalPool(Spatial):
+    family = POOL
+    summarizes = True
     aliases = {"keepdims": "keepdim"}
 
-    keepdims: Flag = False
+    keepdims: Incidental[Flag] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)
         return shape.with_([1] * len(sizes) if self.keepdims else [])
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [(None,) * len(self.output_shape(shape).axes)]
+
 
 class AdaptivePool(Spatial):
+    family = POOL
+    summarizes = True
     main_key = "size"
     aliases = {"size": "output_size out"}
 
-    size: OpenSizes
+    size: PerAxis[OpenSizes]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)
         wanted = per_axis(self.size, len(sizes), "size")
         return shape.with_(new or old for new, old in zip(wanted, sizes, strict=True))
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        sizes = list(zip(shape.spatial, self.output_shape(shape).spatial, strict=True))
+        if all(new == 1 for _, new in sizes) or any(old % new for old, new in sizes):
+            return [(None,) * len(shape.axes)]
+        return [shape.through(Window(old // new, old // new) for old, new in sizes)]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        sizes = self.output_shape(shape).spatial
+        if max(sizes) == 1:
+            return [self.as_a(GlobalPool, self.type.replace("adaptive", "global"), keepdims=True)]
+        return [] if sizes == shape.spatial else [self.but(size=sizes)]

@@ -5,20 +5,39 @@ from typing import Annotated
 
 from convcalc.layers.base import Layer, Shape, ShapeError
 from convcalc.layers.conv import check_groups
+from convcalc.layers.facts import (
+    ARRANGING,
+    Along,
+    Hidden,
+    Incidental,
+    NamesAxes,
+    Reach,
+    Window,
+)
 from convcalc.layers.fields import Axes, Axis, Count, Flag, OpenSizes, Range, choice
 from convcalc.wording import by, counted
 
 
-class Flatten(Layer):
+class Regrouping(Layer):
+    """The same values in the same order, under another shape."""
+
+    family = ARRANGING
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        output = self.output_shape(shape)
+        return [shape.same_cells() if output == shape else (None,) * len(output.axes)]
+
+
+class Flatten(Regrouping):
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape.with_axes([shape.size])
 
 
-class Reshape(Layer):
+class Reshape(Regrouping):
     main_key = "shape"
     aliases = {"shape": "target_shape size"}
 
-    shape: OpenSizes
+    shape: Hidden[OpenSizes]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         if self.shape.count(None) > 1:
@@ -37,10 +56,11 @@ class Reshape(Layer):
 
 
 class Permute(Layer):
+    family = ARRANGING
     main_key = "axes"
     aliases = {"axes": "dims order perm"}
 
-    axes: Axes
+    axes: NamesAxes[Axes]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         order = shape.positions(self.axes, "axes")
@@ -53,15 +73,19 @@ class Permute(Layer):
             )
         return shape.with_axes(shape.axes[at] for at in order)
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [tuple(map(Along, shape.positions(self.axes)))]
+
 
 class Slice(Layer):
     """A range of the channels, or of `axis`. Negative bounds count from the end."""
 
+    family = ARRANGING
     main_key = "channels"
     aliases = {"channels": "range", "axis": "dim"}
 
     channels: Range
-    axis: Axis | None = None
+    axis: NamesAxes[Axis | None] = None
     step: Count = 1
 
     def bounds(self, shape: Shape) -> tuple[int, int]:
@@ -78,8 +102,19 @@ class Slice(Layer):
         first, end = self.bounds(shape)
         return shape.with_axis(shape.position(self.axis), -(-(end - first) // self.step))
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        cut, window = (
+            shape.position(self.axis),
+            Window(stride=self.step, before=-self.bounds(shape)[0]),
+        )
+        return [tuple(Along(at, window if at == cut else None) for at in range(len(shape.axes)))]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return [self.but(channels=self.bounds(shape))]
+
 
 class ChannelShuffle(Layer):
+    family = ARRANGING
     main_key = "groups"
     aliases = {"groups": "g"}
 
@@ -89,19 +124,28 @@ class ChannelShuffle(Layer):
         check_groups(self.groups, shape.channels)
         return shape
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells([shape.channel_axis])]
+
 
 class Reduce(Layer):
     """The mean, sum, maximum or Euclidean length along some axes."""
 
+    family = ARRANGING
+    summarizes = True
     main_key = "axis"
     aliases = {"axis": "axes dim", "keepdims": "keepdim"}
 
-    axis: Axes | None = None
+    axis: NamesAxes[Axes | None] = None
     mode: Annotated[str, choice("mean", "sum", "max", "l2", avg="mean")] = "mean"
-    keepdims: Flag = False
+    keepdims: Incidental[Flag] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         reduced = shape.positions(self.axis)
         if self.keepdims:
             return shape.with_axes(1 if at in reduced else n for at, n in enumerate(shape.axes))
         return shape.with_axes([n for at, n in enumerate(shape.axes) if at not in reduced] or [1])
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        reach = shape.same_cells(shape.positions(self.axis))
+        return [reach if self.keepdims else tuple(filter(None, reach)) or (None,)]

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.facts import (
+    BORDER,
+    UPSAMPLING,
+    Incidental,
+    PerAxis,
+    Reach,
+    Window,
+)
 from convcalc.layers.fields import Factors, Flag, PadMode, Pairs, Real, SignedPairs, Sizes, choice
 from convcalc.wording import by
 
@@ -33,10 +41,11 @@ def _trimmed(shape: Shape, sides: Sides, key: str) -> Shape:
 class Pad(Spatial):
     """Negative padding crops."""
 
+    family = BORDER
     main_key = "padding"
     aliases = {"padding": "p pad amount", "mode": "padding_mode"}
 
-    padding: SignedPairs = ((1, 1),)
+    padding: PerAxis[SignedPairs] = ((1, 1),)
     mode: PadMode = "zeros"
     value: Real = 0.0
 
@@ -50,15 +59,24 @@ class Pad(Spatial):
         check_pad_mode(self.mode, kept, sides)
         return output
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.through(Window(before=before) for before, _ in self.sides(shape))]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        sides = tuple(self.sides(shape))
+        return [self.but(padding=sides)] if any(map(any, sides)) else []
+
 
 class Crop(Spatial):
     """Trims `amount`, or keeps a centre of `size`, or of the size of the layer that `like` names."""
 
+    family = BORDER
+    rivals = ("amount", "size", "like")
     main_key = "amount"
     aliases = {"amount": "cropping crop"}
 
-    amount: Pairs | None = None
-    size: Sizes | None = None
+    amount: PerAxis[Pairs | None] = None
+    size: PerAxis[Sizes | None] = None
 
     def sides(self, shape: Shape, *like: Shape) -> Sides:
         sizes = self.spatial(shape)
@@ -77,6 +95,16 @@ class Crop(Spatial):
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return _trimmed(shape, self.sides(shape, *others), "amount")
 
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return self.as_padding(shape, *others).reach(shape)
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        return self.as_padding(shape, *others).canonical(shape)
+
+    def as_padding(self, shape: Shape, *like: Shape) -> Pad:
+        sides = self.sides(shape, *like)
+        return self.as_a(Pad, "pad", padding=tuple((-before, -after) for before, after in sides))
+
 
 _MODES = choice(
     "nearest", "linear", "cubic", bilinear="linear", trilinear="linear", bicubic="cubic"
@@ -86,13 +114,15 @@ _MODES = choice(
 class Upsample(Spatial):
     """Resizes by `scale`, to `size`, or to the size of the layer that `like` names."""
 
+    family = UPSAMPLING
+    rivals = ("scale", "size", "like")
     main_key = "scale"
     aliases = {"scale": "scale_factor factor", "size": "output_size", "mode": "interpolation"}
 
-    scale: Factors = (2.0,)
-    size: Sizes | None = None
+    scale: PerAxis[Factors] = (2.0,)
+    size: PerAxis[Sizes | None] = None
     mode: Annotated[str, _MODES] = "nearest"
-    align_corners: Flag = False
+    align_corners: Incidental[Flag] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)
@@ -112,3 +142,14 @@ class Upsample(Spatial):
 
     def workspace(self, shape: Shape, output: Shape) -> int:
         return shape.with_(map(max, shape.spatial, output.spatial)).size * 2
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        sizes = list(zip(shape.spatial, self.output_shape(shape, *others).spatial, strict=True))
+        if self.align_corners or any(new % old for old, new in sizes):
+            return [(None,) * len(shape.axes)]
+        taps = {"nearest": 1, "linear": 2, "cubic": 4}[self.mode]
+        return [shape.through((Window(taps, new // old) for old, new in sizes), "interpolates")]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        sizes = self.output_shape(shape, *others).spatial
+        return [] if sizes == shape.spatial else [self.but(size=sizes, scale=(1.0,))]

@@ -1,29 +1,17 @@
 """A window sliding along each spatial axis: what convolution and pooling share."""
 
 from math import prod
-from typing import NamedTuple
+from typing import Self
 
 from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
+from convcalc.layers.facts import (
+    PerAxis,
+    Reach,
+    Shown,
+    Window,
+)
 from convcalc.layers.fields import Sizes, WindowPadding
 from convcalc.wording import a, by
-
-
-class Window(NamedTuple):
-    """A kernel's settings on one axis, with padding in cells."""
-
-    kernel: int
-    stride: int
-    dilation: int
-    before: int
-    after: int
-
-    @property
-    def extent(self) -> int:
-        return self.dilation * (self.kernel - 1) + 1
-
-    def overhang(self, size: int, count: int) -> int:
-        """How far the last of `count` windows reaches past the input; negative if it stops short."""
-        return (count - 1) * self.stride + self.extent - size - self.before
 
 
 def count_positions(size: int, window: Window) -> int:
@@ -39,10 +27,10 @@ class Sliding(Spatial):
         "dilation": "d dilation_rate",
     }
 
-    kernel: Sizes
-    stride: Sizes = (1,)
-    padding: WindowPadding = ((0, 0),)
-    dilation: Sizes = (1,)
+    kernel: Shown[PerAxis[Sizes]]
+    stride: Shown[PerAxis[Sizes]] = (1,)
+    padding: PerAxis[WindowPadding] = ((0, 0),)
+    dilation: PerAxis[Sizes] = (1,)
 
     def windows(self, shape: Shape) -> list[Window]:
         """One per spatial axis; `same` and its like become numbers here."""
@@ -101,3 +89,20 @@ class Sliding(Spatial):
     def workspace(self, shape: Shape, output: Shape) -> int:
         windows = zip(shape.spatial, self.windows(shape), strict=True)
         return shape.channels * prod(n + w.before + w.after for n, w in windows)
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.through(self.windows(shape))]
+
+    def written_out(self, shape: Shape, **changes: object) -> Self:
+        """With numbers on every axis. The padding at the end is what the last window reads."""
+        axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
+        windows = [w._replace(after=max(w.overhang(size, count), 0)) for w, size, count in axes]
+        return self.with_windows(windows).but(**changes)
+
+    def with_windows(self, windows: list[Window]) -> Self:
+        return self.but(
+            kernel=tuple(w.kernel for w in windows),
+            stride=tuple(w.stride for w in windows),
+            dilation=tuple(w.dilation if w.kernel > 1 else 1 for w in windows),
+            padding=tuple((w.before, w.after) for w in windows),
+        )

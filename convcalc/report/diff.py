@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from convcalc.checks.comparison import Change, Comparison
-from convcalc.checks.operations import Operation
+from convcalc.diff.comparison import Change, Comparison
+from convcalc.diff.operations import Operation
 from convcalc.report import markdown
 from convcalc.report.rows import shape_text
 from convcalc.report.settings import describe
@@ -39,17 +39,8 @@ def _verdict(comparison: Comparison) -> str:
 def _settings(operation: Operation) -> str:
     layer = operation.layer
     width = getattr(layer, "filters", None) or getattr(layer, "units", None)
-    kind, _, rest = describe(
-        layer.model_copy(
-            update={
-                "activation": None,
-                "type": "dense" if operation.kind == "dense" else layer.type,
-            }
-        )
-    ).partition(" ")
-    if width:
-        return f"{kind.rstrip(',')} {width}" + (rest and f", {rest}")
-    return f"{kind} {rest}".strip()
+    about = describe(layer.but(activation=None))
+    return str(about._replace(kind=f"{about.kind} {width}") if width else about)
 
 
 def _arrow(texts: Sequence[str]) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from convcalc.engine.analysis import Analysis
-from convcalc.engine.lessons import Lesson, what_training_updates, why_convolutions
-from convcalc.engine.working import Sum, working
 from convcalc.report import latex, markdown
 from convcalc.report.rows import report_rows, shape_text
 from convcalc.report.styled import Line, labelled, padded, width_of, wrapped
+from convcalc.teaching.lessons import Topic, what_training_updates, why_convolutions
+from convcalc.teaching.working import Sum, working
 from convcalc.wording import listed
 
 
@@ -16,7 +16,7 @@ class Section(NamedTuple):
     title: str
     about: str = ""
     lines: Sequence[Sum | str] = ()
-    lessons: Sequence[Lesson] = ()
+    lessons: Sequence[Topic] = ()
 
 
 def explanation(analysis: Analysis, layer: str | None = None) -> list[Section]:

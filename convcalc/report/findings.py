@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 
-from convcalc.diagnostics import Diagnostic, Fix, Span
+from convcalc.diagnostics import Diagnostic, Fix, Lesson, Span
 from convcalc.report.styled import Line, width_of, wrapped
 
 _COLOURS = {"error": "bold red", "warning": "bold amber", "note": "bold blue"}
@@ -59,10 +59,8 @@ def _lines(found: Diagnostic, width: int) -> Iterator[Line]:
     for use in found.uses:
         yield from _aside(margin, "note", f"in the block used at {place(use)}", width)
     for note in found.notes:
-        kind, _, text = note.partition(": ")
-        yield from _aside(
-            margin, *((kind, text) if kind in ("slip", "right") else ("note", note)), width
-        )
+        kind, text = (note.kind, note.text) if isinstance(note, Lesson) else ("note", note)
+        yield from _aside(margin, kind, text, width)
     for fix in found.fixes:
         yield from _aside(
             margin, "fix" if fix.set else "help", fix.message, width, fix_options(fix)

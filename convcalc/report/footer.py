@@ -1,10 +1,11 @@
 """What stands above and below the table: the title, and the totals in words."""
 
+from collections import Counter
 from collections.abc import Container, Iterator
 
-from convcalc import layers
 from convcalc.checks.claims import NOUNS
 from convcalc.engine.analysis import Analysis, Totals
+from convcalc.layers.facts import POOL
 from convcalc.spec.network import Network
 from convcalc.wording import byte_size, counted, percent
 
@@ -12,11 +13,13 @@ Item = tuple[str, str, str]
 """A label, its text, and the text's style."""
 
 
+def conventions(network: Network) -> str:
+    return f"{network.convention} convention, {network.layout.replace('_', ' ')}"
+
+
 def subtitle(network: Network) -> str:
-    parts = [f"{network.convention} convention", network.layout.replace("_", " ")]
-    if any(note.code == "bundled-spec" for note in network.document.notes):
-        parts.append("bundled spec")
-    return ", ".join(parts)
+    is_bundled = any(note.code == "bundled-spec" for note in network.document.notes)
+    return conventions(network) + ", bundled spec" * is_bundled
 
 
 def footer(analysis: Analysis, totals: Totals, shown: Container[str]) -> Iterator[Item]:
@@ -73,31 +76,18 @@ def _bytes(count: int) -> str:
 
 
 def _split(analysis: Analysis, totals: Totals) -> str:
-    parts = {"dense layers": 0, "convolutions": 0, "other layers": 0}
+    parts: Counter[str] = Counter()
     for row in analysis.rows:
-        kind = (
-            "dense layers"
-            if isinstance(row.layer, layers.Dense)
-            else "convolutions"
-            if row.is_weight_layer
-            else "other layers"
-        )
-        parts[kind] += row.params
+        parts[row.layer.family.noun] += row.params
     shares = [
-        f"{percent(count, totals.params)} in {kind}"
-        for kind, count in sorted(parts.items(), key=lambda part: -part[1])
-        if count
+        f"{percent(count, totals.params)} in {kind}" for kind, count in parts.most_common() if count
     ]
     return ": " + ", ".join(shares) if len(shares) > 1 else ""
 
 
 def _layer_counts(analysis: Analysis, totals: Totals) -> str:
     rows = analysis.rows
-    pools = [
-        row
-        for row in rows
-        if isinstance(row.layer, layers.Pool | layers.GlobalPool | layers.AdaptivePool)
-    ]
+    pools = [row for row in rows if row.layer.family is POOL]
     text = f"{totals.weight_layers:,} with weights"
     if any(row.params and not row.is_weight_layer for row in rows):
         text = f"{totals.weight_layers:,} conv or dense"
@@ -119,4 +109,4 @@ def _forward(analysis: Analysis, totals: Totals, *, disagrees: bool) -> tuple[st
         if analysis.forward == "values"
         else "on an empty batch (shapes, not values)"
     )
-    return f"✓ NumPy confirmed every shape and count, {on}", "green"
+    return f"✓ NumPy confirmed shapes, parameters and MACs, {on}", "green"

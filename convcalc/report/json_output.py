@@ -54,6 +54,8 @@ def diagnostics_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
 
 def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
     network, totals = analysis.network, analysis.totals
+    rows = report_rows(analysis, depth)
+    names = {member.position: row.name for row in rows for member in row.members}
     return {
         "version": VERSION,
         "name": network.name,
@@ -73,8 +75,9 @@ def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
                 },
                 "receptive_field": row.receptive_field,
             }
-            for row in report_rows(analysis, depth)
+            for row in rows
         ],
+        "outputs": [names.get(at, network.nodes[at].name) for at in network.outputs],
         "totals": totals and totals._asdict(),
     }
 
@@ -82,4 +85,11 @@ def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
 def unreadable_table_json() -> dict[str, Any]:
     """The same keys, for a source that gives no network."""
     nothing = dict.fromkeys(["name", "convention", "layout"])
-    return {"version": VERSION, **nothing, "forward": "off", "layers": [], "totals": None}
+    return {
+        "version": VERSION,
+        **nothing,
+        "forward": "off",
+        "layers": [],
+        "outputs": [],
+        "totals": None,
+    }

@@ -6,7 +6,9 @@ from functools import cached_property
 from itertools import groupby
 
 from convcalc import layers
-from convcalc.engine.analysis import Analysis, Row
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.row import Row
+from convcalc.layers.facts import DENSE
 from convcalc.report.settings import describe
 from convcalc.wording import counted
 
@@ -40,7 +42,7 @@ class ReportRow:
 
     @property
     def type(self) -> str:
-        return "block" if self.is_folded else self.last.layer.type
+        return "block" if self.is_folded else self.last.node.type
 
     def total(self, figure: str) -> int:
         if len(self.members) == 1:
@@ -60,12 +62,17 @@ class ReportRow:
         node = self.last.node
         if self.is_folded:
             return counted(len(self.members), "layer")
-        if isinstance(node.layer, layers.Input) and self.name == "input":
+        if not node.inputs and self.name == "input":
             return ""
-        nodes = self.analysis.network.nodes
-        like = "".join(f" like {nodes[other].name}" for other in node.needs[len(node.inputs) :])
-        shares = "" if node.shares is None else f", shares {nodes[node.shares].name}"
-        return describe(node.layer) + like + shares
+        joint = " " if node.needs != node.inputs else ", "
+        return joint.join(filter(None, [str(describe(node.layer)), ", ".join(self.ties)]))
+
+    @property
+    def ties(self) -> list[str]:
+        """The layers whose size or weights it takes."""
+        node, nodes = self.last.node, self.analysis.network.nodes
+        like = [f"like {nodes[other].name}" for other in node.needs[len(node.inputs) :]]
+        return like if node.shares is None else [*like, f"shares {nodes[node.shares].name}"]
 
     @cached_property
     def reads(self) -> str:
@@ -115,11 +122,11 @@ def sections(rows: Sequence[ReportRow]) -> Iterator[tuple[str, Sequence[ReportRo
     maps = [
         at
         for at, row in enumerate(rows)
-        if row.last.output.spatial and not isinstance(row.last.layer, layers.Dense)
+        if row.last.output.spatial and row.last.layer.family is not DENSE
     ]
     split = maps[-1] + 1 if maps else 1
     classifies = any(
-        isinstance(member.layer, layers.Dense | layers.Softmax)
+        member.layer.family is DENSE or isinstance(member.layer, layers.Softmax)
         for row in rows[split:]
         for member in row.members
     )

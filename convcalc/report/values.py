@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import Any
 
-from convcalc.checks.running import Flow, Run
 from convcalc.engine.analysis import Analysis
-from convcalc.forward.supply import Array
+from convcalc.forward.arrays import Array
 from convcalc.layers import Flatten
 from convcalc.report.rows import report_rows
 from convcalc.report.styled import Line, labelled, wrapped
+from convcalc.running import Flow, Run
 from convcalc.wording import counted
 
 _MOST_LOSSES = 20
@@ -38,7 +38,7 @@ def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
             yield from _indented(
                 ", ".join(f"{name} {number(value)}" for name, value in flow.stats.items()), width
             )
-        elif flow is run.flows[-1] and len(classes) == values.size:
+        elif flow.row is analysis.last_output and len(classes) == values.size:
             named = [
                 (name, number(value), "")
                 for name, value in zip(classes, values.ravel().tolist(), strict=True)

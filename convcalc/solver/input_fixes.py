@@ -1,13 +1,14 @@
 """Fixes that change the input: its layout, its channels or its size."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from convcalc import layers
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import chain
 from convcalc.layers import Shape
+from convcalc.layers.facts import DENSE, POOL
 from convcalc.solver.input_sizes import nearest_sizes
-from convcalc.solver.repair import NOT_ENOUGH, Repair
+from convcalc.solver.repair import Repair
 from convcalc.spec.inputs import looks_swapped
 from convcalc.spec.network import Network
 from convcalc.wording import a, by, counted
@@ -70,8 +71,8 @@ def other_sizes(repair: Repair) -> Iterator[Fix]:
         for spatial, rule in found:
             # A search that was cut short has not seen enough to state a rule.
             said = f" ({rule})" if rule and trials.work < limit else ""
-            message = f"use {a(by(spatial))} input" + (said if whole else NOT_ENOUGH)
-            yield _with_input(repair, message, shape.with_(spatial))
+            message = f"use {a(by(spatial))} input" + said * whole
+            yield replace(_with_input(repair, message, shape.with_(spatial)), is_partial=not whole)
         if found:
             return
 
@@ -85,6 +86,5 @@ def _depends_on_size(repair: Repair) -> bool:
         return False
     upstream = (repair.nodes[at].layer for at in chain(repair.nodes, repair.node.inputs[0]))
     return not any(
-        isinstance(layer, layers.GlobalPool | layers.AdaptivePool | layers.Dense)
-        for layer in upstream
+        layer.family is DENSE or (layer.family is POOL and layer.summarizes) for layer in upstream
     )

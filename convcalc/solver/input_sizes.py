@@ -6,7 +6,7 @@ from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from convcalc.layers import Shape, Spatial
+from convcalc.layers import Mark, Shape
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
@@ -15,16 +15,6 @@ Judge = Callable[[Network], bool]
 
 _FARTHEST = 640
 _LONGEST_RUN = 130
-_PER_AXIS_KEYS = (
-    "kernel",
-    "stride",
-    "dilation",
-    "padding",
-    "output_padding",
-    "amount",
-    "scale",
-    "size",
-)
 
 
 class Size(NamedTuple):
@@ -81,16 +71,15 @@ def _one_axis(network: Network, axis: int, count: int) -> Network:
     """The network that does on every axis what this one does on `axis`."""
     changed = {}
     for position, node in enumerate(network.nodes):
-        if isinstance(node.layer, Spatial):
-            uneven = {
-                key: values[axis : axis + 1]
-                for key in _PER_AXIS_KEYS
-                if isinstance(values := getattr(node.layer, key, None), tuple)
-                and len(values) == count
-                and len(set(values)) > 1
-            }
-            if uneven:
-                changed[position] = replace(node, layer=node.layer.model_copy(update=uneven))
+        uneven = {
+            key: values[axis : axis + 1]
+            for key in node.layer.marked(Mark.PER_AXIS)
+            if isinstance(values := getattr(node.layer, key), tuple)
+            and len(values) == count
+            and len(set(values)) > 1
+        }
+        if uneven:
+            changed[position] = replace(node, layer=node.layer.but(**uneven))
     return network.with_nodes(changed) if changed else network
 
 

@@ -16,7 +16,7 @@ class InputVariants:
     def __init__(self, trials: Trials, axis: str) -> None:
         self.trials = trials
         self.shape = shape = trials.shapes[0] or Shape((1,))
-        spatial = [at for at in range(len(shape.axes)) if at != shape.channel_axis]
+        spatial = shape.spatial_axes
         if -_SPATIAL.get(axis, 0) > len(spatial):
             raise UsageError(f"the input {shape} has no {axis}; solve for `input`")
         if axis == "channels" or not spatial:

@@ -7,7 +7,7 @@ from typing import Any
 from convcalc import layers
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import branch_layers, chain
-from convcalc.solver.repair import NOT_ENOUGH, Repair
+from convcalc.solver.repair import Repair
 from convcalc.spec.blocks import Passed
 from convcalc.wording import a, counted, listed
 
@@ -43,7 +43,7 @@ def key_fixes(repair: Repair) -> Iterator[Fix]:
             opened = ([*shape[:at], -1, *shape[at + 1 :]] for at in range(len(shape)))
             yield from _first_value(repair, "shape", opened)
             for at in chain(repair.nodes, repair.position):
-                if isinstance(repair.nodes[at].layer, layers.Dense):
+                if repair.nodes[at].layer.main_key == "units":
                     yield from _first_value(repair, "units", [abs(prod(shape))], at)
                     break
         case "framework-refuses" | "empty-output" | "padding-too-large" if isinstance(
@@ -73,7 +73,7 @@ def _first_value(
             return
         whose = "" if at is None else f" of {repair.nodes[at].name}"
         if fix := _tried(repair, {position: {key: value}}, f"set {key}{whose} to {value}"):
-            if fix.message.endswith(NOT_ENOUGH):
+            if fix.is_partial:
                 yield from _as_argument(
                     repair, repair.nodes[position].entry.keys.values.get(key), value
                 )
@@ -111,15 +111,14 @@ def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
     output = repair.trials.run(network, repair.tolerated, repair.position).shapes[-1]
     if output and output.spatial and "received" not in facts:
         message += f", for {a(output)} output"
-    if network.document.unfinished or not repair.mends(network, whole=True):
-        message += NOT_ENOUGH
+    is_partial = bool(network.document.unfinished) or not repair.mends(network, whole=True)
     named = {repair.nodes[at].name: keys for at, keys in changes.items()}
     if changes.keys() == {repair.position}:
         named |= dict.fromkeys(facts.get("twins", ()), changes[repair.position])
     settings = {
         f"{name}.{key}": value for name, keys in named.items() for key, value in keys.items()
     }
-    return Fix(message, settings)
+    return Fix(message, settings, is_partial)
 
 
 def _nearest_multiples(count: int, of: int) -> list[int]:
@@ -157,9 +156,7 @@ def _with_channels(repair: Repair, count: int) -> Changes:
     for at in chain(repair.nodes, repair.position):
         node = repair.nodes[at]
         layer = node.layer
-        is_upstream_conv = at != repair.position and isinstance(
-            layer, layers.Conv | layers.SeparableConv
-        )
+        is_upstream_conv = at != repair.position and layer.main_key == "filters"
         is_depthwise = isinstance(layer, layers.Conv) and layer.groups == layer.filters > 1
         if is_upstream_conv and not is_depthwise:
             return {at: {"filters": count}, **changes}
@@ -177,9 +174,7 @@ def _branch_fixes(repair: Repair) -> Iterator[Fix]:
     between = [
         (at, layer)
         for at in branch_layers(repair.nodes, repair.position)
-        if isinstance(
-            layer := repair.nodes[at].layer, layers.Sliding | layers.Dense | layers.Upsample
-        )
+        if (layer := repair.nodes[at].layer).main_key in ("filters", "units", "kernel", "scale")
     ][:8]
     unpadded = {
         at: {"padding": "same" if by_name else _half_kernel(layer)}

@@ -7,8 +7,6 @@ from convcalc.engine.graph import chain
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
-NOT_ENOUGH = " (a later layer then fails)"
-
 
 class Repair:
     def __init__(self, trials: Trials, error: Diagnostic) -> None:

@@ -6,7 +6,7 @@ from heapq import nsmallest
 from typing import NamedTuple
 
 from convcalc.checks.claims import check_budgets, is_shape, over_budget
-from convcalc.checks.second_opinion import Progress
+from convcalc.checks.confirmation import Progress
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
@@ -102,9 +102,7 @@ def _search(
 
 
 def _target(network: Network, name: str | None) -> int:
-    return (
-        network.placed[name].rows[-1] if name and name in network.placed else len(network.nodes) - 1
-    )
+    return network.placed[name].rows[-1] if name and name in network.placed else network.outputs[-1]
 
 
 def _gap(want: tuple[int, ...], shape: Shape | None) -> int:
@@ -147,7 +145,7 @@ def _has_bad_value(network: Network | None, key: str) -> bool:
     name = key.rpartition(".")[2]
     return network is not None and any(
         found.code == "bad-value"
-        and f"`{node.entry.keys.spellings.get(folded(name))}`" in found.message
+        and found.facts.get("field", "") == node.entry.keys.spellings.get(folded(name))
         for node in network.nodes
         for found in node.problems
     )

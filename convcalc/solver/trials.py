@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.graph import gate_layers, stretched
-from convcalc.engine.walk import Memo, Step, walk
+from convcalc.engine.walk import Memo, Outcome, walk
 from convcalc.layers import Shape
 from convcalc.spec.build import build
 from convcalc.spec.network import Network, Node
@@ -18,60 +18,61 @@ Fault = tuple[str, str]
 _MOST_REMEMBERED = 200_000
 
 
-class Outcome(NamedTuple):
+class Trial(NamedTuple):
     shapes: list[Shape | None]
     """Up to the layer that stopped the trial."""
     passed: bool
 
 
-def _faults(node: Node, step: Step) -> set[Fault]:
-    codes = [found.code for found in node.problems] + [error.code for error in step.errors]
+def _faults(node: Node, outcome: Outcome) -> set[Fault]:
+    codes = [found.code for found in node.problems] + [error.code for error in outcome.errors]
     return {(node.name, code) for code in codes}
 
 
 class Trials:
-    """A trial passes when it has no fault beyond `tolerated`, and no broadcast that is new."""
+    """Runs variants of `network`. One passes if it has no fault but the `tolerated` ones, and if
+    no merge in it works only because a branch has shrunk to size 1 and is broadcast."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.memo: Memo = {}
         self.work = 0
-        """In remembered steps, of which a new one costs twenty; a caller bounds its search by it."""
+        """Effort so far, by which searches stop: 1 for a layer found in `memo`, and 20 for a new one."""
         self.faults: set[Fault] = set()
         self.broadcasts: dict[str, set[int]] = {}
         self.shapes: list[Shape | None] = []
-        for node, step in zip(
+        for node, outcome in zip(
             network.nodes,
             walk(network.nodes, network.context.channels_first, self.memo),
             strict=True,
         ):
-            self.faults |= _faults(node, step)
+            self.faults |= _faults(node, outcome)
             arriving = [shape for source in node.inputs if (shape := self.shapes[source])]
             if len(arriving) == len(node.inputs) > 1:
                 self.broadcasts[node.name] = stretched(node, arriving)
-            self.shapes.append(step.shape)
+            self.shapes.append(outcome.shape)
 
     def run(
         self, network: Network, tolerated: frozenset[Fault] = frozenset(), last: int | None = None
-    ) -> Outcome:
+    ) -> Trial:
         if len(self.memo) > _MOST_REMEMBERED:
             self.memo.clear()
         remembered = len(self.memo)
         nodes = network.nodes if last is None else network.nodes[: last + 1]
         shapes: list[Shape | None] = []
         passed = True
-        for node, step in zip(
+        for node, outcome in zip(
             nodes, walk(nodes, network.context.channels_first, self.memo), strict=True
         ):
-            if step.errors or node.problems:
-                passed = _faults(node, step) <= tolerated
-            elif len(node.inputs) > 1 and step.shape:
-                passed = not self._newly_broadcasts(nodes, node, shapes, step.shape)
+            if outcome.errors or node.problems:
+                passed = _faults(node, outcome) <= tolerated
+            elif len(node.inputs) > 1 and outcome.shape:
+                passed = not self._newly_broadcasts(nodes, node, shapes, outcome.shape)
             if not passed:
                 break
-            shapes.append(step.shape)
+            shapes.append(outcome.shape)
         self.work += len(shapes) + 20 * (len(self.memo) - remembered + 1)
-        return Outcome(shapes, passed)
+        return Trial(shapes, passed)
 
     def _newly_broadcasts(
         self, nodes: Sequence[Node], node: Node, shapes: list[Shape | None], output: Shape
@@ -111,7 +112,7 @@ class Trials:
     ) -> Network:
         network = network or self.network
         node = network.nodes[position]
-        layer = node.layer.model_copy(update={"shape": tuple(axes), "values": None})
+        layer = node.layer.but(shape=tuple(axes), values=None)
         return network.with_nodes({position: replace(node, layer=layer)})
 
 

@@ -77,7 +77,21 @@ def build(document: Document) -> Network:
         budgets=tuple(_claims(scope.fill(header.budget), Budget, "`budget`", keys.place("budget"))),
         placed=expansion.names.placed,
         document=document,
+        named_outputs=_outputs(header, keys, expansion, scope),
     )
+
+
+def _outputs(header: Header, keys: Keys, expansion: Expansion, scope: Scope) -> tuple[int, ...]:
+    if not header.outputs:
+        return ()
+    try:
+        outputs = expansion.names.sources(keys, scope, "outputs")
+    except SpecError as error:
+        message = "`outputs` names a layer that the spec does not have"
+        raise SpecError(replace(error.diagnostics[0], message=message)) from None
+    if len(set(outputs)) < len(outputs):
+        raise refuse("bad-wiring", "`outputs` names one layer twice", keys.place("outputs"))
+    return outputs
 
 
 def _top_level(document: Document, settings: Pairs) -> Keys:

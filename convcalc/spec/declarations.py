@@ -104,6 +104,7 @@ class Header(Declared):
     dims: Dims | None = None
     dtype: Annotated[str, _DTYPES] = "float32"
     classes: Names = ()
+    outputs: Names = ()
     ignore: Annotated[tuple[str, ...], Reads(_codes, "array")] = ()
     unused_params: Total = 0
     """Parameters that the model holds but no layer uses, such as auxiliary heads."""

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Span, refuse
-from convcalc.layers import Crop, Dense, Layer, Sliding, Upsample
+from convcalc.layers import Dense, Layer, Sliding
 from convcalc.layers.catalog import NAMES, POOL_MODES, TYPES, Spelling, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.declarations import Wiring
@@ -49,7 +49,7 @@ def unreadable(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:
 @cache
 def spellings_for(declaration: type[Layer]) -> dict[str, str]:
     wiring = dict(Wiring.spellings())
-    if not issubclass(declaration, Crop | Upsample):
+    if "like" not in declaration.rivals:
         del wiring["like"]
     # Keras lets the first layer name the network's input.
     return {

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
-from convcalc.layers import Input, Merge
 from convcalc.layers.values import flag
 from convcalc.spec.blocks import Scope, check_depth
 from convcalc.spec.declarations import WIRING_KEYS, Wiring
@@ -117,7 +116,7 @@ class Expansion:
 
     def _add(self, name: str, entry: Entry, scope: Scope, inputs: Rows) -> None:
         keys = entry.keys
-        if entry.declaration is not Input:
+        if 0 not in entry.declaration.arity:
             self._check_inputs(entry, scope, inputs)
             entry.inputs = inputs
         elif scope.depth or "from" in keys.values:
@@ -133,14 +132,15 @@ class Expansion:
 
     def _check_inputs(self, entry: Entry, scope: Scope, inputs: Rows) -> None:
         name, span = entry.keys.owner, entry.keys.place("from")
-        is_merge = issubclass(entry.declaration, Merge)
+        arity = entry.declaration.arity
         if not inputs:
             advice = "add a shape, as in `input: [32, 32, 3]`"
             raise refuse("missing-key", "the spec has no input", span, advice)
-        if len(inputs) > 1 and not is_merge:
-            message = f"{name} reads one layer, not {len(inputs)}"
+        if len(inputs) > arity[-1]:
+            most = "one layer" if arity[-1] == 1 else f"at most {arity[-1]} layers"
+            message = f"{name} reads {most}, not {len(inputs)}"
             raise refuse("bad-wiring", message, span, "join them with `concat` or `add` first")
-        if len(inputs) == 1 and is_merge:
+        if len(inputs) < arity.start:
             before = self.entries[-1].name.removeprefix(scope.prefix)
             other = shown(entry.keys.values.get("from", "OTHER")).strip("[]")
             message = f"{name} joins two or more layers, but reads one"

@@ -133,7 +133,9 @@ class Keys:
                     # A key that was not typed is a default taken from one that is reported.
                     code = "limit" if isinstance(cause, BeyondLimit) else "bad-value"
                     message = f"`{key}` of {self.owner} {cause or detail['msg']}"
-                    problems.append(Diagnostic(code, message, self.place(key)))
+                    problems.append(
+                        Diagnostic(code, message, self.place(key), facts={"field": key})
+                    )
         if problems:
             raise SpecError(*problems)
         return made

@@ -59,14 +59,14 @@ class Directory:
         self.placed.setdefault(placed.name, placed)
         self._by_lower_case.setdefault(placed.name.lower(), placed)
 
-    def sources(self, keys: Keys, scope: Scope) -> tuple[int, ...]:
-        """The rows that `from` names."""
-        names, span = keys.values["from"], keys.place("from")
+    def sources(self, keys: Keys, scope: Scope, key: str = "from") -> tuple[int, ...]:
+        """The rows that `from`, or another `key`, names."""
+        names, span = keys.values[key], keys.place(key)
         if isinstance(names, str) and "," in names and scope.prefix + names not in self.placed:
             names = [part.strip(" ()") for part in names.split(",")]
         names = names if isinstance(names, list | tuple) else [names]
         if not names:
-            raise refuse("bad-wiring", f"`from` of {keys.owner} names no layer", span)
+            raise refuse("bad-wiring", f"`{key}` of {keys.owner} names no layer", span)
         return tuple(row for name in names for row in self.rows(name, span, scope))
 
     def rows(self, name: Any, span: Span | None, scope: Scope) -> tuple[int, ...]:

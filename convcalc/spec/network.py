@@ -37,6 +37,11 @@ class Node:
     problems: tuple[Diagnostic, ...] = ()
     """Why the layer cannot be built; `layer` is then of no use."""
 
+    @property
+    def type(self) -> str:
+        """As the spec has it: a dense layer that was written as `softmax 10` is a softmax here."""
+        return self.entry.spelling.type
+
     def finding(self, code: str, message: str, key: str | None = None, **more: Any) -> Diagnostic:
         span = self.entry.keys.place(key)
         return Diagnostic(code, message, span, self.name, uses=self.entry.uses, **more)
@@ -78,6 +83,8 @@ class Network:
     placed: Mapping[str, Placed]
     """Every name: layers, uses of blocks and repeats."""
     document: Document
+    named_outputs: tuple[int, ...] = ()
+    """Those that `outputs` names."""
 
     @property
     def convention(self) -> str:
@@ -95,6 +102,11 @@ class Network:
             for source in node.needs:
                 readers[source].append(index)
         return readers
+
+    @cached_property
+    def outputs(self) -> tuple[int, ...]:
+        """In order. Unless the spec names them, they are the layers that nothing reads."""
+        return self.named_outputs or tuple(at for at, each in enumerate(self.readers) if not each)
 
     def find(self, name: str) -> Placed:
         return self.placed[known_name(name, self.placed)]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import SpecError, refuse
-from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, PRelu, ShapeError, Upsample
+from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, ShapeError
 from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.values import folded
 from convcalc.spec import convention
@@ -14,13 +14,6 @@ from convcalc.spec.entries import Entry, read_entry
 from convcalc.spec.network import Context, Node, explain_error
 from convcalc.spec.short_forms import read_item
 from convcalc.wording import listed, nearest, shown
-
-# Keys that say one thing in different ways.
-_RIVALS: dict[type[Layer], tuple[str, ...]] = {
-    Upsample: ("scale", "size", "like"),
-    Crop: ("amount", "size", "like"),
-    PRelu: ("num_parameters", "shared_axes"),
-}
 
 
 def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
@@ -59,7 +52,9 @@ def _likeness(entry: Entry) -> Hashable:
 
 
 def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
-    keys, declaration, kind = entry.keys, entry.declaration, entry.spelling.type
+    keys, declaration, spelled = entry.keys, entry.declaration, entry.spelling.type
+    # `softmax 10` is a dense layer with that activation, and only keeps the name.
+    kind = "dense" if declaration is Dense else spelled
     given = keys.values
     if "input_shape" in given:
         raise refuse(
@@ -68,15 +63,12 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
             keys.place("input_shape"),
         )
     _check_rivals(entry)
-    values = convention.defaults(
-        context.convention, "dense" if declaration is Dense else kind, given, fused=fused
-    )
+    values = convention.defaults(context.convention, kind, given, fused=fused)
     if entry.spelling.dims:
         values["dims"] = entry.spelling.dims
     values.update((key, value) for key, value in given.items() if key not in WIRING_KEYS)
     values["type"] = kind
-    is_softmax_layer = declaration is Dense and kind == "softmax"
-    if is_softmax_layer and folded(shown(values.setdefault("activation", kind))) != kind:
+    if kind != spelled and folded(shown(values.setdefault("activation", spelled))) != spelled:
         message = f"{entry.name} ends in a softmax, so it takes no other activation"
         raise refuse("bad-value", message, keys.place("activation"))
     if "activation" in values:
@@ -94,7 +86,7 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
 
 
 def _check_rivals(entry: Entry) -> None:
-    rivals = _RIVALS.get(entry.declaration, ())
+    rivals = entry.declaration.rivals
     given = [key for key in rivals if key in entry.keys.values]
     if len(given) > 1:
         message = f"{entry.name} takes only one of {listed(f'`{key}`' for key in given)}"
@@ -135,7 +127,7 @@ def _with_flat_pair(layer: Pad | Crop) -> Layer:
     key = layer.main_key or ""
     match getattr(layer, key):
         case [(before, same), (after, also)] if (before, after) == (same, also):
-            return layer.model_copy(update={key: ((before, after),)})
+            return layer.but(**{key: ((before, after),)})
     return layer
 
 
@@ -150,4 +142,4 @@ def _with_claimed_depth(layer: Convolution, entry: Entry, context: Context) -> L
     if layer.in_channels not in (None, channels):
         message = f"{entry.name} has a kernel {depth} deep, but in_channels {layer.in_channels}"
         raise refuse("repeated-key", message, entry.keys.place("kernel"))
-    return layer.model_copy(update={"kernel": kernel, "in_channels": channels})
+    return layer.but(kernel=kernel, in_channels=channels)

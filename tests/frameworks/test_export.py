@@ -14,10 +14,10 @@ from test_convert import LAYERS, SETTINGS, STRUCTURES, conv, net, random_blocks,
 
 from convcalc import layers
 from convcalc.diagnostics import SpecError
-from convcalc.exporters.keras_module import keras_module
-from convcalc.exporters.pytorch_module import pytorch_module
+from convcalc.exporters.keras.module import keras_module
+from convcalc.exporters.pytorch.module import pytorch_module
+from convcalc.forward.arrays import EmptyArrays
 from convcalc.forward.run import forward
-from convcalc.forward.supply import Supply
 
 # The weights that a spec cannot type, a separable convolution's, are all this.
 UNTYPED = 0.125
@@ -57,7 +57,7 @@ def with_typed_weights(spec, settings=None):
     return analyze(spec, forward="off", set=settings)
 
 
-class Known(Supply):
+class Known(EmptyArrays):
     def samples(self, position, shape, given):
         return np.random.default_rng(position).normal(size=(BATCH, *shape)).astype(np.float32)
 
@@ -72,7 +72,7 @@ class Known(Supply):
 def ends(analysis, *, channels_first):
     """The NumPy pass's inputs, and its outputs with the scores before their last function."""
     nodes = analysis.network.nodes
-    read = {at for node in nodes for at in node.inputs}
+    read = {at for node in nodes for at in node.needs}
     results = [
         [
             moved(each, analysis, channels_first=channels_first)

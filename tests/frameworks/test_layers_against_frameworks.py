@@ -12,11 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from convcalc import load
 from convcalc.engine.analysis import compute
+from convcalc.forward.arrays import SeededArrays
 from convcalc.forward.run import forward
-from convcalc.forward.supply import Seeded
 
 
-class Recorded(Seeded):
+class Recorded(SeededArrays):
     """Random values for every tensor, biases and statistics too, kept in order."""
 
     def __init__(self, data):
@@ -315,11 +315,11 @@ def test_a_layer_is_the_frameworks(convention, kind, count):
             load({"convention": convention, "dims": len(spatial), "input": axes, "layers": [keys]})
         )
         samples = 4 * np.random.default_rng(count).standard_normal((2, *axes), np.float32)
-        supply = Recorded(samples)
-        ours = None if analysis.is_broken else [*forward(analysis.network, supply)][-1].values
+        arrays = Recorded(samples)
+        ours = None if analysis.is_broken else [*forward(analysis.network, arrays)][-1].values
         try:
             values, params, trainable, macs = (run_torch if first else run_keras)(
-                keys, samples, supply.tensors
+                keys, samples, arrays.tensors
             )
         except NotNative:
             continue
@@ -350,6 +350,6 @@ def test_interpolation_is_pytorchs(mode, align_corners):
     network = load(
         f"convention=pytorch 2x5x7 upsample size=8x13 mode={mode} align_corners={align_corners}"
     )
-    *_, ours = forward(network, Seeded(data=samples))
+    *_, ours = forward(network, SeededArrays(data=samples))
     theirs = nn.Upsample((8, 13), mode=mode, align_corners=align_corners)(torch.tensor(samples))
     np.testing.assert_allclose(ours.values, theirs, atol=1e-5)

@@ -64,7 +64,7 @@ def models(cli):
 
 def test_a_result_that_is_dropped_is_drift_and_a_warning(cli):
     ran = cli("diff", "8x8x3 conv 2 f=3 gap fc 5", "model.py:Forgot", "--exit-code")
-    assert (ran.code, ran.err.count("warning[unused-layer]: head")) == (1, 1)
+    assert (ran.code, ran.err.count("warning[unused-layer]: nothing reads head")) == (1, 1)
 
 
 def test_outputs_keep_their_number_and_order(cli):
@@ -77,10 +77,10 @@ def test_outputs_keep_their_number_and_order(cli):
     features = keras.layers.Dense(2)(image)
     keras.Model(image, [keras.layers.Dense(5)(features), features]).save("both.keras")
     for file in "both.onnx", "both.keras":
-        assert [row["shape"] for row in cli(f"table {file} --json").json["layers"][-2:]] == [
-            [5],
-            [2],
-        ]
+        table = cli(f"table {file} --json").json
+        shapes = {row["name"]: row["shape"] for row in table["layers"]}
+        assert [shapes[name] for name in table["outputs"]] == [[5], [2]]
+        assert "identity" not in [row["type"] for row in table["layers"]]
 
 
 def test_a_model_with_two_inputs(cli):

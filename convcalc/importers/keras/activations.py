@@ -3,35 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from convcalc.importers.draft import Tensor
-from convcalc.importers.keras.site import Keys, Site
+from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.site import Settings, Site
+from convcalc.importers.operations import FUNCTIONS, clip_keys
 from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.values import folded
 from convcalc.wording import shown
 
-_PLAIN = "relu6 selu silu mish hardswish sigmoid tanh softplus softsign exp log abs"
-# By folded name, the functions that take no settings.
-_FUNCTIONS: dict[str, list[Keys]] = {
-    **{name: [{"type": name}] for name in _PLAIN.split()},
-    "linear": [],
-    "swish": [{"type": "silu"}],
-    "hardsilu": [{"type": "hardswish"}],
-    "exponential": [{"type": "exp"}],
-    "absolute": [{"type": "abs"}],
-    "hardtanh": [{"type": "clip", "min": -1, "max": 1}],
-    "square": [{"type": "power", "exponent": 2}],
-    "sqrt": [{"type": "power", "exponent": 0.5}],
-    "rsqrt": [{"type": "power", "exponent": -0.5}],
-    "negative": [{"type": "rescale", "factor": -1}],
-    "logsigmoid": [
-        {"type": "rescale", "factor": -1},
-        {"type": "softplus"},
-        {"type": "rescale", "factor": -1},
-    ],
-}
 
-
-def steps_of(site: Site, name: str) -> list[Keys] | None:
+def steps_of(site: Site, name: str) -> list[Settings] | None:
     """The layers that compute a function with the site's settings, or None if none do."""
     match word := folded(name):
         case "relu":
@@ -49,37 +29,39 @@ def steps_of(site: Site, name: str) -> list[Keys] | None:
             return [_softmax(site, "log_softmax" if word.startswith("log") else "softmax")]
         case "hardsigmoid":
             # Keras 2's slope is 1/5, and everyone else's 1/6.
-            steeper = [{"type": "rescale", "factor": 1.2}] if site.draft.is_keras2 else []
+            steeper = [{"type": "rescale", "factor": 1.2}] if site.builder.is_keras2 else []
             return [*steeper, {"type": "hardsigmoid"}]
         case "clip" | "clipbyvalue":
             low, high = site.get("x_min", "clip_value_min"), site.get("x_max", "clip_value_max")
-            return [{"type": "clip", "min": low, "max": high}]
-    return _FUNCTIONS.get(word)
+            return [clip_keys(low, high)]
+        case "hardtanh":
+            return [clip_keys(-1, 1)]
+        case "linear":
+            return []
+    return FUNCTIONS.get(word)
 
 
-def _relu(site: Site) -> list[Keys]:
+def _relu(site: Site) -> list[Settings]:
     if site.number("threshold", default=0):
         raise site.unsupported("with a threshold")
     most = site.get("max_value")
     if slope := site.number("negative_slope", default=0):
         capped = [] if most is None else [{"type": "clip", "max": most}]
         return [{"type": "leaky_relu", "alpha": slope}, *capped]
-    if most is None or most == 6:
-        return [{"type": "relu" if most is None else "relu6"}]
-    return [{"type": "clip", "min": 0, "max": most}]
+    return [clip_keys(0, most)]
 
 
-def _softmax(site: Site, kind: str) -> Keys:
+def _softmax(site: Site, kind: str) -> Settings:
     axes = site.integers(site.get("axis", default=-1), "axis")
     if len(axes) != 1:
         raise site.unsupported("over several axes")
-    is_default = axes == [-1] and not site.draft.context.channels_first
+    is_default = axes == [-1] and not site.builder.context.channels_first
     return {"type": kind, "axis": None if is_default else axes[0]}
 
 
-def activation_of(site: Site) -> list[Keys]:
+def activation_of(site: Site) -> list[Settings]:
     """The steps of the site's `activation` setting."""
-    settings: Keys = {}
+    settings: Settings = {}
     match site.get("activation", default="linear"):
         case str(name) | {"class_name": "function", "config": str(name)}:
             pass
@@ -95,7 +77,7 @@ def activation_of(site: Site) -> list[Keys]:
     return steps
 
 
-def add_steps(site: Site, x: Tensor, steps: list[Keys]) -> Tensor:
+def add_steps(site: Site, x: Tensor, steps: list[Settings]) -> Tensor:
     """The first step is the layer's own row. A function after it is that row's `activation`."""
     first, *rest = steps or [{"type": "identity"}]
     fused: Any = None
@@ -103,6 +85,5 @@ def add_steps(site: Site, x: Tensor, steps: list[Keys]) -> Tensor:
         fused = {key: value for key, value in rest.pop(0).items() if value is not None}
         fused = fused if len(fused) > 1 or fused["type"] == "prelu" else fused["type"]
     for number, step in enumerate([{**first, "activation": fused}, *rest], 1):
-        keys = {key: value for key, value in step.items() if key != "type"}
-        x = site.add(step["type"], x, part=f"step{number}" if number > 1 else "", **keys)
+        x = site.cellwise(x, step, f"step{number}" if number > 1 else "")
     return x

@@ -10,7 +10,7 @@ from convcalc.spec.document import MOST_LAYERS, MOST_NESTING
 from convcalc.wording import shown
 
 
-class Call(NamedTuple):
+class SavedCall(NamedTuple):
     """What a layer was called with: constants and Outputs, in lists and mappings."""
 
     args: list[Any]
@@ -30,7 +30,7 @@ class Saved:
     shared_id: int | None
     """Equal in the copies of a layer that belongs to several models."""
     batch_shape: Any
-    calls: list[Call] = field(default_factory=list)
+    calls: list[SavedCall] = field(default_factory=list)
     layers: "list[Saved] | None" = None
     """A model's layers."""
     inputs: Any = None
@@ -179,7 +179,11 @@ def _read_graph(model: Saved, layers: list[Saved], entries: list[Any], span: Spa
             skipped.add(layer.name)
     for layer, entry in zip(layers, entries, strict=True):
         for node in entry.get("inbound_nodes", []):
-            call = Call(node["args"], node["kwargs"]) if _is_new(node) else _old_call(node, skipped)
+            call = (
+                SavedCall(node["args"], node["kwargs"])
+                if _is_new(node)
+                else _old_call(node, skipped)
+            )
             if not (isinstance(call.args, list) and isinstance(call.kwargs, dict)):
                 raise malformed(f"a call of {layer.name} needs `args` and `kwargs`", span)
             layer.calls.append(call)
@@ -203,7 +207,7 @@ def _with_outputs(value: Any, skipped: set[str]) -> Any:
     return [_with_outputs(item, skipped) for item in value] if isinstance(value, list) else value
 
 
-def _old_call(node: Any, skipped: set[str]) -> Call:
+def _old_call(node: Any, skipped: set[str]) -> SavedCall:
     """Keras 2 writes the first argument, with the other arguments inside each of its tensors."""
     kwargs: dict[str, Any] = {}
 
@@ -221,4 +225,4 @@ def _old_call(node: Any, skipped: set[str]) -> Call:
                 return {key: argument(item) for key, item in value.items()}
         return value
 
-    return Call([argument(node)], kwargs)
+    return SavedCall([argument(node)], kwargs)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Span
-from convcalc.importers.draft import Tensor
-from convcalc.importers.keras.config import Call, Config, Saved, leaves, malformed
+from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.config import Config, Saved, SavedCall, leaves, malformed
 from convcalc.importers.keras.files import Output
 from convcalc.importers.keras.inputs import input_shapes
 from convcalc.importers.keras.layers import add_layer, dtype_of, unknown
 from convcalc.importers.keras.operators import add_operator
-from convcalc.importers.keras.site import KerasDraft, NoShape, Site
+from convcalc.importers.keras.site import KerasBuilder, NoShape, Site
 from convcalc.spec.document import Document
 
 _KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
@@ -22,7 +22,7 @@ Results = dict[tuple[str, int], list[Any]]
 """What each call of each layer gave."""
 
 
-class Place(NamedTuple):
+class Nesting(NamedTuple):
     """Where a call stands among the models around it."""
 
     name: str
@@ -32,25 +32,22 @@ class Place(NamedTuple):
 
 def translate(config: Config, input: Any, span: Span) -> Document:
     model = config.model
-    draft = KerasDraft(span.source, model.name, "keras", channels_first=_is_channels_first(model))
-    draft.is_keras2, draft.owners = config.is_keras2, {}
-    shapes = input_shapes(draft, _batch_shapes(model, span), input)
-    inputs = [draft.input(name, axes) for name, axes in shapes.items()]
+    builder = KerasBuilder(
+        span.source, model.name, "keras", channels_first=_is_channels_first(model)
+    )
+    builder.is_keras2 = config.is_keras2
+    shapes = input_shapes(builder, _batch_shapes(model, span), input)
+    inputs = [builder.input(name, axes) for name, axes in shapes.items()]
     try:
-        top = Place("", (None,), model.config.get("trainable") is not False)
-        outputs = _run_model(draft, model, inputs, top)
+        top = Nesting("", (None,), model.config.get("trainable") is not False)
+        outputs = _run_model(builder, model, inputs, top)
     except NoShape as stop:
         message = f"`{stop}` and the layers after it were not read, as its input had no shape"
-        return replace(draft.document(), unfinished=Diagnostic("bad-model", message, span))
-    # Keras saves only what leads to an output, or is one of several results of a call.
-    if (
-        draft.end_with([each.name for each in outputs if isinstance(each, Tensor)])
-        or len(outputs) > 1
-    ):
-        draft.header["ignore"] = ["unused-layer"]
+        return replace(builder.document(), unfinished=Diagnostic("bad-model", message, span))
+    builder.end_with([each.name for each in outputs if isinstance(each, Tensor)])
     dtypes = {dtype_of(layer.config) for layer in model.walk() if "use_bias" in layer.config}
-    draft.take_dtype(dtypes)
-    return draft.document()
+    builder.take_dtype(dtypes)
+    return builder.document()
 
 
 def _is_channels_first(model: Saved) -> bool:
@@ -78,18 +75,18 @@ def _batch_shapes(model: Saved, span: Span) -> dict[str, Any]:
     return {name: shapes[name] for name in names}
 
 
-def _run_model(draft: KerasDraft, model: Saved, inputs: Any, place: Place) -> list[Any]:
+def _run_model(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
     if model.inputs is not None:
-        return _run_graph(draft, model, inputs, place)
+        return _run_graph(builder, model, inputs, place)
     for position, layer in enumerate(model.layers or ()):
         if layer.kind != "InputLayer":
-            inner = _within(draft, place, layer, position, 0)
-            inputs = _run_call(draft, layer, Call([inputs], {}), inner)
+            inner = _within(builder, place, layer, position, 0)
+            inputs = _run_call(builder, layer, SavedCall([inputs], {}), inner)
     return list(leaves(inputs))
 
 
-def _run_graph(draft: KerasDraft, model: Saved, inputs: Any, place: Place) -> list[Any]:
-    span = Span(draft.source)
+def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
+    span = Span(builder.source)
     ends = list(leaves(model.inputs))
     if isinstance(inputs, dict) and not isinstance(model.inputs, dict):
         inputs = [inputs.get(end.layer) for end in ends]
@@ -110,9 +107,9 @@ def _run_graph(draft: KerasDraft, model: Saved, inputs: Any, place: Place) -> li
         return [*map(resolved, value)] if isinstance(value, list) else value
 
     for position, layer, number in _in_order(model, span):
-        call = Call(*resolved(list(layer.calls[number])))
-        inner = _within(draft, place, layer, position, number)
-        results[layer.name, number] = _run_call(draft, layer, call, inner)
+        call = SavedCall(*resolved(list(layer.calls[number])))
+        inner = _within(builder, place, layer, position, number)
+        results[layer.name, number] = _run_call(builder, layer, call, inner)
     return [resolved(end) for end in leaves(model.outputs)]
 
 
@@ -143,28 +140,30 @@ def _in_order(model: Saved, span: Span) -> Iterator[tuple[int, Saved, int]]:
         raise malformed(f"{next(iter(waiting))[0]} depends on a loop of layers", span)
 
 
-def _within(draft: KerasDraft, outer: Place, layer: Saved, position: int, number: int) -> Place:
+def _within(
+    builder: KerasBuilder, outer: Nesting, layer: Saved, position: int, number: int
+) -> Nesting:
     name = layer.name if number == 0 else f"{layer.name}_call{number + 1}"
     # The latest of a model's identities is enough: a shared one replaces those from around it.
     identities: tuple[Hashable, ...] = ((outer.identities[-1], position),)
     if layer.shared_id is not None:
         identities += (layer.shared_id,)
     # In Keras 3 a layer can be thawed inside a frozen nested model; in Keras 2 it cannot.
-    passes_down = layer.layers is not None and not draft.is_keras2
+    passes_down = layer.layers is not None and not builder.is_keras2
     trainable = outer.trainable and (passes_down or layer.config.get("trainable") is not False)
-    return Place(f"{outer.name}.{name}" if outer.name else name, identities, trainable)
+    return Nesting(f"{outer.name}.{name}" if outer.name else name, identities, trainable)
 
 
-def _run_call(draft: KerasDraft, layer: Saved, call: Call, place: Place) -> list[Any]:
+def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
     args = call.args or [call.kwargs.get("inputs", call.kwargs.get("x"))]
     if layer.layers is not None:
-        return _run_model(draft, layer, args[0], place)
-    site = Site(draft, place.name, layer.kind, layer.config, place.identities, place.trainable)
+        return _run_model(builder, layer, args[0], place)
+    site = Site(builder, place.name, layer.kind, layer.config, place.identities, place.trainable)
     if layer.module is not None and layer.module.partition(".")[0] not in _KERAS_PACKAGES:
         raise unknown(replace(site, kind=f"the custom layer {layer.kind}"))
     if layer.kind in _TF_OPERATORS:
         site.kind = f"tf.{site['function']}"
-    elif not _is_operator(draft, layer):
+    elif not _is_operator(builder, layer):
         return [add_layer(site, [*args, *(call.kwargs.values() if call.args else ())])]
     site.settings = layer.config | call.kwargs
     result = add_operator(site, args)
@@ -172,10 +171,10 @@ def _run_call(draft: KerasDraft, layer: Saved, call: Call, place: Place) -> list
     return result if is_several else [result]
 
 
-def _is_operator(draft: KerasDraft, layer: Saved) -> bool:
+def _is_operator(builder: KerasBuilder, layer: Saved) -> bool:
     """Keras 3 has an Add layer and an Add operator. In .h5, only `trainable` tells them apart."""
     if layer.module is not None:
         return layer.module.startswith(("keras.src.ops", "keras.ops", "keras.src.activations"))
     # SpatialDropout is the one layer that leaves it out.
     is_layer = "trainable" in layer.config or layer.kind.startswith("SpatialDropout")
-    return bool(layer.calls) and not (is_layer or draft.is_keras2)
+    return bool(layer.calls) and not (is_layer or builder.is_keras2)

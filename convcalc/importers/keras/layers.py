@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from convcalc.importers.draft import Tensor
+from convcalc.importers.builder import Tensor
 from convcalc.importers.keras import normalization, spatial
 from convcalc.importers.keras.activations import activation_of, add_steps, steps_of
 from convcalc.importers.keras.config import leaves

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from convcalc.importers.draft import Tensor
+from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.site import Site
 from convcalc.layers.values import numbers
 
@@ -27,9 +27,9 @@ def arithmetic(site: Site, kind: str, operands: Any) -> Tensor:
         case [Tensor() as x]:
             return site.add("identity", x)
         case [Tensor() as x, constant] if not isinstance(constant, Tensor):
-            return _with_constant(site, kind, x, constant, is_first=False)
+            return site.with_numbers(kind, x, _per_channel(site, x, constant))
         case [constant, Tensor() as x] if not isinstance(constant, Tensor):
-            return _with_constant(site, kind, x, constant, is_first=True)
+            return site.with_numbers(kind, x, _per_channel(site, x, constant), come_first=True)
     if kind == "power":
         raise site.unsupported("with an exponent that is not a constant")
     inputs = _aligned(site, tensors(site, operands))
@@ -42,42 +42,13 @@ def arithmetic(site: Site, kind: str, operands: Any) -> Tensor:
 def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Keras puts missing axes after the batch; a spec does so only for a vector of channels."""
     rank = max((len(x.shape.axes) for x in inputs if x.shape), default=0)
-    kept = (rank,) if site.draft.context.channels_first else (1, rank)
+    kept = (rank,) if site.builder.context.channels_first else (1, rank)
     return [
         site.add("reshape", x, part="aligned", shape=[*[1] * rank, *x.shape.axes][-rank:])
         if x.shape and len(x.shape.axes) not in kept
         else x
         for x in inputs
     ]
-
-
-def _with_constant(site: Site, kind: str, x: Tensor, constant: Any, *, is_first: bool) -> Tensor:
-    values = _per_channel(site, x, constant)
-
-    def tidy(values: Sequence[float]) -> Any:
-        return list(values) if len(values) > 1 else values[0]
-
-    match kind:
-        case "add":
-            return site.add("rescale", x, offset=tidy(values))
-        case "subtract" if is_first:
-            return site.add("rescale", x, factor=-1, offset=tidy(values))
-        case "subtract":
-            return site.add("rescale", x, offset=tidy([-value for value in values]))
-        case "multiply":
-            return site.add("rescale", x, factor=tidy(values))
-        case "divide" if is_first:
-            inverse = site.add("power", x, part="inverse", exponent=-1)
-            return site.add("rescale", inverse, factor=tidy(values))
-        case "divide" if all(values):
-            return site.add("rescale", x, factor=tidy([1 / value for value in values]))
-        case "power" if len(values) == 1 and not is_first:
-            return site.add("power", x, exponent=values[0])
-        case "maximum" if len(values) == 1:
-            return site.add("clip", x, min=values[0])
-        case "minimum" if len(values) == 1:
-            return site.add("clip", x, max=values[0])
-    raise site.unsupported("with this constant")
 
 
 def _per_channel(site: Site, x: Tensor, constant: Any) -> tuple[float, ...]:
@@ -87,7 +58,7 @@ def _per_channel(site: Site, x: Tensor, constant: Any) -> tuple[float, ...]:
         raise site.unsupported("with a constant that is not finite numbers") from None
     if shape:
         axes = site.axes(x)
-        from_end = len(axes) if site.draft.context.channels_first else 1
+        from_end = len(axes) if site.builder.context.channels_first else 1
         along_channels = shape[-from_end] if from_end <= len(shape) else 1
         stretches = len(values) > 1 and axes[-from_end] == 1
         if along_channels != prod(shape) or len(shape) > len(axes) + 1 or stretches:

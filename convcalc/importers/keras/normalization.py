@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from convcalc.importers.draft import Tensor
-from convcalc.importers.keras.site import Keys, Site
+from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.site import Settings, Site
 from convcalc.layers.values import numbers
 
 
-def _affine(site: Site) -> Keys:
+def _affine(site: Site) -> Settings:
     switches = {"scale": site.get("scale"), "bias": site.get("center")}
     return {"eps": site.get("epsilon"), **{k: v for k, v in switches.items() if v is not True}}
 
@@ -24,7 +24,9 @@ def _batch(site: Site, x: Tensor) -> Tensor:
 
 
 def _layer(site: Site, x: Tensor) -> Tensor:
-    keys: Keys = _affine(site) | ({"scale": None, "bias": False} if site.get("rms_scaling") else {})
+    keys: Settings = _affine(site) | (
+        {"scale": None, "bias": False} if site.get("rms_scaling") else {}
+    )
     return site.add("layernorm", x, axis=site.axis(x, site.get("axis", default=-1)), **keys)
 
 
@@ -63,7 +65,7 @@ def _stored(site: Site, x: Tensor) -> Tensor:
 
 def unit_length(site: Site, x: Tensor) -> Tensor:
     axis = site.axis(x, site.get("axis", default=-1))
-    floor = {"type": "clip", "min": 1e-6 if site.draft.is_keras2 else 1e-12}
+    floor = {"type": "clip", "min": 1e-6 if site.builder.is_keras2 else 1e-12}
     length = site.add(
         "reduce", x, part="length", axis=axis, mode="l2", keepdims=True, activation=floor
     )
@@ -71,17 +73,10 @@ def unit_length(site: Site, x: Tensor) -> Tensor:
 
 
 def _root_mean_square(site: Site, x: Tensor) -> Tensor:
-    axis = site.axis(x, site.get("axis", default=-1))
-    squares = site.add("power", x, part="squares", exponent=2)
-    mean = site.add("reduce", squares, part="mean", axis=axis, keepdims=True)
-    root = site.add(
-        "rescale",
-        mean,
-        part="root",
-        offset=site.get("epsilon", default=1e-6),
-        activation={"type": "power", "exponent": 0.5},
-    )
-    return site.add("scale", site.add("divide", x, root, part="divided"), axis=axis)
+    given = site.integers(site.get("axis", default=-1), "axis")
+    axes = [site.position(axis, len(site.axes(x))) + 1 for axis in given]
+    divided = site.by_root_mean_square(x, axes, site.get("epsilon", default=1e-6))
+    return site.add("scale", divided, axis=site.axis(x, given))
 
 
 LAYERS: dict[str, Callable[[Site, Tensor], Tensor]] = {

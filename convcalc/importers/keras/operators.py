@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
-from convcalc.importers.draft import Tensor
+from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import add_steps, steps_of
-from convcalc.importers.keras.indexing import index, without_axes
 from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
 from convcalc.importers.keras.normalization import unit_length
-from convcalc.importers.keras.site import Keys, Site
+from convcalc.importers.keras.site import Settings, Site
 from convcalc.importers.keras.spatial import resize
 from convcalc.layers.values import folded
 from convcalc.wording import shown
@@ -45,7 +44,7 @@ def add_operator(site: Site, args: list[Any]) -> Any:
         case "stack":
             return _stack(site, tensors(site, first))
         case "getitem":
-            return index(site, first, second)
+            return _index(site, first, second)
     steps = steps_of(site, name)
     if name not in _UNARY and steps is None:
         raise site.unsupported()
@@ -72,21 +71,49 @@ def _positions(site: Site, x: Tensor) -> list[int]:
 
 def _squeeze(site: Site, x: Tensor) -> Tensor:
     ones = [at for at, size in enumerate(site.axes(x)) if size == 1]
-    return without_axes(site, x, ones if site.get("axis") is None else _positions(site, x))
+    dropped = ones if site.get("axis") is None else _positions(site, x)
+    return site.reshaped(x, [size for at, size in enumerate(site.axes(x)) if at not in dropped])
+
+
+def _index(site: Site, x: Any, key: Any) -> Any:
+    if isinstance(x, list) and type(key) is int and -len(x) <= key < len(x):
+        return x[key]  # a size out of tf.shape
+    if not isinstance(x, Tensor):
+        raise site.unsupported("of anything but a tensor")
+    try:
+        batch, *items = site.written_out(
+            x, [*map(_as_slice, key if isinstance(key, list) else [key])]
+        )
+    except IndexError as error:
+        raise site.malformed(str(error)) from None
+    if batch != slice(None) or ... in items:
+        raise site.unsupported("along the batch axis")
+    return site.indexed(x, items)
+
+
+def _as_slice(item: Any) -> Any:
+    match item:
+        case {
+            "start": int() | None as start,
+            "stop": int() | None as stop,
+            "step": int() | None as step,
+        } if step != 0:
+            return slice(start, stop, step)
+    return item
 
 
 def _reduce(mode: str, site: Site, x: Tensor) -> Tensor:
-    positions, keeps = _positions(site, x), site.get("keepdims") or None
+    positions, keeps = _positions(site, x), bool(site.get("keepdims"))
     if site.get("initial") is not None:
         raise site.unsupported("with an initial value")
     if not keeps and len(positions) == len(site.axes(x)):
         raise site.unsupported("that leaves a sample no axis", "pass keepdims=True")
-    return site.add("reduce", x, axis=[at + 1 for at in positions], mode=mode, keepdims=keeps)
+    return site.reduced(x, mode, [at + 1 for at in positions], keeps)
 
 
 def _reshape(site: Site, x: Tensor) -> Tensor:
     match site.get("newshape", "shape"):
-        case [batch, *sizes] if sizes and batch in (-1, None, site.draft.batch):
+        case [batch, *sizes] if sizes and batch in (-1, None, site.builder.batch):
             return site.add("reshape", x, shape=site.integers(sizes, "shape"))
     raise site.unsupported("that changes the batch axis")
 
@@ -109,9 +136,9 @@ def _pad(site: Site, x: Tensor) -> Tensor:
     mode = shown(site.get("mode", default="constant")).lower()
     if mode not in _PAD_MODES:
         raise site.unsupported(f"in the mode `{mode}`")
-    keys: Keys = {"mode": _PAD_MODES[mode], "value": site.get("constant_values") or None}
+    keys: Settings = {"mode": _PAD_MODES[mode], "value": site.get("constant_values") or None}
     match site.get("pad_width", "paddings"):
-        case [[0, 0], [0, 0], *sides] if site.draft.context.channels_first:
+        case [[0, 0], [0, 0], *sides] if site.builder.context.channels_first:
             layout = "channels_first"
         case [[0, 0], *sides, [0, 0]]:
             layout = "channels_last"
@@ -137,11 +164,9 @@ def _split(site: Site, x: Tensor) -> list[Tensor]:
         bounds = [0, *accumulate(size - sum(numbers) - 1 if n == -1 else n for n in numbers)]
     else:
         bounds = [0, *numbers, size]
-    axis = site.axis(x, at + 1)
-    return [
-        site.add("slice", x, part=f"part{number}", channels=list(pair), axis=axis)
-        for number, pair in enumerate(pairwise(bounds), 1)
-    ]
+    parts = site.split(x, at + 1, bounds)
+    site.builder.spare.update(each.name for each in parts)
+    return parts
 
 
 def _depth_to_space(site: Site, x: Tensor) -> Tensor:
@@ -171,7 +196,7 @@ _UNARY: dict[str, Callable[[Site, Tensor], Any]] = {
         for name in (mode, f"reduce{mode}")
     },
     "amax": partial(_reduce, "max"),
-    "shape": lambda site, x: [site.draft.batch, *site.axes(x)],
+    "shape": lambda site, x: [site.builder.batch, *site.axes(x)],
     "reshape": _reshape,
     "expanddims": _with_axis,
     "squeeze": _squeeze,

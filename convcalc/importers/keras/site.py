@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError
-from convcalc.importers.draft import Draft, Tensor
+from convcalc.importers.builder import Builder, Tensor
 from convcalc.importers.keras.config import malformed
+from convcalc.importers.operations import Operations
 from convcalc.wording import shown
 
-Keys = dict[str, Any]
+Settings = dict[str, Any]
 
 _WEIGHTED = frozenset(
     [
@@ -23,23 +24,31 @@ class NoShape(Exception):
     """The translation depends on a shape, and the model is broken before it."""
 
 
-class KerasDraft(Draft):
+class KerasBuilder(Builder):
     is_keras2 = False
     batch: int | None = None
     """The batch size, if the model fixes one."""
-    owners: dict[Hashable, str]
-    """The row that holds each layer's weights."""
 
 
-@dataclass(slots=True)
-class Site:
-    draft: KerasDraft
+@dataclass
+class Site(Operations[Tensor]):
+    builder: KerasBuilder
     name: str
     kind: str
-    settings: Keys
+    settings: Settings
     identities: Sequence[Hashable]
     """Calls that have one of these in common use the same weights."""
     trainable: bool
+
+    def __post_init__(self) -> None:
+        self.channels_first = self.builder.context.channels_first
+
+    def refusal(self, detail: str) -> SpecError:
+        return self.unsupported(detail)
+
+    def unchanged(self, x: Tensor) -> Tensor:
+        """Every layer of the file has a row."""
+        return self.add("identity", x)
 
     def __getitem__(self, key: str) -> Any:
         """A setting that goes into the spec as it is, where its type is checked."""
@@ -72,11 +81,11 @@ class Site:
         return sizes
 
     def malformed(self, problem: str) -> SpecError:
-        return malformed(f"{self.name} ({shown(self.kind)}) {problem}", Span(self.draft.source))
+        return malformed(f"{self.name} ({shown(self.kind)}) {problem}", Span(self.builder.source))
 
     def unsupported(self, detail: str = "", *advice: str) -> SpecError:
         what = f"{shown(self.kind, 80)} {detail}".strip()
-        return self.draft.unsupported(f"{what}, in the layer `{self.name}`", None, *advice)
+        return self.builder.unsupported(f"{what}, in the layer `{self.name}`", None, *advice)
 
     def axes(self, x: Tensor) -> tuple[int, ...]:
         if x.shape is None:
@@ -88,13 +97,9 @@ class Site:
         axes = self.integers(value, "axis")
         if 0 in axes:
             raise self.unsupported("along the batch axis")
-        if self.draft.context.channels_first:
-            channels = [1, -len(x.shape.axes)] if x.shape else [1]
-        else:
-            channels = [-1, len(x.shape.axes)] if x.shape else [-1]
         if len(axes) != 1:
             return axes
-        return None if axes[0] in channels else axes[0]
+        return self.axis_key(x, axes[0]) if x.shape else axes[0]
 
     def position(self, value: Any, rank: int) -> int:
         """An axis as an index among a sample's `rank` axes."""
@@ -113,12 +118,11 @@ class Site:
         name = f"{self.name}_{part}" if part else self.name
         fused = keys.get("activation")
         if kind not in _WEIGHTED and not (isinstance(fused, dict) and fused["type"] in _WEIGHTED):
-            return self.draft.add(kind, name, *inputs, **keys)
-        owners, weights = self.draft.owners, [(each, part) for each in self.identities]
-        owner = next((owners[each] for each in weights if each in owners), None)
-        trainable = None if self.trainable else False
-        row = self.draft.add(kind, name, *inputs, **keys, shares=owner, trainable=trainable)
-        owners.update(dict.fromkeys(weights, owner or row.name))
+            return self.builder.add(kind, name, *inputs, **keys)
+        row = self.builder.add(
+            kind, name, *inputs, **keys, trainable=None if self.trainable else False
+        )
+        self.builder.share(row.name, [(each, part) for each in self.identities])
         return row
 
     def in_layout(
@@ -129,7 +133,7 @@ class Site:
         if data_format not in ("channels_first", "channels_last"):
             raise self.malformed(f"cannot have the `data_format` {shown(data_format)}")
         is_first = data_format == "channels_first"
-        if is_first == self.draft.context.channels_first:
+        if is_first == self.builder.context.channels_first:
             return add(x)
         to_last, to_first = [*range(2, dims + 2), 1], [dims + 1, *range(1, dims + 1)]
         there, back = (to_last, to_first) if is_first else (to_first, to_last)

@@ -5,9 +5,9 @@ from functools import partial
 from operator import lt
 from typing import Any
 
-from convcalc.importers.draft import Tensor
+from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import activation_of, add_steps
-from convcalc.importers.keras.site import Keys, Site
+from convcalc.importers.keras.site import Settings, Site
 from convcalc.wording import shown
 
 
@@ -17,7 +17,7 @@ def _unless(value: Any, default: Any) -> Any:
     return None if is_default else value
 
 
-def _convolution(kind: str, site: Site, dims: int) -> Keys:
+def _convolution(kind: str, site: Site, dims: int) -> Settings:
     keys = {
         "kernel": site["kernel_size"],
         "stride": _unless(site.get("strides"), 1),
@@ -34,25 +34,25 @@ def _convolution(kind: str, site: Site, dims: int) -> Keys:
     return keys if kind == "depthwise_conv" else {"filters": site["filters"], **keys}
 
 
-def _pool(kind: str, site: Site, dims: int) -> Keys:
+def _pool(kind: str, site: Site, dims: int) -> Settings:
     padding = _unless(site.get("padding"), "valid")
     return {"kernel": site["pool_size"], "stride": site.get("strides"), "padding": padding}
 
 
-def _global_pool(kind: str, site: Site, dims: int) -> Keys:
+def _global_pool(kind: str, site: Site, dims: int) -> Settings:
     return {"keepdims": _unless(site.get("keepdims"), False)}
 
 
-def _adaptive_pool(kind: str, site: Site, dims: int) -> Keys:
+def _adaptive_pool(kind: str, site: Site, dims: int) -> Settings:
     return {"size": site["output_size"]}
 
 
-def _border(kind: str, site: Site, dims: int) -> Keys:
+def _border(kind: str, site: Site, dims: int) -> Settings:
     sides = site["padding" if kind == "pad" else "cropping"]
     return {"padding" if kind == "pad" else "amount": [sides] if dims == 1 else sides}
 
 
-def _upsampling(kind: str, site: Site, dims: int) -> Keys:
+def _upsampling(kind: str, site: Site, dims: int) -> Settings:
     return {"scale": site["size"], "mode": _interpolation(site, "nearest")}
 
 
@@ -63,7 +63,7 @@ def _interpolation(site: Site, default: str) -> str:
     return str(mode)
 
 
-_Reader = Callable[[str, Site, int], Keys]
+_Reader = Callable[[str, Site, int], Settings]
 _FAMILIES: dict[str, tuple[str, _Reader]] = {
     "Conv#": ("conv", _convolution),
     "DepthwiseConv#": ("depthwise_conv", _convolution),
@@ -84,7 +84,7 @@ _FAMILIES: dict[str, tuple[str, _Reader]] = {
 def _add(kind: str, read: _Reader, dims: int, site: Site, x: Tensor) -> Tensor:
     layer = {"type": kind, **read(kind, site, dims), "dims": dims}
     after = activation_of(site)
-    if (site.get("data_format") == "channels_first") == site.draft.context.channels_first:
+    if (site.get("data_format") == "channels_first") == site.builder.context.channels_first:
         return site.in_layout(x, dims, lambda x: add_steps(site, x, [layer, *after]))
     # A softmax's axis is meant in the layer's own layout, so the activation waits until then.
     x = site.in_layout(x, dims, lambda x: add_steps(site, x, [layer]))
@@ -95,7 +95,7 @@ def _image_size(site: Site, x: Tensor) -> tuple[int, int]:
     axes = site.axes(x)
     if len(axes) != 3:
         raise site.unsupported("of anything but images")
-    return (axes[1], axes[2]) if site.draft.context.channels_first else (axes[0], axes[1])
+    return (axes[1], axes[2]) if site.builder.context.channels_first else (axes[0], axes[1])
 
 
 def _resized(site: Site, x: Tensor, size: list[int], fit: str | None) -> Tensor:

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import Call, axis_in, reshaped, slices
+from convcalc.importers.onnx.constants import NodeCall, axis_in, reshaped, slices
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.views import Run, View, joined
+from convcalc.importers.onnx.views import Stretch, View, joined
 from convcalc.importers.onnx.weighted import needed
 
 REDUCTIONS = {"ReduceMean": "mean", "ReduceMax": "max", "ReduceSum": "sum", "ReduceL2": "l2"}
 
 
-def transpose(rows: Rows, call: Call[View], x: View) -> View:
+def transpose(rows: Rows, call: NodeCall[View], x: View) -> View:
     return x.transposed(call.get("perm") or range(x.rank)[::-1])
 
 
-def reshape(rows: Rows, call: Call[View], x: View) -> View:
+def reshape(rows: Rows, call: NodeCall[View], x: View) -> View:
     asked, size = reshaped(call, x.shape), prod(x.shape)
     if 0 in asked or asked.count(-1) > 1 or min(asked, default=1) < -1:
         raise Malformed(f"asks for an impossible shape, {asked}")
@@ -30,10 +30,10 @@ def reshape(rows: Rows, call: Call[View], x: View) -> View:
     if prod(shape) != size or (spills and call.node.op == "Reshape"):
         rows.add("reshape", rows.placed(x), shape=asked[1:] or asked)
         raise Unsupported("when it changes the batch size")
-    return rows.reshaped(x, shape)
+    return rows.viewed(x, shape)
 
 
-def depth_to_space(rows: Rows, call: Call[View], x: View) -> View:
+def depth_to_space(rows: Rows, call: NodeCall[View], x: View) -> View:
     (n, c, h, w), b = x.shape, call.get("blocksize")
     if call.node.op == "SpaceToDepth":
         split, order = [n, c, h // b, b, w // b, b], [0, 3, 5, 1, 2, 4]
@@ -45,10 +45,10 @@ def depth_to_space(rows: Rows, call: Call[View], x: View) -> View:
             split, order = [n, shape[1], b, b, h, w], [0, 1, 4, 2, 5, 3]
     if b < 1 or prod(split) != prod(x.shape):
         raise Malformed(f"has blocks of {b}, which do not divide its input")
-    return rows.reshaped(rows.reshaped(x, split).transposed(order), shape)
+    return rows.viewed(rows.viewed(x, split).transposed(order), shape)
 
 
-def repeat(rows: Rows, call: Call[View], x: View) -> View:
+def repeat(rows: Rows, call: NodeCall[View], x: View) -> View:
     """Tile and Expand."""
     times = call.numbers(1)
     if call.node.op == "Expand":
@@ -57,7 +57,7 @@ def repeat(rows: Rows, call: Call[View], x: View) -> View:
         times = [new // old for new, old in zip(shape, x.shape, strict=True)]
     if min(times) < 1:
         raise Unsupported("when it gives no values")
-    axes = (joined([Run(count, 0), *runs]) for count, runs in zip(times, x.axes, strict=True))
+    axes = (joined([Stretch(count, 0), *runs]) for count, runs in zip(times, x.axes, strict=True))
     return x._replace(axes=tuple(axes))
 
 
@@ -71,11 +71,7 @@ def framed(rows: Rows, x: View, axes: Sequence[int]) -> tuple[View, list[int], l
     return rows.placed(x.transposed(order)), order, [order.index(axis) for axis in axes]
 
 
-def axis_key(rows: Rows, x: View, axis: int) -> int | None:
-    return None if axis == rows.channel_axis(x.rank) else axis
-
-
-def concat(rows: Rows, call: Call[View], x: View) -> View:
+def concat(rows: Rows, call: NodeCall[View], x: View) -> View:
     views = activations(call)
     if len(views) == 1:
         return x
@@ -83,10 +79,10 @@ def concat(rows: Rows, call: Call[View], x: View) -> View:
         raise Malformed("joins tensors with different numbers of axes")
     first, order, (axis,) = framed(rows, x, [axis_in(call.get("axis", 1), x.rank)])
     others = [rows.placed(view.transposed(order)) for view in views[1:]]
-    return rows.add("concat", first, *others, axis=axis_key(rows, x, axis)).untransposed(order)
+    return rows.add("concat", first, *others, axis=rows.axis_key(x, axis)).untransposed(order)
 
 
-def activations(call: Call[View]) -> list[View]:
+def activations(call: NodeCall[View]) -> list[View]:
     views = [operand for operand in call.operands if isinstance(operand, View)]
     if len(views) < len(call.operands):
         raise Unsupported("with a stored tensor")
@@ -112,16 +108,16 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
         y = rows.add("crop", y, amount=[trims.get(axis, [0, 0]) for axis in spatial])
         return y.untransposed(order)
     for axis, part in zip(axes, ranges.values(), strict=True):
-        step = min(part.step, y.shape[axis]) if part.step > 1 else None
-        y = rows.add("slice", y, channels=bounds[axis], axis=axis_key(rows, y, axis), step=step)
+        start, stop = bounds[axis]
+        y = rows.sliced(y, axis, slice(start, stop, part.step))
     return y.untransposed(order)
 
 
-def slice_(rows: Rows, call: Call[View], x: View) -> View:
+def slice_(rows: Rows, call: NodeCall[View], x: View) -> View:
     return _select(rows, x, slices(call, x.rank))
 
 
-def gather(rows: Rows, call: Call[View], x: View) -> View:
+def gather(rows: Rows, call: NodeCall[View], x: View) -> View:
     axis, indices = axis_in(call.get("axis", 0), x.rank), needed(call, 1)
     # PyTorch restrides a pooled map; with one axis above size 1, no value moves.
     is_pooled = x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:])
@@ -134,10 +130,10 @@ def gather(rows: Rows, call: Call[View], x: View) -> View:
     start = call.numbers(1)[0] if len(picked) == 1 else picked[0]
     stop = (start + 1 or x.shape[axis]) if len(picked) == 1 else picked[-1] + 1
     y = _select(rows, x, {axis: slice(start, stop, step)})
-    return rows.reshaped(y, [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+    return rows.viewed(y, [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-def split(rows: Rows, call: Call[View], x: View) -> list[View | None]:
+def split(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:
     axis, outputs = axis_in(call.get("axis", 0), x.rank), call.node.outputs
     size = x.shape[axis]
     sizes = call.numbers(1, "split")
@@ -150,20 +146,16 @@ def split(rows: Rows, call: Call[View], x: View) -> list[View | None]:
     ]
 
 
-def reduce(rows: Rows, call: Call[View], x: View) -> View:
+def reduce(rows: Rows, call: NodeCall[View], x: View) -> View:
     mode, keeps = REDUCTIONS[call.node.op], bool(call.get("keepdims", 1))
     given = call.numbers(1, "axes")
     if not given and call.get("noop_with_empty_axes"):
         return x
     reduced = sorted({axis_in(axis, x.rank) for axis in given or range(x.rank)})
     y, order, axes = framed(rows, x, reduced)
-    if mode in ("mean", "max") and sorted(axes) == rows.spatial_axes(y.rank) and len(axes) <= 3:
-        kind = "global_avgpool" if mode == "mean" else "global_maxpool"
-        result = rows.add(kind, y, keepdims=keeps or None)
-    else:
-        result = rows.add("reduce", y, axis=axes, mode=mode, keepdims=keeps or None)
-    result = rows.reshaped(result, [1 if at in axes else n for at, n in enumerate(y.shape)])
+    result = rows.reduced(y, mode, axes, keeps)
+    result = rows.viewed(result, [1 if at in axes else n for at, n in enumerate(y.shape)])
     shape = [
         1 if at in reduced else n for at, n in enumerate(x.shape) if keeps or at not in reduced
     ]
-    return rows.reshaped(result.untransposed(order), shape)
+    return rows.viewed(result.untransposed(order), shape)

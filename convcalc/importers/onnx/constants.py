@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from convcalc.importers.onnx.graph import TYPES, Array, Node, is_read, unread
+from convcalc.importers.onnx.graph import TYPES, Array, OnnxNode, is_read, unread
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 
 _MOST_VALUES = 2**15
@@ -51,10 +51,10 @@ def short(number: Any) -> float:
 
 
 @dataclass
-class Call(Generic[Operand]):
+class NodeCall(Generic[Operand]):
     """A node, with the values of its inputs."""
 
-    node: Node
+    node: OnnxNode
     operands: Sequence[Operand | Constant | None]
     opset: int
 
@@ -79,7 +79,7 @@ def axis_in(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def reshaped(call: Call[Any], shape: tuple[int, ...]) -> list[int]:
+def reshaped(call: NodeCall[Any], shape: tuple[int, ...]) -> list[int]:
     """What a Reshape, Flatten, Squeeze or Unsqueeze asks for. One size may be -1."""
     if call.node.op == "Flatten":
         axis = call.get("axis", 1)
@@ -95,14 +95,14 @@ def reshaped(call: Call[Any], shape: tuple[int, ...]) -> list[int]:
     return list(np.expand_dims(cells, axes).shape)
 
 
-def measure(call: Call[Any], shape: tuple[int, ...]) -> Constant:
+def measure(call: NodeCall[Any], shape: tuple[int, ...]) -> Constant:
     """What a Shape or a Size gives."""
     is_size = call.node.op == "Size"
     sizes = math.prod(shape) if is_size else shape[call.get("start") : call.get("end")]
     return Constant(np.array(sizes, "int64"), measures=(call.node.inputs[0],))
 
 
-def slices(call: Call[Any], rank: int) -> dict[int, slice]:
+def slices(call: NodeCall[Any], rank: int) -> dict[int, slice]:
     starts, ends = call.numbers(1, "starts"), call.numbers(2, "ends")
     axes = call.numbers(3, "axes") or range(len(starts))
     steps = call.numbers(4) or [1] * len(starts)
@@ -120,11 +120,11 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, *arrays: function(*arrays)
 
 
-def _hard_sigmoid(node: Node, x: Array) -> Any:
+def _hard_sigmoid(node: OnnxNode, x: Array) -> Any:
     return np.clip(x * node.attributes.get("alpha", 0.2) + node.attributes.get("beta", 0.5), 0, 1)
 
 
-def _clip(node: Node, x: Array, low: Any = None, high: Any = None) -> Any:
+def _clip(node: OnnxNode, x: Array, low: Any = None, high: Any = None) -> Any:
     low = node.attributes.get("min", -np.inf) if low is None else low
     high = node.attributes.get("max", np.inf) if high is None else high
     return np.clip(x, low, high).astype(x.dtype)
@@ -186,7 +186,7 @@ COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
-def fold(call: Call[Constant]) -> Constant:
+def fold(call: NodeCall[Constant]) -> Constant:
     """The output of a node whose inputs are all constants."""
     op, name = call.node.op, call.node.outputs[0]
     operands = [each for each in call.operands if each]
@@ -203,7 +203,7 @@ def fold(call: Call[Constant]) -> Constant:
     )
 
 
-def _evaluate(call: Call[Constant]) -> Any:
+def _evaluate(call: NodeCall[Constant]) -> Any:
     op = call.node.op
     arrays: list[Any] = [each and each.array for each in call.operands]
     given = [array for array in arrays if array is not None]

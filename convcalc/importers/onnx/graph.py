@@ -85,7 +85,7 @@ def _attribute(attribute: Any) -> Any:
 
 
 @dataclass(eq=False)
-class Node:
+class OnnxNode:
     op: str
     name: str
     inputs: list[str]
@@ -96,7 +96,7 @@ class Node:
     position: int = 0
 
     @classmethod
-    def of(cls, node: Any, position: int) -> "Node":
+    def of(cls, node: Any, position: int) -> "OnnxNode":
         domain = "" if node.domain in ("", "ai.onnx") else f"{text(node.domain)}."
         return cls(
             domain + text(node.op_type),
@@ -120,20 +120,20 @@ class Node:
         return f"{self.op} node {where}"
 
 
-class Input(NamedTuple):
+class GraphInput(NamedTuple):
     name: str
     sizes: tuple[int | None, ...] | None
     """None for an open size, or for no shape at all."""
     type: int
 
     @classmethod
-    def of(cls, value: Any) -> "Input":
+    def of(cls, value: Any) -> "GraphInput":
         tensor = value.type.tensor_type
         sizes = tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
         return cls(text(value.name), sizes if tensor.HasField("shape") else None, tensor.elem_type)
 
 
-class Graph:
+class OnnxGraph:
     """The nodes that lead to an output, in the order they run."""
 
     def __init__(self, model: Any) -> None:
@@ -153,23 +153,23 @@ class Graph:
             value.name: metadata(value) for value in graph.value_info if value.name in self.tensors
         }
         self.outputs = [text(value.name) for value in graph.output]
-        self.nodes = self._live([Node.of(node, at) for at, node in enumerate(graph.node)])
+        self.nodes = self._live([OnnxNode.of(node, at) for at, node in enumerate(graph.node)])
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
-        self.readers: dict[str, list[Node]] = defaultdict(list)
+        self.readers: dict[str, list[OnnxNode]] = defaultdict(list)
         for node in self.nodes:
             for name in dict.fromkeys(node.needs):
                 self.readers[name].append(node)
         self._output_names = set(self.outputs)
         self.inputs = [
             found
-            for found in map(Input.of, graph.input)
+            for found in map(GraphInput.of, graph.input)
             if found.name not in self.tensors and self.is_used(found.name)
         ]
         self._check_order()
 
-    def _live(self, nodes: list[Node]) -> list[Node]:
+    def _live(self, nodes: list[OnnxNode]) -> list[OnnxNode]:
         writers = {name: node for node in nodes for name in node.outputs if name}
-        live: set[Node] = set()
+        live: set[OnnxNode] = set()
         needed = list(self.outputs)
         while needed:
             if (node := writers.get(needed.pop())) and node not in live:
@@ -199,7 +199,7 @@ class Graph:
     def is_used(self, name: str) -> bool:
         return bool(self.readers[name]) or self.is_output(name)
 
-    def only_reader(self, name: str) -> Node | None:
+    def only_reader(self, name: str) -> OnnxNode | None:
         """The one node that reads the values, if nothing else sees more than their shape."""
         readers = (node for node in self.readers[name] if node.op != "Shape")
         first, second = next(readers, None), next(readers, None)

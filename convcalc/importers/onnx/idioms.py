@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import CELLWISE, Call, Constant, erf, short
-from convcalc.importers.onnx.graph import Array, Node
+from convcalc.importers.onnx.constants import CELLWISE, Constant, NodeCall, erf, short
+from convcalc.importers.onnx.graph import Array, OnnxNode
 from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.spatial import brief, in_layout, pool
@@ -37,14 +37,14 @@ _CURVES: list[tuple[str, dict[str, Any], Array]] = [
 
 
 class Found(NamedTuple):
-    nodes: Iterable[Node]
+    nodes: Iterable[OnnxNode]
     output: str
     value: View
     shapes: Mapping[str, tuple[int, ...]] = {}
     """Of the values inside the layer, as far as they are known."""
 
 
-def recognise(rows: Rows, node: Node, values: Values) -> Found | None:
+def recognise(rows: Rows, node: OnnxNode, values: Values) -> Found | None:
     """Writes the layer that starts at `node`, if one does."""
     sources = {name for name in node.inputs if isinstance(values.get(name), View)}
     x = values[source := sources.pop()] if len(sources) == 1 else None
@@ -54,20 +54,20 @@ def recognise(rows: Rows, node: Node, values: Values) -> Found | None:
     return next(filter(None, (find(rows, node, source, x, values) for find in finders)), None)
 
 
-def _found(probing: Probing, last: Node, probe: Probe, y: View) -> Found:
+def _found(probing: Probing, last: OnnxNode, probe: Probe, y: View) -> Found:
     axes = tuple(() if label is None else y.axes[label] for label in probe.labels)
     known = probing.known.items()
     shapes = {name: probing.shape(each) for name, each in known if isinstance(each, Probe)}
     return Found(probe.nodes, last.outputs[0], y._replace(axes=axes), shapes)
 
 
-def _starts(start: Node, probe: Probe) -> bool:
+def _starts(start: OnnxNode, probe: Probe) -> bool:
     """Whether the group holds `start`, and no node that already has a row."""
     earlier = (node for node in probe.nodes if node.position < start.position)
     return start in probe.nodes and all(node.op in MOVES for node in earlier)
 
 
-def _norm(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _norm(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Found | None:
     graph = rows.origins.graph
     may_start = start.op in (*SUMS, "Mul", "Pow", "Transpose") and 1 < x.rank <= 6
     if not (may_start and any(reader.op in SUMS for reader in graph.readers[source][:8])):
@@ -94,12 +94,12 @@ def _is_norm(probe: Probe, sample: Array) -> bool:
     return _error(probe, norm * FACTOR ** ("Mul" in ops) + OFFSET * ("Add" in ops)) < 1e-6
 
 
-def _function(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _function(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Found | None:
     if start.op not in CELLWISE and start.op != "Transpose":
         return None
     probing = Probing(rows.origins.graph, values, source, _X)
     # A hard sigmoid may be the start of a hard swish, so the function that ends last wins.
-    matches: dict[str, tuple[Node, Probe, dict[str, Any]]] = {}
+    matches: dict[str, tuple[OnnxNode, Probe, dict[str, Any]]] = {}
     for last, probe in probing.groups():
         steps = [node.op for node in probe.nodes if node.op not in MOVES]
         if len(steps) > _LONGEST_FUNCTION:
@@ -129,7 +129,7 @@ def _error(probe: Probe, expected: Array) -> float:
     return float(errors.max()) if np.isfinite(errors).all() else np.inf
 
 
-def _lrn(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Found | None:
     """PyTorch's: x / (k + α·(the mean of x² over neighbouring channels))^β."""
     if start.op != "Mul" or start.inputs != [source, source]:
         return None
@@ -151,7 +151,9 @@ def _lrn(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found
     return Found(chain, chain[-1].outputs[0], y)
 
 
-def _adaptive_pool(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _adaptive_pool(
+    rows: Rows, start: OnnxNode, source: str, x: View, values: Values
+) -> Found | None:
     """PyTorch's, with uneven windows: it gathers each window's cells, adds them, and divides."""
     graph = rows.origins.graph
     is_start = start.op == "Transpose" and start.attributes.get("perm") == [2, 3, 0, 1]
@@ -160,7 +162,7 @@ def _adaptive_pool(rows: Rows, start: Node, source: str, x: View, values: Values
     if not (node and isinstance(cells, Constant) and len(cells.shape) == 5):
         return None
     nodes, waiting = {start, node}, [node]
-    ends: list[Node] = []
+    ends: list[OnnxNode] = []
     while waiting:
         for reader in graph.readers[waiting.pop().outputs[0]]:
             if reader not in nodes:
@@ -173,7 +175,7 @@ def _adaptive_pool(rows: Rows, start: Node, source: str, x: View, values: Values
     return Found(nodes, ends[0].outputs[0], y)
 
 
-def _window_mean(rows: Rows, start: Node, source: str, x: View, values: Values) -> Found | None:
+def _window_mean(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Found | None:
     """JAX's average pool: a convolution with ones, over a constant or the same on an image of ones."""
     graph = rows.origins.graph
     ones = values.get(start.inputs[1]) if start.op == "Conv" and x.rank > len(x.whole) + 1 else None
@@ -190,5 +192,7 @@ def _window_mean(rows: Rows, start: Node, source: str, x: View, values: Values) 
     if not isinstance(values.get(divisor), Constant):
         return None
     settings = {**start.attributes, "kernel_shape": list(ones.shape[2:])}
-    y = pool(rows, Call(replace(start, op="AveragePool", attributes=settings), [x], graph.opset), x)
+    y = pool(
+        rows, NodeCall(replace(start, op="AveragePool", attributes=settings), [x], graph.opset), x
+    )
     return Found(nodes, divide.outputs[0], y._replace(axes=y.axes[2:]))

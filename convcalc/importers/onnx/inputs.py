@@ -3,9 +3,9 @@
 from typing import Any
 
 from convcalc.diagnostics import UsageError
-from convcalc.importers.draft import Draft
+from convcalc.importers.builder import Builder
 from convcalc.importers.onnx.constants import COPIES, RESHAPES
-from convcalc.importers.onnx.graph import Graph, Input
+from convcalc.importers.onnx.graph import GraphInput, OnnxGraph
 from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed
 from convcalc.wording import by
@@ -13,7 +13,7 @@ from convcalc.wording import by
 _SLIDING = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 
-def split_inputs(graph: Graph) -> tuple[list[Input], list[Input]]:
+def split_inputs(graph: OnnxGraph) -> tuple[list[GraphInput], list[GraphInput]]:
     """The samples, and the weights that were exported without their values."""
     if not graph.inputs:
         raise Malformed("has no input that leads to an output")
@@ -30,7 +30,7 @@ def split_inputs(graph: Graph) -> tuple[list[Input], list[Input]]:
             in_weight_slots.update(map(sources.get, node.inputs[1:]))
     first, *rest = graph.inputs
     samples = [first]
-    weights: list[Input] = []
+    weights: list[GraphInput] = []
     has_weights = any(each.name in in_weight_slots for each in rest)
     for each in rest:
         is_fixed = each.sizes is not None and None not in each.sizes
@@ -41,7 +41,7 @@ def split_inputs(graph: Graph) -> tuple[list[Input], list[Input]]:
     return samples, weights
 
 
-def is_channels_last(graph: Graph, first: Input) -> bool:
+def is_channels_last(graph: OnnxGraph, first: GraphInput) -> bool:
     """Whether the first sliding window needs the last axis moved forward, as under Keras."""
     sliding = next((node for node in graph.nodes if node.op in _SLIDING), None)
     if sliding is None:
@@ -64,19 +64,19 @@ def is_channels_last(graph: Graph, first: Input) -> bool:
     return is_reshaped and len(sizes) > 2 and sizes[-1] == 1 != sizes[1]
 
 
-def sample_axes(draft: Draft, declared: Input, given: Any) -> tuple[int, ...]:
+def sample_axes(builder: Builder, declared: GraphInput, given: Any) -> tuple[int, ...]:
     """One sample's shape. `given` is what --input gave."""
     sizes = None if declared.sizes is None else declared.sizes[1:]
-    subject = f"the input `{declared.name}` of {draft.source.name}"
+    subject = f"the input `{declared.name}` of {builder.source.name}"
     if sizes == ():
-        raise draft.unsupported(f"{subject}, which has no axis besides the batch")
+        raise builder.unsupported(f"{subject}, which has no axis besides the batch")
     if given is not None:
-        axes = draft.given_axes(given, len(sizes) - 1 if sizes and 1 < len(sizes) < 5 else None)
+        axes = builder.given_axes(given, len(sizes) - 1 if sizes and 1 < len(sizes) < 5 else None)
         if sizes and len(axes) != len(sizes):
             raise UsageError(f"--input gives {by(axes)}, but {subject} is {_shown(sizes)}")
         return axes
     if sizes is None or None in sizes:
-        channel = 0 if draft.context.channels_first else len(sizes or ()) - 1
+        channel = 0 if builder.context.channels_first else len(sizes or ()) - 1
         example = [n or (3 if at == channel else 224) for at, n in enumerate(sizes or [None] * 3)]
         raise UsageError(
             f"{subject} has {f'open sizes, {_shown(sizes)}' if sizes else 'no shape'}; "
@@ -85,21 +85,21 @@ def sample_axes(draft: Draft, declared: Input, given: Any) -> tuple[int, ...]:
     return tuple(filter(None, sizes))
 
 
-def all_axes(draft: Draft, samples: list[Input], given: Any) -> list[tuple[int, ...]]:
+def all_axes(builder: Builder, samples: list[GraphInput], given: Any) -> list[tuple[int, ...]]:
     """--input sizes the first input; the others take their open sizes from it."""
-    first = sample_axes(draft, samples[0], given)
+    first = sample_axes(builder, samples[0], given)
     shapes = [first]
     for other in samples[1:]:
         sizes = other.sizes
         if sizes and len(sizes) == len(first) + 1:
             sizes = (sizes[0], *(own or size for own, size in zip(sizes[1:], first, strict=True)))
         if sizes is None or None in sizes[1:]:
-            raise draft.unsupported(
+            raise builder.unsupported(
                 f"the open sizes of the input `{other.name}`, since --input sizes only the first",
                 None,
                 "export the model with fixed sizes",
             )
-        shapes.append(sample_axes(draft, other._replace(sizes=sizes), None))
+        shapes.append(sample_axes(builder, other._replace(sizes=sizes), None))
     return shapes
 
 

@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from convcalc.importers.onnx.constants import Constant
-from convcalc.importers.onnx.graph import Array, Graph, Node, is_read
+from convcalc.importers.onnx.graph import Array, OnnxGraph, OnnxNode, is_read
 
 Role = Literal["weight", "bias"]
 
@@ -30,7 +30,7 @@ class Weight(NamedTuple):
 
 
 class Origins:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: OnnxGraph) -> None:
         self.graph = graph
         signature = graph.metadata.get(_SIGNATURE, "")
         self.lists_parameters = bool(signature)
@@ -75,12 +75,12 @@ class Origins:
             Constant(array, name, name) if self.graph.is_from_pytorch else self.stored(name, array)
         )
 
-    def _call(self, node: Node) -> tuple[str, list[str]]:
+    def _call(self, node: OnnxNode) -> tuple[str, list[str]]:
         """The PyTorch function that the node came from, and its tensor arguments."""
         found = _CALL.search(node.metadata.get("pkg.torch.onnx.fx_node", "")[:2000])
         return (found[1], re.findall(r"(?<=%)\w+|None", found[2])) if found else ("", [])
 
-    def has_folded_batchnorm(self, node: Node) -> bool:
+    def has_folded_batchnorm(self, node: OnnxNode) -> bool:
         """Whether a batch norm is, or may be, folded into this node's weights."""
         if node.op not in WEIGHT_LAYERS:
             return False
@@ -90,14 +90,14 @@ class Origins:
             return node.op == "Conv" and any(map(_MADE_UP_NAME.match, node.inputs[1:2]))
         return True
 
-    def function(self, node: Node) -> str:
+    def function(self, node: OnnxNode) -> str:
         return self._call(node)[0]
 
-    def lacks(self, node: Node, role: Role) -> bool:
+    def lacks(self, node: OnnxNode, role: Role) -> bool:
         """Whether the model had no such tensor, and the exporter made up ones or zeros."""
         return self._argument(node, role) == "None"
 
-    def _argument(self, node: Node, role: Role) -> str | None:
+    def _argument(self, node: OnnxNode, role: Role) -> str | None:
         function, tensors = self._call(node)
         if self.has_folded_batchnorm(node):
             return None
@@ -107,7 +107,7 @@ class Origins:
             return next((name for name in tensors if name in self._parameters), None)
         return None
 
-    def weight(self, node: Node, role: Role, constant: Constant | None) -> Weight | None:
+    def weight(self, node: OnnxNode, role: Role, constant: Constant | None) -> Weight | None:
         """None for fixed numbers. Without a constant: a parameter that the exporter dropped."""
         argument = self._argument(node, role)
         if argument in self._parameters:
@@ -132,7 +132,7 @@ class Origins:
         module = re.sub(r"_\d+(?=\.|$)", "", self._scopes.get(node, ""))
         return Weight(f"{module} {constant.root}", is_varied)
 
-    def _scope(self, node: Node) -> str:
+    def _scope(self, node: OnnxNode) -> str:
         weights = node.inputs[1:] if node.op in WEIGHT_LAYERS else []
         for name in weights[:1]:
             if name.endswith(".weight") and (
@@ -154,7 +154,7 @@ class Origins:
             modules.append(part)
         return ".".join(modules)
 
-    def names(self, node: Node, kind: str) -> tuple[str, str]:
+    def names(self, node: OnnxNode, kind: str) -> tuple[str, str]:
         """What to call the node's own row, and a row beside it."""
         scope = self._scopes.get(node, "").strip()
         if not scope:

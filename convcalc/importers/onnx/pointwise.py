@@ -1,27 +1,18 @@
 """Activation functions, and arithmetic cell by cell."""
 
 from math import isclose, prod
-from typing import Any
 
-from convcalc.importers.onnx.arranging import activations, axis_key, framed
-from convcalc.importers.onnx.constants import Call, Constant, axis_in, short
+from convcalc.importers.onnx.arranging import activations, framed
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.spatial import in_layout
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import needed, prelu, with_constant
 
-FUNCTIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    **{
-        op: (op.lower(), {})
-        for op in ["Relu", "Sigmoid", "Tanh", "Selu", "Softplus", "Mish", "HardSwish"]
-    },
-    **{op: (op.lower(), {}) for op in ["Exp", "Log", "Abs"]},
-    "Swish": ("silu", {}),
-    "Sqrt": ("power", {"exponent": 0.5}),
-    "Reciprocal": ("power", {"exponent": -1}),
-    "Neg": ("rescale", {"factor": -1}),
-}
+FUNCTIONS = (
+    "Relu Sigmoid Tanh Selu Softplus Softsign Mish HardSwish Swish Exp Log Abs Sqrt Reciprocal Neg"
+)
 MERGES = {
     "Add": "add",
     "Sum": "add",
@@ -34,7 +25,7 @@ MERGES = {
 _UNBOUNDED = 1e30
 
 
-def function(rows: Rows, call: Call[View], x: View) -> View:
+def function(rows: Rows, call: NodeCall[View], x: View) -> View:
     op = call.node.op
     if op == "PRelu":
         return prelu(rows, call.node, x, needed(call, 1))
@@ -57,8 +48,7 @@ def function(rows: Rows, call: Call[View], x: View) -> View:
             if isclose(slope, 1 / 6, rel_tol=1e-3) and offset == 0.5:
                 return rows.apply("hardsigmoid", x)
             return _clip(rows, rows.apply("rescale", x, factor=slope, offset=offset), 0, 1)
-    kind, keys = FUNCTIONS[op]
-    return rows.apply(kind, x, **keys)
+    return rows.function(x, op.lower())
 
 
 def _number(constant: Constant) -> float:
@@ -69,29 +59,27 @@ def _number(constant: Constant) -> float:
 
 def _clip(rows: Rows, x: View, low: float | None, high: float | None = None) -> View:
     low, high = (None if n is None or abs(n) > _UNBOUNDED else short(n) for n in (low, high))
-    if low == 0 and high in (None, 6):
-        return rows.apply("relu6" if high else "relu", x)
-    return rows.apply("clip", x, min=low, max=high)
+    return rows.clipped(x, low, high)
 
 
-def softmax(rows: Rows, call: Call[View], x: View) -> View:
+def softmax(rows: Rows, call: NodeCall[View], x: View) -> View:
     shape = x.shape
     axis = axis_in(call.get("axis", -1 if call.opset >= 13 else 1), x.rank)
     if call.opset < 13 and prod(shape[axis + 1 :]) > 1:
         # Then it took all the axes from `axis` on as one.
-        x = rows.reshaped(x, [*shape[:axis], prod(shape[axis:])])
+        x = rows.viewed(x, [*shape[:axis], prod(shape[axis:])])
     y, order, (at,) = framed(rows, x, [axis])
     kind = "softmax" if call.node.op == "Softmax" else "log_softmax"
-    return rows.reshaped(rows.add(kind, y, axis=axis_key(rows, y, at)).untransposed(order), shape)
+    return rows.viewed(rows.add(kind, y, axis=rows.axis_key(y, at)).untransposed(order), shape)
 
 
-def lrn(rows: Rows, call: Call[View], x: View) -> View:
+def lrn(rows: Rows, call: NodeCall[View], x: View) -> View:
     alpha, beta, k = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1)
     keys = {"alpha": short(alpha), "beta": short(beta), "k": short(k)}
     return in_layout(rows, "lrn", x, size=call.get("size"), **keys)
 
 
-def arithmetic(rows: Rows, call: Call[View], x: View) -> View:
+def arithmetic(rows: Rows, call: NodeCall[View], x: View) -> View:
     op = call.node.op
     constants = [operand for operand in call.operands if isinstance(operand, Constant)]
     if call.get("axis") is not None:
@@ -104,8 +92,7 @@ def arithmetic(rows: Rows, call: Call[View], x: View) -> View:
         bound, x = _number(constants[0]), rows.settled(x)
         return _clip(rows, x, bound) if op == "Max" else _clip(rows, x, None, bound)
     if call.operands[0] is constants[0] and op in ("Sub", "Div"):
-        kind, keys = FUNCTIONS["Neg" if op == "Sub" else "Reciprocal"]
-        x = rows.apply(kind, rows.settled(x), **keys)
+        x = rows.function(rows.settled(x), "neg" if op == "Sub" else "reciprocal")
         op = "Add" if op == "Sub" else "Mul"
     return with_constant(rows, call.node, op, x, constants[0])
 
@@ -119,7 +106,7 @@ def _merge(rows: Rows, op: str, views: list[View]) -> View:
     order = rows.order(max(views, key=lambda view: prod(view.shape)))
     y = rows.add(MERGES[op], *(rows.placed(view.transposed(order)) for view in views))
     if rank < 2:
-        return rows.reshaped(y, max(view.shape for view in views))
+        return rows.viewed(y, max(view.shape for view in views))
     return y.untransposed(order)
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from convcalc.importers.onnx.constants import (
     CELLWISE,
     RESHAPES,
-    Call,
     Constant,
+    NodeCall,
     axis_in,
     fold,
     measure,
     reshaped,
 )
-from convcalc.importers.onnx.graph import Array, Graph, Node, is_read
+from convcalc.importers.onnx.graph import Array, OnnxGraph, OnnxNode, is_read
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.views import View
 from convcalc.layers.values import squeezed
@@ -39,8 +39,8 @@ class Probe:
     """Its axes stay those of the source, however the nodes move them."""
     labels: Labels
     """For each of its real axes, which of the source's it is; None for a size of 1."""
-    nodes: frozenset[Node] = frozenset()
-    stored: dict[Node, Constant] = field(default_factory=dict)
+    nodes: frozenset[OnnxNode] = frozenset()
+    stored: dict[OnnxNode, Constant] = field(default_factory=dict)
     """The tensors that it was multiplied by or added to, with the source's axes."""
     axes: tuple[int, ...] = ()
     """What the first sum or mean was taken over."""
@@ -48,7 +48,7 @@ class Probe:
 
 
 class Probing:
-    def __init__(self, graph: Graph, values: Values, source: str, sample: Array) -> None:
+    def __init__(self, graph: OnnxGraph, values: Values, source: str, sample: Array) -> None:
         self.graph, self.values, self.source = graph, values, source
         self.sizes = values[source].shape
         labels = tuple(at if size > 1 else None for at, size in enumerate(self.sizes))
@@ -57,7 +57,7 @@ class Probing:
     def shape(self, probe: Probe) -> tuple[int, ...]:
         return tuple(1 if label is None else self.sizes[label] for label in probe.labels)
 
-    def groups(self) -> Iterator[tuple[Node, Probe]]:
+    def groups(self) -> Iterator[tuple[OnnxNode, Probe]]:
         """Each node whose value is the only one that leaves the nodes between the source and it."""
         for node in self._descendants():
             try:
@@ -70,14 +70,14 @@ class Probing:
             ):
                 yield node, value
 
-    def _stays_inside(self, node: Node, probe: Probe) -> bool:
+    def _stays_inside(self, node: OnnxNode, probe: Probe) -> bool:
         readers = self.graph.readers[node.outputs[0]]
         is_read_inside = all(each in probe.nodes or each.op == "Shape" for each in readers)
         return is_read_inside and not self.graph.is_output(node.outputs[0])
 
-    def _descendants(self) -> Iterator[Node]:
-        waiting: list[tuple[int, Node]] = []
-        seen: set[Node] = set()
+    def _descendants(self) -> Iterator[OnnxNode]:
+        waiting: list[tuple[int, OnnxNode]] = []
+        seen: set[OnnxNode] = set()
         name = self.source
         for _ in range(_MOST_NODES):
             for reader in self.graph.readers[name][:_MOST_NODES] if name in self.known else ():
@@ -96,8 +96,10 @@ class Probing:
             raise Unsupported
         return None if isinstance(value, View) else value
 
-    def _step(self, node: Node) -> Probe | Constant:
-        call: Call[Any] = Call(node, list(map(self._operand, node.inputs)), self.graph.opset)
+    def _step(self, node: OnnxNode) -> Probe | Constant:
+        call: NodeCall[Any] = NodeCall(
+            node, list(map(self._operand, node.inputs)), self.graph.opset
+        )
         inputs = [operand for operand in call.operands if isinstance(operand, Probe)]
         if not inputs:
             return fold(call)
@@ -119,7 +121,7 @@ class Probing:
             return self._summed(call, probe)
         return replace(probe, labels=self._moved(call, probe))
 
-    def _moved(self, call: Call[Any], probe: Probe) -> Labels:
+    def _moved(self, call: NodeCall[Any], probe: Probe) -> Labels:
         op, shape = call.node.op, self.shape(probe)
         if op == "Transpose" and sorted(call.get("perm", [])) == list(range(len(shape))):
             return tuple(probe.labels[at] for at in call.get("perm"))
@@ -132,7 +134,7 @@ class Probing:
             return probe.labels
         raise Unsupported
 
-    def _summed(self, call: Call[Any], probe: Probe) -> Probe:
+    def _summed(self, call: NodeCall[Any], probe: Probe) -> Probe:
         places = {axis_in(axis, len(probe.labels)) for axis in call.numbers(1, "axes")}
         axes = tuple(sorted(label for at in places if (label := probe.labels[at]) is not None))
         if not axes or probe.array.ndim != len(self.sizes):
@@ -147,7 +149,7 @@ class Probing:
         array = cells.mean(axes, keepdims=True) * float(count)
         return replace(probe, array=array, labels=labels, axes=probe.axes or axes)
 
-    def _cellwise(self, call: Call[Any], probe: Probe) -> Probe:
+    def _cellwise(self, call: NodeCall[Any], probe: Probe) -> Probe:
         node, operands = call.node, call.operands
         if node.op == "Where" and isinstance(operands[0], Constant):
             if operands[0].uniform == 1 and isinstance(operands[1], Probe):
@@ -168,7 +170,7 @@ class Probing:
                 raise Unsupported
         return replace(probe, array=np.asarray(CELLWISE[node.op](node, *arrays)))
 
-    def _storing(self, probe: Probe, node: Node, constant: Constant) -> Probe:
+    def _storing(self, probe: Probe, node: OnnxNode, constant: Constant) -> Probe:
         labels, sizes = list(probe.labels), [1] * len(self.sizes)
         if len(constant.shape) > len(labels):
             raise Unsupported

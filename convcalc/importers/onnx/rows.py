@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-from convcalc.importers.draft import Draft, Tensor
-from convcalc.importers.onnx.graph import Node
+from convcalc.importers.builder import Builder, Tensor
+from convcalc.importers.onnx.graph import OnnxNode
 from convcalc.importers.onnx.origins import Origins, Role, Weight
 from convcalc.importers.onnx.problems import Broken, TooLarge, Unsupported
-from convcalc.importers.onnx.views import Run, View, joined
+from convcalc.importers.onnx.views import Stretch, View, joined
+from convcalc.importers.operations import LayerKeys, Operations
 from convcalc.layers import Shape
 from convcalc.spec.document import MOST_LAYERS
 
@@ -16,40 +17,46 @@ KERNEL_TYPES = ("conv", "conv_transpose", "dense")
 _MOST_COPIES = 64
 
 
-class Rows:
-    def __init__(self, draft: Draft, origins: Origins, batch: int) -> None:
-        self.draft = draft
+class Rows(Operations[View]):
+    def __init__(self, builder: Builder, origins: Origins, batch: int) -> None:
+        self.builder = builder
         self.origins = origins
         self.batch = batch
-        self.channels_first = draft.context.channels_first
-        self.node = Node("", "", [], [], {})
+        self.channels_first = builder.context.channels_first
+        self.node = OnnxNode("", "", [], [], {})
         """The node being translated."""
         self.branching: set[str] = set()
         """Rows whose output several nodes read, so that nothing can be merged into them."""
         self.raw: set[str] = set()
         """Rows with no weights before them."""
-        self.last_moves: dict[str, Node] = {}
+        self.last_moves: dict[str, OnnxNode] = {}
         """By row, the latest node that rearranged it, after which the rows for that are named."""
         self._weights: dict[str, dict[Role, Weight]] = {}
         self._kernel_owners: dict[str, str] = {}
         self._placed: dict[View, View] = {}
 
     def input(self, name: str, axes: tuple[int, ...]) -> View:
-        row = self.draft.input(name, axes).name
+        row = self.builder.input(name, axes).name
         self.raw.add(row)
         return View.of(row, (self.batch, *axes))
 
     def add(
-        self, kind: str, *inputs: View, aside: bool = False, like: View | None = None, **keys: Any
+        self,
+        kind: str,
+        *inputs: View,
+        part: str = "",
+        aside: bool = False,
+        like: View | None = None,
+        **keys: Any,
     ) -> View:
         """A row that reads the rows behind `inputs`. One `aside` leaves the module's name free."""
-        if len(self.draft.layers) >= MOST_LAYERS:
+        if len(self.builder.layers) >= MOST_LAYERS:
             raise TooLarge(f"makes more than {MOST_LAYERS:,} layers")
         name, beside = self.origins.names(self.node, kind)
-        taken = self.draft.layers.get(name)
+        taken = self.builder.layers.get(name)
         if aside or (taken and taken["type"] != kind):
             name = beside
-        row, shape = self.draft.add(
+        row, shape = self.builder.add(
             kind, name, *map(self._tensor, inputs), like=like and self._tensor(like), **keys
         )
         if shape is None:
@@ -57,6 +64,15 @@ class Rows:
         if kind not in KERNEL_TYPES and all(each.row in self.raw for each in inputs):
             self.raw.add(row)
         return View.of(row, (self.batch, *shape.axes))
+
+    def axes(self, x: View) -> Sequence[int]:
+        return x.shape[1:]
+
+    def refusal(self, detail: str) -> Unsupported:
+        return Unsupported(detail)
+
+    def cellwise(self, x: View, keys: LayerKeys, part: str = "") -> View:
+        return x._replace(row=super().cellwise(x, keys).row)
 
     def _tensor(self, view: View) -> Tensor:
         return Tensor(view.row, Shape(view.whole[1:], self.channels_first))
@@ -93,14 +109,15 @@ class Rows:
         order = self.order(x)
         return self.placed(x.transposed(order)).untransposed(order)
 
-    def reshaped(self, x: View, shape: Sequence[int]) -> View:
+    def viewed(self, x: View, shape: Sequence[int]) -> View:
+        """`x` under another shape, batch axis and all."""
         moved = x.reshaped(shape)
-        return moved or self.reshaped(self.placed(x), shape)
+        return moved or self.viewed(self.placed(x), shape)
 
     def placed(self, x: View) -> View:
         """A row whose output is `x`, axis for axis."""
         if x.rank < 2:
-            x = self.reshaped(x, [self.batch, max(prod(x.shape) // self.batch, 1)])
+            x = self.viewed(x, [self.batch, max(prod(x.shape) // self.batch, 1)])
         if x == x.plain:
             return x
         if x.axes[0] != x.plain.axes[0]:
@@ -136,7 +153,7 @@ class Rows:
         stored = sorted(runs, key=lambda run: -run.step)
         split = self.placed(x._replace(axes=(x.axes[0], *((run,) for run in stored))))
         permuted = self.placed(split.transposed([0, *(stored.index(run) + 1 for run in runs)]))
-        return self.placed(self.reshaped(permuted, x.shape))
+        return self.placed(self.viewed(permuted, x.shape))
 
     def _repeat(self, x: View) -> View:
         """Repeated cells are an upsampling, and a repeated axis is a concatenation."""
@@ -163,7 +180,7 @@ class Rows:
         if (
             role == "weight"
             and weight.is_telling
-            and self.draft.layers[row]["type"] in KERNEL_TYPES
+            and self.builder.layers[row]["type"] in KERNEL_TYPES
         ):
             self._kernel_owners.setdefault(weight.key, row)
 
@@ -177,21 +194,20 @@ class Rows:
 
     def share_weights(self) -> None:
         """Every use counts, unless the file shows that two uses are one parameter."""
-        owners: dict[object, str] = {}
         for row, weights in self._weights.items():
-            keys = self.draft.layers[row]
+            keys = self.builder.layers[row]
             form = [keys.get(key) for key in ("type", "filters", "units", "kernel", "axis")]
-            owner = owners.setdefault((str(form), *sorted(weights.items())), row)
+            owner = self.builder.owner(row, [(str(form), *sorted(weights.items()))])
             kernel = weights.get("weight") if keys["type"] in KERNEL_TYPES else None
             if owner != row and any(weight.is_telling for weight in weights.values()):
                 keys["shares"] = owner
-                if self.draft.layers[owner].get("constant"):
+                if self.builder.layers[owner].get("constant"):
                     keys["constant"] = True
             elif kernel and self._kernel_owners.get(kernel.key, row) != row:
                 keys["constant"] = True
 
 
-def _inside(run: Run, axes: list[Run]) -> list[Run]:
+def _inside(run: Stretch, axes: list[Stretch]) -> list[Stretch]:
     """The whole axes that make up `run`, if any do."""
     inside = [axis for axis in axes if run.step <= axis.step < run.size * run.step]
     return inside if joined(inside) == (run,) else []

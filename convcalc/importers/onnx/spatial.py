@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import Call, axis_in, short
+from convcalc.importers.onnx.constants import NodeCall, axis_in, short
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import View
@@ -28,7 +28,7 @@ def _padding(sides: Sides) -> Any:
 class _Window:
     """A node's settings per spatial axis, and its input in the table's layout."""
 
-    def __init__(self, rows: Rows, call: Call[View], x: View, kernel: Sequence[int]) -> None:
+    def __init__(self, rows: Rows, call: NodeCall[View], x: View, kernel: Sequence[int]) -> None:
         count = len(kernel)
         if x.rank != count + 2:
             raise Malformed(f"has a {count}-D kernel, but its input has {x.rank} axes")
@@ -96,7 +96,7 @@ class _Window:
         return y._replace(axes=tuple(axes))
 
 
-def conv(rows: Rows, call: Call[View], x: View) -> View:
+def conv(rows: Rows, call: NodeCall[View], x: View) -> View:
     first, second, *kernel = needed(call, 1).shape
     window, groups = _Window(rows, call, x, kernel), call.get("group", 1)
     keys = {**window.keys(), "stride": brief(window.stride, 1), "groups": brief([groups], 1)}
@@ -123,7 +123,7 @@ def _trimming(window: _Window) -> dict[str, Any]:
     return {"padding": _padding(sides), "output_padding": brief(extras, 0)}
 
 
-def pool(rows: Rows, call: Call[View], x: View) -> View:
+def pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     window = _Window(rows, call, x, call.get("kernel_shape") or [])
     is_max, counts_padding = call.node.op == "MaxPool", bool(call.get("count_include_pad"))
     if not is_max and max(window.dilation) > 1:
@@ -168,7 +168,7 @@ def in_layout(rows: Rows, kind: str, x: View, **keys: Any) -> View:
     return rows.add(kind, rows.placed(x.transposed(order)), **keys).untransposed(order)
 
 
-def global_pool(rows: Rows, call: Call[View], x: View) -> View:
+def global_pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     kind = "global_maxpool" if "Max" in call.node.op else "global_avgpool"
     return in_layout(rows, kind, x, keepdims=True)
 
@@ -186,7 +186,7 @@ def _along(rows: Rows, x: View, changed: Mapping[int, object]) -> list[int]:
     return order
 
 
-def pad(rows: Rows, call: Call[View], x: View) -> View:
+def pad(rows: Rows, call: NodeCall[View], x: View) -> View:
     pads = call.numbers(1, "pads") or call.get("paddings")
     axes = [axis_in(axis, x.rank) for axis in call.numbers(3)] or range(x.rank)
     pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
@@ -206,13 +206,13 @@ def pad(rows: Rows, call: Call[View], x: View) -> View:
     return y.untransposed(order)
 
 
-def _serves_next(rows: Rows, call: Call[View]) -> bool:
+def _serves_next(rows: Rows, call: NodeCall[View]) -> bool:
     """Whether the node only prepares the input of the next one in its module."""
     after = rows.origins.graph.only_reader(call.node.outputs[0])
     return bool(after and rows.origins.names(after, "") == rows.origins.names(call.node, ""))
 
 
-def resize(rows: Rows, call: Call[View], x: View, find: Callable[[str], object]) -> View:
+def resize(rows: Rows, call: NodeCall[View], x: View, find: Callable[[str], object]) -> View:
     transform = call.get("coordinate_transformation_mode")
     if transform == "tf_crop_and_resize":
         raise Unsupported("with a region to crop")

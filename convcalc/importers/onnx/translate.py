@@ -7,14 +7,14 @@ import numpy as np
 
 from convcalc.diagnostics import Span, refuse
 from convcalc.importers.onnx import arranging, pointwise, spatial, weighted
-from convcalc.importers.onnx.constants import COPIES, RESHAPES, Call, Constant, fold, measure
-from convcalc.importers.onnx.graph import Node, array_of, text
+from convcalc.importers.onnx.constants import COPIES, RESHAPES, Constant, NodeCall, fold, measure
+from convcalc.importers.onnx.graph import OnnxNode, array_of, text
 from convcalc.importers.onnx.idioms import recognise
 from convcalc.importers.onnx.problems import Malformed, TooLarge, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import View
 
-_Handler = Callable[[Rows, Call[View], View], View]
+_Handler = Callable[[Rows, NodeCall[View], View], View]
 
 _HANDLERS: dict[str, _Handler] = {
     op: handler
@@ -28,7 +28,7 @@ _HANDLERS: dict[str, _Handler] = {
             (weighted.dense, "Gemm MatMul"),
             (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
             (weighted.layer_norm, "LayerNormalization"),
-            (pointwise.function, " ".join(pointwise.FUNCTIONS)),
+            (pointwise.function, pointwise.FUNCTIONS),
             (pointwise.function, "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid"),
             (pointwise.softmax, "Softmax LogSoftmax"),
             (pointwise.lrn, "LRN"),
@@ -55,7 +55,7 @@ class Translation:
         self.rows = rows
         self.graph = rows.origins.graph
         self.values = values
-        self._done: set[Node] = set()
+        self._done: set[OnnxNode] = set()
         self._absorbed: set[str] = set()
         """Values inside a recognised layer, and whatever was worked out from them."""
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -76,7 +76,7 @@ class Translation:
             with self._blaming(self.graph.writers.get(name, self.rows.node)):
                 if isinstance(y := self._value(name), View):
                     ends.append(self.rows.placed(y.transposed(self.rows.order(y))).row)
-        self.rows.draft.end_with(ends)
+        self.rows.builder.end_with(ends)
 
     def _is_constant(self, name: str) -> bool:
         return isinstance(self.values.get(name), Constant)
@@ -87,27 +87,27 @@ class Translation:
         return self.values[name]
 
     @contextmanager
-    def _blaming(self, node: Node) -> Iterator[None]:
-        draft = self.rows.draft
+    def _blaming(self, node: OnnxNode) -> Iterator[None]:
+        builder = self.rows.builder
         self.rows.node = node
         try:
             yield
         except Unsupported as error:
-            raise draft.unsupported(f"the {node} {error}".strip()) from None
+            raise builder.unsupported(f"the {node} {error}".strip()) from None
         except TooLarge as error:
-            raise refuse("limit", f"the {node} {error}", Span(draft.source)) from None
+            raise refuse("limit", f"the {node} {error}", Span(builder.source)) from None
         except _MISFITS as error:
             problem = (
                 error
                 if isinstance(error, Malformed)
                 else "has inputs or attributes that do not fit it"
             )
-            raise refuse("bad-model", f"the {node} {problem}", Span(draft.source)) from error
+            raise refuse("bad-model", f"the {node} {problem}", Span(builder.source)) from error
 
-    def _translate(self, node: Node) -> None:
+    def _translate(self, node: OnnxNode) -> None:
         with self._blaming(node):
             if node.op == "Shape" and (shape := self._shapes.get(node.inputs[0])):
-                self._bind(node.outputs[0], measure(Call(node, [], self.graph.opset), shape))
+                self._bind(node.outputs[0], measure(NodeCall(node, [], self.graph.opset), shape))
             elif self._absorbed.intersection(node.needs):
                 self._absorbed.update(node.outputs)
             elif found := recognise(self.rows, node, self.values):
@@ -126,10 +126,10 @@ class Translation:
         if isinstance(value, View) and not self.graph.only_reader(name):
             self.rows.branching.add(value.row)
 
-    def _outputs(self, node: Node) -> list[View | Constant | None]:
+    def _outputs(self, node: OnnxNode) -> list[View | Constant | None]:
         operands = [self._value(name) if name else None for name in node.inputs]
         views = [operand for operand in operands if isinstance(operand, View)]
-        call: Call[View] = Call(node, operands, self.graph.opset)
+        call: NodeCall[View] = NodeCall(node, operands, self.graph.opset)
         if node.op == "Constant":
             (value,) = node.attributes.values()
             return [self.rows.origins.literal(node.outputs[0], np.asarray(value))]
@@ -143,7 +143,7 @@ class Translation:
             if not operands:
                 raise Unsupported
             return [
-                fold(Call(node, [call.constant(at) for at in range(len(operands))], call.opset))
+                fold(NodeCall(node, [call.constant(at) for at in range(len(operands))], call.opset))
             ]
         if node.op not in (*_HANDLERS, "Split", "Resize", "Upsample"):
             raise Unsupported
@@ -157,12 +157,12 @@ class Translation:
             return [spatial.resize(self.rows, call, views[0], self.values.get)]
         return [_HANDLERS[node.op](self.rows, call, views[0])]
 
-    def _branch(self, call: Call[View]) -> list[View | Constant | None]:
+    def _branch(self, call: NodeCall[View]) -> list[View | Constant | None]:
         """An If on a shape, as PyTorch writes for `squeeze`."""
         branch = call.get("then_branch" if call.numbers(0)[0] else "else_branch")
         for tensor in branch.initializer:
             name = text(tensor.name)
             self.values[name] = self.rows.origins.stored(name, array_of(tensor))
         for inner in branch.node:
-            self._translate(Node.of(inner, call.node.position))
+            self._translate(OnnxNode.of(inner, call.node.position))
         return [self._value(text(output.name)) for output in branch.output]

@@ -11,24 +11,24 @@ from typing import NamedTuple
 from convcalc.importers.onnx.problems import Malformed
 
 
-class Run(NamedTuple):
+class Stretch(NamedTuple):
     """`size` cells, `step` apart in the row's flat output. A step of 0 repeats a cell."""
 
     size: int
     step: int
 
 
-Runs = tuple[Run, ...]
+Stretches = tuple[Stretch, ...]
 
 
-def joined(runs: Iterable[Run]) -> Runs:
+def joined(runs: Iterable[Stretch]) -> Stretches:
     """The fewest runs that visit the same cells, outermost first."""
-    result: list[Run] = []
+    result: list[Stretch] = []
     for run in runs:
         if run.size == 1:
             continue
         if result and result[-1].step == run.size * run.step:
-            run = Run(result.pop().size * run.size, run.step)
+            run = Stretch(result.pop().size * run.size, run.step)
         result.append(run)
     return tuple(result)
 
@@ -37,11 +37,11 @@ class View(NamedTuple):
     row: str
     whole: tuple[int, ...]
     """The row's shape, after the batch size."""
-    axes: tuple[Runs, ...]
+    axes: tuple[Stretches, ...]
 
     @classmethod
     def of(cls, row: str, whole: tuple[int, ...]) -> "View":
-        runs = (Run(size, prod(whole[at + 1 :])) for at, size in enumerate(whole))
+        runs = (Stretch(size, prod(whole[at + 1 :])) for at, size in enumerate(whole))
         return cls(row, whole, tuple(joined([run]) for run in runs))
 
     @property
@@ -57,7 +57,7 @@ class View(NamedTuple):
         return View.of(self.row, self.whole)
 
     @property
-    def runs(self) -> Runs:
+    def runs(self) -> Stretches:
         return joined(run for runs in self.axes for run in runs)
 
     @property
@@ -84,8 +84,8 @@ class View(NamedTuple):
             while size > 1:
                 run = left.pop()
                 if run.size % size == 0 and run.size > size:
-                    left.append(Run(run.size // size, run.step))
-                    run = Run(size, run.step * (run.size // size))
+                    left.append(Stretch(run.size // size, run.step))
+                    run = Stretch(size, run.step * (run.size // size))
                 elif size % run.size:
                     return None
                 taken.append(run)

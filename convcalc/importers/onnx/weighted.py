@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import Call, Constant, axis_in, short
-from convcalc.importers.onnx.graph import Node, is_read
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
+from convcalc.importers.onnx.graph import OnnxNode, is_read
 from convcalc.importers.onnx.origins import Role, Weight
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import KERNEL_TYPES, Rows
@@ -19,13 +19,13 @@ _AFFINE_TYPES = ("scale", "batchnorm", "layernorm", "groupnorm", "instancenorm")
 _SWITCHES: dict[Role, str] = {"weight": "scale", "bias": "bias"}
 
 
-def needed(call: Call[View], slot: int) -> Constant:
+def needed(call: NodeCall[View], slot: int) -> Constant:
     if (constant := call.constant(slot)) is None:
         raise Malformed(f"lacks its input {slot + 1}")
     return constant
 
 
-def add_kernel(rows: Rows, call: Call[View], kind: str, x: View, keys: dict[str, Any]) -> View:
+def add_kernel(rows: Rows, call: NodeCall[View], kind: str, x: View, keys: dict[str, Any]) -> View:
     """A convolution or a dense layer, with the bias that the node has or its exporter dropped."""
     node, given = call.node, call.constant(2)
     kernel = rows.origins.weight(node, "weight", call.constant(1))
@@ -42,7 +42,7 @@ def add_kernel(rows: Rows, call: Call[View], kind: str, x: View, keys: dict[str,
     return learn(rows, y, "bias", bias, [axis] if count > 1 else [])
 
 
-def dense(rows: Rows, call: Call[View], x: View) -> View:
+def dense(rows: Rows, call: NodeCall[View], x: View) -> View:
     matrix = needed(call, 1).shape
     if call.get("transA") or len(matrix) > 2 or not x.rank:
         raise Unsupported("as anything but samples times one matrix")
@@ -52,16 +52,16 @@ def dense(rows: Rows, call: Call[View], x: View) -> View:
         # TensorFlow folds the other axes into the batch for the product.
         middle = [prod(leading) // rows.batch] * (prod(leading) > rows.batch)
         is_last_axis = x.is_in_order and x.whole[-1] == width
-        x = x.plain if is_last_axis else rows.reshaped(x, [rows.batch, *middle, width])
+        x = x.plain if is_last_axis else rows.viewed(x, [rows.batch, *middle, width])
     y = add_kernel(rows, call, "dense", rows.placed(x), {"units": units, "in_features": features})
     if call.get("alpha", 1) != 1:
         y = rows.add("rescale", y, factor=short(call.get("alpha")))
-    return rows.reshaped(y, [*leading, units] if len(matrix) == 2 else leading)
+    return rows.viewed(y, [*leading, units] if len(matrix) == 2 else leading)
 
 
 def learn(rows: Rows, x: View, role: Role, weight: Weight, axes: list[int]) -> View:
     """A learned factor or offset along axes of the row. That row takes it if it has a place."""
-    keys, rank = rows.draft.layers[x.row], len(x.whole)
+    keys, rank = rows.builder.layers[x.row], len(x.whole)
     own = [rank - 1] if keys["type"] == "dense" else keys.get("axis", [rows.channel_axis(rank)])
     if keys["type"] in KERNEL_TYPES:
         has_place = role == "bias" and rows.can_hold(x.row, weight)
@@ -70,7 +70,7 @@ def learn(rows: Rows, x: View, role: Role, weight: Weight, axes: list[int]) -> V
     has_place = has_place and not keys["bias"] and x.row not in rows.branching
     if not (has_place and axes == [at for at in own if x.whole[at] > 1]):
         x = rows.apply("scale", x, scale=False, bias=False, **_axis_key(rows, x, axes))
-    rows.draft.layers[x.row][_SWITCHES[role]] = True
+    rows.builder.layers[x.row][_SWITCHES[role]] = True
     rows.hold(x.row, role, weight)
     return x
 
@@ -93,7 +93,7 @@ def _spread(rows: Rows, x: View, shape: Sequence[int]) -> tuple[View, list[int]]
     return x, axes
 
 
-def _is_statistic(rows: Rows, node: Node, x: View, constant: Constant) -> bool:
+def _is_statistic(rows: Rows, node: OnnxNode, x: View, constant: Constant) -> bool:
     """Whether a tensor of unknown origin is a mean or a spread: the images', or a batch norm's."""
     graph = rows.origins.graph
     before, after = graph.writers.get(node.inputs[0]), graph.only_reader(node.outputs[0])
@@ -111,14 +111,14 @@ def _is_statistic(rows: Rows, node: Node, x: View, constant: Constant) -> bool:
     return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or bool(named)
 
 
-def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) -> View:
+def with_constant(rows: Rows, node: OnnxNode, op: str, x: View, constant: Constant) -> View:
     """x + c, x - c, x·c or x / c."""
     role: Role = "weight" if op in ("Mul", "Div") else "bias"
     if rows.origins.lacks(node, role):
         return x
     weight = rows.origins.weight(node, role, constant)
     if constant.learned is None:
-        is_one_bias = constant.shape and rows.draft.layers[x.row]["type"] in KERNEL_TYPES
+        is_one_bias = constant.shape and rows.builder.layers[x.row]["type"] in KERNEL_TYPES
         is_one_bias = is_one_bias and role == "bias" and 1 in (x.whole[1], x.whole[-1])
         is_number = constant.array.size == 1 and not is_one_bias
         if is_number or _is_statistic(rows, node, x, constant):
@@ -136,7 +136,7 @@ def with_constant(rows: Rows, node: Node, op: str, x: View, constant: Constant) 
     values = {"Sub": -values, "Div": 1 / values}.get(op, values)
     numbers = [short(value) for value in np.nan_to_num(values)]
     key = "factor" if role == "weight" else "offset"
-    keys = rows.draft.layers[x.row]
+    keys = rows.builder.layers[x.row]
     is_open = keys["type"] == "rescale" and "offset" not in keys and x.row not in rows.branching
     if key == "offset" and is_open and "factor" in keys:
         keys[key] = numbers if axes else numbers[0]
@@ -168,7 +168,7 @@ def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
     return rows.apply("layernorm", x, axis=sorted(own), **keys)
 
 
-def _affine(rows: Rows, call: Call[View], x: View, trailing: int) -> View:
+def _affine(rows: Rows, call: NodeCall[View], x: View, trailing: int) -> View:
     """The factor and offset that a norm node takes as inputs, before `trailing` more axes."""
     roles: tuple[Role, ...] = "weight", "bias"
     for slot, role in enumerate(roles, 1):
@@ -180,13 +180,13 @@ def _affine(rows: Rows, call: Call[View], x: View, trailing: int) -> View:
     return x
 
 
-def layer_norm(rows: Rows, call: Call[View], x: View) -> View:
+def layer_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
     axes = range(axis_in(call.get("axis", -1), x.rank), x.rank)
     y = normalised(rows, rows.settled(x), axes, call.get("epsilon", 1e-5))
     return _affine(rows, call, y, 0)
 
 
-def channel_norm(rows: Rows, call: Call[View], x: View) -> View:
+def channel_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
     """BatchNormalization, InstanceNormalization and GroupNormalization."""
     op, channels = call.node.op, needed(call, 1).array.size
     keys = _bare_norm(call.get("epsilon", 1e-5))
@@ -206,7 +206,7 @@ def channel_norm(rows: Rows, call: Call[View], x: View) -> View:
     return _affine(rows, call, y, y.rank - 2) if channels == y.shape[1] else y
 
 
-def _stands_for_groups(rows: Rows, call: Call[View], x: View) -> bool:
+def _stands_for_groups(rows: Rows, call: NodeCall[View], x: View) -> bool:
     """PyTorch writes a group norm as an instance norm of [batch, groups, rest], and reshapes back."""
     graph = rows.origins.graph
     before, after = graph.writers.get(call.node.inputs[0]), graph.only_reader(call.node.outputs[0])
@@ -217,7 +217,7 @@ def _stands_for_groups(rows: Rows, call: Call[View], x: View) -> bool:
     return bool(is_wrapped and is_plain and fits and x.whole[1] % x.shape[1] == 0)
 
 
-def prelu(rows: Rows, node: Node, x: View, slopes: Constant) -> View:
+def prelu(rows: Rows, node: OnnxNode, x: View, slopes: Constant) -> View:
     weight = rows.origins.weight(node, "weight", slopes)
     x, axes = _spread(rows, rows.settled(x), slopes.shape)
     if weight is None:

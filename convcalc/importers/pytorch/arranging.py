@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import spread, translates
-from convcalc.importers.pytorch.values import BATCH, Row, Size, Traced, origins_of
+from convcalc.importers.pytorch.translations import spread, translates
+from convcalc.importers.pytorch.values import BATCH, Recorded, Size, Traced, origins_of
 from convcalc.importers.scripts.failures import Unsupported
 
 
@@ -59,7 +59,7 @@ def _is_spatial(size: int) -> bool:
     return size > 1 and any(axis > 1 for _, axis in origins_of(size))
 
 
-def _as_shuffle(row: Row, wanted: tuple[int, ...]) -> tuple[Row, int] | None:
+def _as_shuffle(row: Recorded, wanted: tuple[int, ...]) -> tuple[Recorded, int] | None:
     """The source and groups, if reshaping `row` ends a split, swap and merge of the channels."""
     if row.kind != "permute" or (split := row.inputs[0]).kind != "reshape" or split.is_broken:
         return None

@@ -6,29 +6,34 @@ from typing import Any
 from torch import nn
 
 from convcalc.diagnostics import Source, Span, SpecError
-from convcalc.importers.draft import Draft, Tensor
+from convcalc.importers.builder import Builder, Tensor
+from convcalc.importers.operations import Operations
 from convcalc.importers.pytorch.loading import is_stock, made_at
-from convcalc.importers.pytorch.values import Call, Row, Traced
-from convcalc.importers.pytorch.weights import Weights
+from convcalc.importers.pytorch.ownership import Ownership
+from convcalc.importers.pytorch.translations import TRANSLATIONS
+from convcalc.importers.pytorch.values import BATCH, ModuleCall, Recorded, Size, Traced
+from convcalc.importers.scripts.failures import Unsupported
 from convcalc.importers.scripts.places import Place, Places
 from convcalc.layers import Layer, Shape, ShapeError
 
 
-def new_draft(source: Source) -> Draft:
-    return Draft(source, source.name.rpartition(":")[2], "pytorch", channels_first=True)
+def new_builder(source: Source) -> Builder:
+    return Builder(source, source.name.rpartition(":")[2], "pytorch", channels_first=True)
 
 
-class Graph:
+class Graph(Operations[Traced]):
+    channels_first = True
+
     def __init__(self, model: nn.Module, source: Source, places: Places) -> None:
         self.places = places
-        self.weights = Weights(model)
-        self.rows: list[Row] = []
-        self.calls = [Call("", model)]
+        self.weights = Ownership(model)
+        self.rows: list[Recorded] = []
+        self.calls = [ModuleCall("", model)]
         """The modules that are running, outermost first."""
         self.is_broken = False
         """Whether the engine will have an error to report."""
-        # Names depend on what is left in the end, so shapes are worked out in a draft of their own.
-        self._shapes = new_draft(source)
+        # Names depend on what is left in the end, so shapes are worked out in a builder of their own.
+        self._shapes = new_builder(source)
 
     def input(self, name: str, axes: Sequence[int]) -> Traced:
         tensor = self._shapes.input(str(len(self.rows)), tuple(map(int, axes)))
@@ -40,7 +45,8 @@ class Graph:
         self,
         kind: str,
         *inputs: Traced,
-        like: Row | None = None,
+        part: str = "",
+        like: Recorded | None = None,
         likely: Sequence[int] | None = None,
         **keys: Any,
     ) -> Traced:
@@ -56,12 +62,34 @@ class Graph:
             made.axes = ()
         return made
 
+    def axes(self, x: Traced) -> Sequence[int]:
+        return x.shape[1:]
+
+    def refusal(self, detail: str) -> Unsupported:
+        return Unsupported(f"an operation {detail}")
+
+    def unchanged(self, x: Traced) -> Traced:
+        return x.same()
+
+    def reshaped(self, x: Traced, sizes: Sequence[int]) -> Traced:
+        view: Traced = TRANSLATIONS["view"](self, x, BATCH, *sizes)
+        return view
+
+    def sliced(self, x: Traced, axis: int, cut: slice, part: str = "") -> Traced:
+        if cut.step is not None and cut.step < 1:
+            raise ValueError("step must be greater than zero")
+        # All the channels, or as many cells as the code measured, are the whole on any input.
+        size = x.axes[axis - 1]
+        if cut.indices(size) == (0, size, 1) and (axis == 1 or isinstance(cut.stop, Size)):
+            return x.same()
+        return super().sliced(x, axis, cut)
+
     def _append(
         self,
         kind: str,
         keys: dict[str, Any],
-        inputs: tuple[Row, ...],
-        like: Row | None,
+        inputs: tuple[Recorded, ...],
+        like: Recorded | None,
         tensor: Tensor,
         likely: Sequence[int],
     ) -> Traced:
@@ -69,7 +97,7 @@ class Graph:
         axes = tensor.shape.axes if tensor.shape else tuple(max(int(n), 1) for n in likely)
         tensor = tensor._replace(shape=Shape(axes, channels_first=True))
         call = self.calls[-1]
-        row = Row(kind, keys, inputs, like, tensor, axes, is_broken, call, self.places.here())
+        row = Recorded(kind, keys, inputs, like, tensor, axes, is_broken, call, self.places.here())
         self.is_broken |= is_broken
         self.rows.append(row)
         call.rows.append(row)
@@ -77,7 +105,7 @@ class Graph:
             outer.has_inner_rows = True
         return Traced.of(row)
 
-    def sound_layer(self, row: Row) -> Layer | None:
+    def sound_layer(self, row: Recorded) -> Layer | None:
         """The row's descriptor, unless it is broken or one of its claims is untrue."""
         try:
             layer = self._shapes.layer(row.tensor.name)
@@ -92,33 +120,35 @@ class Graph:
         """`name` inside the module that is running."""
         return f"{self.calls[-1].path}.{name}".lstrip(".")
 
-    def write(self, draft: Draft, outputs: Sequence[Row], input_span: Span | None) -> list[str]:
+    def write(
+        self, builder: Builder, outputs: Sequence[Recorded], input_span: Span | None
+    ) -> list[str]:
         """Every row that leads to an output, to weights or to an error. Returns the outputs' names."""
         needed = {*outputs, *(row for row in self.rows if row.is_kept or row.is_broken)}
         for row in reversed(self.rows):
             if row in needed:
                 needed.update(row.inputs, filter(None, [row.like]))
-        written: dict[Row | None, Tensor] = {}
+        written: dict[Recorded | None, Tensor] = {}
         for row in filter(needed.__contains__, self.rows):
             name, place = _named(row, needed)
             span = self.places.span(place)
             if row.kind == "input":
-                made = draft.input(name, row.axes, span or input_span)
+                made = builder.input(name, row.axes, span or input_span)
             else:
-                made = draft.add(
+                made = builder.add(
                     row.kind,
                     name,
                     *(written[each] for each in row.inputs),
                     span=span,
                     like=written.get(row.like),
-                    shares=row.shares and written[row.shares].name,
                     **row.keys,
                 )
+                builder.share(made.name, [row.shares or row])
             written[row] = Tensor(made.name, None)  # the shapes are known, so none is worked out
         return [written[row].name for row in outputs]
 
 
-def _named(row: Row, needed: set[Row]) -> tuple[str, Place | None]:
+def _named(row: Recorded, needed: set[Recorded]) -> tuple[str, Place | None]:
     """A row that stands for a whole module has its name, and the line that constructed it."""
     call = row.call
     is_alone = not call.has_inner_rows and all(

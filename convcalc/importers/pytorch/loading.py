@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from convcalc.diagnostics import Source, UsageError
-from convcalc.importers.pytorch.weightless import weightless
+from convcalc.importers.pytorch.meta_device import without_weights
 from convcalc.importers.scripts.failures import FAILURES, explained
 from convcalc.importers.scripts.patching import patched
 from convcalc.importers.scripts.places import Place, Places, callers, is_library
@@ -23,7 +23,7 @@ from convcalc.importers.scripts.session import Framework, Session
 _MADE_AT = "_convcalc_made_at"
 _MODELS = (
     r"^torch\.nn\.(\w+\.)*(Sequential|Transformer\w*)$|^torch\.hub\.load$|^timm\.(\w+\.)*create_model$"
-    r"|^torchvision\.models\.(?!.*(Weights|Predictor|Generator))|Model\w*\.from_(pretrained|config)$"
+    r"|^torchvision\.models\.(?!.*(Ownership|Predictor|Generator))|Model\w*\.from_(pretrained|config)$"
 )
 _LAYERS = r"^torch\.nn\.(\w+\.)*(?!Parameter|Buffer|Module[LD])[A-Z]\w*$|^torch\.compile$|LightningModule$"
 
@@ -74,7 +74,7 @@ def _building(places: Places) -> Iterator[None]:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting), weightless():
+    with patched(nn.Module, "__init__", noting), without_weights():
         yield
 
 

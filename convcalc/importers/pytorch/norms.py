@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import translates
+from convcalc.importers.pytorch.translations import translates
 from convcalc.importers.pytorch.values import Traced
 from convcalc.importers.pytorch.weighted import Weight, weighted_layer
 from convcalc.importers.scripts.failures import Unsupported

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from convcalc.importers.operations import FUNCTIONS
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import translates
+from convcalc.importers.pytorch.translations import spread, translates
 from convcalc.importers.pytorch.values import BATCH, Traced
 from convcalc.importers.pytorch.weighted import learned
 from convcalc.importers.scripts.failures import Refusal, Unsupported
@@ -20,14 +21,17 @@ def _same(graph: Graph, input: Traced, *args: Any, **kwargs: Any) -> Traced:
     return input.same()
 
 
-def _activation(graph: Graph, input: Traced, inplace: bool = False, *, kind: str) -> Traced:
-    return graph.add(kind, input)
+def _function(graph: Graph, input: Traced, inplace: bool = False, *, name: str) -> Traced:
+    return graph.function(input, name)
 
 
-for _kind in ("relu", "relu6", "selu", "silu", "mish", "hardswish", "sigmoid", "hardsigmoid"):
-    translates(_kind, kind=_kind)(_activation)
-for _kind in ("tanh", "exp", "log", "abs"):
-    translates(_kind, kind=_kind)(_activation)
+for _name in FUNCTIONS:
+    translates(_name.replace("logsig", "log_sig"), name=_name)(_function)
+
+
+@translates("hardsigmoid")
+def _hardsigmoid(graph: Graph, input: Traced, inplace: bool = False) -> Traced:
+    return graph.add("hardsigmoid", input)
 
 
 @translates("leaky_relu")
@@ -56,7 +60,7 @@ def _elu(graph: Graph, input: Traced, alpha: float = 1.0, inplace: bool = False)
 
 @translates("celu")
 def _celu(graph: Graph, input: Traced, alpha: float = 1.0, inplace: bool = False) -> Traced:
-    return _rescaled(graph, _elu(graph, _rescaled(graph, input, 1 / alpha)), alpha)
+    return graph.rescaled(_elu(graph, graph.rescaled(input, 1 / alpha)), alpha)
 
 
 @translates("gelu")
@@ -66,21 +70,14 @@ def _gelu(graph: Graph, input: Traced, approximate: str = "none") -> Traced:
 
 @translates("softplus")
 def _softplus(graph: Graph, input: Traced, beta: float = 1, threshold: float = 20) -> Traced:
-    return _rescaled(graph, graph.add("softplus", _rescaled(graph, input, beta)), 1 / beta)
-
-
-@translates("log_sigmoid")
-def _log_sigmoid(graph: Graph, input: Traced) -> Traced:
-    return _softplus(graph, input, beta=-1)
+    return graph.rescaled(graph.add("softplus", graph.rescaled(input, beta)), 1 / beta)
 
 
 @translates("clamp clip clamp_min")
 def _clamp(graph: Graph, input: Traced, min: Any = None, max: Any = None) -> Traced:
     if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
         raise Unsupported("`clamp` between tensors")
-    if min == 0 and max in (None, 6):
-        return graph.add("relu6" if max else "relu", input)
-    return graph.add("clip", input, min=min, max=max)
+    return graph.clipped(input, min, max)
 
 
 @translates("clamp_max")
@@ -133,10 +130,6 @@ def _local_response_norm(
     return graph.add("lrn", input, size=size, alpha=alpha, beta=beta, k=k)
 
 
-@translates("square", exponent=2)
-@translates("sqrt", exponent=0.5)
-@translates("rsqrt", exponent=-0.5)
-@translates("reciprocal", exponent=-1)
 @translates("pow")
 def power(graph: Graph, input: Traced, exponent: Any) -> Traced:
     if isinstance(exponent, torch.Tensor):
@@ -144,20 +137,11 @@ def power(graph: Graph, input: Traced, exponent: Any) -> Traced:
     return graph.add("power", input, exponent=exponent)
 
 
-@translates("neg negative", factor=-1)
-def _rescaled(graph: Graph, input: Traced, factor: Any = 1, offset: Any = 0) -> Traced:
-    if (factor, offset) == (1, 0):
-        return input.same()
-    return graph.add(
-        "rescale", input, factor=None if factor == 1 else factor, offset=offset or None
-    )
-
-
 @translates("zeros_like", fill_value=0)
 @translates("ones_like", fill_value=1)
 @translates("full_like")
 def _filled(graph: Graph, input: Traced, fill_value: float, **placement: Any) -> Traced:
-    return _rescaled(graph, input, 0, fill_value)
+    return graph.rescaled(input, 0, fill_value)
 
 
 @translates("randn_like rand_like")
@@ -196,9 +180,11 @@ def _constants(tensor: torch.Tensor, input: Traced) -> Any:
 def arithmetic(graph: Graph, input: Any, other: Any, *, kind: str, alpha: float = 1) -> Traced:
     if alpha != 1:
         other = _product(graph, other, alpha)
+    if isinstance(input, Real):
+        return graph.with_numbers(kind, other, [float(input)], come_first=True)
     if not isinstance(input, Traced):
         if kind == "subtract":
-            return arithmetic(graph, _rescaled(graph, other, -1), input, kind="add")
+            return arithmetic(graph, graph.rescaled(other, -1), input, kind="add")
         if kind == "divide":
             return arithmetic(graph, power(graph, other, -1), input, kind="multiply")
         input, other = other, input
@@ -209,10 +195,8 @@ def arithmetic(graph: Graph, input: Any, other: Any, *, kind: str, alpha: float 
         return learned(graph, input, other, is_offset=kind in ("add", "subtract"))
     if not isinstance(other, Traced):
         numbers = _constants(other, input) if isinstance(other, torch.Tensor) else other
-        if isinstance(numbers, Real) and kind == "maximum":
-            return _clamp(graph, input, float(numbers))
-        if numbers is not None and kind != "maximum":
-            return _with_numbers(graph, input, numbers, kind)
+        if numbers is not None and (isinstance(numbers, Real) or kind != "maximum"):
+            return graph.with_numbers(kind, input, [*map(float, spread((numbers,)))])
         other = as_traced(graph, other, input)
     if input.dim() != other.dim():
         raise Refusal(
@@ -235,25 +219,12 @@ def _unexpanded(tensor: Traced, beside: Traced) -> Traced:
     return tensor
 
 
-def _with_numbers(graph: Graph, input: Traced, numbers: Any, kind: str) -> Traced:
-    values = [float(each) for each in (numbers if isinstance(numbers, list) else [numbers])]
-    if kind in ("subtract", "divide"):
-        values = [-each if kind == "subtract" else 1 / each for each in values]
-    key = "offset" if kind in ("add", "subtract") else "factor"
-    return _rescaled(graph, input, **{key: values if len(values) > 1 else values[0]})
-
-
 def _product(graph: Graph, first: Any, second: Any) -> Any:
     if isinstance(first, Traced) or isinstance(second, Traced):
         return arithmetic(graph, first, second, kind="multiply")
     product = first * second
     graph.weights.note([first, second], [product])
     return product
-
-
-@translates("softsign")
-def _softsign(graph: Graph, input: Traced) -> Traced:
-    return graph.add("divide", input, _rescaled(graph, graph.add("abs", input), offset=1))
 
 
 @translates("rsub", kind="subtract")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.pytorch.graph import Graph, new_draft
+from convcalc.diagnostics import Fix, Source, Span, SpecError, UsageError, refuse
+from convcalc.importers.pytorch.graph import Graph, new_builder
 from convcalc.importers.pytorch.loading import is_stock, made_at
 from convcalc.importers.pytorch.tracing import trace
-from convcalc.importers.pytorch.values import Row
+from convcalc.importers.pytorch.values import Recorded
 from convcalc.importers.scripts.failures import FAILURES, explained
 from convcalc.importers.scripts.session import Session
 from convcalc.spec.document import Document, span_of
@@ -22,11 +22,11 @@ from convcalc.wording import by, counted, listed
 Inputs = dict[str, tuple[int, ...]]
 
 
-class Run(NamedTuple):
+class Attempt(NamedTuple):
     """What came of running the model once."""
 
     graph: Graph
-    outputs: list[Row]
+    outputs: list[Recorded]
     unused: list[torch.Tensor]
     failure: SpecError | None
 
@@ -68,7 +68,7 @@ def _readings(model: nn.Module, input: Any, source: Source) -> tuple[Inputs | Sp
     dims = next((len(each.kernel_size) for each in convolutions), None)
     typed = {"input": _as_typed(input, source)}
     try:
-        return {"input": new_draft(source).given_axes(input, dims)}, typed
+        return {"input": new_builder(source).given_axes(input, dims)}, typed
     except SpecError as error:
         return error if dims else typed, typed
 
@@ -77,8 +77,8 @@ def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
     """The numbers as they stand, with no channel axis added."""
     for dims in (1, 2):
         with suppress(SpecError):
-            return new_draft(source).given_axes(shape, dims)
-    return new_draft(source).given_axes(shape, 3)
+            return new_builder(source).given_axes(shape, dims)
+    return new_builder(source).given_axes(shape, 3)
 
 
 def _input_names(model: nn.Module) -> list[str]:
@@ -91,7 +91,7 @@ def _input_names(model: nn.Module) -> list[str]:
     return []
 
 
-def _run(model: nn.Module, inputs: Inputs, source: Source, session: Session) -> Run:
+def _run(model: nn.Module, inputs: Inputs, source: Source, session: Session) -> Attempt:
     if any(map(nn.parameter.is_lazy, model.parameters())):
         # Running it fixes its sizes, and it may be read for another input. PyTorch cannot copy these.
         lazy = filter(nn.parameter.is_lazy, model.buffers())
@@ -100,12 +100,14 @@ def _run(model: nn.Module, inputs: Inputs, source: Source, session: Session) -> 
     stand_ins = [graph.input(name, axes) for name, axes in inputs.items()]
     try:
         outputs = session.call(lambda: trace(model, graph, stand_ins))
-        return Run(graph, outputs, graph.weights.unused(), None)
+        return Attempt(graph, outputs, graph.weights.unused(), None)
     except FAILURES as error:
         call = graph.calls[-1]
         where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
         place = made_at(call.module) if is_stock(call.module) and call.path else None
-        return Run(graph, graph.rows, [], explained(error, where, session.places, source, place))
+        return Attempt(
+            graph, graph.rows, [], explained(error, where, session.places, source, place)
+        )
 
 
 def _refuse_channels_last(graph: Graph, span: Span) -> None:
@@ -124,23 +126,18 @@ def _refuse_channels_last(graph: Graph, span: Span) -> None:
 
 
 def _document(
-    model: nn.Module, name: str, run: Run, source: Source, input_span: Span | None
+    model: nn.Module, name: str, run: Attempt, source: Source, input_span: Span | None
 ) -> Document:
-    draft = new_draft(source)
-    draft.header["name"] = name
-    outputs = run.graph.write(draft, run.outputs, input_span)
-    dropped = [] if run.failure else draft.end_with(outputs)
-    for name in dropped:
-        if draft.layers[name]["type"] != "input":
-            message = f"{name} is computed, but `forward` neither uses nor returns it"
-            draft.notes.append(Diagnostic("unused-layer", message, draft.layers[name].span, name))
+    builder = new_builder(source)
+    builder.header["name"] = name
+    outputs = run.graph.write(builder, run.outputs, input_span)
+    if not run.failure:
+        builder.end_with(outputs)
     dtypes = {str(each.dtype).removeprefix("torch.") for each in model.parameters()}
-    draft.take_dtype(dtypes)
-    if len(run.outputs) > 1 and not dropped:
-        draft.header["ignore"] = ["unused-layer"]
+    builder.take_dtype(dtypes)
     if run.unused:
         frozen = [each for each in run.unused if not each.requires_grad]
-        draft.header["unused_params"] = sum(each.numel() for each in run.unused)
-        draft.header["unused_frozen_params"] = sum(each.numel() for each in frozen)
-    document = draft.document()
+        builder.header["unused_params"] = sum(each.numel() for each in run.unused)
+        builder.header["unused_frozen_params"] = sum(each.numel() for each in frozen)
+    document = builder.document()
     return replace(document, unfinished=run.failure.diagnostics[0]) if run.failure else document

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import spread, translates
 from convcalc.importers.pytorch.pointwise import arithmetic, power
+from convcalc.importers.pytorch.translations import spread, translates
 from convcalc.importers.pytorch.values import Stack, Traced
 from convcalc.importers.scripts.failures import Unsupported
 
@@ -34,10 +34,7 @@ def _reduce(
         parts = input.parts
         return graph.add(MERGES[mode], *parts) if parts[1:] else parts[0]
     axes = sorted(input.axis(each, mode) for each in spread((dim or 0,)))
-    if axes == list(range(2, input.dim())) and mode in ("mean", "max") and len(axes) <= 3:
-        kind = "global_avgpool" if mode == "mean" else "global_maxpool"
-        return graph.add(kind, input, keepdims=keepdim or None)
-    output = graph.add("reduce", input, axis=axes, mode=mode, keepdims=keepdim or None)
+    output = graph.reduced(input, mode, axes, keepdim)
     if not keepdim and len(axes) == len(input.axes):
         output.axes = ()
     return output
@@ -91,10 +88,8 @@ def _rms_norm(
     weight: Any = None,
     eps: Any = None,
 ) -> Traced:
-    axes = list(range(-len(normalized_shape), 0))
-    squares = _reduce(graph, power(graph, input, 2), axes, keepdim=True, mode="mean")
-    factor = power(graph, arithmetic(graph, squares, eps or 0, kind="add"), -0.5)
-    output = arithmetic(graph, input, factor, kind="multiply")
+    axes = range(input.dim() - len(normalized_shape), input.dim())
+    output = graph.by_root_mean_square(input, axes, eps or torch.finfo().eps)
     return output if weight is None else arithmetic(graph, output, weight, kind="multiply")
 
 

@@ -1,51 +1,29 @@
 """Slicing, splitting and joining."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.arranging import squeezed, unsqueezed
+from convcalc.importers.pytorch.arranging import unsqueezed
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import translates
 from convcalc.importers.pytorch.pointwise import as_traced
-from convcalc.importers.pytorch.values import BATCH, Row, Size, Stack, Traced, origins_of
+from convcalc.importers.pytorch.translations import translates
+from convcalc.importers.pytorch.values import BATCH, Recorded, Stack, Traced, origins_of
 from convcalc.importers.scripts.failures import Refusal, Unsupported
-
-
-def _sliced(graph: Graph, input: Traced, axis: int, part: slice) -> Traced:
-    size = input.axes[axis - 1]
-    start, stop, step = part.indices(size)
-    if (part.start or 0, part.stop, step) == (0, None, 1):
-        return input.same()
-    if (start, stop, step) == (0, size, 1) and (axis == 1 or isinstance(part.stop, Size)):
-        return input.same()
-    first = start if (part.start or 0) >= 0 or start == 0 else part.start
-    last = None if part.stop is None or part.stop > size else int(part.stop)
-    keys: dict[str, Any] = {
-        "axis": None if axis == 1 else axis,
-        "step": None if step == 1 else step,
-    }
-    return graph.add("slice", input, channels=[first, last], **keys)
 
 
 @translates("narrow")
 def _narrow(graph: Graph, input: Traced, dim: int, start: int, length: int) -> Traced:
-    return _sliced(graph, input, input.axis(dim, "narrow"), slice(start, start + length or None))
+    return graph.sliced(input, input.axis(dim, "narrow"), slice(start, start + length or None))
 
 
 @translates("select")
 def _select(graph: Graph, input: Traced, dim: int, index: int) -> Traced:
-    at = input.axis(dim, "select")
-    cell = graph.add(
-        "slice",
-        input,
-        channels=[index, index + 1 or None],
-        axis=at,
-        likely=[1 if each == at else n for each, n in enumerate(input.axes, 1)],
+    return graph.indexed(
+        input, graph.written_out(input, [slice(None)] * input.axis(dim, "select") + [index])[1:]
     )
-    return squeezed(graph, cell, at)
 
 
 @translates("unbind")
@@ -56,30 +34,15 @@ def _unbind(graph: Graph, input: Traced, dim: int = 0) -> tuple[Traced, ...]:
 
 @translates("getitem")
 def _getitem(graph: Graph, input: Traced, index: Any) -> Traced:
-    parts = list(index) if isinstance(index, tuple) else [index]
-    if not all(part is None or part is ... or isinstance(part, int | slice) for part in parts):
-        raise Unsupported("indexing with a tensor or a list")
-    spare = input.dim() - sum(isinstance(part, int | slice) for part in parts)
-    if spare < 0:
-        raise IndexError(f"too many indices for a tensor of {input.dim()} axes")
-    gap = parts.index(...) if ... in parts else len(parts)
-    parts[gap : gap + 1] = [slice(None)] * spare
+    parts = graph.written_out(input, index if isinstance(index, tuple) else [index])
     if not isinstance(parts[0], slice) or parts[0].indices(BATCH) != (0, BATCH, 1):
         raise Unsupported("indexing along the batch axis")
     if like := _cropped_like(input, parts):
         return graph.add("crop", input, like=like)
-    axis, input = 1, input.same()
-    for part in parts[1:]:
-        if isinstance(part, int):
-            input = _select(graph, input, axis, part)
-            continue
-        is_new = part is None
-        input = unsqueezed(graph, input, axis) if is_new else _sliced(graph, input, axis, part)
-        axis += 1
-    return input
+    return graph.indexed(input, parts[1:])
 
 
-def _cropped_like(input: Traced, parts: list[Any]) -> Row | None:
+def _cropped_like(input: Traced, parts: list[Any]) -> Recorded | None:
     """The other layer, if `parts` keep the centre that is as large as it."""
     if not all(isinstance(part, slice) and part.step is None for part in parts):
         return None
@@ -104,7 +67,7 @@ def _split(
         edges = [*range(0, size, sections), size]
     elif (edges := [0, *accumulate(sections)])[-1] != size:
         raise Refusal("bad-slice", f"`split` takes {edges[-1]} from an axis that has {size}")
-    return tuple(_sliced(graph, input, at, slice(*pair)) for pair in pairwise(edges))
+    return tuple(graph.split(input, at, edges))
 
 
 @translates("chunk")

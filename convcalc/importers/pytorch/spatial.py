@@ -8,9 +8,9 @@ import torch
 
 from convcalc.importers.pytorch.arranging import permuted, reshaped, transposed
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import compact, per_axis, spread, translates
 from convcalc.importers.pytorch.pointwise import power
-from convcalc.importers.pytorch.values import BATCH, Row, Size, Traced, origins_of
+from convcalc.importers.pytorch.translations import compact, per_axis, spread, translates
+from convcalc.importers.pytorch.values import BATCH, Recorded, Size, Traced, origins_of
 from convcalc.importers.pytorch.windows import LOWEST, absorb_padding, stated_dims
 from convcalc.importers.scripts.failures import Unsupported
 
@@ -107,7 +107,7 @@ def _adaptive_pool(
     return graph.add(f"adaptive_{kind}", input, size=compact(sizes), **keys)
 
 
-def _is_axis(size: int, row: Row, axis: int) -> bool:
+def _is_axis(size: int, row: Recorded, axis: int) -> bool:
     return origins_of(size) == {(row, axis)} and size == row.axes[axis - 1]
 
 

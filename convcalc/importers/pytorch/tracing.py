@@ -13,10 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 from convcalc.importers.pytorch import norms, selecting, spatial  # noqa: F401  (they register)
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import TRANSLATIONS, spread
+from convcalc.importers.pytorch.meta_device import is_in_place
 from convcalc.importers.pytorch.reducing import MERGES
-from convcalc.importers.pytorch.values import BATCH, Call, Row, Stack, Traced, tensors_in
-from convcalc.importers.pytorch.weightless import is_in_place
+from convcalc.importers.pytorch.translations import TRANSLATIONS, spread
+from convcalc.importers.pytorch.values import BATCH, ModuleCall, Recorded, Stack, Traced, tensors_in
 from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.importers.scripts.patching import patched
 
@@ -141,7 +141,7 @@ def _following_calls(model: nn.Module, graph: Graph) -> Iterator[None]:
         if isinstance(module, torch.jit.ScriptModule):
             raise Unsupported("a TorchScript module", "name the model as it is before scripting")
         if id(module) in paths:
-            graph.calls.append(Call(paths[id(module)], module))
+            graph.calls.append(ModuleCall(paths[id(module)], module))
 
     def leave(module: nn.Module, args: Any, output: Any) -> None:
         if id(module) in paths:
@@ -152,7 +152,7 @@ def _following_calls(model: nn.Module, graph: Graph) -> Iterator[None]:
         yield
 
 
-def trace(model: nn.Module, graph: Graph, inputs: Sequence[Traced]) -> list[Row]:
+def trace(model: nn.Module, graph: Graph, inputs: Sequence[Traced]) -> list[Recorded]:
     """Adds the model's rows to `graph`, and gives those that it returns."""
     with (
         torch.no_grad(),

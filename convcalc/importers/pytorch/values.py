@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 
 import torch
 
-from convcalc.importers.draft import Tensor
+from convcalc.importers.builder import Tensor
 from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.importers.scripts.places import Place
 
@@ -16,29 +16,29 @@ BATCH = 10_007
 
 
 @dataclass(eq=False)
-class Call:
+class ModuleCall:
     """One call of a module."""
 
     path: str
     module: torch.nn.Module
-    rows: list["Row"] = field(default_factory=list)
+    rows: list["Recorded"] = field(default_factory=list)
     """Those that it made itself."""
     has_inner_rows: bool = False
 
 
 @dataclass(eq=False)
-class Row:
+class Recorded:
     """A layer that an operation became. It is named once the whole model has run."""
 
     kind: str
     keys: dict[str, Any]
-    inputs: tuple["Row", ...]
-    like: "Row | None"
+    inputs: tuple["Recorded", ...]
+    like: "Recorded | None"
     tensor: Tensor
     axes: tuple[int, ...]
     """For a broken layer, a likely shape with which the model's code can go on."""
     is_broken: bool
-    call: Call
+    call: ModuleCall
     place: Place | None
     name: str | None = None
     """Set for an input, and for a layer that goes by the name of its weights."""
@@ -46,7 +46,7 @@ class Row:
     """It has a row even if nothing reads it, as an input does, or whatever has a count."""
     parameters: frozenset[int] = frozenset()
     """The `id` of each parameter that it counts."""
-    shares: "Row | None" = None
+    shares: "Recorded | None" = None
     is_claim: bool = False
     """A reshape that holds numbers which the user wrote, and so may fail on another input."""
     is_measured: bool = False
@@ -56,11 +56,11 @@ class Row:
 class Size(int):
     """A number that was read from a shape, or worked out from one: it follows the input."""
 
-    origins: frozenset[tuple[Row, int]]
+    origins: frozenset[tuple[Recorded, int]]
     """The rows and axes that it came from."""
 
     @classmethod
-    def of(cls, value: int, origins: frozenset[tuple[Row, int]]) -> Self:
+    def of(cls, value: int, origins: frozenset[tuple[Recorded, int]]) -> Self:
         made = cls(value)
         made.origins = origins
         return made
@@ -78,21 +78,21 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "floordiv", "mod", "p
     setattr(Size, f"__{_name}__", _keeping_origins(getattr(int, f"__{_name}__")))
 
 
-def origins_of(*sizes: object) -> frozenset[tuple[Row, int]]:
+def origins_of(*sizes: object) -> frozenset[tuple[Recorded, int]]:
     return frozenset().union(*(size.origins for size in sizes if isinstance(size, Size)))
 
 
 class Traced(torch.Tensor):
     """A batch of a row's outputs. It has a shape and no values; the tracer takes its operations."""
 
-    row: Row
+    row: Recorded
     axes: tuple[int, ...]
     """The row's, except that one number per sample may have no axis at all."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def of(cls, row: Row, axes: tuple[int, ...] | None = None) -> Self:
+    def of(cls, row: Recorded, axes: tuple[int, ...] | None = None) -> Self:
         made: Self = torch.Tensor._make_wrapper_subclass(cls, (), device=torch.device("cpu"))
         made.row, made.axes = row, row.axes if axes is None else axes
         return made

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import compact, translates
+from convcalc.importers.pytorch.translations import compact, translates
 from convcalc.importers.pytorch.values import Traced
 from convcalc.importers.pytorch.windows import absorb_padding, stated_dims
 from convcalc.importers.scripts.failures import Refusal, Unsupported

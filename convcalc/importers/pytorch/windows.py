@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.operations import compact, per_axis
+from convcalc.importers.pytorch.translations import compact, per_axis
 from convcalc.importers.pytorch.values import Traced
 from convcalc.layers import Shape
 from convcalc.layers.pool import MaxPool

@@ -29,7 +29,7 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     owner, _, name = function.rpartition(".")
     given, (first, *rest) = arguments.everything, arguments.positional or [NOTHING]
     if words.ENVIRONMENT.match(function) or function == "builtins.exec":
-        objects.environment.add(objects.step)
+        objects.environment.add(objects.clause)
     elif words.SETTING.match(function) or function.startswith(("os.environ.set", "os.environ.up")):
         objects.change(objects.library(owner))
     elif words.RANDOM.match(function):
@@ -70,7 +70,7 @@ def _draw(objects: Objects, library: str, name: str) -> None:
     """After a seed, a random choice of layers depends on every draw before it."""
     [stream] = objects.library(f"<draws of {library}>".replace(".", " "))
     if name == "seed" or stream.changes:
-        stream.changes.append(Change(objects.step, objects.time, None, "always"))
+        stream.changes.append(Change(objects.clause, objects.time, None, "always"))
         if library == "random" or words.DRAWS_CHOICE.fullmatch(name):
             objects.read(frozenset({stream}))
 

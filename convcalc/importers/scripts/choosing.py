@@ -7,7 +7,7 @@ from convcalc.diagnostics import UsageError
 from convcalc.importers.scripts.calls import Arguments
 from convcalc.importers.scripts.mentions import functions_in, mentions
 from convcalc.importers.scripts.survey import Survey
-from convcalc.importers.scripts.things import Step, Thing, Things, within
+from convcalc.importers.scripts.things import Clause, Thing, Things, within
 from convcalc.wording import listed
 
 _LOSS = re.compile(r"Loss|Criterion", re.IGNORECASE)
@@ -53,15 +53,15 @@ def only_model(names: list[str], file: str) -> str:
 
 
 def _is_import(survey: Survey, name: str) -> bool:
-    steps = survey.entry.scope.names[name].steps
-    return all(isinstance(step.node, ast.Import | ast.ImportFrom) for step in steps)
+    clauses = survey.entry.scope.names[name].clauses
+    return all(isinstance(clause.node, ast.Import | ast.ImportFrom) for clause in clauses)
 
 
 def _is_whole(survey: Survey, things: Things, models: re.Pattern[str]) -> bool:
     """Whether this file makes it, and it is more than one of a library's layers."""
     return any(
-        each.step
-        and each.step.statement.module is survey.entry
+        each.clause
+        and each.clause.statement.module is survey.entry
         and any(
             part.classes or models.search(part.maker)
             for part in within(_products(survey, each), through_results=False)
@@ -72,13 +72,13 @@ def _is_whole(survey: Survey, things: Things, models: re.Pattern[str]) -> bool:
 
 def _products(survey: Survey, thing: Thing) -> Things:
     """What a function returns; anything else stands for itself."""
-    if not isinstance(thing.code, ast.FunctionDef | ast.Lambda) or not thing.step:
+    if not isinstance(thing.code, ast.FunctionDef | ast.Lambda) or not thing.clause:
         return frozenset({thing})
-    # A step that nothing selects, and a time after all others, keep this call out of the program.
-    step = survey.objects.step = Step(thing.step.node, thing.step.statement)
+    # A clause that nothing selects, and a time after all others, keep this call out of the program.
+    clause = survey.objects.clause = Clause(thing.clause.node, thing.clause.statement)
     survey.expressions.results = {}
     made = survey.expressions.call_each(frozenset({thing}), Arguments(None, ()))
-    return frozenset(each for each in made if each.step is step and not each.code)
+    return frozenset(each for each in made if each.clause is clause and not each.code)
 
 
 def _is_model(survey: Survey, thing: Thing, layers: re.Pattern[str]) -> bool:
@@ -91,13 +91,17 @@ def _is_model(survey: Survey, thing: Thing, layers: re.Pattern[str]) -> bool:
 def _parts(survey: Survey, things: Things) -> set[Thing]:
     """What these hold, and the definitions that their code or their making mentions."""
     parts = {inner for thing in things for inner in within(thing.inner())}
-    steps = {each.step for each in things if each.step}
-    pending = [*things, *parts, *(thing for step in steps for thing, _ in step.reads if thing.code)]
+    clauses = {each.clause for each in things if each.clause}
+    pending = [
+        *things,
+        *parts,
+        *(thing for clause in clauses for thing, _ in clause.reads if thing.code),
+    ]
     while pending:
         thing = pending.pop()
         parts.add(thing)
-        for function, _ in functions_in(thing.code) if thing.code and thing.step else ():
-            names = thing.step.statement.module.scope.names if thing.step else {}
+        for function, _ in functions_in(thing.code) if thing.code and thing.clause else ():
+            names = thing.clause.statement.module.scope.names if thing.clause else {}
             for name, _ in mentions(function):
                 used = names[name].things if name in names else ()
                 pending += (each for each in used if each not in parts and each not in pending)

@@ -30,7 +30,7 @@ class Expressions:
         self.objects = objects
         self.follow = follow
         self.results: dict[Hashable, Things] = {}
-        """Of the calls that the present step has made."""
+        """Of the calls that the present clause has made."""
         self._running: list[ast.AST] = []
 
     def look_up(self, name: str, scope: Scope) -> Things:
@@ -41,29 +41,31 @@ class Expressions:
         return self.member(scope.module, name) or self.objects.library(f"builtins.{name}")
 
     def member(self, module: Module, name: str) -> Things:
-        step, binding = self.objects.step, module.scope.names.get(name, UNBOUND)
-        step.needs |= binding.steps
-        last = max((each.time for each in binding.steps), default=-1)
+        clause, binding = self.objects.clause, module.scope.names.get(name, UNBOUND)
+        clause.needs |= binding.clauses
+        last = max((each.time for each in binding.clauses), default=-1)
         stars = [star for star in module.stars if star.time > last]
-        step.needs.update(stars)
+        clause.needs.update(stars)
         if binding.things or not stars or name in __builtins__:  # type: ignore[operator]
             return binding.things
         return self.objects.library(f"{getattr(stars[-1].node, 'module', '')}.{name}")
 
     def bind(self, name: str, things: Things, scope: Scope) -> None:
-        step, is_sure = self.objects.step, name not in scope.declared_outside
+        clause, is_sure = self.objects.clause, name not in scope.declared_outside
         while not is_sure and scope.outer:
             scope = scope.outer
             if name in scope.names:
                 break
-        old, new = scope.names.get(name, UNBOUND), Binding(frozenset({step}), things)
+        old, new = scope.names.get(name, UNBOUND), Binding(frozenset({clause}), things)
         if not scope.outer:
-            is_outside_main = any(not each.statement.is_under_main for each in old.steps)
-            if step.statement.is_under_main and is_outside_main and not self.objects.obeys_main:
+            is_outside_main = any(not each.statement.is_under_main for each in old.clauses)
+            if clause.statement.is_under_main and is_outside_main and not self.objects.obeys_main:
                 return
-            if (scope.module, name) not in step.binds:
-                scope.module.history[name].append(step)
-            step.binds[scope.module, name] = step.binds.get((scope.module, name), NOTHING) | things
+            if (scope.module, name) not in clause.binds:
+                scope.module.history[name].append(clause)
+            clause.binds[scope.module, name] = (
+                clause.binds.get((scope.module, name), NOTHING) | things
+            )
         scope.names[name] = new if is_sure else old.joined(new)
 
     def assign(self, target: ast.expr, things: Things, scope: Scope) -> None:

@@ -62,7 +62,7 @@ def model_methods(definition: ast.ClassDef) -> list[ast.FunctionDef]:
 
 
 def functions_in(node: ast.AST) -> Iterator[tuple[Function, bool]]:
-    """The functions that one step defines, each with whether the model is likely to call it."""
+    """The functions that one clause defines, each with whether the model is likely to call it."""
     if isinstance(node, Function):
         yield node, True
     elif isinstance(node, ast.ClassDef):

@@ -9,8 +9,8 @@ from convcalc.importers.scripts.things import (
     CONSTANTS,
     NOTHING,
     Change,
+    Clause,
     Condition,
-    Step,
     Thing,
     Things,
     union,
@@ -19,20 +19,20 @@ from convcalc.importers.scripts.things import (
 
 
 class Objects:
-    """Everything is put down to `step`, the top-level step that is being surveyed."""
+    """Everything is put down to `clause`, the top-level clause that is being surveyed."""
 
-    step: Step
+    clause: Clause
 
     def __init__(self, *, obeys_main: bool) -> None:
         self.obeys_main = obeys_main
         """Whether code under `__main__` may change what was made outside it."""
         self.time = 0
-        self.environment: set[Step] = set()
-        """Steps that bear on everything after them, such as `sys.path.append`."""
+        self.environment: set[Clause] = set()
+        """Clauses that bear on everything after them, such as `sys.path.append`."""
         self._libraries: dict[str, Thing] = {}
 
     def new(self, held: Iterable[Thing] = (), **facts: Any) -> Things:
-        return frozenset({Thing(self.step, set(held), **facts)})
+        return frozenset({Thing(self.clause, set(held), **facts)})
 
     def library(self, name: str) -> Things:
         if name not in self._libraries:
@@ -43,7 +43,7 @@ class Objects:
         return frozenset({self._libraries[name]})
 
     def read(self, things: Things, attribute: str | None = None) -> None:
-        self.step.reads.update((thing, attribute) for thing in things)
+        self.clause.reads.update((thing, attribute) for thing in things)
 
     def namespace(self, things: Things) -> Things:
         """Their `__dict__`, whose items are their attributes."""
@@ -108,7 +108,7 @@ class Objects:
         if condition != "always" or vocabulary.NO_SETTING.match(name):
             return
         if vocabulary.ENVIRONMENT.match(name):
-            self.environment.add(self.step)
+            self.environment.add(self.clause)
         elif thing.library == "os.environ":
             self._record(thing, attribute, condition)
         else:
@@ -116,9 +116,9 @@ class Objects:
             self._record(top, None, condition)
 
     def _record(self, thing: Thing, attribute: str | None, condition: Condition) -> None:
-        is_outside_main = not (thing.step and thing.step.statement.is_under_main)
-        if self.step.statement.is_under_main and is_outside_main and not self.obeys_main:
+        is_outside_main = not (thing.clause and thing.clause.statement.is_under_main)
+        if self.clause.statement.is_under_main and is_outside_main and not self.obeys_main:
             return
-        change = Change(self.step, self.time, attribute, condition)
+        change = Change(self.clause, self.time, attribute, condition)
         if thing.changes[-1:] != [change]:
             thing.changes.append(change)

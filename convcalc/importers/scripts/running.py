@@ -1,4 +1,4 @@
-"""Running the selected steps of the user's modules, each at most once."""
+"""Running the selected clauses of the user's modules, each at most once."""
 
 import __future__
 
@@ -20,7 +20,7 @@ from convcalc.importers.scripts.modules import find_own
 from convcalc.importers.scripts.places import Place, is_library
 from convcalc.importers.scripts.rewriting import EXCUSE, STOPPED, Unopened, rewritten
 from convcalc.importers.scripts.selection import Selection
-from convcalc.importers.scripts.things import Condition, Module, Statement, Step, Thing
+from convcalc.importers.scripts.things import Clause, Condition, Module, Statement, Thing
 
 
 class _Builtins(dict[str, Any]):
@@ -44,10 +44,10 @@ class Runner:
         self.selection = selection
         self.live: dict[str, ModuleType] = {}
         self._passed: list[Statement] = []
-        self._done: set[Step] = set()
+        self._done: set[Clause] = set()
         self._values: dict[Thing, list[object]] = {}
         self._bound: dict[tuple[Module, str], dict[int, object]] = {}
-        """What each name has been, by the time of the step that bound it."""
+        """What each name has been, by the time of the clause that bound it."""
         self._failures: dict[tuple[Module, str], BaseException] = {}
         self._flags: dict[Module, int] = {}
 
@@ -152,16 +152,20 @@ class Runner:
         for statement in [*self._passed]:
             self._run(statement, is_late=True)
 
-    def _due(self, statement: Statement) -> list[Step]:
-        steps = statement.steps.values()
-        return [step for step in steps if step in self.selection.steps and step not in self._done]
+    def _due(self, statement: Statement) -> list[Clause]:
+        clauses = statement.clauses.values()
+        return [
+            clause
+            for clause in clauses
+            if clause in self.selection.clauses and clause not in self._done
+        ]
 
     def _run(self, statement: Statement, *, is_late: bool = False) -> None:
         while doubtful := [
-            step
-            for step in statement.steps.values()
-            if step not in self.selection.steps
-            and any(self._meets(*doubt) for doubt in self.selection.doubts.get(step, ()))
+            clause
+            for clause in statement.clauses.values()
+            if clause not in self.selection.clauses
+            and any(self._meets(*doubt) for doubt in self.selection.doubts.get(clause, ()))
         ]:
             self.selection.changers.update(doubtful)
             self.selection.add(doubtful)
@@ -193,7 +197,7 @@ class Runner:
         finally:
             rewind([key for key in rebound if key not in self._failures], inf)
 
-    def _attempt(self, statement: Statement, due: list[Step]) -> None:
+    def _attempt(self, statement: Statement, due: list[Clause]) -> None:
         earlier_stops = len(self.guard.stops)
         try:
             self._execute(statement, due)
@@ -209,15 +213,15 @@ class Runner:
 
     def _import_only(self, statement: Statement) -> None:
         """A module whose names are not needed may still register or change what is."""
-        step = statement.steps[statement.node]
-        if (name := self.survey.imports.get(step)) and not self.survey.modules[name].error:  # type: ignore[union-attr]
+        clause = statement.clauses[statement.node]
+        if (name := self.survey.imports.get(clause)) and not self.survey.modules[name].error:  # type: ignore[union-attr]
             import_module(name)
 
-    def _execute(self, statement: Statement, due: list[Step]) -> None:
+    def _execute(self, statement: Statement, due: list[Clause]) -> None:
         if statement.cell.error:
             raise statement.cell.error
         module = statement.module
-        left_out = {node for node, step in statement.steps.items() if step not in due}
+        left_out = {node for node, clause in statement.clauses.items() if clause not in due}
         tree = ast.fix_missing_locations(ast.Module([*rewritten(statement.node, left_out)], []))
         if module not in self._flags:
             futures = (e.node for e in module.statements if isinstance(e.node, ast.ImportFrom))
@@ -229,26 +233,28 @@ class Runner:
         code = compile(tree, statement.cell.file, "exec", self._flags[module], dont_inherit=True)
         exec(code, vars(self.live[module.name]))
 
-    def _fail(self, due: list[Step], failure: BaseException) -> None:
-        """What a failed step binds is an error only once it is looked up."""
-        for step in due:
-            is_code = isinstance(step.node, ast.Expr) and ast.unparse(step.node).startswith("exec(")
-            if step in self.selection.changers or is_code:
-                raise Unskippable(_place(step), failure)
-        for step in due:
-            module = step.statement.module
-            for owner, name in [*step.binds, *[(module, "*")] * (step in module.stars)]:
+    def _fail(self, due: list[Clause], failure: BaseException) -> None:
+        """What a failed clause binds is an error only once it is looked up."""
+        for clause in due:
+            is_code = isinstance(clause.node, ast.Expr) and ast.unparse(clause.node).startswith(
+                "exec("
+            )
+            if clause in self.selection.changers or is_code:
+                raise Unskippable(_place(clause), failure)
+        for clause in due:
+            module = clause.statement.module
+            for owner, name in [*clause.binds, *[(module, "*")] * (clause in module.stars)]:
                 self._failures[owner, name] = failure
                 if owner.name in self.live:
                     vars(self.live[owner.name]).pop(name, None)
 
-    def _note_values(self, due: list[Step]) -> None:
-        for step in due:
-            for (module, name), things in step.binds.items():
+    def _note_values(self, due: list[Clause]) -> None:
+        for clause in due:
+            for (module, name), things in clause.binds.items():
                 self._failures.pop((module, name), None)
                 names = vars(self.live[module.name]) if module.name in self.live else {}
                 if name in names:
-                    self._bound.setdefault((module, name), {})[step.time] = names[name]
+                    self._bound.setdefault((module, name), {})[clause.time] = names[name]
                 for thing in things:
                     self._values.setdefault(thing, []).append(names.get(name))
 
@@ -258,7 +264,7 @@ class Runner:
         if condition == "iterator":
             return any(isinstance(value, Iterator) for value in self._values.get(thing, ()))
         if thing not in self._values:  # nothing tells, unless a statement that is skipped makes it
-            return thing.step in self.selection.steps and thing.kind in ("object", "unknown")
+            return thing.clause in self.selection.clauses and thing.kind in ("object", "unknown")
         return any(map(self._holds_model, self._values[thing]))
 
     def _holds_model(self, value: object, depth: int = 3) -> bool:
@@ -271,17 +277,17 @@ class Runner:
         items = value if isinstance(value, list | tuple | set) and depth else ()
         return any(self._holds_model(item, depth - 1) for item in items)
 
-    def _is_overtaken(self, statement: Statement, due: list[Step]) -> bool:
+    def _is_overtaken(self, statement: Statement, due: list[Clause]) -> bool:
         """Whether running these now would differ from running them in their turn."""
-        if self._done.intersection(statement.steps.values()):
+        if self._done.intersection(statement.clauses.values()):
             return True
-        for step in due:
-            later = {each for each in self._done if each.time > step.time}
+        for clause in due:
+            later = {each for each in self._done if each.time > clause.time}
             if any(
-                change.step in later
+                change.clause in later
                 and change.condition == "always"
                 and (None in (attribute, change.attribute) or attribute == change.attribute)
-                for thing, attribute in step.reads
+                for thing, attribute in clause.reads
                 if not thing.library
                 for change in thing.changes
             ):
@@ -289,7 +295,7 @@ class Runner:
         return False
 
 
-def _place(step: Step) -> Place:
-    node = step.node
+def _place(clause: Clause) -> Place:
+    node = clause.node
     end = node.end_col_offset if node.end_lineno == node.lineno else None
-    return Place(step.statement.cell.file, node.lineno, node.col_offset, end)
+    return Place(clause.statement.cell.file, node.lineno, node.col_offset, end)

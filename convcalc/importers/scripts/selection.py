@@ -1,4 +1,4 @@
-"""The steps that one name needs."""
+"""The clauses that one name needs."""
 
 import ast
 import re
@@ -16,9 +16,9 @@ from convcalc.importers.scripts.survey import Survey
 from convcalc.importers.scripts.things import (
     UNBOUND,
     Change,
+    Clause,
     Condition,
     Module,
-    Step,
     Thing,
     Things,
     within,
@@ -33,12 +33,12 @@ class Selection:
         """`layers` matches the names of what makes a model or a layer."""
         self.survey = survey
         self.layers = layers
-        self.steps: set[Step] = set()
-        self.changers: set[Step] = set()
+        self.clauses: set[Clause] = set()
+        self.changers: set[Clause] = set()
         """Those that are there for what they do to an object, so that they must not fail."""
-        self.doubts: dict[Step, set[tuple[Thing, Condition]]] = defaultdict(set)
-        """Steps that are needed only if an object turns out to be a model or an iterator."""
-        self._pending: list[Step] = []
+        self.doubts: dict[Clause, set[tuple[Thing, Condition]]] = defaultdict(set)
+        """Clauses that are needed only if an object turns out to be a model or an iterator."""
+        self._pending: list[Clause] = []
         self._seen: dict[tuple[Thing, str | None], int] = {}
         self._wanted: set[tuple[Module, str, str | None, int]] = set()
         self._watched: set[tuple[Module, str]] = set()
@@ -52,30 +52,30 @@ class Selection:
         self._read(((thing, None) for thing in things), _END)
         self.add([])
 
-    def add(self, steps: Iterable[Step]) -> None:
-        self._pending += steps
+    def add(self, clauses: Iterable[Clause]) -> None:
+        self._pending += clauses
         while self._pending:
             while self._pending:
-                if (step := self._pending.pop()) not in self.steps:
-                    self._take(step)
+                if (clause := self._pending.pop()) not in self.clauses:
+                    self._take(clause)
             # A function that may never be called must still not find a name half up to date.
             for module, name in [*self._watched]:
-                if taken := self.steps.intersection(module.history.get(name, ())):
-                    self._want(module, name, None, min(step.time for step in taken) + 1)
+                if taken := self.clauses.intersection(module.history.get(name, ())):
+                    self._want(module, name, None, min(clause.time for clause in taken) + 1)
 
-    def _take(self, step: Step) -> None:
-        self.steps.add(step)
-        self._pending += step.needs
-        self._read(step.reads, step.time)
-        module = step.statement.module
-        for function, is_likely in functions_in(step.node):
+    def _take(self, clause: Clause) -> None:
+        self.clauses.add(clause)
+        self._pending += clause.needs
+        self._read(clause.reads, clause.time)
+        module = clause.statement.module
+        for function, is_likely in functions_in(clause.node):
             for name, attribute in mentions(function):
                 if not is_likely:
                     self._watched.add((module, name))
                 elif name in ("globals", "eval"):
                     self._want_definitions(module)
                 else:
-                    self._want(module, name, attribute, step.time)
+                    self._want(module, name, attribute, clause.time)
 
     def _want(self, module: Module, name: str, attribute: str | None, since: int) -> None:
         """Every value that the name has from a time on, as a function may be called at any."""
@@ -84,20 +84,22 @@ class Selection:
         self._wanted.add((module, name, attribute, since))
         last = module.scope.names.get(name, UNBOUND)
         history = module.history.get(name, [])
-        earlier = [step for step in history if step.time < since and since != _END]
-        steps = {*last.steps, *(step for step in history if step.time >= since)}
-        if earlier and not steps.issuperset(earlier[-1:]):
+        earlier = [clause for clause in history if clause.time < since and since != _END]
+        clauses = {*last.clauses, *(clause for clause in history if clause.time >= since)}
+        if earlier and not clauses.issuperset(earlier[-1:]):
             statement = earlier[-1].statement
-            steps.update(e for e in earlier if e.statement is statement or len(statement.steps) > 1)
-        self._pending += steps or module.stars
-        things = last.things.union(*(step.binds[module, name] for step in steps))
+            clauses.update(
+                e for e in earlier if e.statement is statement or len(statement.clauses) > 1
+            )
+        self._pending += clauses or module.stars
+        things = last.things.union(*(clause.binds[module, name] for clause in clauses))
         self._read(((thing, attribute) for thing in things), _END)
 
     def _want_definitions(self, module: Module) -> None:
         """For code that looks a class or a function up by a name that it works out."""
-        for name, steps in list(module.history.items()):
+        for name, clauses in list(module.history.items()):
             self._watched.add((module, name))
-            if any(isinstance(step.node, _DEFINITIONS) for step in steps):
+            if any(isinstance(clause.node, _DEFINITIONS) for clause in clauses):
                 self._want(module, name, None, _END)
 
     def _read(self, reads: Iterable[tuple[Thing, str | None]], time: int) -> None:
@@ -120,25 +122,25 @@ class Selection:
             pending += self._inner(thing, attribute)
             for change in thing.changes:
                 if change.time <= time and self._concerns(thing, attribute, change):
-                    self._need(change.step, thing, change.condition)
+                    self._need(change.clause, thing, change.condition)
             while thing.whole:
                 for change in (each for each in thing.whole.changes if each.time <= time):
                     is_same_part = (
                         None in (thing.name, change.attribute) or thing.name == change.attribute
                     )
                     self._need(
-                        change.step, thing.whole, change.condition if is_same_part else "model"
+                        change.clause, thing.whole, change.condition if is_same_part else "model"
                     )
                 thing = thing.whole
 
-    def _need(self, step: Step, thing: Thing, condition: Condition) -> None:
-        if step is thing.step:
+    def _need(self, clause: Clause, thing: Thing, condition: Condition) -> None:
+        if clause is thing.clause:
             return  # making it is a matter of the name that it gets
         if condition == "always" or (condition == "model" and thing.comes_from(self.layers)):
-            self.changers.add(step)
-            self._pending.append(step)
+            self.changers.add(clause)
+            self._pending.append(clause)
         else:
-            self.doubts[step].add((thing, condition))
+            self.doubts[clause].add((thing, condition))
 
     def _inner(self, thing: Thing, attribute: str | None) -> Iterator[tuple[Thing, None]]:
         for name, things in thing.attributes.items():

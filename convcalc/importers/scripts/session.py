@@ -78,11 +78,11 @@ class Session:
             raise explained(error, f"while reading {self.where}", self.places, Source(self.where))
         is_named = bool(self.name)
         self.name = self.name or only_model(self._models(survey), self.where)
-        steps = survey.entry.history.get(self.name.partition(".")[0], [])
+        clauses = survey.entry.history.get(self.name.partition(".")[0], [])
         is_definition = any(
-            isinstance(step.node, ast.ClassDef | ast.FunctionDef | ast.ImportFrom)
-            and not step.statement.is_under_main
-            for step in steps
+            isinstance(clause.node, ast.ClassDef | ast.FunctionDef | ast.ImportFrom)
+            and not clause.statement.is_under_main
+            for clause in clauses
         )
         has_main = any(each.is_under_main for each in survey.entry.statements)
         if is_named and not (is_definition and has_main):

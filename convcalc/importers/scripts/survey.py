@@ -14,10 +14,10 @@ from convcalc.importers.scripts.things import (
     CONSTANTS,
     UNBOUND,
     Binding,
+    Clause,
     Module,
     Scope,
     Statement,
-    Step,
     Things,
     union,
 )
@@ -34,27 +34,27 @@ class Survey:
         self.expressions = Expressions(self.objects, self._follow)
         self.modules: dict[str, Module | None] = {}
         """By name. None is a library."""
-        self.imports: dict[Step, str] = {}
-        """The top-level steps that import one of the user's modules, with its name."""
+        self.imports: dict[Clause, str] = {}
+        """The top-level clauses that import one of the user's modules, with its name."""
         self.classes: list[ast.ClassDef] = []
         self._import(entry.name)
 
     def add(self, module: Module) -> None:
-        """Surveys a module, in the midst of the step that imports it."""
+        """Surveys a module, in the midst of the clause that imports it."""
         self.modules[module.name] = module
         try:
             cells = list(read_cells(module.path)) if module.path else []
         except (SyntaxError, ValueError, OSError) as error:
             module.error = error
             return
-        importing = getattr(self.objects, "step", None)
+        importing = getattr(self.objects, "clause", None)
         for cell in cells:
             for node, is_under_main in self._top_level(cell.body, module):
                 statement = Statement(node, cell, module, is_under_main)
                 module.statements.append(statement)
-                self._step(node, statement, None)
+                self._clause(node, statement, None)
         if importing:
-            self.objects.step = importing
+            self.objects.clause = importing
 
     def _top_level(self, body: list[ast.stmt], module: Module) -> Iterator[tuple[ast.stmt, bool]]:
         """Each name of an import is a statement of its own, as only some may be needed."""
@@ -79,9 +79,9 @@ class Survey:
         if not source:
             return []
         names = [name for name in source.history if not name.startswith("_")]
-        for step in source.history.get("__all__", ()):
-            texts = (each.value for each in ast.walk(step.node) if isinstance(each, ast.Constant))
-            if len(source.history["__all__"]) == 1 and isinstance(step.node, ast.Assign):
+        for clause in source.history.get("__all__", ()):
+            texts = (each.value for each in ast.walk(clause.node) if isinstance(each, ast.Constant))
+            if len(source.history["__all__"]) == 1 and isinstance(clause.node, ast.Assign):
                 names = [text for text in texts if text in source.history] or names
         aliases = [ast.copy_location(ast.alias(name), node) for name in names]
         return [*node.names * bool(source.stars), *aliases]
@@ -99,27 +99,27 @@ class Survey:
                 parent.scope.names.setdefault(last, Binding(frozenset(), frozenset({module.thing})))
         return self.modules[name]
 
-    def _step(self, node: ast.stmt, statement: Statement, header: Step | None) -> None:
-        step = statement.steps.setdefault(node, Step(node, statement))
+    def _clause(self, node: ast.stmt, statement: Statement, header: Clause | None) -> None:
+        clause = statement.clauses.setdefault(node, Clause(node, statement))
         self.objects.time += 1
-        self.objects.step, step.time = step, self.objects.time
+        self.objects.clause, clause.time = clause, self.objects.time
         self.expressions.results = {}
-        step.needs.update(filter(None, [header]))
-        self._statement(node, statement.module.scope, step)
+        clause.needs.update(filter(None, [header]))
+        self._statement(node, statement.module.scope, clause)
         self.objects.time += 1
         if not hasattr(node, "body"):
-            step.time = self.objects.time  # after the modules that it imports
+            clause.time = self.objects.time  # after the modules that it imports
 
-    def _follow(self, body: list[ast.stmt], scope: Scope, header: Step | None = None) -> None:
-        """Under a top-level `header`, each statement is a step. In a function, none is."""
+    def _follow(self, body: list[ast.stmt], scope: Scope, header: Clause | None = None) -> None:
+        """Under a top-level `header`, each statement is a clause. In a function, none is."""
         for node in body:
             if header:
-                self._step(node, header.statement, header)
-                self.objects.step = header
+                self._clause(node, header.statement, header)
+                self.objects.clause = header
             else:
                 self._statement(node, scope, None)
 
-    def _either(self, branches: list[list[ast.stmt]], scope: Scope, header: Step | None) -> None:
+    def _either(self, branches: list[list[ast.stmt]], scope: Scope, header: Clause | None) -> None:
         """After them, a name has what any of them left in it."""
         before, outcomes = scope.names, []
         for branch in branches:
@@ -132,7 +132,7 @@ class Survey:
                 if (known := scope.names.get(name, UNBOUND)) is not binding:
                     scope.names[name] = known.joined(binding)
 
-    def _statement(self, node: ast.stmt, scope: Scope, step: Step | None) -> None:
+    def _statement(self, node: ast.stmt, scope: Scope, clause: Clause | None) -> None:
         expressions = self.expressions
         match node:
             case ast.Expr(ast.Call() as call):
@@ -140,7 +140,7 @@ class Survey:
             case ast.Assign(targets, value):
                 self._assign(targets, value, scope)
             case ast.AnnAssign(target, annotation, value):
-                if step or "__qualname__" in scope.names:
+                if clause or "__qualname__" in scope.names:
                     expressions.value(annotation, scope)
                 if value:
                     self._assign([target], value, scope)
@@ -156,34 +156,34 @@ class Survey:
             case ast.Global(names) | ast.Nonlocal(names) if scope.outer:
                 scope.declared_outside.update(names)
             case ast.Import() | ast.ImportFrom():
-                self._bind_imports(node, scope, step)
+                self._bind_imports(node, scope, clause)
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._define(node, scope)
             case ast.If(test, body, otherwise):
                 expressions.value(test, scope)
-                self._either([body, otherwise], scope, step)
+                self._either([body, otherwise], scope, clause)
             case ast.For() | ast.While():
-                self._loop(node, scope, step)
+                self._loop(node, scope, clause)
             case ast.With(items, body):
                 for item in items:
                     things = expressions.value(item.context_expr, scope)
                     if item.optional_vars:
                         expressions.assign(item.optional_vars, things, scope)
-                self._follow(body, scope, step)
+                self._follow(body, scope, clause)
             case ast.Try(body, handlers, otherwise, final):
                 for handler in handlers:
                     expressions.value(handler.type, scope)
-                self._either([body + otherwise, []], scope, step)
-                self._either([*(each.body for each in handlers), []], scope, step)
-                self._follow(final, scope, step)
-                if step and handlers:  # any line of the body may decide which branch is taken
-                    step.needs.update(_steps_in(body, step))
+                self._either([body + otherwise, []], scope, clause)
+                self._either([*(each.body for each in handlers), []], scope, clause)
+                self._follow(final, scope, clause)
+                if clause and handlers:  # any line of the body may decide which branch is taken
+                    clause.needs.update(_clauses_in(body, clause))
             case ast.Match(subject, cases):
                 things = expressions.value(subject, scope)
                 for each in (part for case in cases for part in ast.walk(case.pattern)):
                     if name := getattr(each, "name", None):
                         expressions.bind(name, things | self.objects.parts(things), scope)
-                self._either([*(case.body for case in cases), []], scope, step)
+                self._either([*(case.body for case in cases), []], scope, clause)
             case _:
                 for child in ast.iter_child_nodes(node):
                     if isinstance(child, ast.expr):
@@ -210,11 +210,11 @@ class Survey:
         if getattr(node.target, "attr", None) != "data":
             self.expressions.assign(node.target, old, scope)
 
-    def _loop(self, node: ast.For | ast.While, scope: Scope, step: Step | None) -> None:
+    def _loop(self, node: ast.For | ast.While, scope: Scope, clause: Clause | None) -> None:
         """Twice at the top level, as one round may read what the last one left."""
-        for _ in range(2 if step else 1):
-            if step:
-                step.time = self.objects.time
+        for _ in range(2 if clause else 1):
+            if clause:
+                clause.time = self.objects.time
             if isinstance(node, ast.While):
                 self.expressions.value(node.test, scope)
             else:
@@ -222,11 +222,13 @@ class Survey:
                 if isinstance(node.iter, ast.Name):
                     self.objects.change(things, condition="iterator")
                 self.expressions.assign(node.target, self.objects.parts(things), scope)
-            self._either([node.body, []], scope, step)
-        self._either([node.orelse, []], scope, step)
-        if step:
+            self._either([node.body, []], scope, clause)
+        self._either([node.orelse, []], scope, clause)
+        if clause:
             jumps = ast.Break | ast.Continue
-            step.needs.update(e for e in _steps_in(node.body, step) if isinstance(e.node, jumps))
+            clause.needs.update(
+                e for e in _clauses_in(node.body, clause) if isinstance(e.node, jumps)
+            )
 
     def _define(
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef, scope: Scope
@@ -256,7 +258,7 @@ class Survey:
         expressions.bind(node.name, things, scope)
 
     def _bind_imports(
-        self, node: ast.Import | ast.ImportFrom, scope: Scope, step: Step | None
+        self, node: ast.Import | ast.ImportFrom, scope: Scope, clause: Clause | None
     ) -> None:
         for alias in node.names:
             if isinstance(node, ast.Import):
@@ -264,7 +266,7 @@ class Survey:
                 self._import(imported)
                 name, things = alias.asname or top, self._module(imported if alias.asname else top)
                 if not alias.asname:  # `import a.b` adds to the `a` that is there
-                    self.objects.step.needs |= scope.names.get(top, UNBOUND).steps
+                    self.objects.clause.needs |= scope.names.get(top, UNBOUND).clauses
             else:
                 imported, name = _origin(node, scope.module), alias.asname or alias.name
                 source = self._import(imported)
@@ -273,13 +275,13 @@ class Survey:
                     inner = f"{imported}.{alias.name}"
                     things = things or self._module(inner)
                     imported = inner if self.modules.get(inner) else imported
-            if step and self.modules.get(imported):
-                self.imports[step] = imported
+            if clause and self.modules.get(imported):
+                self.imports[clause] = imported
             if name != "*":
                 self.expressions.bind(name, things, scope)
-            elif step:
-                scope.module.stars.append(step)
-                step.needs.update(source.stars if source else ())
+            elif clause:
+                scope.module.stars.append(clause)
+                clause.needs.update(source.stars if source else ())
 
     def _module(self, name: str) -> Things:
         module = self._import(name)
@@ -293,9 +295,9 @@ def _origin(node: ast.ImportFrom, module: Module) -> str:
         return "<no package>"
 
 
-def _steps_in(body: list[ast.stmt], header: Step) -> Iterator[Step]:
-    steps = header.statement.steps
-    return (steps[each] for node in body for each in ast.walk(node) if each in steps)
+def _clauses_in(body: list[ast.stmt], header: Clause) -> Iterator[Clause]:
+    clauses = header.statement.clauses
+    return (clauses[each] for node in body for each in ast.walk(node) if each in clauses)
 
 
 def _is_same_object(name: str, things: Things, scope: Scope) -> bool:

@@ -26,36 +26,36 @@ class Statement:
     cell: Cell
     module: "Module"
     is_under_main: bool
-    steps: dict[ast.stmt, "Step"] = field(default_factory=dict)
+    clauses: dict[ast.stmt, "Clause"] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
-class Step:
+class Clause:
     """What is run or skipped as one: a simple statement, or the header of a compound one."""
 
     node: ast.stmt
     statement: Statement
     time: int = 0
-    needs: set["Step"] = field(default_factory=set)
-    """The steps that bind the names it reads, and the headers that it stands under."""
+    needs: set["Clause"] = field(default_factory=set)
+    """The clauses that bind the names it reads, and the headers that it stands under."""
     reads: set[tuple["Thing", str | None]] = field(default_factory=set)
     """Objects whose earlier changes it sees: all of them, or those of one attribute."""
     binds: dict[tuple["Module", str], Things] = field(default_factory=dict)
 
 
 class Change(NamedTuple):
-    step: Step
+    clause: Clause
     time: int
     attribute: str | None
     condition: Condition
 
 
 class Binding(NamedTuple):
-    steps: frozenset[Step]
+    clauses: frozenset[Clause]
     things: Things
 
     def joined(self, other: "Binding") -> "Binding":
-        return Binding(self.steps | other.steps, self.things | other.things)
+        return Binding(self.clauses | other.clauses, self.things | other.things)
 
 
 UNBOUND = Binding(frozenset(), NOTHING)
@@ -82,9 +82,9 @@ class Module:
         self.scope = Scope(self)
         self.thing = Thing(module=self)
         self.statements: list[Statement] = []
-        self.history: dict[str, list[Step]] = defaultdict(list)
-        """For each name, every step that binds it."""
-        self.stars: list[Step] = []
+        self.history: dict[str, list[Clause]] = defaultdict(list)
+        """For each name, every clause that binds it."""
+        self.stars: list[Clause] = []
         """Each `from library import *`, which may bind any name."""
         self.error: Exception | None = None
         """Why it cannot be parsed."""
@@ -98,7 +98,7 @@ class Module:
 class Thing:
     """An object that the program would make, import or reach."""
 
-    step: Step | None = None
+    clause: Clause | None = None
     """The one that makes it."""
     held: set["Thing"] = field(default_factory=set)
     """What it was made from. A change to those may show in it."""

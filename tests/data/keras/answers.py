@@ -62,10 +62,10 @@ def _outputs(model):
 
 def differences(path, answer, input=None):
     import convcalc
+    from convcalc.forward.arrays import EmptyArrays
     from convcalc.forward.run import forward
-    from convcalc.forward.supply import Supply
 
-    class Fixed(Supply):
+    class Fixed(EmptyArrays):
         def samples(self, position, shape, given):
             return sample(shape)
 

@@ -1,0 +1,1 @@
+"""Whether two networks are the same, and what changed if they are not."""

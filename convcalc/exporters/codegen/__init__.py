@@ -1,0 +1,1 @@
+"""What writing Python code takes in either framework."""

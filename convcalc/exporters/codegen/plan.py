@@ -1,0 +1,97 @@
+"""Which blocks and repeats can stay whole in code, and which must be written out."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from convcalc.exporters.codegen.steps import Step
+from convcalc.exporters.outline import Part, descendants
+
+
+class Plan:
+    """In code a block is a function, with one result and weights of its own. So a use of a block
+    is written out, layer by layer, if a later layer reads into it or shares its weights.
+
+    A twin is a use that shares all the weights of an earlier use, and does the same with them.
+    The code calls that earlier one again.
+    """
+
+    def __init__(
+        self, parts: list[Part], steps: Sequence[list[Step]], can_loop: Callable[[Step], bool]
+    ) -> None:
+        self.parts, self.steps, self.can_loop = parts, steps, can_loop
+        self.nodes = parts[0].network.nodes
+        read = {at: row for row, node in enumerate(self.nodes) for at in node.inputs}
+        self.outputs = parts[0].network.outputs
+        read |= dict.fromkeys(self.outputs, len(self.nodes))
+        self.last_reader = [read.get(row, row) for row in range(len(self.nodes))]
+        levels = [parts, *(part.children for part in descendants(parts))]
+        self.twins = {twin: owner for level in levels for twin, owner in self._twins(level)}
+        self._find_shares()
+        while broken_up := [
+            twin
+            for twin, owner in self.twins.items()
+            if not all(map(self._is_self_contained, (twin, owner)))
+        ]:
+            for twin in broken_up:
+                del self.twins[twin]
+            self._find_shares()
+        self.called_again = set(self.twins.values())
+
+    def kept(self, parts: list[Part]) -> Iterator[Part]:
+        for part in parts:
+            if not part.children or self._stays_whole(part):
+                yield part
+            else:
+                yield from self.kept(part.children)
+
+    def _stays_whole(self, part: Part) -> bool:
+        if not part.is_repeat:
+            return self._is_self_contained(part)
+        return all(
+            self._is_self_contained(child)
+            and len(child.sources) == 1
+            and (child is part.children[0] or child.rows.start - 1 in child.sources)
+            and (child is part.children[-1] or self.last_reader[child.rows[-1]] < part.rows.stop)
+            and (child.block or self._is_plain(child.rows[0]))
+            for child in part.children
+        )
+
+    def _is_plain(self, row: int) -> bool:
+        return len(self.nodes[row].inputs) == 1 and all(map(self.can_loop, self.steps[row]))
+
+    def _is_self_contained(self, part: Part) -> bool:
+        rows = part.rows
+        return all(self.last_reader[row] < rows.stop for row in rows[:-1]) and all(
+            self.owners.get(row, row) >= rows.start and self.last_sharer.get(row, row) < rows.stop
+            for row in rows
+        )
+
+    def _find_shares(self) -> None:
+        within_twins = {row for twin in self.twins for row in twin.rows}
+        self.owners = {
+            row: node.shares
+            for row, node in enumerate(self.nodes)
+            if node.shares is not None
+            and row not in within_twins
+            and any(step.has_weights for step in self.steps[row])
+        }
+        self.last_sharer = {owner: row for row, owner in self.owners.items()}
+
+    def _twins(self, siblings: list[Part]) -> Iterator[tuple[Part, Part]]:
+        uses = {part.rows.start: part for part in siblings if part.block and len(part.sources) == 1}
+        for part in uses.values():
+            shares = self.nodes[part.rows.start].shares
+            owner = None if shares is None else uses.get(shares)
+            if owner and self._behaviour(owner) == self._behaviour(part):
+                yield part, owner
+
+    def _behaviour(self, part: Part) -> list[object]:
+        start = part.rows.start
+        [source] = part.sources
+        return [
+            (
+                row if (node := self.nodes[row]).shares is None else node.shares,
+                [None if at == source else at - start for at in node.inputs],
+                [step.signature(len(node.inputs)) for step in self.steps[row]],
+            )
+            for row in part.rows
+        ]

@@ -1,0 +1,198 @@
+"""Keras's convolutions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from convcalc import layers
+from convcalc.engine.row import Row
+from convcalc.exporters.codegen.code import Code, Keyword, Value
+from convcalc.exporters.codegen.steps import Step, compact, nested, subscript, typed_bias
+from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
+from convcalc.layers import Window
+
+PerChannel = layers.DepthwiseConv | layers.SeparableConv
+
+
+def sliding(to: Keras, row: Row, windows: list[Window], padding: str | None) -> list[Code]:
+    return [
+        to.key(row, "kernel", compact([w.kernel for w in windows])),
+        to.option("strides", row, "stride", compact([w.stride for w in windows]), 1),
+        *([to.option("padding", row, "padding", padding, "valid")] if padding else []),
+        to.option("dilation_rate", row, "dilation", compact([w.dilation for w in windows]), 1),
+    ]
+
+
+def padding_word(to: Keras, row: Row, layer: layers.Convolution) -> str | None:
+    """Keras's word for the layer's padding, if it has one."""
+    shape = row.arriving[0]
+    windows = layer.windows(shape)
+    # A number that a block's arguments decide stays a number, whatever they are in this use.
+    arguments = to.bound.get(to.owner(row).position, {}).keys()
+    if "padding" in arguments and not isinstance(layer.padding, str):
+        return None
+    if layer.padding == "valid" or layer.padding == ((0, 0),):
+        return "valid"
+    if layer.padding_mode != "zeros" or not to.is_alike(row):
+        return None
+    if layer.padding == "same" or (layer.padding == "causal" and type(layer) is layers.Conv):
+        return str(layer.padding)
+    if not any(w.before or w.after for w in windows):
+        return "valid"
+    # With a stride, `same` pads by other cells than a number does.
+    may_differ = max(layer.stride) > 1 or arguments & {"stride", "kernel", "dilation"}
+    same = layer.but(padding="same")
+    return "same" if not may_differ and same.windows(shape) == windows else None
+
+
+@STEPS.of(layers.Convolution)
+def convolution(to: Keras, row: Row, layer: layers.Convolution) -> list[Step]:
+    windows, word = layer.windows(row.arriving[0]), padding_word(to, row, layer)
+    is_plain, after = isinstance(layer, layers.Conv) or len(windows) == 3, []
+    if is_plain and max(layer.stride) > 1 and max(layer.dilation) > 1:
+        cuts = [f"::{w.stride}" for w in windows]
+        note = "Keras takes a stride or a dilation, so the stride is a slice."
+        after = [Step("stride", function=lambda x: subscript(x, ":", *cuts), note=note)]
+        windows = [w._replace(stride=1) for w in windows]
+        word = word if word == "valid" else None
+    sides = [(w.before, w.after) for w in windows]
+    before = [] if word else [to.padded(row, sides, layer.padding_mode, "pad")]
+    first, *rest = _filters(to, row, layer, sliding(to, row, windows, word))
+    return [*before, first, *after, *rest]
+
+
+def _filters(to: Keras, row: Row, layer: layers.Convolution, window: list[Code]) -> list[Step]:
+    count, bias = len(row.output.spatial), typed_bias(layer)
+    name, filters = f"layers.Conv{count}D", to.key(row, "filters", row.output.channels)
+    has_bias = to.option("use_bias", row, "bias", bool(layer.bias), True)
+    if isinstance(layer, layers.Conv):
+        settings = [
+            filters,
+            *window,
+            to.option("groups", row, "groups", layer.groups, 1),
+            has_bias,
+        ]
+        return [to.weighted(layer, name, *settings, kernel=_kernel(to, row, layer), bias=bias)]
+    if isinstance(layer, layers.DepthwiseConv):
+        return [_depthwise(to, row, layer, window, has_bias, bias)]
+    assert isinstance(layer, layers.SeparableConv)
+    if count < 3 and not (layer.bias and layer.depthwise_bias):
+        settings = [filters, *window, _multiplier(to, row, layer), has_bias]
+        return [to.weighted(layer, f"layers.SeparableConv{count}D", *settings, bias=bias)]
+    first_bias = has_bias if layer.depthwise_bias else Keyword("use_bias", "False")
+    return [
+        _depthwise(to, row, layer, window, first_bias, None)._replace(suffix="depthwise"),
+        to.weighted(layer, name, filters, "1", has_bias, bias=bias)._replace(suffix="pointwise"),
+    ]
+
+
+def _multiplier(to: Keras, row: Row, layer: PerChannel) -> Code:
+    return to.option("depth_multiplier", row, "multiplier", layer.multiplier, 1)
+
+
+def _depthwise(
+    to: Keras,
+    row: Row,
+    layer: PerChannel,
+    window: list[Code],
+    has_bias: Code,
+    bias: list[float] | None,
+) -> Step:
+    shape = row.arriving[0]
+    if len(shape.spatial) == 3:  # Keras has no depthwise layer for volumes
+        filters = Value(shape.channels * layer.multiplier, "channels")
+        settings = [filters, *window, Keyword("groups", to.channels(row)), has_bias]
+        return to.weighted(
+            layer, "layers.Conv3D", *settings, kernel=_kernel(to, row, layer), bias=bias
+        )
+    name, settings = (
+        f"layers.DepthwiseConv{len(shape.spatial)}D",
+        [*window, _multiplier(to, row, layer), has_bias],
+    )
+    kernel = _kernel(to, row, layer, "kernel group filter", shape.channels)
+    return to.weighted(layer, name, *settings, depthwise=kernel, bias=bias)
+
+
+def _kernel(
+    to: Keras,
+    row: Row,
+    layer: layers.Convolution,
+    order: str = "kernel channel filter",
+    groups: int = 1,
+) -> Any:
+    """Typed filters with their axes in `order`, which leaves out an axis of one cell."""
+    if not (weights := getattr(layer, "weights", None)):
+        return None
+    shape = row.arriving[0]
+    count, *one = layer.filter_bank(shape)
+    *kernel, channel = (at + 2 for at in to.order(shape))
+    axes = {"group": [0], "filter": [1], "kernel": kernel, "channel": [channel]}
+    chosen = [axis for word in order.split() for axis in axes[word]]
+    return nested(weights.flat, (groups, count // groups, *one), chosen)
+
+
+@STEPS.of(layers.ConvTranspose)
+def conv_transpose(to: Keras, row: Row, layer: layers.ConvTranspose) -> list[Step]:
+    shape = row.arriving[0]
+    windows, steps = layer.windows(shape), []
+    same = layer.but(padding="same", output_padding=None)
+    if max(layer.stride) > 1 and max(layer.dilation) > 1:
+        steps = _spread_out(to, row, windows)
+        windows = [w._replace(stride=1, after=w.after + w.stride - 1) for w in windows]
+    elif to.is_alike(row) and layer.padding == "same":
+        return [_transposed(to, row, layer, windows, "same", layer.output_padding)]
+    elif to.is_alike(row) and same.windows(shape) == windows and any(w.after > 0 for w in windows):
+        return [_transposed(to, row, layer, windows, "same", None)]
+    # `valid` paints a stride of cells at the least. More takes output padding, or more input.
+    grown, extras = [max(w.stride - w.extent, 0) for w in windows], None
+    more = [
+        max(-((w.after + cells) // w.stride), 0) for w, cells in zip(windows, grown, strict=True)
+    ]
+    if any(more) and to.is_alike(row) and all(-w.after < w.stride for w in windows):
+        grown = extras = [max(-w.after, 0) for w in windows]
+    elif any(more):
+        steps.append(to.padding([(0, cells) for cells in more], "pad"))
+        grown = [cells + n * w.stride for w, cells, n in zip(windows, grown, more, strict=True)]
+    steps.append(_transposed(to, row, layer, windows, "valid", extras))
+    cuts = [(w.before, w.after + cells) for w, cells in zip(windows, grown, strict=True)]
+    return [*steps, cropping(cuts, "crop")] if any(map(any, cuts)) else steps
+
+
+def _transposed(
+    to: Keras,
+    row: Row,
+    layer: layers.ConvTranspose,
+    windows: list[Window],
+    padding: str,
+    extras: Sequence[int] | None,
+) -> Step:
+    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(layer)
+    settings = [
+        to.key(row, "filters", layer.filters),
+        *sliding(to, row, windows, padding),
+        to.option("output_padding", row, "output_padding", extras and compact(extras), None),
+        to.option("use_bias", row, "bias", bool(layer.bias), True),
+    ]
+    if layer.groups == 1:
+        kernel = _kernel(to, row, layer, "kernel filter channel")
+        return to.weighted(layer, name, *settings, kernel=kernel, bias=bias)
+    to.helpers.add("grouped")
+    start = {
+        "kernel": _kernel(to, row, layer, "group kernel filter channel", layer.groups),
+        "bias": bias and nested(bias, (layer.groups, layer.filters // layer.groups)),
+    }
+    settings.append(to.option("groups", row, "groups", layer.groups))
+    settings += (Keyword(key, Value(values, key)) for key, values in start.items() if values)
+    return to.weighted(layer, "grouped", name, *settings)
+
+
+def _spread_out(to: Keras, row: Row, windows: list[Window]) -> list[Step]:
+    shape = row.arriving[0]
+    apart = [size for cells in shape.spatial for size in (cells, 1)]
+    sides = [pair for w in windows for pair in ((0, 0), (0, w.stride - 1))]
+    sizes = [size * w.stride for size, w in zip(shape.spatial, windows, strict=True)]
+    note = "Keras takes a stride or a dilation, so zeros set the cells a stride apart."
+    return [
+        to.reshaped([*apart, shape.channels], "split")._replace(note=note),
+        padded_by_hand(sides, "zeros"),
+        to.reshaped([*sizes, shape.channels], "spread"),
+    ]

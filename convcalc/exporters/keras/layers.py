@@ -1,0 +1,218 @@
+"""Keras's dense layer, functions, norms and merges."""
+
+from collections.abc import Sequence
+
+from convcalc import layers
+from convcalc.engine.row import Row
+from convcalc.exporters.codegen import arranging
+from convcalc.exporters.codegen.code import Code, Keyword, Value, call, infix, literal
+from convcalc.exporters.codegen.steps import (
+    Step,
+    compact,
+    nested,
+    slope_axes,
+    typed_bias,
+)
+from convcalc.exporters.keras.translator import FUNCTIONS, STEPS, Keras
+from convcalc.layers import Layer
+
+_MERGES = {"add": "Add", "multiply": "Multiply", "maximum": "Maximum", "average": "Average"}
+
+
+@STEPS.of(layers.Dense)
+def dense(to: Keras, row: Row, layer: layers.Dense) -> list[Step]:
+    features = layer.features(row.arriving[0])
+    step = to.weighted(
+        layer,
+        "layers.Dense",
+        to.key(row, "units", layer.units),
+        to.option("use_bias", row, "bias", bool(layer.bias), True),
+        kernel=layer.weights and nested(layer.weights.flat, (features, layer.units)),
+        bias=typed_bias(layer),
+    )
+    return arranging.around_dense(to, row, layer, step)
+
+
+@STEPS.of(layers.Activation)
+def activation(to: Keras, row: Row, layer: Layer) -> list[Step]:
+    if layer.type in ("log", "abs"):
+        return [Step(function=lambda x: call(f"keras.ops.{layer.type}", x))]
+    if layer.type in ("identity", "relu"):
+        return [Step(layer=call("layers.ReLU")) if layer.type == "relu" else to.identity()]
+    return [Step(layer=call("layers.Activation", literal(FUNCTIONS[layer.type])))]
+
+
+@STEPS.of(layers.Leaky)
+def leaky(to: Keras, row: Row, layer: layers.Leaky) -> list[Step]:
+    name = "layers.ELU" if layer.type == "elu" else "layers.LeakyReLU"
+    return [Step(layer=call(name, to.key(row, "alpha", layer.alpha)))]
+
+
+@STEPS.of(layers.Gelu)
+def gelu(to: Keras, row: Row, layer: layers.Gelu) -> list[Step]:
+    if layer.approximate:
+        return [Step(function=lambda x: call("keras.ops.gelu", x, approximate="True"))]
+    return [Step(layer=call("layers.Activation", '"gelu"'))]
+
+
+@STEPS.of(layers.Clip)
+def clip(to: Keras, row: Row, layer: layers.Clip) -> list[Step]:
+    least = 'float("-inf")' if layer.min is None else to.key(row, "min", layer.min)
+    most = 'float("inf")' if layer.max is None else to.key(row, "max", layer.max)
+    return [Step(function=lambda x: call("keras.ops.clip", x, least, most))]
+
+
+@STEPS.of(layers.Power)
+def power(to: Keras, row: Row, layer: layers.Power) -> list[Step]:
+    exponent = to.key(row, "exponent", layer.exponent)
+    return [Step(function=lambda x: call("keras.ops.power", x, exponent))]
+
+
+def axis_option(to: Keras, row: Row, positions: Sequence[int]) -> Keyword:
+    axes = to.axes(row.output, positions)
+    return to.option("axis", row, "axis", -1 if axes == [len(row.shape)] else compact(axes), -1)
+
+
+@STEPS.of(layers.Softmax)
+def softmax(to: Keras, row: Row, layer: layers.Softmax) -> list[Step]:
+    axis = axis_option(to, row, [row.output.position(layer.axis)])
+    if layer.type == "softmax":
+        return [Step(layer=call("layers.Softmax", axis))]
+    if axis.is_needless:
+        return [Step(layer=call("layers.Activation", '"log_softmax"'))]
+    return [Step(function=lambda x: call("keras.ops.log_softmax", x, axis))]
+
+
+@STEPS.of(layers.Dropout)
+def dropout(to: Keras, row: Row, layer: layers.Dropout) -> list[Step]:
+    return [Step(layer=call("layers.Dropout", to.key(row, "rate", layer.rate)))]
+
+
+@STEPS.of(layers.PRelu)
+def prelu(to: Keras, row: Row, layer: layers.PRelu) -> list[Step]:
+    own = slope_axes(row.output, layer)
+    shared = to.axes(row.output, [at for at in range(len(row.shape)) if at not in own])
+    axes = to.option("shared_axes", row, "shared_axes", shared, [])
+    return [to.weighted(layer, "layers.PReLU", axes)]
+
+
+@STEPS.of(layers.Rescale)
+def rescale(to: Keras, row: Row, layer: layers.Rescale) -> list[Step]:
+    factor, offset = (
+        to.laid_along(row.output, [row.output.channel_axis], values)
+        for values in (layer.factor, layer.offset)
+    )
+    settings = to.key(row, "factor", factor), to.option("offset", row, "offset", offset, 0)
+    return [Step(layer=call("layers.Rescaling", *settings))]
+
+
+@STEPS.of(layers.Normalize)
+def normalize(to: Keras, row: Row, layer: layers.Normalize) -> list[Step]:
+    shape, positions = row.output, row.output.positions(layer.axis)
+    axis = axis_option(to, row, positions) if positions else "axis=None"
+    if not (layer.mean or layer.variance):
+        step = to.weighted(layer, "layers.Normalization", axis)
+        return [step._replace(note="Call this layer's `adapt` on the data.")]
+    chosen = sorted(positions)
+    order = [chosen.index(at) for at in to.order(shape) if at in chosen]
+    given = {"mean": layer.mean or (0.0,), "variance": layer.variance or (1.0,)}
+    # Keras wants the two in one shape.
+    count = max(map(len, given.values()))
+    sizes = layer.features(shape)
+    mean, variance = (
+        Value(
+            nested(values * (count // len(values)), sizes, order) if count > 1 else values[0],
+            key,
+        )
+        for key, values in given.items()
+    )
+    return [Step(layer=call("layers.Normalization", axis, mean=mean, variance=variance))]
+
+
+def affine(to: Keras, row: Row, layer: layers.Affine, offsets: bool = True) -> list[Code]:
+    return [
+        to.option("center", row, "bias", layer.affine and layer.bias, offsets),
+        to.option("scale", row, "scale", layer.affine and layer.scale, True),
+    ]
+
+
+@STEPS.of(layers.Scale)
+def scale(to: Keras, row: Row, layer: layers.Scale) -> list[Step]:
+    if not layer.parameters(row.output):
+        return [to.identity()]
+    to.helpers.add("Scale")
+    sizes = to.spread(row.output, layer.feature_axes(row.output))
+    while len(sizes) > 1 and sizes[0] == 1:
+        sizes = sizes[1:]
+    return [to.weighted(layer, "Scale", Value(sizes, "shape"), *affine(to, row, layer, False))]
+
+
+def norm(to: Keras, row: Row, layer: layers.Affine, kind: str, *settings: Code | None) -> Step:
+    eps = to.option("epsilon", row, "eps", getattr(layer, "eps", None), 1e-3)
+    return to.weighted(
+        layer, f"layers.{kind}Normalization", *settings, eps, *affine(to, row, layer)
+    )
+
+
+@STEPS.of(layers.BatchNorm)
+def batchnorm(to: Keras, row: Row, layer: layers.BatchNorm) -> list[Step]:
+    positions = layer.feature_axes(row.output)
+    step = norm(
+        to,
+        row,
+        layer,
+        "Batch",
+        axis_option(to, row, positions) if len(positions) == 1 else None,
+        to.momentum(row, layer, 0.99),
+        "renorm=True" if layer.renorm else None,
+    )
+    if not layer.track_running_stats:
+        step = step._replace(note="Keras always keeps running statistics, and predicts with them.")
+    return [step] if len(positions) == 1 else arranging.as_channels(to, row, positions, step)
+
+
+@STEPS.of(layers.LayerNorm)
+def layernorm(to: Keras, row: Row, layer: layers.LayerNorm) -> list[Step]:
+    if positions := layer.feature_axes(row.output):
+        return [norm(to, row, layer, "Layer", axis_option(to, row, positions))]
+    return arranging.as_channels(to, row, [], norm(to, row, layer, "Layer"))
+
+
+@STEPS.of(layers.GroupNorm)
+def groupnorm(to: Keras, row: Row, layer: layers.GroupNorm) -> list[Step]:
+    return [norm(to, row, layer, "Group", to.option("groups", row, "groups", layer.groups))]
+
+
+@STEPS.of(layers.InstanceNorm)
+def instancenorm(to: Keras, row: Row, layer: layers.InstanceNorm) -> list[Step]:
+    return [norm(to, row, layer, "Group", "groups=-1")]
+
+
+@STEPS.of(layers.LocalResponseNorm)
+def lrn(to: Keras, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
+    to.helpers.add("local_response_norm")
+    settings = [
+        to.option(key, row, key, getattr(layer, key)) for key in ("size", "alpha", "beta", "k")
+    ]
+    return [Step(function=lambda x: call("local_response_norm", x, *settings))]
+
+
+@STEPS.of(layers.ChannelShuffle)
+def channel_shuffle(to: Keras, row: Row, layer: layers.ChannelShuffle) -> list[Step]:
+    return arranging.shuffle_by_hand(to, row, layer)
+
+
+@STEPS.of(layers.Arithmetic)
+def arithmetic(to: Keras, row: Row, layer: layers.Arithmetic) -> list[Step]:
+    if layer.type == "subtract" and len(row.arriving) == 2:
+        return [Step(layer=call("layers.Subtract"))]
+    if layer.type in _MERGES:
+        return [Step(layer=call(f"layers.{_MERGES[layer.type]}"))]
+    operator = {"subtract": "-", "divide": "/"}[layer.type]
+    return [Step(function=lambda *inputs: infix(operator, *arranging.operands(to, row, inputs)))]
+
+
+@STEPS.of(layers.Concat)
+def concat(to: Keras, row: Row, layer: layers.Concat) -> list[Step]:
+    axis = axis_option(to, row, [row.output.position(layer.axis)])
+    return [Step(layer=call("layers.Concatenate", axis))]

@@ -1,0 +1,118 @@
+"""Keras's layers that pool, pad, crop and resize."""
+
+from convcalc import layers
+from convcalc.engine.row import Row
+from convcalc.exporters.codegen import arranging
+from convcalc.exporters.codegen.code import Value, call
+from convcalc.exporters.codegen.steps import (
+    Step,
+    compact,
+    cuts_and_margins,
+    overhangs,
+)
+from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
+
+_INTERPOLATIONS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+
+
+@STEPS.of(layers.Pool)
+def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
+    shape = row.arriving[0]
+    windows = layer.windows(shape)
+    sides = overhangs(row, windows)
+    kind = "Max" if isinstance(layer, layers.MaxPool) else "Average"
+    name = f"layers.{kind}Pooling{len(windows)}D"
+    kernel = compact([w.kernel for w in windows])
+    settings = (
+        to.key(row, "kernel", kernel),
+        to.option("strides", row, "stride", compact([w.stride for w in windows]), kernel),
+    )
+    step = Step(layer=call(name, *settings))
+    if max(layer.dilation) > 1:
+        to.helpers.add("dilated_max_pool")
+        keys = [
+            Value(tuple(getattr(w, key) for w in windows), key)
+            for key in ("kernel", "stride", "dilation")
+        ]
+        step = Step(function=lambda x: call("dilated_max_pool", x, *keys))
+    if not any(map(any, sides)):
+        return [step]
+    same = layer.but(padding="same", ceil_mode=False)
+    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
+    if (
+        step.layer
+        and [(w.before, w.after) for w in same.windows(shape)] == sides
+        and same.output_spatial(shape) == list(row.output.spatial)
+        and (layer.padding == "same" or layer.ceil_mode or max(layer.stride) == 1)
+        and not (counts_padding and any(w.before or w.after for w in windows))
+    ):
+        return [Step(layer=call(name, *settings, padding='"same"'))]
+    if isinstance(layer, layers.AvgPool):
+        return arranging.average_by_hand(to, row, layer, step)
+    if to.never_negative[row.node.inputs[0]]:
+        return [to.padding(sides, "pad"), step]
+    return [padded_by_hand(sides, "pad", constant_values='float("-inf")'), step]
+
+
+@STEPS.of(layers.GlobalPool)
+def global_pool(to: Keras, row: Row, layer: layers.GlobalPool) -> list[Step]:
+    kind = "Average" if layer.type == "global_avgpool" else "Max"
+    keepdims = to.option("keepdims", row, "keepdims", layer.keepdims, False)
+    return [
+        Step(layer=call(f"layers.Global{kind}Pooling{len(row.arriving[0].spatial)}D", keepdims))
+    ]
+
+
+@STEPS.of(layers.AdaptivePool)
+def adaptive_pool(to: Keras, row: Row, layer: layers.AdaptivePool) -> list[Step]:
+    kind, sizes = "Average" if layer.type == "adaptive_avgpool" else "Max", row.output.spatial
+    size = to.key(row, "size", compact(sizes))
+    return [Step(layer=call(f"layers.Adaptive{kind}Pooling{len(sizes)}D", size))]
+
+
+@STEPS.of(layers.Pad)
+def pad(to: Keras, row: Row, layer: layers.Pad) -> list[Step]:
+    cuts, sides = cuts_and_margins(layer.sides(row.arriving[0]))
+    if layer.mode == "zeros" and layer.value:
+        step = padded_by_hand(sides, "", constant_values=to.key(row, "value", layer.value))
+    else:
+        step = to.padded(row, sides, layer.mode, "")
+    if not any(map(any, cuts)):
+        return [step]
+    return [cropping(cuts, "crop"), step] if any(map(any, sides)) else [cropping(cuts, "")]
+
+
+@STEPS.of(layers.Crop)
+def crop(to: Keras, row: Row, layer: layers.Crop) -> list[Step]:
+    return [cropping(layer.sides(*row.arriving), "")]
+
+
+@STEPS.of(layers.Upsample)
+def upsample(to: Keras, row: Row, layer: layers.Upsample) -> list[Step]:
+    old, new = row.arriving[0].spatial, row.output.spatial
+    word = _INTERPOLATIONS[layer.mode]
+
+    def resize(height: int, width: int, suffix: str = "") -> Step:
+        sizes = Value(height, "height"), Value(width, "width")
+        mode = to.option("interpolation", row, "mode", word, "bilinear")
+        return Step(suffix, call("layers.Resizing", *sizes, mode))
+
+    is_whole = not any(after % before for before, after in zip(old, new, strict=True))
+    if is_whole and (len(new) == 2 or layer.mode == "nearest"):
+        factors = compact([after // before for before, after in zip(old, new, strict=True)])
+        mode = to.option("interpolation", row, "mode", word, "nearest")
+        steps = [
+            Step(layer=call(f"layers.UpSampling{len(new)}D", to.key(row, "scale", factors), mode))
+        ]
+    else:
+        steps = [resize(*new)] if len(new) == 2 else arranging.resized_by_axis(to, row, resize)
+    is_exact = {"nearest": is_whole, "cubic": False}.get(
+        layer.mode,
+        not layer.align_corners and (is_whole or "scale" not in layer.model_fields_set),
+    )
+    note = (
+        ""
+        if is_exact
+        else "Keras samples between the cells in its own way: values differ a little."
+    )
+    return [steps[0]._replace(note=note), *steps[1:]]

@@ -1,0 +1,148 @@
+"""The plain steps of Keras, from which its table of layers is made."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from convcalc import layers
+from convcalc.engine.row import Row
+from convcalc.exporters.codegen.arranging import ARRANGING
+from convcalc.exporters.codegen.code import Code, Value, call, literal
+from convcalc.exporters.codegen.steps import Sides, Step, compact, is_trained
+from convcalc.exporters.codegen.translator import Translator
+from convcalc.layers import Layer
+from convcalc.layers.tables import ByLayer
+
+STEPS = ByLayer(ARRANGING)
+_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hardsigmoid", "softplus", "softmax", "abs", "exp")
+FUNCTIONS = {
+    **{
+        name: name
+        for name in ("relu", "relu6", "selu", "silu", "mish", "sigmoid", "tanh", "softplus")
+    },
+    "softsign": "softsign",
+    "hardswish": "hard_silu",
+    "hardsigmoid": "hard_sigmoid",
+    "exp": "exponential",
+}
+_PADDING_KEYS = ("padding", "padding_mode", "output_padding")
+
+
+def _function_name(row: Row, function: Layer) -> str | None:
+    """What `activation=` calls the function, if it is one of those."""
+    if isinstance(function, layers.Softmax):
+        on_channels = row.output.position(function.axis) == row.output.channel_axis
+        return function.type if on_channels else None
+    if isinstance(function, layers.Gelu):
+        return None if function.approximate else "gelu"
+    if isinstance(function, layers.Leaky):
+        return function.type if function.alpha == (1 if function.type == "elu" else 0.2) else None
+    return FUNCTIONS.get(function.type)
+
+
+def _pairs(sides: Sides) -> Any:
+    """As ZeroPadding and Cropping take them; in one dimension, a pair is before and after."""
+    if len(sides) == 1 or len({side for pair in sides for side in pair}) == 1:
+        return compact(sides[0])
+    return tuple(sides)
+
+
+def cropping(sides: Sides, suffix: str) -> Step:
+    return Step(suffix, call(f"layers.Cropping{len(sides)}D", Value(_pairs(sides), "cropping")))
+
+
+def padded_by_hand(sides: Sides, suffix: str, **settings: Code) -> Step:
+    widths = Value(((0, 0), *sides, (0, 0)), "padding")
+    return Step(suffix, function=lambda x: call("keras.ops.pad", x, widths, **settings))
+
+
+class Keras(Translator):
+    channels_first = False
+    table = STEPS
+
+    def permuted(self, axes: tuple[int, ...], suffix: str) -> Step:
+        return Step(suffix, call("layers.Permute", literal(axes)))
+
+    def reshaped(self, sizes: Sequence[int], suffix: str) -> Step:
+        return Step(suffix, call("layers.Reshape", Value(tuple(sizes), "shape")))
+
+    def flattened(self, suffix: str) -> Step:
+        return Step(suffix, call("layers.Flatten"))
+
+    def identity(self) -> Step:
+        return Step(layer=call("layers.Identity"))
+
+    def reduction(self, mode: str, axes: Value, keepdims: bool) -> Step:
+        def reduced(x: Code) -> Code:
+            keep = "True" if keepdims else None
+            if mode != "l2":
+                return call(f"keras.ops.{mode}", x, axis=axes, keepdims=keep)
+            total = call("keras.ops.sum", call("keras.ops.square", x), axis=axes, keepdims=keep)
+            return call("keras.ops.sqrt", total)
+
+        return Step(function=reduced)
+
+    def multiplied(self, factors: Any, suffix: str) -> Step:
+        return Step(suffix, call("layers.Rescaling", Value(factors, "factor")))
+
+    def weighted(self, layer: Layer, name: str, *settings: Code | None, **start: Any) -> Step:
+        """`start` holds the values that the layer's tensors start from, by their names."""
+        given = {
+            f"{tensor}_initializer": call("keras.initializers.Constant", Value(values, tensor))
+            for tensor, values in start.items()
+            if values
+        }
+        trainable = None if is_trained(layer) else "False"
+        return Step(layer=call(name, *settings, **given, trainable=trainable), has_weights=True)
+
+    def with_activation(self, row: Row, layer: Layer, steps: list[Step]) -> list[Step]:
+        assert layer.activation
+        name, last = _function_name(row, layer.activation), steps[-1]
+        # `grouped` would take a softmax of each group by itself.
+        is_whole = last.layer and last.has_weights and last.layer.head != "grouped"
+        fuses = is_whole and row.is_weight_layer and self.is_alike(row, "activation")
+        if not (name and fuses and last.layer):
+            return super().with_activation(row, layer, steps)
+        items = (*last.layer.items, self.option("activation", row, "activation", name))
+        return [*steps[:-1], last._replace(layer=replace(last.layer, items=items))]
+
+    def is_alike(self, row: Row, *keys: str) -> bool:
+        """Whether all the rows with this one's weights have its padding, and its `keys`."""
+        return self.unlike[self.owner(row).position].isdisjoint((*_PADDING_KEYS, *keys))
+
+    @cached_property
+    def unlike(self) -> dict[int, set[str]]:
+        return {
+            owner: {
+                key
+                for row in rows[1:]
+                for key, value in row.layer
+                if value != getattr(rows[0].layer, key)
+            }
+            for owner, rows in self.sharing.items()
+        }
+
+    def padding(self, sides: Sides, suffix: str, row: Row | None = None) -> Step:
+        cells = Value(_pairs(sides), "padding", row and (row.position, "padding"))
+        return Step(suffix, call(f"layers.ZeroPadding{len(sides)}D", cells))
+
+    def padded(self, row: Row, sides: Sides, mode: str, suffix: str) -> Step:
+        if mode == "zeros":
+            return self.padding(sides, suffix, row)
+        return padded_by_hand(sides, suffix, mode=literal(_PAD_MODES[mode]))
+
+    @cached_property
+    def never_negative(self) -> list[bool]:
+        """For each row, whether it is; zeros are then as good as any padding for a maximum."""
+        known: list[bool] = []
+        for row in self.rows:
+            last = row.layer.activation or row.layer
+            passes_on = isinstance(last, layers.Pool | layers.Dropout | layers.Concat)
+            known.append(
+                all(known[at] for at in row.node.inputs)
+                if passes_on
+                else last.type in _NEVER_NEGATIVE
+            )
+        return known

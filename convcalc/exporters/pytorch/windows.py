@@ -1,0 +1,204 @@
+"""PyTorch's layers with filters and windows, and those that resize."""
+
+from typing import Any
+
+from convcalc import layers
+from convcalc.engine.row import Row
+from convcalc.exporters.codegen import arranging
+from convcalc.exporters.codegen.code import Code, Keyword, Value, call
+from convcalc.exporters.codegen.steps import (
+    Sides,
+    Step,
+    compact,
+    cuts_and_margins,
+    nested,
+    overhangs,
+    typed_bias,
+)
+from convcalc.exporters.pytorch.translator import STEPS, PyTorch, pad_step
+from convcalc.layers import Window
+
+
+def cropping(sides: Sides, suffix: str) -> Step:
+    step = pad_step([(-before, -after) for before, after in sides], suffix)
+    return step._replace(note="Negative padding crops.")
+
+
+def _pools_alike(row: Row, layer: layers.Pool, windows: list[Window], ceil_mode: bool) -> bool:
+    """Whether PyTorch's pool, padded on both sides as the layer is at the start, does the same."""
+    native = layer.but(ceil_mode=ceil_mode)
+    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
+    sizes = row.arriving[0].spatial
+    for size, count, w, (_, reach) in zip(
+        sizes, row.output.spatial, windows, overhangs(row, windows), strict=True
+    ):
+        if w.before > w.kernel // 2 or native.positions(size, w._replace(after=w.before)) != count:
+            return False
+        if counts_padding and min(w.before, reach) != w.after:
+            return False
+        if isinstance(layer, layers.AvgPool) and len(sizes) == 3 and size < w.kernel:
+            return False
+    return True
+
+
+def sliding(to: PyTorch, row: Row, windows: list[Window], stride: Any = 1) -> list[Code]:
+    """The kernel, the stride unless it is `stride`, and the dilation."""
+    return [
+        to.option("kernel_size", row, "kernel", compact([w.kernel for w in windows])),
+        to.option("stride", row, "stride", compact([w.stride for w in windows]), stride),
+        to.option("dilation", row, "dilation", compact([w.dilation for w in windows]), 1),
+    ]
+
+
+@STEPS.of(layers.Convolution)
+def convolution(to: PyTorch, row: Row, layer: layers.Convolution) -> list[Step]:
+    shape = row.arriving[0]
+    windows = layer.windows(shape)
+    sides = [(w.before, w.after) for w in windows]
+    padding, mode, steps = compact([w.before for w in windows]), layer.padding_mode, []
+    if any(before != after for before, after in sides):
+        padding, mode, steps = 0, "zeros", [pad_step(sides, "pad", mode)]
+    elif layer.padding == "same" and max(layer.stride) == 1:
+        padding = "same"
+    name, channels = f"nn.Conv{len(windows)}d", to.channels(row)
+    filters: Code = to.key(row, "filters", row.output.channels)
+    middle, groups = channels, channels
+    if isinstance(layer, layers.Conv):
+        groups = to.key(row, "groups", layer.groups)
+    elif (count := shape.channels * getattr(layer, "multiplier", 1)) != shape.channels:
+        middle = Value(count, "channels")
+    settings = [
+        *sliding(to, row, windows),
+        to.option("padding", row, "padding", padding, 0),
+        to.option("padding_mode", row, "padding_mode", mode, "zeros"),
+        Keyword("groups", groups, 1),
+    ]
+    has_bias = to.option("bias", row, "bias", bool(layer.bias), True)
+    if isinstance(layer, layers.SeparableConv):
+        first_bias = has_bias if layer.depthwise_bias else Keyword("bias", "False")
+        depthwise = call(name, channels, middle, *settings, first_bias)
+        pointwise = call(name, middle, filters, "kernel_size=1", has_bias)
+        return [
+            *steps,
+            to.weighted(layer, depthwise, "depthwise"),
+            to.weighted(layer, pointwise, "pointwise", bias=typed_bias(layer)),
+        ]
+    filters = filters if isinstance(layer, layers.Conv) else middle
+    module = call(name, channels, filters, *settings, has_bias)
+    weight = None
+    if given := getattr(layer, "weights", None):
+        order = [0, *(at + 1 for at in to.order(shape))]
+        weight = nested(given.flat, layer.filter_bank(shape), order)
+    return [*steps, to.weighted(layer, module, weight=weight, bias=typed_bias(layer))]
+
+
+@STEPS.of(layers.ConvTranspose)
+def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> list[Step]:
+    shape = row.arriving[0]
+    windows = layer.windows(shape)
+    paddings, extras, cuts = [], [], []
+    for w in windows:
+        fits = 0 <= w.before - w.after < max(w.stride, w.dilation)
+        padding = w.before if fits else max(min(w.before, w.after), 0)
+        extra = max(padding - w.after, 0)
+        paddings.append(padding)
+        extras.append(extra)
+        cuts.append((w.before - padding, w.after + extra - padding))
+    module = call(
+        f"nn.ConvTranspose{len(windows)}d",
+        to.channels(row),
+        to.key(row, "filters", layer.filters),
+        *sliding(to, row, windows),
+        to.option("padding", row, "padding", compact(paddings), 0),
+        to.option("output_padding", row, "output_padding", compact(extras), 0),
+        to.option("groups", row, "groups", layer.groups, 1),
+        to.option("bias", row, "bias", bool(layer.bias), True),
+    )
+    weight = None
+    if layer.weights:
+        # PyTorch holds, for each input channel, the filters of its group.
+        _, *one = layer.filter_bank(shape)
+        channel, *kernel = (at + 2 for at in to.order(shape))
+        grouped = layer.groups, layer.filters // layer.groups, *one
+        groups = nested(layer.weights.flat, grouped, [0, channel, 1, *kernel])
+        weight = [filters for group in groups for filters in group]
+    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer))
+    return [step, cropping(cuts, "crop")] if any(map(any, cuts)) else [step]
+
+
+@STEPS.of(layers.Pool)
+def pool(to: PyTorch, row: Row, layer: layers.Pool) -> list[Step]:
+    windows = layer.windows(row.arriving[0])
+    is_average = isinstance(layer, layers.AvgPool)
+    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
+    name = f"nn.{'Avg' if is_average else 'Max'}Pool{len(windows)}d"
+    settings = sliding(to, row, windows, compact([w.kernel for w in windows]))
+    settings = settings[:2] if is_average else settings
+    for ceil_mode in (layer.ceil_mode, not layer.ceil_mode):
+        if _pools_alike(row, layer, windows, ceil_mode):
+            padding = compact([w.before for w in windows])
+            skips_padding = is_average and padding != 0 and not counts_padding
+            module = call(
+                name,
+                *settings,
+                to.option("padding", row, "padding", padding, 0),
+                to.option("ceil_mode", row, "ceil_mode", ceil_mode, False),
+                count_include_pad="False" if skips_padding else None,
+            )
+            return [Step(layer=module)]
+    sides, step = overhangs(row, windows), Step(layer=call(name, *settings))
+    if isinstance(layer, layers.AvgPool):
+        return arranging.average_by_hand(to, row, layer, step)
+    return [pad_step(sides, "pad", value="-torch.inf"), step]
+
+
+@STEPS.of(layers.GlobalPool)
+def global_pool(to: PyTorch, row: Row, layer: layers.GlobalPool) -> list[Step]:
+    kind = "Avg" if layer.type == "global_avgpool" else "Max"
+    step = Step(layer=call(f"nn.Adaptive{kind}Pool{len(row.arriving[0].spatial)}d", "1"))
+    return [step] if layer.keepdims else [step, to.flattened("flatten")]
+
+
+@STEPS.of(layers.AdaptivePool)
+def adaptive_pool(to: PyTorch, row: Row, layer: layers.AdaptivePool) -> list[Step]:
+    kind, sizes = "Avg" if layer.type == "adaptive_avgpool" else "Max", row.output.spatial
+    size = to.key(row, "size", compact(sizes))
+    return [Step(layer=call(f"nn.Adaptive{kind}Pool{len(sizes)}d", size))]
+
+
+@STEPS.of(layers.Pad)
+def pad(to: PyTorch, row: Row, layer: layers.Pad) -> list[Step]:
+    sides = layer.sides(row.arriving[0])
+    if layer.mode == "zeros":
+        value = to.key(row, "value", layer.value) if layer.value else None
+        return [pad_step(sides, "", value=value)]
+    cuts, margins = cuts_and_margins(sides)
+    step = pad_step(margins, "", layer.mode)
+    return [cropping(cuts, "crop"), step] if any(map(any, cuts)) else [step]
+
+
+@STEPS.of(layers.Crop)
+def crop(to: PyTorch, row: Row, layer: layers.Crop) -> list[Step]:
+    return [cropping(layer.sides(*row.arriving), "")]
+
+
+@STEPS.of(layers.Upsample)
+def upsample(to: PyTorch, row: Row, layer: layers.Upsample) -> list[Step]:
+    count = len(row.output.spatial)
+    corners = "True" if layer.align_corners and layer.mode != "nearest" else None
+    if layer.mode == "cubic" and count != 2:
+
+        def resize(height: int, width: int, suffix: str) -> Step:
+            size = Value((height, width), "size")
+            module = call("nn.Upsample", size=size, mode='"bicubic"', align_corners=corners)
+            return Step(suffix, module)
+
+        return arranging.resized_by_axis(to, row, resize)
+    if layer.size or len(row.arriving) > 1:
+        target = to.option("size", row, "size", compact(row.output.spatial))
+    else:
+        factors = [int(each) if each.is_integer() else each for each in layer.scale]
+        target = to.option("scale_factor", row, "scale", compact(factors))
+    prefix = "" if layer.mode == "nearest" else ("", "bi", "tri")[count - 1]
+    mode = to.option("mode", row, "mode", prefix + layer.mode, "nearest")
+    return [Step(layer=call("nn.Upsample", target, mode, align_corners=corners))]

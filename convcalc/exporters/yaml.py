@@ -1,0 +1,315 @@
+"""A network as a tidy spec."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import yaml
+
+from convcalc import layers
+from convcalc.diagnostics import Source, SpecError
+from convcalc.engine.analysis import Analysis
+from convcalc.exporters.codegen.steps import nested
+from convcalc.exporters.outline import Part, descendants, outline
+from convcalc.layers import Layer, Mark
+from convcalc.layers.values import Numbers, folded
+from convcalc.spec import convention
+from convcalc.spec.blocks import read_args
+from convcalc.spec.build import build
+from convcalc.spec.declarations import Header
+from convcalc.spec.inputs import looks_channels_first
+from convcalc.spec.network import Network, Node
+from convcalc.spec.overrides import by_layer
+from convcalc.spec.yaml_reader import read_yaml
+
+Item = dict[str, Any]
+
+_ONE_OR_SEVERAL = {"axis", "factor", "offset", "mean", "variance", "normalized_shape"}
+_FIRST_KEYS = ("type", "name", "from", "like", "shares")
+_LAST_KEYS = ("dims", "activation", "trainable", "repeat", "expect")
+
+
+def yaml_spec(analysis: Analysis) -> str:
+    """Blocks, repeats and arguments stay, wherever the spec then reads back as the same network."""
+    network = analysis.network
+    rows = _rows(network)
+    parts = outline(network)
+    if network.header.args or any(part.children for part in parts):
+        text = _text(analysis, *_as_typed(network, parts, rows))
+        with suppress(SpecError):
+            again = build(read_yaml(Source("", text.encode())))
+            if not any(node.problems for node in again.nodes) and _rows(again) == rows:
+                return text
+    return _text(analysis, {}, {}, _with_claims(network, rows))
+
+
+def _own_settings(node: Node, network: Network) -> Item:
+    """A layer that was written as `softmax 10` stays so."""
+    if node.type == node.layer.type:
+        return _settings(node.layer, network)
+    return _settings(node.layer.but(activation=None), network) | {"type": node.type}
+
+
+def _rows(network: Network) -> list[Item]:
+    """Every layer by itself, with all that it needs to say and no more."""
+    nodes, rows = network.nodes, []
+    for position, node in enumerate(nodes):
+        keys = {"name": node.name, **_own_settings(node, network)}
+        if node.inputs not in ((), (position - 1,)):
+            sources = [nodes[at].name for at in node.inputs]
+            keys["from"] = sources if len(sources) > 1 else sources[0]
+        if len(node.needs) > len(node.inputs):
+            keys["like"] = nodes[node.needs[-1]].name
+        if node.shares is not None:
+            # A layer that says nothing else takes every setting from the owner of its weights.
+            owner = nodes[node.shares]
+            if node.layer == owner.layer:
+                keys = {key: keys[key] for key in _FIRST_KEYS if key in keys}
+            elif not keys.keys() - {*_FIRST_KEYS, "activation"}:
+                keys["trainable"] = True
+            keys["shares"] = owner.name
+        rows.append(keys)
+    return rows
+
+
+def _with_claims(network: Network, rows: Iterable[Item]) -> list[Item]:
+    return [keys | _claims(network.placed[keys["name"]].keys.values) for keys in rows]
+
+
+def _claims(values: Mapping[str, Any]) -> Item:
+    return {"expect": _untyped(values["expect"])} if values.get("expect") else {}
+
+
+def _in_order(layer: Layer) -> list[str]:
+    keys = (key for key in type(layer).model_fields if key != "activation")
+    return sorted(keys, key=lambda key: key != layer.main_key)
+
+
+def _settings(layer: Layer, network: Network, *, fused: bool = False) -> Item:
+    """The type, and the keys that are not at their defaults."""
+    fields = type(layer).model_fields
+    given = {key: value for key, value in layer if value is not None and key not in layer.internal}
+    defaults = {
+        **{key: field.default for key, field in fields.items()},
+        **convention.defaults(network.convention, layer.type, given, fused=fused),
+        "dims": network.context.dims,
+        **({"stride": layer.kernel} if isinstance(layer, layers.Pool) else {}),
+    }
+    if isinstance(layer, layers.Input):
+        given["dims"] = len(layer.shape) - 1 or network.context.dims
+    keys: Item = {"type": layer.type}
+    for key in filter(given.__contains__, _in_order(layer)):
+        per_axis = key in layer.marked(Mark.PER_AXIS)
+        tidy = _tidy(key, given[key], per_axis=per_axis)
+        if fields[key].is_required() or tidy != _tidy(key, defaults[key], per_axis=per_axis):
+            keys[key] = tidy
+    if layer.activation:
+        function = _settings(layer.activation, network, fused=True)
+        keys["activation"] = function if len(function) > 1 else function["type"]
+    return keys
+
+
+def _tidy(key: str, value: Any, *, per_axis: bool = False) -> Any:
+    if isinstance(value, Numbers):
+        return nested([_tidy("", number) for number in value.flat], value.shape)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    if not isinstance(value, tuple | list):
+        return value
+    free = None if key == "channels" else -1
+    # A pair of padding is one number if both its sides are.
+    items = [free if item is None else _tidy("", item, per_axis=True) for item in value]
+    if per_axis and not isinstance(items[0], list) and items.count(items[0]) == len(items):
+        return items[0]
+    return items[0] if len(items) == 1 and key in _ONE_OR_SEVERAL else items
+
+
+def _untyped(value: Any) -> Any:
+    """What was typed, as plain values."""
+    if isinstance(value, Mapping):
+        return {str(key): _untyped(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_untyped, value))
+    if not isinstance(value, str):
+        return value
+    for read in (int, float):
+        with suppress(ValueError):
+            if str(number := read(value)) == value and value[-1].isdigit():
+                return number
+    return {"true": True, "false": False}.get(value, str(value))
+
+
+def _as_typed(
+    network: Network, parts: list[Part], rows: list[Item]
+) -> tuple[Item, Item, list[Item]]:
+    """The arguments, blocks and layers. A use that --set reached into is written out."""
+    args = _untyped(read_args(network.header.args, "the spec", None).values)
+    by_short_name = {folded(name): value for name, value in args.items()}
+    changed = {name.lower() for name in by_layer(network.document.settings)}
+    blocks: Item = {}
+    items: list[Item] = []
+    written_out: dict[str, str] = {}
+    for part in parts:
+        inner = list(descendants(part.children))
+        if any(each.placed.name.lower() in changed for each in inner):
+            items += _with_claims(network, rows[part.rows.start : part.rows.stop])
+            written_out |= {
+                each.placed.name: rows[each.rows[-1]]["name"] for each in (part, *inner)
+            }
+            continue
+        values = part.placed.keys.values
+        typed = {
+            key: part.typed[key]
+            if key in part.bound and by_short_name.get(part.bound[key]) == _untyped(value)
+            else value
+            for key, value in values.items()
+        }
+        item = _item(part, typed, network, "")
+        items.append(
+            {
+                key: _renamed(value, written_out) if key not in ("type", "name") else value
+                for key, value in item.items()
+            }
+        )
+        for use in reversed([part, *inner]):
+            if use.block and use.block.name not in blocks:
+                blocks[use.block.name] = _block(use, network)
+    return args, blocks, items
+
+
+def _renamed(value: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_renamed(item, names) for item in value]
+    return names.get(value, value) if isinstance(value, str) else value
+
+
+def _block(use: Part, network: Network) -> Item:
+    assert use.block
+    declared = use.block.args
+    args = {name: _untyped(declared.values.get(name)) for name in declared.spellings.values()}
+    prefix = f"{use.placed.name}."
+    items = [_item(child, child.typed, network, prefix) for child in use.children]
+    definition = network.header.blocks[use.block.name]
+    about = definition.get("description") if isinstance(definition, Mapping) else None
+    return {"description": _untyped(about), "args": args, "layers": items}
+
+
+def _item(part: Part, typed: Mapping[str, Any], network: Network, prefix: str) -> Item:
+    """One of a list of layers. Its wiring and `$arguments` stay as typed; the rest is tidied."""
+    placed = part.placed
+    keys: Item = {"name": placed.name.removeprefix(prefix)}
+    if placed.block:
+        keys |= {"type": placed.block.name, **_untyped(typed)}
+    else:
+        layer = network.nodes[part.rows[0]].layer
+        settings = _own_settings(network.nodes[part.rows[0]], network)
+        keys |= {
+            key: None for key in _in_order(layer) if key in settings or "$" in str(typed.get(key))
+        }
+        keys |= settings
+        for key in {"activation", "trainable"} - typed.keys():  # these came from the block's use
+            keys.pop(key, None)
+        wiring = (*_FIRST_KEYS[2:], "repeat", "expect")
+        keys |= {
+            key: _untyped(value)
+            for key, value in typed.items()
+            if key in wiring or "$" in str(value)
+        }
+    if "expect" not in placed.keys.values:  # --set and --input void the claims
+        keys.pop("expect", None)
+    if "$" in str(placed.typed.type) and prefix:
+        keys["type"] = str(placed.typed.type)
+    return keys
+
+
+def _header(network: Network) -> Item:
+    header, context = network.header, network.context
+    keys: Item = {"name": network.name, "description": header.description}
+    if network.convention != "textbook":
+        keys["convention"] = network.convention
+    shapes = [node.layer.shape for node in network.nodes if isinstance(node.layer, layers.Input)]
+    if context.channels_first != convention.is_channels_first(network.convention) or (
+        "convention" not in keys
+        and any(len(shape) == 3 and looks_channels_first(shape) for shape in shapes)
+    ):
+        keys["layout"] = network.layout
+    if context.dims != 2 or any(len(shape) not in (1, 3) for shape in shapes):
+        keys["dims"] = context.dims
+    for key in ("dtype", "classes", "ignore", "unused_params", "unused_frozen_params"):
+        if (value := getattr(header, key)) != Header.model_fields[key].default:
+            keys[key] = list(value) if isinstance(value, tuple) else value
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = None if text.isprintable() else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+
+
+_Dumper.add_multi_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _dumped(value: Any, *, flow: bool | None = None) -> str:
+    options: Item = {"sort_keys": False, "allow_unicode": True, "width": 2**30}
+    return str(yaml.dump(value, Dumper=_Dumper, default_flow_style=flow, **options)).rstrip("\n")
+
+
+def _pair(key: str, value: Any) -> str:
+    """`key: value` on one line."""
+    return (
+        _dumped({key: value}, flow=True)[1:-1]
+        if not isinstance(value, str)
+        else _dumped({key: value}, flow=False)
+    )
+
+
+def _layer_lines(items: Iterable[Item], indent: str) -> Iterator[str]:
+    yield f"{indent}layers:"
+    for keys in items:
+        order = [
+            *_FIRST_KEYS,
+            *(key for key in keys if key not in (*_FIRST_KEYS, *_LAST_KEYS)),
+            *_LAST_KEYS,
+        ]
+        is_tall = any(isinstance(keys.get(key), list) for key in ("values", "weights"))
+        text = _dumped(
+            {key: keys[key] for key in order if key in keys}, flow=None if is_tall else True
+        )
+        yield f"{indent}  - " + text.replace("\n", f"\n{indent}    ")
+
+
+def _text(analysis: Analysis, args: Item, blocks: Item, items: list[Item]) -> str:
+    network, totals = analysis.network, analysis.totals
+    assert totals
+    header = _header(network) | ({"args": args} if args else {})
+    first, *rest = items
+    if (
+        rest
+        and rest[0]["type"] != "input"
+        and first == {"type": "input", "name": "input", "shape": first["shape"]}
+    ):
+        header["input"], items = first["shape"], rest
+    lines = [_pair(key, value) for key, value in header.items()]
+    if blocks:
+        lines += ["", "blocks:"]
+        for name, block in blocks.items():
+            lines.append(f"  {_dumped([name], flow=True)[1:-1]}:")
+            lines += (
+                f"    {_pair(key, block[key])}" for key in ("description", "args") if block[key]
+            )
+            lines += _layer_lines(block["layers"], "    ")
+        lines.append("")
+    lines += _layer_lines(items, "")
+    if network.named_outputs:
+        lines.append(_pair("outputs", [network.nodes[at].name for at in network.outputs]))
+    expect = {"shape": list(analysis.last_output.shape), "params": totals.params}
+    expect |= {"trainable": totals.trainable} if totals.non_trainable else {}
+    lines.append(_pair("expect", expect | {"macs": totals.macs}))
+    if network.budgets:
+        lines.append(_pair("budget", {claim.figure: claim.value for claim in network.budgets}))
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,110 @@
+"""One layer's turn in the pass: what it may ask for, and the tools that all layers share."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from convcalc.forward.arrays import Array, EmptyArrays, Role
+from convcalc.layers import Spatial
+from convcalc.layers.tables import ByLayer
+from convcalc.layers.values import Numbers
+
+T = TypeVar("T")
+
+
+@dataclass
+class Turn:
+    """Arrays have a batch axis first, then the spec's own axes. A refusal is a ValueError."""
+
+    arrays: EmptyArrays
+    channels_first: bool
+    others: Sequence[Array] = ()
+    shared: list[Array] | None = None
+    """Another layer's tensors, to use in place of new ones."""
+    tensors: list[Array] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    """The cells of the tensors that the layer made, by their role, and its `macs`."""
+
+    def take(
+        self,
+        role: Role,
+        shape: Sequence[int],
+        fan_in: int = 1,
+        given: Array | None = None,
+        *,
+        counts: bool = True,
+    ) -> Array:
+        shape = tuple(shape)
+        if not counts:
+            return self.arrays.draw(role, shape, fan_in) if given is None else given
+        if self.shared is not None:
+            if (
+                len(self.shared) == len(self.tensors)
+                or self.shared[len(self.tensors)].shape != shape
+            ):
+                raise ValueError("the shared weights do not fit")
+            tensor = self.shared[len(self.tensors)]
+        else:
+            tensor = self.arrays.draw(role, shape, fan_in) if given is None else given
+            self.counts[role] += tensor.size
+        self.tensors.append(tensor)
+        return tensor
+
+    def typed(self, numbers: object, shape: Sequence[int]) -> Array | None:
+        if not isinstance(numbers, Numbers):
+            return None
+        return np.array(numbers.flat, self.arrays.dtype).reshape(shape)
+
+    def axes(self, x: Array, declared: int | Sequence[int] | None = None) -> tuple[int, ...]:
+        """The declared axes of `x`, or its channel axis."""
+        if declared is None:
+            return (1 if self.channels_first else x.ndim - 1,)
+        named = [declared] if isinstance(declared, int) else declared
+        axes = tuple(axis % x.ndim for axis in named if 0 < abs(axis) < x.ndim)
+        if len(set(axes)) < len(named):
+            raise ValueError("an axis is the batch axis, is absent, or is named twice")
+        return axes
+
+    def maps(self, layer: Spatial, x: Array) -> Array:
+        """`x` as batch, channels and spatial axes."""
+        if x.ndim - 2 not in ([layer.dims] if layer.dims else [1, 2, 3]):
+            raise ValueError(f"it cannot work on {x.ndim - 2} spatial axes")
+        return self.to_channels_first(x)
+
+    def to_channels_first(self, x: Array) -> Array:
+        return x if self.channels_first else x.transpose(0, -1, *range(1, x.ndim - 1))
+
+    def to_layout(self, x: Array) -> Array:
+        return x if self.channels_first else x.transpose(0, *range(2, x.ndim), 1)
+
+
+OPERATIONS: ByLayer[Array] = ByLayer()
+"""Each takes the layer, its first input and the turn."""
+
+
+def along(tensor: Array, x: Array, axes: Sequence[int]) -> Array:
+    """`tensor` laid along `axes` of `x`. With no samples it is empty, so using it is free."""
+    sizes = dict(zip(sorted(axes), tensor.shape, strict=True))
+    return tensor.reshape([sizes.get(axis, 1) for axis in range(x.ndim)])[: len(x)]
+
+
+def each_axis(setting: Sequence[T], maps: Array) -> list[T]:
+    count = maps.ndim - 2
+    if len(setting) not in (1, count):
+        raise ValueError(f"{len(setting)} settings for {count} axes")
+    return list(setting) * (count // len(setting))
+
+
+def cut(x: Array, axis: int, part: slice) -> Array:
+    return x[(slice(None),) * axis + (part,)]
+
+
+def reshaped(x: Array, sample: Sequence[int]) -> Array:
+    """Any reshape of an empty batch succeeds, so one weightless sample is reshaped first."""
+    if len(x):
+        return x.reshape(len(x), *sample)
+    one = np.broadcast_to(np.int8(0), x.shape[1:]).reshape(sample)
+    return x.reshape(len(x), *one.shape)

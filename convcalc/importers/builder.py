@@ -1,0 +1,141 @@
+"""A spec being written by an importer, one layer at a time."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence, Set
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
+from convcalc.layers import Layer, Shape, ShapeError
+from convcalc.spec.build import build
+from convcalc.spec.document import Document, Fields
+from convcalc.spec.entries import read_entry
+from convcalc.spec.network import Context
+from convcalc.spec.nodes import make_layer
+from convcalc.spec.words import Typed
+
+
+class Tensor(NamedTuple):
+    """A layer's output. It has no shape once the model is broken at or before that layer."""
+
+    name: str
+    shape: Shape | None
+
+
+class Builder:
+    """Layers are given by their spec keys. Shapes come from the layers' own rules, for the
+    operations whose meaning depends on them; every figure is left to the engine."""
+
+    def __init__(self, source: Source, name: str, convention: str, *, channels_first: bool) -> None:
+        self.source = source
+        self.context = Context(convention, channels_first)
+        layout = "channels_first" if channels_first else "channels_last"
+        self.header: dict[str, Any] = {"name": name, "convention": convention, "layout": layout}
+        self.layers: dict[str, Fields] = {}
+        self.notes: list[Diagnostic] = []
+        self.spare: set[str] = set()
+        """Rows that are of use only if something reads them."""
+        self._owners: dict[Hashable, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def input(self, name: str, axes: tuple[int, ...], span: Span | None = None) -> Tensor:
+        dims = {"dims": len(axes) - 1} if 1 < len(axes) <= 4 else {}
+        tensor = self._append(name, {"type": "input", "shape": list(axes), **dims}, span)
+        return tensor._replace(shape=Shape(axes, self.context.channels_first))
+
+    def given_axes(self, shape: Any, dims: int | None) -> tuple[int, ...]:
+        """What `--input` gave, read as a spec's input is. `dims` is the model's, if it tells."""
+        root = {**self.header, "dims": dims, "input": shape, "layers": ["identity"]}
+        node = build(Document(root, self.source)).nodes[0]
+        if node.problems:
+            raise SpecError(*node.problems)
+        return node.layer.output_shape(Shape(())).axes
+
+    def add(
+        self,
+        kind: str,
+        name: str,
+        *inputs: Tensor,
+        span: Span | None = None,
+        like: Tensor | None = None,
+        **keys: Any,
+    ) -> Tensor:
+        """A taken name gets a number. Keys that are None are left out."""
+        keys = {key: value for key, value in keys.items() if value is not None}
+        wiring = {
+            "from": [tensor.name for tensor in inputs],
+            **({"like": like.name} if like else {}),
+        }
+        tensor = self._append(name, {"type": kind, **wiring, **keys}, span)
+        shapes = [each.shape for each in (*inputs, *filter(None, [like]))]
+        if None in shapes:
+            return tensor
+        try:
+            return tensor._replace(
+                shape=self.layer(tensor.name).output_shape(*filter(None, shapes))
+            )
+        except (ShapeError, SpecError):
+            return tensor  # the engine will say what is wrong
+
+    def layer(self, name: str) -> Layer:
+        """The descriptor of a layer that was added. Raises SpecError if its keys are wrong."""
+        keys = self.layers[name]
+        pairs = [pair for pair in keys.items() if pair[0] != "type"]
+        # A kernel of three numbers is 3-D here, never a claim of its depth.
+        return make_layer(
+            read_entry(Typed(keys["type"], pairs, keys.span)), self.context._replace(dims=3)
+        )
+
+    def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
+        # A spec would read `$x` as an argument, and `None` as no name.
+        unique = name = "None_" if name == "None" else name.replace("$", "_")
+        while unique in self.layers:
+            self._uses[name] += 1
+            unique = f"{name}_{self._uses[name] + 1}"
+        self.layers[unique] = Fields.at({"name": unique, **keys}, span or Span(self.source))
+        return Tensor(unique, None)
+
+    def take_dtype(self, dtypes: Set[object]) -> None:
+        """The weights' type, if all have one and it is not the default."""
+        if dtypes in ({"float16"}, {"bfloat16"}, {"float64"}):
+            [self.header["dtype"]] = dtypes
+
+    def owner(self, name: str, identities: Sequence[Hashable]) -> str:
+        """The row that holds the weights which any of `identities` stands for: `name`, if it is
+        the first to use them."""
+        owner = next((self._owners[each] for each in identities if each in self._owners), name)
+        self._owners.update(dict.fromkeys(identities, owner))
+        return owner
+
+    def share(self, name: str, identities: Sequence[Hashable]) -> None:
+        """Rows that have one of `identities` in common count their weights once."""
+        if (owner := self.owner(name, identities)) != name:
+            self.layers[name]["shares"] = owner
+
+    def end_with(self, outputs: Sequence[str]) -> None:
+        """Names the outputs, unless the one output is the only layer that nothing reads.
+
+        The parts of a split that lead nowhere are left out, as nobody computed them on purpose.
+        """
+        read = {
+            name
+            for keys in self.layers.values()
+            for name in (*keys.get("from", ()), keys.get("like"))
+        }
+        for name in self.spare - read - set(outputs):
+            del self.layers[name]
+        ends, named = [name for name in self.layers if name not in read], [*dict.fromkeys(outputs)]
+        if named[1:] or ends != named:
+            self.header["outputs"] = named
+
+    def unsupported(self, what: str, span: Span | None = None, *advice: str) -> SpecError:
+        """`what` names the operation and where in the model it is."""
+        return refuse(
+            "unsupported-operation",
+            f"convcalc cannot express {what}",
+            span or Span(self.source),
+            *advice,
+        )
+
+    def document(self) -> Document:
+        root = Fields.at({**self.header, "layers": list(self.layers.values())}, Span(self.source))
+        return Document(root, self.source, notes=tuple(self.notes))

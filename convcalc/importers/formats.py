@@ -1,0 +1,83 @@
+"""The formats that a model can come in. A spec is whatever is none of them."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from convcalc.diagnostics import Source
+from convcalc.spec.document import MOST_BYTES, Document
+
+Reader = Callable[[Any], Document]
+"""Translates a model for the input that --input gave, or for its own if that is None."""
+
+_CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
+
+
+class Request(NamedTuple):
+    source: Source
+    """With a file's first bytes, if it was recognised by those."""
+    input: Any
+    args: Mapping[str, Any]
+
+
+class Format(NamedTuple):
+    open: Callable[[Request], Reader]
+    suffixes: tuple[str, ...] = ()
+    start: re.Pattern[str] | None = None
+    """Matches the beginning of its text, whatever the file is called."""
+    runs_code: bool = False
+    drops: frozenset[str] = frozenset()
+    """What a model in it may lack although the network has it, so that `diff` lets it pass."""
+
+
+def _open_code(request: Request) -> Reader:
+    from convcalc.importers.pytorch import pytorch_reader
+
+    return pytorch_reader(request.source.name, request.input, request.args)
+
+
+def _open_keras(request: Request) -> Reader:
+    from convcalc.importers.keras import read_keras_file, read_keras_json
+
+    source = request.source
+    if source.is_file and not 0 < len(source.data) <= MOST_BYTES:
+        return partial(read_keras_file, Path(source.name))
+    return partial(read_keras_json, source)
+
+
+def _open_onnx(request: Request) -> Reader:
+    from convcalc.importers.onnx import read_onnx
+
+    return partial(read_onnx, Path(request.source.name))
+
+
+CODE = Format(_open_code, (".py", ".ipynb"), runs_code=True, drops=frozenset({"final softmax"}))
+FORMATS = (
+    CODE,
+    Format(_open_keras, (".keras", ".h5", ".hdf5"), re.compile(r'\s*\{.*?"class_name"\s*:')),
+    Format(_open_onnx, (".onnx",), drops=frozenset({"final softmax", "dropout"})),
+)
+
+
+def format_named(source: str) -> Format | None:
+    """The format that a SOURCE's name tells."""
+    if _CODE.fullmatch(source) and not os.path.exists(source):
+        return CODE
+    return next((each for each in FORMATS if source.lower().endswith(each.suffixes)), None)
+
+
+def format_of(text: Source) -> Format | None:
+    start = "".join(Source("", text.data[:2000]).lines)
+    return next((each for each in FORMATS if each.start and each.start.match(start)), None)
+
+
+def runs_code(source: str) -> bool:
+    found = format_named(source)
+    return bool(found and found.runs_code) and not os.path.isdir(source)
+
+
+def dropped_by(*sources: str) -> frozenset[str]:
+    return frozenset().union(*(each.drops for each in map(format_named, sources) if each))

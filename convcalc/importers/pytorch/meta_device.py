@@ -1,0 +1,91 @@
+"""Running the user's code so that weights cost no memory, no time and no download."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from convcalc.importers.pytorch.translations import spread
+from convcalc.importers.scripts.failures import Refusal
+from convcalc.importers.scripts.patching import Patches, patching
+
+_AUGMENTED = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__"}
+_RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "requires_grad_"}
+# A smaller tensor costs little, and may hold numbers that the code goes on to read.
+_MOST_REAL_CELLS = 256
+
+
+def is_in_place(name: str) -> bool:
+    return name in _AUGMENTED or (name.endswith("_") and not name.endswith("__"))
+
+
+def _is_meta(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_meta
+
+
+def _with_values(value: Any) -> Any:
+    """Ownership start out random, so any values will do for them."""
+    return torch.rand(value.shape).to(value.dtype) if _is_meta(value) else value
+
+
+class MetaWeights(TorchFunctionMode):
+    """Ownership, which layers allocate with `torch.empty`, go to the meta device and stay there.
+    Every other tensor is real, since models work out widths and rates with them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = func.__name__, kwargs or {}
+        first = args[0] if args else kwargs.get("tensor")
+        if kwargs.get("device") is not None and str(kwargs["device"]) != "meta":
+            kwargs = {**kwargs, "device": "cpu"}
+        if func is torch.empty and prod(spread(args)) > _MOST_REAL_CELLS:
+            return func(*args, **{**kwargs, "device": "meta"})
+        if isinstance(first, torch.Tensor):
+            if name == "backward":
+                advice = "name the model's class, or a function that only builds the model"
+                raise Refusal("model-error", "the model's code starts to train", advice)
+            if name in ("to", "cpu", "cuda"):
+                given = (*args[1:], *kwargs.values())
+                dtype = next((each for each in given if isinstance(each, torch.dtype)), None)
+                return first.to(dtype) if dtype else first
+            # Filling changes no shape, and on the meta device it would load PyTorch's compiler.
+            if first.is_meta and is_in_place(name) and name not in _RESHAPING:
+                return first
+            if name == "__set__" and isinstance(args[1], torch.Tensor):
+                return func(first, args[1].to("meta") if first.is_meta else _with_values(args[1]))
+        try:
+            return func(*args, **kwargs)
+        except (RuntimeError, TypeError):
+            if not any(map(_is_meta, tree_leaves((args, kwargs)))):
+                raise
+        args, kwargs = tree_map(_with_values, (args, kwargs))
+        return func(*args, **kwargs)
+
+
+def _no_weights(*args: Any, **kwargs: Any) -> dict[str, Any]:
+    return {}
+
+
+def _nothing_missing(*args: Any, **kwargs: Any) -> Any:
+    return __import__("torch").nn.modules.module._IncompatibleKeys([], [])
+
+
+_LOADERS: Patches = {
+    "torch.hub": {"load_state_dict_from_url": _no_weights},
+    "torch.nn.modules.module": {"Module.load_state_dict": _nothing_missing},
+    "timm.models._builder": dict.fromkeys(
+        ["load_pretrained", "load_custom_pretrained"], _no_weights
+    ),
+}
+
+
+@contextmanager
+def without_weights() -> Iterator[None]:
+    """Pretrained weights are neither fetched nor loaded."""
+    with patching(_LOADERS), MetaWeights():
+        yield

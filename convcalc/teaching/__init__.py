@@ -1,0 +1,1 @@
+"""Worked arithmetic, lessons, and the slips behind wrong answers."""

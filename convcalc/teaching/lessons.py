@@ -1,0 +1,105 @@
+"""What a layer's numbers teach: why convolutions, and what training updates."""
+
+from collections.abc import Iterator
+from math import prod
+
+from convcalc import layers
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.receptive import directions, trace
+from convcalc.engine.row import Row
+from convcalc.layers.facts import TRANSPOSED
+from convcalc.wording import by, byte_size, counted, listed
+
+Topic = tuple[str, str]
+"""A heading, and what there is to say."""
+
+_STATE_PER_PARAMETER = {"momentum": 1, "RMSProp": 1, "Adam": 2}
+
+
+def _roughly(count: int) -> str:
+    for size, word in (10**12, "trillion"), (10**9, "billion"), (10**6, "million"):
+        if size <= count < 1000 * size:
+            return f"about {count / size:.{int(count < 10 * size)}f} {word} ({count:,})"
+    return f"{count:,}"
+
+
+def why_convolutions(analysis: Analysis, row: Row) -> Iterator[Topic]:
+    layer = row.layer
+    if isinstance(layer, layers.Convolution):
+        yield "parameter sharing", _sharing(row, layer)
+    if isinstance(layer, layers.Dense):
+        reads = layer.features(row.arriving[0])
+        yield (
+            "no sharing",
+            f"Each of its {counted(layer.units, 'unit')} has its own weight for each of {counted(reads, 'input')}.",
+        )
+    if not isinstance(layer, layers.Sliding):
+        return
+    shape, field = row.arriving[0], analysis.receptive_fields[row.position]
+    depth = shape.channels // getattr(layer.canonical(shape)[-1], "groups", shape.channels)
+    paints = layer.family is TRANSPOSED
+    cells = [
+        min(-(-window.extent // window.stride), window.kernel) if paints else window.kernel
+        for window in layer.windows(shape)
+    ]
+    read = depth * prod(map(min, cells, shape.spatial))
+    at_most = "at most " * (paints or read < depth * prod(cells))
+    sees = f" Its receptive field on the network's input is {by(field)}." if field else ""
+    yield (
+        "sparse connections",
+        f"One output reads {at_most}{read:,} of {counted(shape.size, 'input')}.{sees}",
+    )
+    if reaches := directions(trace(analysis.rows)[row.position]):
+        shift = _cells([reach.shift for reach in reaches])
+        moved = _cells([len(reach.windows) for reach in reaches])
+        yield (
+            "translation",
+            f"Shifting the input by {shift} shifts this map by {moved}, away from the edges.",
+        )
+
+
+def _cells(counts: list[int]) -> str:
+    if len(set(counts)) > 1:
+        return f"{by(counts)} cells"
+    return "one cell" if counts[0] == 1 else f"{counts[0]:,} cells"
+
+
+def _sharing(row: Row, layer: layers.Convolution) -> str:
+    shape = row.arriving[0]
+    held = sum(prod(tensor.shape) for tensor in layer.parameters(shape)) or prod(
+        layer.filter_bank(shape)
+    )
+    if isinstance(layer, layers.SeparableConv):
+        filters = f"Its two sets of filters have {held:,} parameters"
+    else:
+        count, *one = layer.filter_bank(shape)
+        bias = " and a bias" if layer.bias else ""
+        filters = (
+            f"{counted(count, 'filter')} of {counted(prod(one), 'weight')}{bias}, {held:,} in all"
+        )
+    places = prod(shape.spatial if layer.family is TRANSPOSED else row.output.spatial)
+    dense = (shape.size + bool(layer.bias)) * row.size
+    return (
+        f"{filters}, reused at {counted(places, 'position')}. "
+        f"A dense layer from {shape.size:,} to {counted(row.size, 'unit')} would need {_roughly(dense)}."
+    )
+
+
+def what_training_updates(analysis: Analysis) -> Iterator[Topic]:
+    trained = [row for row in analysis.rows if row.trainable]
+    if not trained:
+        yield "gradient descent", "Nothing: no layer has trainable parameters."
+        return
+    count = sum(row.trainable for row in trained)
+    names = listed(f"{row.name} ({row.trainable:,})" for row in trained)
+    yield (
+        "gradient descent",
+        f"{counted(count, 'number')} in {counted(len(trained), 'layer')}: {names}.",
+    )
+    for optimiser, copies in _STATE_PER_PARAMETER.items():
+        state = copies * count
+        each = "one running average" if copies == 1 else "two running averages"
+        yield (
+            optimiser,
+            f"Keeps {each} for each: {state:,} more numbers ({byte_size(state * analysis.value_bytes)}).",
+        )
