@@ -14,6 +14,7 @@ from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
 from convcalc.spec.network import Network
+from convcalc.spec.overrides import split_key
 from convcalc.spec.words import looks_like_words, read_words
 from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest
@@ -44,10 +45,20 @@ class Changes:
         is_several = isinstance(given, list | tuple) and any(
             isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
         )
-        document = replace(
-            read(given), reread=lambda first: read([first, *given[1:]] if is_several else first)
-        )
+        document = read(given)
+        if not document.reread:
+            document = replace(
+                document, reread=lambda first: read([first, *given[1:]] if is_several else first)
+            )
+        if document.in_code and (of_layers := list(filter(_changes_a_layer, others))):
+            document = document.in_code(dict(of_layers))
+            others = [setting for setting in others if setting not in of_layers]
         return replace(self, input=None, settings=others).applied(document)
+
+
+def _changes_a_layer(setting: tuple[str, Any]) -> bool:
+    layer, key = split_key(setting[0])
+    return bool(layer) and not key.startswith("expect")
 
 
 def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Network:

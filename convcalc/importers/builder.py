@@ -116,11 +116,7 @@ class Builder:
 
         The parts of a split that lead nowhere are left out, as nobody computed them on purpose.
         """
-        read = {
-            name
-            for keys in self.layers.values()
-            for name in (*keys.get("from", ()), keys.get("like"))
-        }
+        read = {name for keys in self.layers.values() for name in keys.get("from", ())}
         for name in self.spare - read - set(outputs):
             del self.layers[name]
         ends, named = [name for name in self.layers if name not in read], [*dict.fromkeys(outputs)]

@@ -83,6 +83,9 @@ class Document:
     """Why a broken model's layers stop short. It is the error once those before it are mended."""
     reread: "Callable[[Any], Document] | None" = None
     """Translates a model again for another input, as its layers may depend on the sizes."""
+    in_code: "Callable[[Mapping[str, Any]], Document] | None" = None
+    """Reads a live model again with `LAYER.KEY` settings, and `input`, written into it. Raises
+    UsageError for one that cannot be. What it returns keeps them in its own `reread` and `in_code`."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

@@ -105,8 +105,9 @@ class Network:
 
     @cached_property
     def outputs(self) -> tuple[int, ...]:
-        """In order. Unless the spec names them, they are the layers that nothing reads."""
-        return self.named_outputs or tuple(at for at, each in enumerate(self.readers) if not each)
+        """In order. Unless the spec names them, they are the layers whose values nothing reads."""
+        read = {source for node in self.nodes for source in node.inputs}
+        return self.named_outputs or tuple(at for at in range(len(self.nodes)) if at not in read)
 
     def find(self, name: str) -> Placed:
         return self.placed[known_name(name, self.placed)]

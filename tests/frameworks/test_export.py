@@ -72,7 +72,7 @@ class Known(EmptyArrays):
 def ends(analysis, *, channels_first):
     """The NumPy pass's inputs, and its outputs with the scores before their last function."""
     nodes = analysis.network.nodes
-    read = {at for node in nodes for at in node.needs}
+    read = {at for node in nodes for at in node.inputs}
     results = [
         [
             moved(each, analysis, channels_first=channels_first)
