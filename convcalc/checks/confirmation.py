@@ -1,6 +1,7 @@
 """The forward pass, held against the engine."""
 
 from collections.abc import Callable, Iterator
+from math import prod
 from typing import TYPE_CHECKING, Literal
 
 from convcalc.checks.claims import NOUNS
@@ -26,7 +27,7 @@ _CHEAP_VALUES = 1_000_000
 
 def _weights_held(row: Row) -> int:
     """Fixed and shared filters are not this row's parameters, but are in memory all the same."""
-    return max(row.params, row.macs // (row.size // row.output.channels))
+    return max(row.params, row.least_macs // max(prod(row.output.spatial), 1))
 
 
 def _scratch(row: Row) -> int:
@@ -58,7 +59,7 @@ def memory_refusal(
 
 def _is_cheap(rows: list[Row]) -> bool:
     return (
-        sum(row.macs for row in rows) <= _CHEAP_MACS
+        sum(row.least_macs for row in rows) <= _CHEAP_MACS
         and sum(row.size + _weights_held(row) for row in rows) <= _CHEAP_VALUES
         and max(map(_scratch, rows)) <= 2 * _CHEAP_VALUES
     )
@@ -66,7 +67,7 @@ def _is_cheap(rows: list[Row]) -> bool:
 
 def _cost(row: Row) -> int:
     """Roughly a layer's share of the time: drawing a weight costs some hundred MACs."""
-    return row.macs + 100 * (row.params + row.size)
+    return row.least_macs + 100 * (row.params + row.size)
 
 
 def _mismatch(row: Row, difference: str) -> SpecError:

@@ -10,7 +10,8 @@ from convcalc.engine.receptive import receptive_fields
 from convcalc.engine.row import Row, make_row
 from convcalc.engine.walk import Memo, walk
 from convcalc.layers import Shape
-from convcalc.spec.declarations import DTYPE_BYTES
+from convcalc.layers.facts import CUSTOM
+from convcalc.layers.fields import stored_bytes
 from convcalc.spec.network import Network, explain_error
 
 Forward = Literal["values", "shapes", "off"]
@@ -19,7 +20,8 @@ Forward = Literal["values", "shapes", "off"]
 class Totals(NamedTuple):
     params: int
     trainable: int
-    macs: int
+    macs: int | None
+    """None if a `custom` row does not state its own."""
     weight_layers: int
     weight_bytes: int
     peak_activation_bytes: int
@@ -27,6 +29,8 @@ class Totals(NamedTuple):
     biases: int
     non_trainable: int
     unused_params: int
+    least_macs: int
+    """The MACs that are known."""
 
 
 @dataclass
@@ -52,7 +56,12 @@ class Analysis:
 
     @property
     def value_bytes(self) -> int:
-        return DTYPE_BYTES[self.network.header.dtype]
+        return stored_bytes(1, self.network.header.dtype)
+
+    @property
+    def stated(self) -> list[Row]:
+        """The `custom` rows, whose figures follow from no rule."""
+        return [row for row in self.rows if row.layer.family is CUSTOM]
 
     @cached_property
     def totals(self) -> Totals | None:
@@ -64,17 +73,20 @@ class Analysis:
         unused_trainable = max(header.unused_params - header.unused_frozen_params, 0)
         trainable = sum(row.trainable for row in rows) + unused_trainable
         biases = sum(row.biases for row in rows)
+        macs = sum(row.least_macs for row in rows)
+        unused_bytes = stored_bytes(header.unused_params, header.dtype)
         return Totals(
             params=params,
             trainable=trainable,
-            macs=sum(row.macs for row in rows),
+            macs=None if any(row.macs is None for row in rows) else macs,
             weight_layers=sum(row.is_weight_layer for row in rows),
-            weight_bytes=params * self.value_bytes,
+            weight_bytes=sum(row.weight_bytes for row in rows) + unused_bytes,
             peak_activation_bytes=peak_activations(self) * self.value_bytes * self.batch,
             weights=used - biases,
             biases=biases,
             non_trainable=params - trainable,
             unused_params=header.unused_params,
+            least_macs=macs,
         )
 
     @cached_property
@@ -120,7 +132,7 @@ def compute(network: Network, batch: int = 1, memo: Memo | None = None) -> Analy
         if outcome.shape:
             shapes[position] = outcome.shape
             arriving = tuple([shapes[source] for source in node.needs])
-            rows.append(make_row(position, node, arriving, outcome.shape))
+            rows.append(make_row(position, node, arriving, outcome.shape, network.header.dtype))
     if not found and network.document.unfinished:
         found.append(network.document.unfinished)
     return Analysis(network, rows, found, is_broken=bool(found), batch=batch)

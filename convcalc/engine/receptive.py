@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from convcalc.engine.row import Row
 from convcalc.layers import Shape, Window
-from convcalc.layers.facts import Along, Reach
+from convcalc.layers.facts import INPUT, Along, Reach
 
 Interval = tuple[int, int] | None
 _LONGEST_PERIOD = 4096
@@ -64,9 +64,10 @@ def trace(rows: Sequence[Row]) -> dict[int, Dependences | None]:
     for row in rows:
         try:
             sources = [_required(traced[source]) for source in row.node.inputs]
-            axes = (
-                _after(row.layer.reach(*row.arriving), sources) if sources else _start(row.output)
-            )
+            if sources:
+                axes = _after(row.layer.reach(*row.arriving), sources)
+            else:
+                axes = _start(row.output) if row.layer.family is INPUT else (None,) * len(row.shape)
             if function := row.layer.activation:
                 axes = _after(function.reach(row.output), [axes])
             traced[row.position] = axes

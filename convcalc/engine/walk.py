@@ -32,6 +32,8 @@ def walk(
         arriving: tuple[Shape, ...] = tuple([shapes[source] for source in node.needs]) or nothing  # type: ignore[misc]
         if node.problems or None in arriving:
             outcome = _SKIPPED
+        elif len(node.needs) > len(node.inputs) and (error := _wrong_like(node, nodes)):
+            outcome = Outcome(None, (error,))
         elif memo is None:
             outcome = _outcome(node.layer, arriving)
         elif known := memo.get((id(node.layer), arriving)):
@@ -44,6 +46,13 @@ def walk(
             outcome = _check_sharing(outcome, node, nodes, shapes, node.shares)
         shapes.append(outcome.shape)
         yield outcome
+
+
+def _wrong_like(node: Node, nodes: Sequence[Node]) -> ShapeError | None:
+    other, kind = nodes[node.needs[len(node.inputs)]], node.entry.declaration.undoes
+    if kind in (None, other.entry.declaration):
+        return None
+    return ShapeError("bad-wiring", f"can undo only a maxpool, which {other.name} is not", "like")
 
 
 def _outcome(layer: Layer, arriving: tuple[Shape, ...]) -> Outcome:
@@ -71,14 +80,15 @@ def _check_sharing(
     outcome: Outcome, node: Node, nodes: Sequence[Node], shapes: Sequence[Shape | None], owner: int
 ) -> Outcome:
     twin, twin_output = nodes[owner], shapes[owner]
-    if not (twin_output and outcome.shape and node.inputs):
+    if not (twin_output and outcome.shape):
         return outcome
     arriving, twin_arriving = (
-        [shape for at in each.needs or [owner] if (shape := shapes[at])] for each in (node, twin)
+        [shape for at in each.needs if (shape := shapes[at])] or [twin_output]
+        for each in (node, twin)
     )
     needed = parameters_of(node.layer, arriving, outcome.shape)
     held = parameters_of(twin.layer, twin_arriving, twin_output)
-    if needed == held and type(node.layer) is type(twin.layer):
+    if needed == held and node.entry.declaration is twin.entry.declaration:
         return outcome
     wanted, has = (listed(by(each.shape) for each in side) or "none" for side in (needed, held))
     problem = f"needs weights of {wanted}, but shares those of {twin.name}, a {twin.layer.type} with {has}"

@@ -1,7 +1,9 @@
 """Layers that rearrange, select or join arrays."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ _JOINS = {
     "multiply": np.multiply,
     "divide": np.divide,
     "maximum": np.maximum,
+    "minimum": np.minimum,
 }
 
 
@@ -54,6 +57,12 @@ def channel_shuffle(layer: layers.ChannelShuffle, x: Array, turn: Turn) -> Array
     return turn.to_layout(grouped.swapaxes(1, 2).reshape(maps.shape))
 
 
+@OPERATIONS.of(layers.Roll)
+def roll(layer: layers.Roll, x: Array, turn: Turn) -> Array:
+    axes = turn.axes(x, layer.axis)
+    return np.roll(x, tuple(np.broadcast_to(layer.shift, len(axes))), axes)
+
+
 @OPERATIONS.of(layers.Reduce)
 def reduce_(layer: layers.Reduce, x: Array, turn: Turn) -> Array:
     functions: dict[str, Callable[..., Any]] = {"mean": np.mean, "sum": np.sum, "max": np.max}
@@ -82,3 +91,37 @@ def arithmetic(layer: layers.Arithmetic, x: Array, turn: Turn) -> Array:
 def concat(layer: layers.Concat, x: Array, turn: Turn) -> Array:
     [axis] = turn.axes(x, layer.axis)
     return np.concatenate([x, *turn.others], axis)
+
+
+@OPERATIONS.of(layers.MatMul)
+def matmul(layer: layers.MatMul, x: Array, turn: Turn) -> Array:
+    [y] = turn.others
+    # A vector is one row on the left, and one column on the right.
+    left, right = x[:, None] if x.ndim == 2 else x, y[..., None] if y.ndim == 2 else y
+    rank = max(left.ndim, right.ndim)
+    result = turn.multiply(
+        *(np.expand_dims(each, tuple(range(1, 1 + rank - each.ndim))) for each in (left, right))
+    )
+    result = result.squeeze((-2,) * (x.ndim == 2) + (-1,) * (y.ndim == 2))
+    return result[:, None] if result.ndim == 1 else result
+
+
+@OPERATIONS.of(layers.Custom)
+def custom(layer: layers.Custom, x: Array, turn: Turn) -> Array:
+    """Zeros of the stated shape, so that the layers after it can run."""
+    return np.zeros((len(x), *(layer.shape or x.shape[1:])), x.dtype)
+
+
+@OPERATIONS.of(layers.PerFrame)
+def per_frame(layer: layers.PerFrame, x: Array, turn: Turn) -> Array:
+    """The frames join the batch, and part from it afterwards."""
+    kept = x.shape[: 1 + layer.per_frame]
+    if any(each.shape[: len(kept)] != kept or each.ndim == len(kept) for each in (x, *turn.others)):
+        raise ValueError("the inputs do not have the same frames")
+    first, *others = (
+        each.reshape(prod(kept), *each.shape[len(kept) :]) for each in (x, *turn.others)
+    )
+    before = turn.counts["macs"]
+    frames = OPERATIONS[layer.layer](layer.layer, first, replace(turn, others=others))
+    turn.counts["macs"] += (turn.counts["macs"] - before) * (prod(kept[1:]) - 1)
+    return frames.reshape(*kept, *frames.shape[1:])

@@ -17,6 +17,8 @@ class EmptyArrays:
     """No samples, and weights that take no memory: NumPy derives the shapes and nothing else."""
 
     dtype: type[np.floating[Any]] = np.float32
+    count = 0
+    """The samples in the batch."""
 
     def samples(self, position: int, shape: tuple[int, ...], given: Array | None) -> Array:
         return np.empty((0, *shape), self.dtype)
@@ -36,17 +38,17 @@ class SeededArrays(EmptyArrays):
         dtype: type[np.floating[Any]] = np.float32,
     ) -> None:
         self.seed, self.std, self.data, self.dtype = seed, std, data, dtype
+        self.count = 1 if data is None else len(data)
         self.random = np.random.default_rng(seed)
 
     def samples(self, position: int, shape: tuple[int, ...], given: Array | None) -> Array:
         if self.data is not None and position == 0:
             return self.data.astype(self.dtype, copy=False)
-        count = 1 if self.data is None else len(self.data)
         if given is not None:
-            return np.broadcast_to(given, (count, *shape))
+            return np.broadcast_to(given, (self.count, *shape))
         # A stream of its own, so that the weights do not depend on the input.
         values = np.random.default_rng([self.seed, position + 1]).random(
-            (count, *shape), np.float32
+            (self.count, *shape), np.float32
         )
         return values.astype(self.dtype, copy=False)
 

@@ -26,6 +26,11 @@ def _elu(x: Array, alpha: float) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
 
 
+def _clip(x: Array, least: float | None, most: float | None) -> Array:
+    # Before 2.1, NumPy refuses to clip without a bound.
+    return np.clip(x, -np.inf if least is None else least, most)
+
+
 def _gelu(layer: layers.Gelu, x: Array) -> Any:
     if layer.approximate:
         return x / 2 * (1 + np.tanh(0.7978845608028654 * (x + 0.044715 * x * x * x)))
@@ -58,7 +63,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Array], Any]] = {
     "log": lambda _, x: np.log(x),
     "abs": lambda _, x: np.abs(x),
     "power": lambda layer, x: x**layer.exponent,
-    "clip": lambda layer, x: np.clip(x, layer.min, layer.max),
+    "clip": lambda layer, x: _clip(x, layer.min, layer.max),
 }
 
 

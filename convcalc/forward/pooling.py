@@ -1,13 +1,24 @@
 """Pooling and resizing, one spatial axis at a time."""
 
 from functools import reduce
+from math import prod
 
 import numpy as np
 
 from convcalc.forward.arrays import Array
 from convcalc.forward.turn import OPERATIONS, Turn, cut, each_axis
 from convcalc.forward.windows import pad, sides_of, slide, taps_of
-from convcalc.layers import AdaptivePool, AvgPool, Crop, GlobalPool, Pad, Pool, Upsample
+from convcalc.layers import (
+    AdaptivePool,
+    AvgPool,
+    Crop,
+    GlobalPool,
+    MaxUnpool,
+    Pad,
+    PerFrame,
+    Pool,
+    Upsample,
+)
 
 
 def _combine(function: np.ufunc, windows: Array) -> Array:
@@ -53,6 +64,50 @@ def pool(layer: Pool, x: Array, turn: Turn) -> Array:
             )
             maps = maps / _combine(np.add, slide(counted, axis, taps, stride, stop))
     return turn.to_layout(maps)
+
+
+def _places_of_maxima(layer: Pool, maps: Array, pooled: Array) -> Array:
+    """For each window, the place of its first largest value in the flattened map."""
+    count = maps.ndim - 2
+    strides = each_axis(layer.stride, maps)
+    sides = [(a, b + s) for (a, b), s in zip(sides_of(layer, maps), strides, strict=True)]
+    places = np.arange(prod(maps.shape[2:]), dtype=float).reshape(1, 1, *maps.shape[2:])
+
+    def windows(x: Array, fill: float) -> Array:
+        x = pad(x, sides, value=fill)
+        for axis, (taps, stride) in enumerate(zip(taps_of(layer, maps), strides, strict=True), 2):
+            x = slide(x, axis, taps, stride, pooled.shape[axis] * stride)
+        return x.reshape(*x.shape[: 2 + count], -1)
+
+    largest = windows(maps, -np.inf).argmax(-1)[..., None]
+    return np.take_along_axis(windows(places, 0), largest, -1)[..., 0].astype(int)
+
+
+@OPERATIONS.of(MaxUnpool)
+def max_unpool(layer: MaxUnpool, x: Array, turn: Turn) -> Array:
+    maps = turn.maps(layer, x)
+    if turn.others and turn.others[0].shape != x.shape:
+        raise ValueError("the values are not as many as their positions")
+    if layer.kernel:
+        # With no pool to ask, each value goes to the first cell of its window.
+        kernels, strides = (
+            each_axis(each or layer.kernel, maps) for each in (layer.kernel, layer.stride)
+        )
+        spread = [(n - 1) * s + 1 for n, s in zip(maps.shape[2:], strides, strict=True)]
+        result = np.zeros((*maps.shape[:2], *spread), x.dtype)
+        result[:, :, *(slice(None, None, stride) for stride in strides)] = maps
+        result = pad(result, [(0, kernel - 1) for kernel in kernels])
+        result = pad(result, [(-a, -b) for a, b in each_axis(layer.padding, maps)])
+    else:
+        result = turn.to_channels_first(turn.others[-1])
+    pool = turn.like.layer if isinstance(turn.like, PerFrame) else turn.like
+    if isinstance(pool, Pool) and len(x):
+        places = _places_of_maxima(pool, turn.to_channels_first(turn.others[-1]), maps)
+        flat = np.zeros((*maps.shape[:2], prod(result.shape[2:])), x.dtype)
+        places = np.minimum(places.reshape(*maps.shape[:2], -1), flat.shape[-1] - 1)
+        np.put_along_axis(flat, places, maps.reshape(places.shape), -1)
+        result = flat.reshape(result.shape)
+    return turn.to_layout(result)
 
 
 @OPERATIONS.of(GlobalPool)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from convcalc import layers
-from convcalc.forward import arranging, pointwise, pooling, weighted  # noqa: F401  (they register)
+from convcalc.forward import arranging, pointwise, pooling, sequences, weighted  # noqa: F401  (they register)
 from convcalc.forward.arrays import Array, EmptyArrays
 from convcalc.forward.turn import OPERATIONS, Turn
+from convcalc.layers.facts import CUSTOM
 from convcalc.spec.network import Network, Node
 
 OPERATIONS.of(layers.Input)(lambda layer, x, turn: x)
@@ -40,8 +41,12 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[Result]:
     for position, node in enumerate(network.nodes):
         arriving = [alive[source] for source in node.needs]
         shared = None if node.shares is None else kept[node.shares]
-        turn = Turn(arrays, network.context.channels_first, arriving[1:], shared)
-        result = _run_layer(position, node, arriving, turn)
+        like = None if node.entry.like is None else network.nodes[node.entry.like].layer
+        turn = Turn(arrays, network.context.channels_first, arriving[1:], shared, like)
+        # A layer that reads nothing still needs to know how many samples there are.
+        result = _run_layer(
+            position, node, arriving or [np.empty(arrays.count, arrays.dtype)], turn
+        )
         if position in kept:
             kept[position] = turn.tensors
         del turn, arriving
@@ -69,6 +74,8 @@ def _run_layer(position: int, node: Node, arriving: list[Array], turn: Turn) -> 
             if layer.activation:
                 scores = values
                 values = OPERATIONS[layer.activation](layer.activation, scores, turn)
+        if layer.family is CUSTOM:
+            return Result(position, values, scores, {})
         if turn.shared is not None and len(turn.tensors) != len(turn.shared):
             raise ValueError("some of the shared weights have no use")
     except OverflowError as error:

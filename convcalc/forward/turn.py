@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 from typing import TypeVar
 
 import numpy as np
 
 from convcalc.forward.arrays import Array, EmptyArrays, Role
-from convcalc.layers import Spatial
+from convcalc.layers import Layer, Spatial
 from convcalc.layers.tables import ByLayer
 from convcalc.layers.values import Numbers
 
@@ -24,6 +25,8 @@ class Turn:
     others: Sequence[Array] = ()
     shared: list[Array] | None = None
     """Another layer's tensors, to use in place of new ones."""
+    like: Layer | None = None
+    """The layer that `like` names."""
     tensors: list[Array] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     """The cells of the tensors that the layer made, by their role, and its `macs`."""
@@ -52,6 +55,12 @@ class Turn:
             self.counts[role] += tensor.size
         self.tensors.append(tensor)
         return tensor
+
+    def multiply(self, left: Array, right: Array) -> Array:
+        """The matrix product of two activations."""
+        result: Array = left @ right
+        self.counts["macs"] += prod(result.shape[1:]) * left.shape[-1]
+        return result
 
     def typed(self, numbers: object, shape: Sequence[int]) -> Array | None:
         if not isinstance(numbers, Numbers):

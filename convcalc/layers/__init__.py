@@ -15,10 +15,12 @@ from convcalc.layers.activation import (
 )
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv, SeparableConv
+from convcalc.layers.custom import Custom
 from convcalc.layers.dense import Dense
 from convcalc.layers.facts import Mark, Window
+from convcalc.layers.frames import PerFrame
 from convcalc.layers.input import Input
-from convcalc.layers.merge import Arithmetic, Concat, Merge
+from convcalc.layers.merge import Arithmetic, Concat, MatMul, Merge
 from convcalc.layers.norm import (
     Affine,
     BatchNorm,
@@ -29,7 +31,7 @@ from convcalc.layers.norm import (
     Normalize,
     Scale,
 )
-from convcalc.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool, Pool
+from convcalc.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool, MaxUnpool, Pool
 from convcalc.layers.reshape import (
     ChannelShuffle,
     Flatten,
@@ -37,7 +39,9 @@ from convcalc.layers.reshape import (
     Reduce,
     Regrouping,
     Reshape,
+    Roll,
     Slice,
 )
 from convcalc.layers.resize import Crop, Pad, Upsample
+from convcalc.layers.sequence import Attention, Embedding, Gru, Learned, Recurrent
 from convcalc.layers.window import Sliding

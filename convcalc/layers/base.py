@@ -6,10 +6,10 @@ from functools import cache
 from math import prod
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
-from convcalc.layers.facts import Along, Family, Incidental, Mark, Motion, Reach, Window
-from convcalc.layers.fields import Dims, Flag, Reads
+from convcalc.layers.facts import Along, Family, Hidden, Incidental, Mark, Motion, Reach, Window
+from convcalc.layers.fields import Dims, Dtype, Flag, FrameAxes, Reads
 from convcalc.layers.values import Numbers, folded
 from convcalc.wording import by, counted
 
@@ -152,12 +152,33 @@ class Layer(Declared):
     """Keys that say one thing in different ways. With `like` among them, it takes that key."""
     summarizes: ClassVar[bool] = False
     """Whether it can bring whole maps down to one number each, as the start of a gate does."""
+    reads_steps: ClassVar[bool] = False
+    """Whether its input is (steps, features), whatever the layout."""
+    undoes: ClassVar["builtins.type[Layer] | None"] = None
+    """The kind of layer that its `like` must name, whose input it is then given as well."""
     internal = frozenset({"type", "flattens", "counts_statistics", "refuses_small"})
-    aliases = {"activation": "act activation_fn nonlinearity", "trainable": "requires_grad"}
+    aliases = {
+        "activation": "act activation_fn nonlinearity",
+        "trainable": "requires_grad",
+        "per_frame": "time_distributed per_window",
+    }
 
     type: str
     activation: Incidental[Annotated["Layer | None", Reads(lambda built: built, "object")]] = None
     trainable: Incidental[Flag] = True
+    dtype: Incidental[Dtype | None] = None
+    """Of its weights, where that is not the spec's."""
+    bias_dtype: Incidental[Dtype | None] = None
+    per_frame: Hidden[FrameAxes] = 0
+
+    @model_validator(mode="after")
+    def _over_frames(self) -> "Layer":
+        """So that no rule but PerFrame's has to know of frames."""
+        if not self.per_frame:
+            return self
+        from convcalc.layers.frames import PerFrame
+
+        return PerFrame.around(self, self.per_frame)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape
@@ -165,7 +186,8 @@ class Layer(Declared):
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         return []
 
-    def macs(self, shape: Shape, *others: Shape) -> int:
+    def macs(self, shape: Shape, *others: Shape) -> int | None:
+        """None if nobody knows."""
         return 0
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
@@ -238,6 +260,18 @@ def wrong_channels(declared: int | None, received: int, shape: Shape) -> Iterato
             f"declares in_channels {declared}, but receives {received} ({shape})",
             "in_channels",
             f"{counted(received, 'channel')} arrive{'s' * (received == 1)}",
+            declared=declared,
+            received=received,
+        )
+
+
+def wrong_features(declared: int | None, received: int) -> Iterator[ShapeError]:
+    if declared not in (None, received):
+        yield ShapeError(
+            "in-features-mismatch",
+            f"declares in_features {declared}, but receives {received}",
+            "in_features",
+            f"{received} arrive",
             declared=declared,
             received=received,
         )

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from convcalc.layers import activation, conv, dense, merge, norm, pool, reshape, resize
+from convcalc.layers import activation, conv, dense, merge, norm, pool, reshape, resize, sequence
 from convcalc.layers.base import Layer, Spatial
+from convcalc.layers.custom import Custom
 from convcalc.layers.input import Input
 from convcalc.layers.values import folded
 
@@ -36,7 +37,14 @@ TYPES: dict[str, type[Layer]] = {
     "global_maxpool": pool.GlobalPool,
     "adaptive_avgpool": pool.AdaptivePool,
     "adaptive_maxpool": pool.AdaptivePool,
+    "max_unpool": pool.MaxUnpool,
     "dense": dense.Dense,
+    "embedding": sequence.Embedding,
+    "parameter": sequence.Learned,
+    "rnn": sequence.Recurrent,
+    "gru": sequence.Gru,
+    "lstm": sequence.Recurrent,
+    "attention": sequence.Attention,
     **ACTIVATIONS,
     "dropout": activation.Dropout,
     "rescale": activation.Rescale,
@@ -52,14 +60,17 @@ TYPES: dict[str, type[Layer]] = {
     "permute": reshape.Permute,
     "slice": reshape.Slice,
     "channel_shuffle": reshape.ChannelShuffle,
+    "roll": reshape.Roll,
     "reduce": reshape.Reduce,
     "pad": resize.Pad,
     "crop": resize.Crop,
     "upsample": resize.Upsample,
     **dict.fromkeys(
-        ["add", "subtract", "multiply", "divide", "maximum", "average"], merge.Arithmetic
+        ["add", "subtract", "multiply", "divide", "maximum", "minimum", "average"], merge.Arithmetic
     ),
     "concat": merge.Concat,
+    "matmul": merge.MatMul,
+    "custom": Custom,
 }
 
 # "pool" and "activation" are settled by a key: `mode` and `activation`.
@@ -76,6 +87,11 @@ _OTHER_NAMES = {
     "adaptive_avgpool": "adaptive_average_pooling",
     "adaptive_maxpool": "adaptive_max_pooling",
     "dense": "fc fully_connected",
+    "max_unpool": "unpool max_unpooling",
+    "embedding": "embed",
+    "parameter": "learned",
+    "attention": "multi_head_attention self_attention mha",
+    "matmul": "bmm",
     "activation": "activation",
     "silu": "swish",
     "hardswish": "hard_silu",
@@ -114,6 +130,7 @@ _FRAMEWORK_NAMES = {
         "crop": "Cropping#",
         "upsample": "UpSampling#",
         "concat": "Concatenate",
+        "rnn": "SimpleRNN",
     },
     "pytorch": {
         "conv_transpose": "ConvTranspose#",
@@ -121,6 +138,7 @@ _FRAMEWORK_NAMES = {
         "avgpool": "AvgPool#",
         "adaptive_avgpool": "AdaptiveAvgPool#",
         "adaptive_maxpool": "AdaptiveMaxPool#",
+        "max_unpool": "MaxUnpool#",
         "dense": "Linear LazyLinear",
         "dropout": "Dropout#",
         "batchnorm": "BatchNorm#",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_numbers
+from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_features, wrong_numbers
 from convcalc.layers.facts import (
     DENSE,
     Hidden,
@@ -48,15 +48,7 @@ class Dense(Layer):
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         received = self.features(shape)
-        if self.in_features not in (None, received):
-            yield ShapeError(
-                "in-features-mismatch",
-                f"declares in_features {self.in_features}, but receives {received}",
-                "in_features",
-                f"{received} arrive",
-                declared=self.in_features,
-                received=received,
-            )
+        yield from wrong_features(self.in_features, received)
         yield from wrong_numbers("weights", self.weights, (received, self.units))
         yield from wrong_numbers("bias", self.bias, (self.units,))
 

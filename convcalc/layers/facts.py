@@ -23,6 +23,10 @@ INPUT, FUNCTION, NORM, ARRANGING, BORDER = Family(), Family(), Family(), Family(
 CONVOLUTION = Family("convolutions", "conv", adds_depth=True)
 TRANSPOSED = Family("convolutions", "grow", adds_depth=True)
 DENSE = Family("dense layers", "dense", adds_depth=True)
+EMBEDDING = Family("embeddings", "dense")
+RECURRENT = Family("recurrent layers", "dense", adds_depth=True)
+ATTENTION = Family("attention", "dense", adds_depth=True)
+CUSTOM = Family("custom rows")
 POOL, UPSAMPLING, MERGE = Family(hue="pool"), Family(hue="grow"), Family(hue="skip")
 
 

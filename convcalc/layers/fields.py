@@ -84,3 +84,22 @@ PadMode = Annotated[
     str,
     choice("zeros", "reflect", "replicate", "circular", constant="zeros", edge="replicate"),
 ]
+Shifts = Annotated[
+    tuple[int, ...], Reads(lambda value: values.several(value, values.signed), "integer array")
+]
+FrameAxes = Annotated[int, Reads(values.frame_axes, "boolean integer")]
+
+DTYPE_BITS = {
+    **{f"float{bits}": bits for bits in (64, 32, 16, 8, 4)},
+    "bfloat16": 16,
+    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (64, 32, 16, 8, 4, 2)},
+    **{f"complex{bits}": bits for bits in (128, 64)},
+    "bool": 8,
+}
+_SHORT_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8"}
+Dtype = Annotated[str, choice(*DTYPE_BITS, **_SHORT_DTYPES, half="float16", double="float64")]
+
+
+def stored_bytes(count: int, dtype: str) -> int:
+    """Values narrower than a byte are packed."""
+    return -(-count * DTYPE_BITS[dtype] // 8)

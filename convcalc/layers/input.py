@@ -17,6 +17,7 @@ class Input(Layer):
     arity = range(1)
     main_key = "shape"
     aliases = {"shape": "size input_shape input_size batch_shape", "values": "data"}
+    internal = Layer.internal | {"per_frame"}
 
     shape: Hidden[Sizes]
     values: Incidental[Array | None] = None

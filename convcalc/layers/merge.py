@@ -1,16 +1,23 @@
 """Layers that join branches."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 from convcalc.layers.base import Layer, Shape, ShapeError
 from convcalc.layers.facts import (
     MERGE,
-    Along,
     NamesAxes,
     Reach,
 )
 from convcalc.layers.fields import Axis
 from convcalc.wording import listed
+
+
+def cell_by_cell(shape: Shape, output: Shape) -> Reach:
+    """The reach into an input that may be broadcast."""
+    if len(shape.axes) != len(output.axes):
+        return (None,) * len(output.axes)
+    return shape.same_cells([at for at, size in enumerate(output.axes) if shape.axes[at] != size])
 
 
 class Merge(Layer):
@@ -43,13 +50,8 @@ class Arithmetic(Merge):
         return shape.with_axes(map(max, by_axis))
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        output = self.output_shape(shape, *others).axes
-        return [
-            tuple(Along(at) if each.axes[at] == size else None for at, size in enumerate(output))
-            if len(each.axes) == len(output)
-            else (None,) * len(output)
-            for each in (shape, *others)
-        ]
+        output = self.output_shape(shape, *others)
+        return [cell_by_cell(each, output) for each in (shape, *others)]
 
 
 class Concat(Merge):
@@ -68,3 +70,26 @@ class Concat(Merge):
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells([shape.position(self.axis)])] * (1 + len(others))
+
+
+class MatMul(Merge):
+    """The matrix product over the last two axes, as NumPy has it: the axes before broadcast."""
+
+    arity = range(2, 3)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        left, right = shape.axes, others[0].axes
+        pairs = list(zip_longest(left[-3::-1], right[-3::-1], fillvalue=1))[::-1]
+        if left[-1] != (rows := right[-2:][0]):
+            rule = f"the first has {left[-1]} columns, and the second {rows} rows"
+        elif any(len({*sizes, 1}) > 2 for sizes in pairs):
+            rule = "each axis before the last two must be equal, or 1"
+        else:
+            return shape.with_axes([*map(max, pairs), *left[-2:-1], *right[1:][-1:]] or [1])
+        raise ShapeError("merge-mismatch", f"cannot multiply {shape} by {others[0]}", "from", rule)
+
+    def macs(self, shape: Shape, *others: Shape) -> int:
+        return self.output_shape(shape, *others).size * shape.axes[-1]
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [(None,) * len(self.output_shape(shape, *others).axes)] * 2

@@ -7,13 +7,14 @@ from pydantic import model_validator
 from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.facts import (
     POOL,
+    UPSAMPLING,
     Incidental,
     PerAxis,
     Reach,
     Shown,
     Window,
 )
-from convcalc.layers.fields import Flag, OpenSizes, Sizes
+from convcalc.layers.fields import Flag, OpenSizes, Pairs, Sizes
 from convcalc.layers.window import Sliding, count_positions
 from convcalc.wording import by
 
@@ -73,6 +74,54 @@ class AvgPool(Pool):
     def counts_padding(self) -> bool:
         """As in the framework that has this kind of padding, unless the spec says."""
         return self.padding != "same" if self.count_include_pad is None else self.count_include_pad
+
+
+class MaxUnpool(Spatial):
+    """Puts each value back where the max pool that `like` names found it, among zeros.
+
+    The output has the size of that pool's input, or else the size that `kernel` gives.
+    """
+
+    family = UPSAMPLING
+    rivals = ("like",)
+    undoes = MaxPool
+    main_key = "kernel"
+    aliases = {key: Sliding.aliases[key] for key in ("kernel", "stride", "padding")}
+
+    kernel: PerAxis[Sizes | None] = None
+    stride: PerAxis[Sizes | None] = None
+    padding: PerAxis[Pairs] = ((0, 0),)
+
+    def windows(self, shape: Shape) -> list[Window]:
+        """None without `kernel`."""
+        if not self.kernel:
+            return []
+        return self.as_a(MaxPool, "maxpool", stride=self.stride or self.kernel).windows(shape)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        sizes = self.spatial(shape)
+        if others and others[0] != shape:
+            problem = f"receives {shape}, but its pool gave {others[0]}"
+            raise ShapeError("unpool-mismatch", problem, "like", "each value needs a position")
+        if not self.kernel:
+            if not others or self.stride or any(map(any, self.padding)):
+                raise ShapeError("missing-key", "needs `kernel`, or `like` alone")
+            return others[-1]
+        windows = zip(sizes, self.windows(shape), strict=True)
+        grown = [(n - 1) * w.stride + w.kernel - w.before - w.after for n, w in windows]
+        if min(grown) < 1:
+            raise ShapeError("empty-output", "has padding that trims every cell away", "padding")
+        return shape.with_(grown)
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        # Where a value lands depends on the values that the pool saw.
+        return [(None,) * len(shape.axes)]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        if others and self.output_shape(shape, *others) == others[-1]:
+            return [self.but(kernel=None, stride=None, padding=((0, 0),))]
+        kernel, stride, _, *sides = zip(*self.windows(shape), strict=True)
+        return [self.but(kernel=kernel, stride=stride, padding=tuple(zip(*sides, strict=True)))]
 
 
 class GlobalPool(Spatial):

@@ -1,5 +1,6 @@
 """Layers that rearrange, select or sum up values."""
 
+from itertools import cycle
 from math import prod
 from typing import Annotated
 
@@ -14,7 +15,7 @@ from convcalc.layers.facts import (
     Reach,
     Window,
 )
-from convcalc.layers.fields import Axes, Axis, Count, Flag, OpenSizes, Range, choice
+from convcalc.layers.fields import Axes, Axis, Count, Flag, OpenSizes, Range, Shifts, choice
 from convcalc.wording import by, counted
 
 
@@ -126,6 +127,37 @@ class ChannelShuffle(Layer):
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells([shape.channel_axis])]
+
+
+class Roll(Layer):
+    """Moves the cells along some axes; those that leave at one end come in at the other."""
+
+    family = ARRANGING
+    main_key = "shift"
+    aliases = {"shift": "shifts", "axis": "axes dim dims"}
+
+    shift: Shifts
+    axis: NamesAxes[Axes | None] = None
+
+    def shifts(self, shape: Shape) -> dict[int, int]:
+        """By position. One number serves every axis that is named."""
+        moved = shape.positions(self.axis)
+        if len(self.shift) not in (1, len(moved)):
+            problem = f"has {len(self.shift)} shifts for {counted(len(moved), 'axis', 'axes')}"
+            raise ShapeError("bad-axis", problem, "shift")
+        return dict(zip(moved, cycle(self.shift)))
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        self.shifts(shape)
+        return shape
+
+    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        return [shape.same_cells(self.shifts(shape))]
+
+    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
+        shifts = sorted(self.shifts(shape).items())
+        moves = {at + 1: left for at, cells in shifts if (left := cells % shape.axes[at])}
+        return [self.but(shift=tuple(moves.values()), axis=tuple(moves))] if moves else []
 
 
 class Reduce(Layer):

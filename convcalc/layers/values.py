@@ -86,7 +86,7 @@ def argument(value: object, least: int = 1) -> int:
     return number
 
 
-def _signed(value: object) -> int:
+def signed(value: object) -> int:
     return argument(value, -LARGEST_ARGUMENT)
 
 
@@ -133,6 +133,14 @@ def flag(value: object) -> bool:
     if isinstance(value, str | bool) and (word := str(value).strip().lower()) in _FLAGS:
         return _FLAGS[word]
     raise ValueError(f"must be true or false, not {shown(value)}")
+
+
+def frame_axes(value: object) -> int:
+    """How many leading axes count frames; true is one."""
+    word = str(value).strip().lower()
+    if word not in (*_FLAGS, "2", "3"):
+        raise ValueError(f"must be true or false, or 2 or 3 for that many axes, not {shown(value)}")
+    return int(_FLAGS.get(word, word))
 
 
 def text(value: object) -> str:
@@ -206,7 +214,7 @@ def open_sizes(value: object) -> tuple[int | None, ...]:
 
 
 def axis(value: object) -> int:
-    if (number := _signed(value)) == 0:
+    if (number := signed(value)) == 0:
         raise ValueError("is 0, the batch axis: a sample's axes count from 1, and -1 is the last")
     return number
 
@@ -269,7 +277,7 @@ def channel_range(value: object) -> tuple[int | None, int | None]:
     bounds = items(value)
     if len(bounds) != 2:
         raise ValueError(f"must be [start, stop], not {shown(value)}")
-    start, stop = (None if bound is None else _signed(bound) for bound in bounds)
+    start, stop = (None if bound is None else signed(bound) for bound in bounds)
     return start, stop
 
 

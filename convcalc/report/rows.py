@@ -71,7 +71,7 @@ class ReportRow:
     def ties(self) -> list[str]:
         """The layers whose size or weights it takes."""
         node, nodes = self.last.node, self.analysis.network.nodes
-        like = [f"like {nodes[other].name}" for other in node.needs[len(node.inputs) :]]
+        like = [f"like {nodes[other].name}" for other in node.needs[len(node.inputs) :][:1]]
         return like if node.shares is None else [*like, f"shares {nodes[node.shares].name}"]
 
     @cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from convcalc.layers import Layer, Mark
+from convcalc.layers import Layer, Mark, PerFrame
 from convcalc.layers.values import Numbers
 from convcalc.wording import by
 
@@ -63,6 +63,9 @@ def _setting(key: str, value: object) -> tuple[str, str]:
 
 def describe(layer: Layer) -> Description:
     """The kernel and stride always; anything else where it is not the usual."""
+    if isinstance(layer, PerFrame):
+        kind, settings = describe(layer.whole)
+        return Description(kind, [*settings, ("", "per frame")])
     always = layer.marked(Mark.ALWAYS_SHOWN) | (
         layer.model_fields_set & {"scale"} & layer.marked(Mark.PER_AXIS)
     )

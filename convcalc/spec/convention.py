@@ -10,6 +10,7 @@ from convcalc.layers import (
     ConvTranspose,
     Layer,
     Pad,
+    PerFrame,
     Pool,
     SeparableConv,
     ShapeError,
@@ -34,6 +35,9 @@ _FIELDS: dict[str, dict[str, dict[str, Any]]] = {
         "instancenorm": {"affine": True, "eps": 1e-3},
         "prelu": {"shared_axes": []},
         "leaky_relu": {"alpha": 0.3},
+        "rnn": {"return_sequences": False, "recurrent_bias": False},
+        "lstm": {"return_sequences": False, "recurrent_bias": False},
+        "gru": {"return_sequences": False},
     },
 }
 
@@ -69,7 +73,9 @@ def defaults(
 
 def check(convention: str, layer: Layer, dims: int) -> None:
     """Raises what the framework would, whatever the input. A key it lacks follows the one that has it."""
-    if isinstance(layer, Convolution):
+    if isinstance(layer, PerFrame):
+        check(convention, layer.layer, max(dims - layer.per_frame, 1))
+    elif isinstance(layer, Convolution):
         _check_convolution(convention, layer, layer.dims or dims)
     elif isinstance(layer, Pool) and not isinstance(layer.padding, str):
         for kernel, (before, after) in _by_axis(layer.kernel, layer.padding):
