@@ -108,6 +108,8 @@ def run(args: list[str]) -> int:
     except SpecError as error:
         output.report(error.diagnostics)
         return Code.WRONG_NETWORK
+    except BrokenPipeError:
+        return Code.FINE  # whoever was reading has had enough
     except (UsageError, OSError) as error:
         output.complain(str(error))
         return Code.WRONG_USE

@@ -250,6 +250,6 @@ def _claims(
     keys = read_keys(value, declaration.spellings(), owner, span)
     figures = keys.validate(declaration)
     return [
-        Claim(figure, getattr(figures, figure), keys.place(figure), subject)
+        Claim(figure, getattr(figures, figure), keys.place(figure), subject, keys.values[figure])
         for figure in keys.values
     ]

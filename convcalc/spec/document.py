@@ -86,6 +86,10 @@ class Document:
     in_code: "Callable[[Mapping[str, Any]], Document] | None" = None
     """Reads a live model again with `LAYER.KEY` settings, and `input`, written into it. Raises
     UsageError for one that cannot be. What it returns keeps them in its own `reread` and `in_code`."""
+    follows_sizes: bool = False
+    """Whether a model's code looks at sizes, so that only reading it again tells what a change does."""
+    twins: tuple[tuple[str, ...], ...] = ()
+    """Rows that are calls of one layer of a model, so that a setting for one is for all."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

@@ -69,6 +69,8 @@ class Claim(NamedTuple):
     span: Span | None
     subject: Placed | None = None
     """None for the whole network."""
+    typed: Any = None
+    """The value as it was written: 73M says less than 73000000."""
 
 
 @dataclass(frozen=True)

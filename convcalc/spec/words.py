@@ -18,10 +18,14 @@ _WORD = re.compile(
     re.VERBOSE,
 )
 _VALUE = re.compile(r"[-+−.(\[$]|\d|(?:None|null)[x×,]")
+LETTER = r"[A-Z](?:_[a-zA-Z\d]+?|\d*)"
+"""A size that is left open: K, C_in, N1."""
+_LETTERED = re.compile(rf"[(\[]?(?:{LETTER}|\d+)(?:[x×*,] ?(?:{LETTER}|\d+))*[)\]]?")
 _CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
 _SEPARATORS = frozenset({"", "->", "→", "|"})
 # Types that the next word settles: `pool max`, `activation relu`.
 _SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
+_OF_THE_NETWORK = ("expect.total", "expect.totalparams")
 _MOST_CHARACTERS = 100_000
 
 MAIN = ""
@@ -41,6 +45,9 @@ class Typed(NamedTuple):
 def looks_like_words(text: str) -> bool:
     """Whether `text` starts with a shape, perhaps after some `key=value`."""
     start = re.sub(r"^(?:[\w.]+=\S+\s+)*(?:input\s+)?", "", text.strip())
+    first, *more = _WORD.findall(start[:200]) or [""]
+    if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
+        return True
     return bool(
         re.match(r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*(?:\s|$)", start)
     )
@@ -59,7 +66,11 @@ def read_words(text: str) -> Document:
             hint = ["write the shape as one word, such as 32x32x3"] if key == "input" else []
             raise refuse("repeated-key", f"`{key}` is given twice", span_of(key), *hint)
         root[key] = value
-    root["layers"] = _layers(words[len(head) :])
+    root["layers"] = layers = _layers(words[len(head) :])
+    for layer in layers[-1:]:
+        for pair in [pair for pair in layer.pairs if folded(pair[0]) in _OF_THE_NETWORK]:
+            layer.pairs.remove(pair)
+            root[pair[0]] = pair[1]
     return Document(root, source)
 
 
@@ -122,7 +133,8 @@ def _part(text: str, start: int, end: int) -> Text:
 
 
 def _starts_layer(word: Text) -> bool:
-    return not _VALUE.match(word) and ("=" not in word or bool(_CALL.fullmatch(word)))
+    is_value = _VALUE.match(word) or _LETTERED.fullmatch(word)
+    return not is_value and ("=" not in word or bool(_CALL.fullmatch(word)))
 
 
 def _pair(word: Text) -> tuple[str, Any]:
