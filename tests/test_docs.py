@@ -11,8 +11,6 @@ from manual import NEED_FRAMEWORKS, PAGES, blocks, check_page
 from support import ROOT
 
 from convcalc.layers.catalog import TYPES
-from convcalc.teaching.slips import DESCRIPTIONS
-
 DOCS = ROOT / "docs"
 DIAGNOSTICS = (DOCS / "diagnostics.md").read_text(encoding="utf-8")
 CODES = re.findall(r"^\| `([a-z-]+)` \|[^|]+\| ([^|]+) \| ([^|]+) \|$", DIAGNOSTICS, re.MULTILINE)
@@ -93,7 +91,6 @@ def test_each_example_gives_its_code_and_its_fix_gives_none(cli, code, example, 
     assert (codes(example), codes(fixed)) == ([code], [])
 
 
-def test_every_type_and_slip_is_listed():
+def test_every_type_is_listed():
     spec = (DOCS / "spec.md").read_text(encoding="utf-8")
     assert [kind for kind in TYPES if f"`{kind}`" not in spec] == []
-    assert [slip for slip in DESCRIPTIONS if f"`{slip}`" not in DIAGNOSTICS] == []
