@@ -1,26 +1,23 @@
 """Document -> Network."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
-from convcalc.layers import Input, Reshape
 from convcalc.layers.base import Declared
 from convcalc.layers.values import folded
-from convcalc.spec import convention
 from convcalc.spec.blocks import Scope, check_size, read_args, read_blocks
+from convcalc.spec.context import settle_inputs
 from convcalc.spec.declarations import WIRING_KEYS, Budget, Header, LayerExpect, NetworkExpect
 from convcalc.spec.document import Document, Text, span_of
 from convcalc.spec.entries import Entry
 from convcalc.spec.expansion import Expansion
-from convcalc.spec.inputs import Hints, looks_channels_first, read_shape, typed_shape, values_for
 from convcalc.spec.items import ItemReader
 from convcalc.spec.keys import Keys, read_keys
 from convcalc.spec.names import Placed
-from convcalc.spec.network import Claim, Context, Network, known_name
+from convcalc.spec.network import Claim, Network, known_name
 from convcalc.spec.nodes import make_nodes
 from convcalc.spec.overrides import Pairs, by_layer
 from convcalc.spec.short_forms import read_item, read_layers
@@ -29,7 +26,7 @@ from convcalc.spec.words import Typed
 
 def build(document: Document) -> Network:
     """Raises SpecError when there is no network at all; a layer's own problems stay on its node."""
-    overrides = by_layer(document.settings)
+    overrides = by_layer(document.settings, document.twins)
     own = overrides.pop("", [])
     new_inputs = [value for key, value in own if Header.spellings().get(folded(key)) == "input"]
     keys = _top_level(
@@ -60,7 +57,7 @@ def build(document: Document) -> Network:
     entries = expansion.entries
     if new_inputs and new_inputs[-1] is not None:
         entries[0].keys.override([("shape", new_inputs[-1])])
-    context = _settle_inputs(entries, header, resized=bool(new_inputs))
+    context = settle_inputs(entries, header, resized=bool(new_inputs))
     problems: list[Diagnostic] = []
     claims = [
         *_layer_claims(expansion, problems),
@@ -161,56 +158,6 @@ def _with_input(
     if isinstance(shape, dict) and {"shape", "values"} & set(map(folded, shape)):
         return [*read_item({"type": "input", **shape}, span=span), *layers]
     return [Typed("input", [("shape", shape)], span), *layers]
-
-
-def _settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Context:
-    """Chooses the convention, layout and dims, and writes each input's shape out in full."""
-    inputs = [entry for entry in entries if entry.declaration is Input]
-    dims = header.dims or next(
-        (entry.spelling.dims for entry in entries if entry.spelling.dims), None
-    )
-    layout = header.layout and header.layout == "channels_first"
-    looks_first = False
-    with suppress(SpecError):
-        typed = typed_shape(entries[0])
-        axes = typed.numbers
-        if len(axes) == 1:  # a generator shows its layout where it first reshapes
-            reshapes = (each for each in entries if each.declaration is Reshape)
-            axes = typed_shape(next(reshapes, entries[0])).numbers
-        if dims == 1 and len(axes) == 2:
-            looks_first = axes[0] < axes[1] and not typed.channels
-        else:
-            looks_first = (
-                len(axes) == (dims or 2) + 1 and not typed.channels and looks_channels_first(axes)
-            )
-    frameworks = (entry.spelling.framework for entry in entries)
-    name = header.convention or convention.choose(
-        frameworks, channels_first=bool(layout) or (looks_first and layout is None)
-    )
-    if layout is None and (header.convention or convention.is_channels_first(name)):
-        layout = convention.is_channels_first(name)
-    spatial_counts = []
-    for entry in inputs:
-        values = entry.keys.values
-        own_dims = str(values.get("dims"))
-        try:
-            hints = Hints(
-                int(own_dims) if own_dims in ("1", "2", "3") else dims,
-                None if layout is None else bool(layout),
-            )
-            shape = read_shape(entry, hints)
-        except SpecError as error:
-            entry.keys.problems += [
-                found for found in error.diagnostics if found not in entry.keys.problems
-            ]
-            values["shape"] = 1
-            values.pop("values", None)
-            continue
-        if resized and "values" in values and not values_for(shape, values["values"]):
-            del values["values"]
-        entry.typed_shape, values["shape"] = values.get("shape"), shape
-        spatial_counts.append(len(shape) - 1)
-    return Context(name, bool(layout), dims or next(filter(None, spatial_counts), 2))
 
 
 def _inherited(entry: Entry, entries: list[Entry]) -> Entry:

@@ -6,17 +6,18 @@ from pydantic import Field
 
 from convcalc.diagnostics import ADVISORIES
 from convcalc.layers.base import Declared
-from convcalc.layers.fields import Bytes, Count, Dims, Name, Names, Reads, Total, Totals, choice
-
-DTYPE_BYTES = {
-    "float64": 8,
-    "float32": 4,
-    "float16": 2,
-    "bfloat16": 2,
-    "int16": 2,
-    "int8": 1,
-    "uint8": 1,
-}
+from convcalc.layers.fields import (
+    Bytes,
+    Count,
+    Dims,
+    Dtype,
+    Name,
+    Names,
+    Reads,
+    Total,
+    Totals,
+    choice,
+)
 
 _CONVENTIONS = choice(
     "textbook", "pytorch", "keras", torch="pytorch", tensorflow="keras", tf="keras"
@@ -26,9 +27,6 @@ _LAYOUTS = choice(
     "channels_first",
     **dict.fromkeys(["hwc", "nhwc"], "channels_last"),
     **dict.fromkeys(["chw", "nchw"], "channels_first"),
-)
-_DTYPES = choice(
-    *DTYPE_BYTES, fp32="float32", fp16="float16", bf16="bfloat16", half="float16", double="float64"
 )
 _ADVISORY = choice(*ADVISORIES)
 
@@ -102,7 +100,7 @@ class Header(Declared):
     convention: Annotated[str, _CONVENTIONS] | None = None
     layout: Annotated[str, _LAYOUTS] | None = None
     dims: Dims | None = None
-    dtype: Annotated[str, _DTYPES] = "float32"
+    dtype: Dtype = "float32"
     classes: Names = ()
     outputs: Names = ()
     ignore: Annotated[tuple[str, ...], Reads(_codes, "array")] = ()

@@ -90,6 +90,12 @@ class Document:
     """Whether a model's code looks at sizes, so that only reading it again tells what a change does."""
     twins: tuple[tuple[str, ...], ...] = ()
     """Rows that are calls of one layer of a model, so that a setting for one is for all."""
+    stated_by: str = "the spec"
+    """Where the figures of `custom` rows came from, as in "3 rows are stated by PyTorch"."""
+    for_this_input: bool = False
+    """Whether the model's sizes depend on values, so that the figures hold for one input alone."""
+    stored_weights: bool = False
+    """Whether the total counts what a file stores, which may not be what its model trained."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

@@ -31,6 +31,12 @@ class Entry:
     uses: tuple[Span, ...] = ()
     typed_shape: Any = None
     """An input's shape as it was typed; its keys hold the shape written out in full."""
+    undone: tuple[int, ...] = ()
+    """What the layer that `like` names reads, if this layer undoes it."""
+
+    @property
+    def may_read_nothing(self) -> bool:
+        return 0 in self.declaration.arity
 
     def with_values(self, values: Mapping[str, Any]) -> "Entry":
         # Spelled out, as the solver calls this thousands of times and `replace` is slow.
@@ -39,7 +45,7 @@ class Entry:
             old.owner, old.spellings, old.span, {**old.values, **values}, old.spans, old.problems
         )
         place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
-        return Entry(self.spelling, self.declaration, keys, *place)
+        return Entry(self.spelling, self.declaration, keys, *place, self.undone)
 
 
 def unreadable(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:

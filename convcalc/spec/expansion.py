@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.layers import Input
 from convcalc.layers.values import flag
 from convcalc.spec.blocks import Scope, check_depth
 from convcalc.spec.declarations import WIRING_KEYS, Wiring
@@ -54,7 +55,9 @@ class Expansion:
             times = keys.validate(Wiring, wiring).repeat
             if name in self.names.placed:
                 raise refuse("name-taken", f"two layers are named `{name}`", keys.place("name"))
-            if "from" in keys.values:
+            if keys.values.get("from") == [] and isinstance(item, Entry) and item.may_read_nothing:
+                inputs = ()
+            elif "from" in keys.values:
                 inputs = self.names.sources(keys, scope)
             if times:
                 self._repeat(name, item, typed, scope, inputs, times)
@@ -116,14 +119,19 @@ class Expansion:
 
     def _add(self, name: str, entry: Entry, scope: Scope, inputs: Rows) -> None:
         keys = entry.keys
-        if 0 not in entry.declaration.arity:
-            self._check_inputs(entry, scope, inputs)
-            entry.inputs = inputs
-        elif scope.depth or "from" in keys.values:
+        if entry.declaration is Input and (scope.depth or "from" in keys.values):
             message = "an input reads nothing, and stands outside blocks"
             raise refuse("bad-wiring", message, keys.span)
+        if entry.declaration.arity[-1] == 0:
+            if keys.values.get("from"):
+                raise refuse("bad-wiring", f"{name} reads no layer", keys.place("from"))
+        elif keys.values.get("from") != []:
+            self._check_inputs(entry, scope, inputs)
+            entry.inputs = inputs
         if "like" in keys.values:
             entry.like = self.names.rows(keys.values["like"], keys.place("like"), scope)[-1]
+            if entry.declaration.undoes:
+                entry.undone = self.entries[entry.like].inputs
         if twin := self._shared(name, keys, scope):
             entry.shares = twin.rows[-1]
         if scope.frozen:

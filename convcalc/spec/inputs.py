@@ -29,6 +29,9 @@ class TypedShape(NamedTuple):
     channels: int | None = None
     """Set when the axes were named; `numbers` are then the spatial ones."""
 
+    def after(self, frames: int) -> "TypedShape":
+        return self._replace(numbers=self.numbers[frames:])
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -36,6 +39,8 @@ class Hints:
 
     dims: int | None
     channels_first: bool | None
+    frames: int = 0
+    """How many leading axes count frames, as the layer that reads the input says."""
 
 
 def looks_channels_first(axes: Sequence[int]) -> bool:
@@ -88,6 +93,11 @@ def typed_shape(entry: Entry) -> TypedShape:
 def read_shape(entry: Entry, hints: Hints) -> tuple[int, ...]:
     """The shape with its channel axis. Raises `ambiguous-input`, with the readings as fixes."""
     typed = typed_shape(entry)
+    frames, typed = typed.numbers[: hints.frames], typed.after(hints.frames)
+    return (*frames, *_one_frame(entry, typed, hints))
+
+
+def _one_frame(entry: Entry, typed: TypedShape, hints: Hints) -> tuple[int, ...]:
     axes, dims, span = typed.numbers, hints.dims, entry.keys.place("shape")
     key = "input" if entry.name == "input" else f"{entry.name}.shape"
 

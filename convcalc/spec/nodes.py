@@ -35,7 +35,7 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
                 problems = [
                     replace(found, layer=entry.name, uses=entry.uses) for found in error.diagnostics
                 ]
-        needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like)
+        needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like, *entry.undone)
         layer = layer or Layer(type=entry.spelling.type)
         yield Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))
 

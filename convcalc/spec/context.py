@@ -1,0 +1,72 @@
+"""A spec's convention, layout and dims: as it says them, or as its input and type names show."""
+
+from contextlib import suppress
+
+from convcalc.diagnostics import SpecError
+from convcalc.layers import Input, Reshape
+from convcalc.spec import convention
+from convcalc.spec.declarations import Header
+from convcalc.spec.entries import Entry
+from convcalc.spec.inputs import Hints, looks_channels_first, read_shape, typed_shape, values_for
+from convcalc.spec.network import Context
+
+_COUNTS = {"1": 1, "2": 2, "3": 3}
+_FRAMES = {**_COUNTS, "true": 1, "yes": 1}
+
+
+def settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Context:
+    """Chooses the convention, layout and dims, and writes each input's shape out in full."""
+    dims = header.dims or next(filter(None, (entry.spelling.dims for entry in entries)), None)
+    readers = {at: entry for entry in reversed(entries) for at in entry.inputs}
+    frames = _hints(entries[0], readers.get(0), Hints(dims, None)).frames
+    layout = None if header.layout is None else header.layout == "channels_first"
+    name = header.convention or convention.choose(
+        (entry.spelling.framework for entry in entries),
+        channels_first=_looks_channels_first(entries, dims, frames) if layout is None else layout,
+    )
+    if layout is None and (header.convention or convention.is_channels_first(name)):
+        layout = convention.is_channels_first(name)
+    spatial_counts = []
+    for at, entry in enumerate(entries):
+        if entry.declaration is Input:
+            hints = _hints(entry, readers.get(at), Hints(dims, layout))
+            spatial_counts.append(_write_out(entry, hints, resized=resized))
+    return Context(name, bool(layout), dims or next(filter(None, spatial_counts), 2))
+
+
+def _hints(input: Entry, reader: Entry | None, of_the_spec: Hints) -> Hints:
+    """What an input and the first layer that reads it say of its axes."""
+    reader = reader or input
+    own_dims = _COUNTS.get(str(input.keys.values.get("dims")))
+    dims = own_dims or (1 if reader.declaration.reads_steps else of_the_spec.dims)
+    frames = _FRAMES.get(str(reader.keys.values.get("per_frame")).lower(), 0)
+    return Hints(dims, of_the_spec.channels_first, 0 if own_dims else frames)
+
+
+def _looks_channels_first(entries: list[Entry], dims: int | None, frames: int) -> bool:
+    with suppress(SpecError):
+        typed = typed_shape(entries[0])
+        axes = typed.numbers[frames:]
+        if len(axes) == 1:  # a generator shows its layout where it first reshapes
+            reshapes = (each for each in entries if each.declaration is Reshape)
+            axes = typed_shape(next(reshapes, entries[0])).numbers
+        if dims == 1 and len(axes) == 2:
+            return axes[0] < axes[1] and not typed.channels
+        return len(axes) == (dims or 2) + 1 and not typed.channels and looks_channels_first(axes)
+    return False
+
+
+def _write_out(entry: Entry, hints: Hints, *, resized: bool) -> int:
+    """Returns the number of spatial axes. A shape that cannot be read is the entry's problem."""
+    values, problems = entry.keys.values, entry.keys.problems
+    try:
+        shape = read_shape(entry, hints)
+    except SpecError as error:
+        problems += [found for found in error.diagnostics if found not in problems]
+        values["shape"] = 1
+        values.pop("values", None)
+        return 0
+    if resized and "values" in values and not values_for(shape, values["values"]):
+        del values["values"]
+    entry.typed_shape, values["shape"] = values.get("shape"), shape
+    return max(len(shape) - 1 - hints.frames, 0)
