@@ -7,7 +7,7 @@ from convcalc.diagnostics import Diagnostic, Fix, SpecError, UsageError
 if TYPE_CHECKING:
     from convcalc.api import analyze, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Diagnostic", "Fix", "SpecError", "UsageError", "analyze", "load"]
 
 

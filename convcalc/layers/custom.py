@@ -29,7 +29,7 @@ def _stated_macs(value: object) -> int | str:
 
 class Custom(Layer):
     family = CUSTOM
-    arity = range(1, 2**31)
+    arity = range(2**31)
     main_key = "operation"
     aliases = {"operation": "op", "shape": "output_shape", "params": "parameters"}
 

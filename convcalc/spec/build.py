@@ -26,7 +26,7 @@ from convcalc.spec.words import Typed
 
 def build(document: Document) -> Network:
     """Raises SpecError when there is no network at all; a layer's own problems stay on its node."""
-    overrides = by_layer(document.settings, document.twins)
+    overrides = by_layer(document.settings)
     own = overrides.pop("", [])
     new_inputs = [value for key, value in own if Header.spellings().get(folded(key)) == "input"]
     keys = _top_level(
