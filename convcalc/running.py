@@ -45,9 +45,13 @@ def run(
     progress: Progress | None = None,
 ) -> Run:
     rows = analysis.rows
+    if analysis.stated:
+        first = analysis.stated[0]
+        message = f"{first.name} is a `custom` row, which states figures but computes no values"
+        raise SpecError(first.node.finding("cannot-run", message))
     samples = None if data is None else read_samples(data, rows[0].shape)
     has_numbers = any(
-        isinstance(value, Numbers) for row in rows for value in vars(row.layer).values()
+        isinstance(value, Numbers) for row in rows for value in vars(row.one_frame.layer).values()
     )
     # An exercise's numbers should come back as they were typed; 0.1 does not in float32.
     dtype = (

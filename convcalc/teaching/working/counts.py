@@ -10,7 +10,7 @@ from convcalc.engine.row import Row
 from convcalc.engine.walk import parameters_of
 from convcalc.layers import Shape
 from convcalc.layers.tables import ByLayer
-from convcalc.teaching.working.sums import AXIS_LETTERS, Sum, times
+from convcalc.teaching.working.sums import AXIS_LETTERS, Sum, Working, times
 from convcalc.wording import counted
 
 Terms = tuple[str, str]
@@ -47,21 +47,21 @@ def _kernel(layer: layers.Convolution, shape: Shape) -> Terms:
 def _spread_channels(layer: layers.DepthwiseConv | layers.SeparableConv, shape: Shape) -> Terms:
     if layer.multiplier > 1:
         return "n_c_prev·m", times([shape.channels, layer.multiplier])
-    return "n_c_prev", f"{shape.channels:,}"
+    return "n_c_prev", times([shape.channels])
 
 
 @PRODUCTS.of(layers.Dense)
 def _dense(layer: layers.Dense, row: Row) -> Product:
-    one, units = ("n_prev", f"{layer.features(row.arriving[0]):,}"), ("n", f"{layer.units:,}")
+    one, units = ("n_prev", times([layer.features(row.arriving[0])])), ("n", f"{layer.units:,}")
     return Product(_bank(one, units, bias=layer.bias), _bank(one, units), row.shape[:-1])
 
 
 @PRODUCTS.of(layers.Conv)
 def _conv(layer: layers.Conv, row: Row) -> Product:
     shape = row.arriving[0]
-    depth = "n_c_prev", f"{shape.channels:,}"
+    depth = "n_c_prev", times([shape.channels])
     if layer.groups > 1:
-        depth = "(n_c_prev/g)", f"({shape.channels:,}/{layer.groups:,})"
+        depth = "(n_c_prev/g)", f"({times([shape.channels])}/{layer.groups:,})"
     one, filters = _bank(_kernel(layer, shape), depth), ("n_c", f"{layer.filters:,}")
     return Product(_bank(one, filters, bias=layer.bias), _bank(one, filters), row.output.spatial)
 
@@ -91,17 +91,72 @@ def _separable(layer: layers.SeparableConv, row: Row) -> Product:
     )
 
 
+@PRODUCTS.of(layers.Recurrent)
+def _recurrent(layer: layers.Recurrent, row: Row) -> Product:
+    steps, features = row.arriving[0].axes
+    sets = [layer.directions] * layer.bidirectional + [layer.gates]
+    units = "directions·" * layer.bidirectional + "gates·n", times([*sets, layer.units])
+
+    def gates(biases: int) -> Terms:
+        more = f" + {biases}" * bool(biases)
+        return _bank((f"(n_prev + n{more})", f"({features:,} + {layer.units:,}{more})"), units)
+
+    return Product(gates(layer.bias_count), gates(0), [steps], "steps")
+
+
+@PRODUCTS.of(layers.Attention)
+def _attention(layer: layers.Attention, row: Row) -> Product:
+    query, key, value, output = sizes = layer.projections(*row.arriving)
+    queries, keys = layer.steps(*row.arriving)
+    banks = (_bank(("", times([a])), ("", times([b])), bias=layer.bias)[1] for a, b in sizes)
+    products = (
+        [queries, *query],
+        [keys, *key],
+        [keys, *value],
+        [queries, keys, key[1]],
+        [queries, keys, value[1]],
+        [queries, *output],
+    )
+    return Product(
+        ("queries + keys + values + output", " + ".join(banks)),
+        ("queries + keys + values + scores + mixing + output", " + ".join(map(times, products))),
+    )
+
+
+@PRODUCTS.of(layers.MatMul)
+def _multiplied(layer: layers.MatMul, row: Row) -> Product:
+    return Product(("", ""), ("length", times(row.arriving[0].axes[-1:])), row.shape, "outputs")
+
+
+@PRODUCTS.of(layers.Custom)
+def _stated(layer: layers.Custom, row: Row) -> Product:
+    own = sum(prod(tensor.shape) for tensor in layer.parameters(row.output))
+    return Product(("", f"{own:,}"), ("", f"{row.least_macs:,}"))
+
+
+@PRODUCTS.of(layers.PerFrame)
+def _per_frame(layer: layers.PerFrame, row: Row) -> Product:
+    frame = row.one_frame
+    parameters, weights, places, name = PRODUCTS[frame.layer](frame.layer, frame)
+    if not places:
+        weights = f"({weights[0] or 'MACs'})", f"({weights[1]})"
+    return Product(parameters, weights, [*places, row.frames], f"{name}·" * bool(places) + "frames")
+
+
 def parameter_sum(row: Row) -> Sum | None:
     if not row.params:
         return None
     layer, channels = row.layer, row.output.channels
-    tensors = parameters_of(layer, row.arriving, row.output)
+    arriving = row.arriving or (row.output,)
+    tensors = parameters_of(layer, arriving, row.output)
     terms = []
-    if type(layer) in PRODUCTS and (own := layer.parameters(*row.arriving)):
+    if type(layer) in PRODUCTS and (own := layer.parameters(*arriving)):
         terms.append(PRODUCTS[layer](layer, row).parameters)
         tensors = tensors[len(own) :]
+    elif isinstance(layer, layers.Embedding):
+        terms.append(("vocabulary·n", times(tensors.pop(0).shape)))
     for shape, count in Counter(tensor.shape for tensor in tensors).items():
-        is_one = prod(shape) == 1 != row.arriving[0].channels
+        is_one = prod(shape) == 1 != arriving[0].channels
         cells = "1" if is_one else "n_c" if shape == (channels,) else "cells", times(shape)
         terms.append(cells if count == 1 else _bank((str(count), str(count)), cells))
     formula, numbers = (" + ".join(side) for side in zip(*terms, strict=True))
@@ -124,7 +179,14 @@ def parameter_remarks(row: Row) -> Iterator[str]:
         yield "It is frozen, so training leaves it as it is."
 
 
-def mac_lines(row: Row) -> Iterator[Sum]:
-    if row.macs:
+def mac_lines(row: Row) -> Iterator[Working]:
+    if row.macs is None:
+        yield "Its MACs are not known."
+    elif row.macs:
         _, terms, places, name = PRODUCTS[row.layer](row.layer, row)
         yield Sum("MACs", *(_bank(terms, (name, times(places))) if places else terms), row.macs)
+        yield flops_sum(row.macs)
+
+
+def flops_sum(macs: int) -> Sum:
+    return Sum("FLOPs", "2·MACs", times([2, macs]), 2 * macs)

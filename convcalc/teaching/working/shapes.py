@@ -9,7 +9,7 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.layers import Layer, Shape, Window
 from convcalc.layers.tables import ByLayer
-from convcalc.teaching.working.sums import AXIS_NAMES, Sum, Working, times
+from convcalc.teaching.working.sums import AXIS_NAMES, Sum, Working, kernel_terms, times
 from convcalc.wording import by, counted, listed
 
 SHAPE_WORKING: ByLayer[Iterable[Working]] = ByLayer()
@@ -27,7 +27,7 @@ def _by_axis(
     for lines, names in axes.items():
         for line in lines:
             if isinstance(line, Sum):
-                yield line._replace(label=", ".join(names))
+                yield line._replace(label=", ".join(names), axes=tuple(names))
             else:
                 yield line.format(axis=f"the {listed(names)}")
 
@@ -63,7 +63,7 @@ def _to_a_size(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
 def _upsampled(layer: layers.Upsample, row: Row, shape: Shape) -> Iterable[Working]:
     def work(old: int, new: int, factor: float) -> list[Sum]:
         if factor.is_integer():
-            return [Sum("", "n·scale", f"{old:,}·{factor:.0f}", new)]
+            return [Sum("", "n·scale", times([old, int(factor)]), new)]
         return [Sum("", "⌊n·scale⌋", f"⌊{old:,}·{factor}⌋", new)]
 
     if layer.size or row.arriving[1:]:
@@ -81,7 +81,7 @@ def _flattened(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
     yield Sum("length", "the axes multiplied", times(shape.axes), row.size)
 
 
-@SHAPE_WORKING.of(layers.Reshape, layers.Permute, layers.ChannelShuffle)
+@SHAPE_WORKING.of(layers.Reshape, layers.Permute, layers.ChannelShuffle, layers.Roll)
 def _rearranged(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
     yield f"The same {counted(row.size, 'value')}, rearranged."
 
@@ -127,20 +127,63 @@ def _unchanged(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
     yield "The shape stays the same."
 
 
+@SHAPE_WORKING.of(layers.PerFrame)
+def _per_frame(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
+    frame = row.one_frame
+    yield f"It acts on each of {counted(row.frames, 'frame')} of {frame.arriving[0]} by itself."
+    yield from SHAPE_WORKING[frame.layer](frame.layer, frame, frame.arriving[0])
+
+
+@SHAPE_WORKING.of(layers.MaxUnpool)
+def _unpooled(layer: layers.MaxUnpool, row: Row, shape: Shape) -> Iterable[Working]:
+    def work(old: int, new: int, window: Window) -> list[Sum]:
+        return [_spread_out(old, new, window)]
+
+    yield "Each value goes back to where its max pool found it, and the other cells are 0."
+    if windows := layer.windows(shape):
+        yield from _by_axis(row, work, windows)
+
+
+@SHAPE_WORKING.of(layers.Embedding)
+def _embedded(layer: layers.Embedding, row: Row, shape: Shape) -> Iterable[Working]:
+    yield f"Each token id is looked up in a table, and becomes {counted(layer.units, 'number')}."
+
+
+@SHAPE_WORKING.of(layers.Recurrent)
+def _recurrent(layer: layers.Recurrent, row: Row, shape: Shape) -> Iterable[Working]:
+    kept = "the state after each" if layer.return_sequences else "only its last state"
+    yield f"It reads {counted(shape.axes[0], 'step')} one after another, and gives {kept}."
+    if layer.bidirectional:
+        yield Sum("features", "directions·n", times([2, layer.units]), row.shape[-1])
+
+
+@SHAPE_WORKING.of(layers.Attention)
+def _attention(layer: layers.Attention, row: Row, shape: Shape) -> Iterable[Working]:
+    queries, keys = layer.steps(*row.arriving)
+    yield (
+        f"In each of {counted(layer.heads, 'head')}, each of {counted(queries, 'query', 'queries')} "
+        f"is compared with {counted(keys, 'key')} of {layer.widths(shape).key_dim:,} numbers."
+    )
+
+
+@SHAPE_WORKING.of(layers.MatMul)
+def _multiplied(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
+    yield f"Each value is a row of the first input times a column of the second, both {shape.axes[-1]:,} long."
+
+
+@SHAPE_WORKING.of(layers.Custom, layers.Learned)
+def _stated(layer: Layer, row: Row, shape: Shape) -> Iterable[Working]:
+    yield "Its figures are stated, and follow from no formula."
+
+
 def _signed(number: int) -> str:
     return f"(−{-number:,})" if number < 0 else f"{number:,}"
 
 
-def _kernel_terms(window: Window) -> tuple[str, str]:
-    if window.dilation == 1:
-        return "f", f"{window.kernel:,}"
-    return "(d·(f − 1) + 1)", f"({window.dilation:,}·({window.kernel:,} − 1) + 1)"
-
-
 def _padding_terms(before: int, after: int, sign: str) -> tuple[str, str]:
     if before == after:
-        return f"{sign} 2p", f"{sign} 2·{before:,}"
-    return f"{sign} p_before {sign} p_after", f"{sign} {before:,} {sign} {after:,}"
+        return f"{sign} 2p", f"{sign} {times([2, before])}"
+    return f"{sign} p_before {sign} p_after", f"{sign} {times([before])} {sign} {times([after])}"
 
 
 def _drops_window(layer: layers.Sliding, size: int, window: Window, result: int) -> bool:
@@ -149,7 +192,7 @@ def _drops_window(layer: layers.Sliding, size: int, window: Window, result: int)
 
 
 def _position_sum(layer: layers.Sliding, size: int, window: Window, result: int) -> Sum:
-    kernel, padding = _kernel_terms(window), _padding_terms(window.before, window.after, "+")
+    kernel, padding = kernel_terms(window), _padding_terms(window.before, window.after, "+")
     opening, closing = "⌈⌉" if getattr(layer, "ceil_mode", False) else "⌊⌋"
     dropped = " − 1" * _drops_window(layer, size, window, result)
     return Sum(
@@ -187,14 +230,17 @@ def _slid(layer: layers.Sliding, size: int, result: int, window: Window) -> Iter
 def _painted(
     layer: layers.ConvTranspose, size: int, result: int, window: Window, extra: int | None
 ) -> Sum:
-    start = f"({size:,} − 1)·{window.stride:,}"
     if extra is None and (layer.padding == "same" or window.after < 0):
         return Sum("", "n·s", times([size, window.stride]), result)
     if layer.padding == "same":
-        return Sum(
-            "", "(n − 1)·s + (f mod 2) + op", f"{start} + {window.extent % 2} + {extra:,}", result
-        )
-    kernel = _kernel_terms(window)
+        numbers = f"({size:,} − 1)·{window.stride:,} + {window.extent % 2} + {extra:,}"
+        return Sum("", "(n − 1)·s + (f mod 2) + op", numbers, result)
+    return _spread_out(size, result, window, extra)
+
+
+def _spread_out(size: int, result: int, window: Window, extra: int | None = None) -> Sum:
+    start = f"({size:,} − 1)·{window.stride:,}"
+    kernel = kernel_terms(window)
     padding = _padding_terms(window.before, window.after + (extra or 0), "−")
     more = (" + op", f" + {extra:,}") if extra else ("", "")
     return Sum(

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from convcalc.layers import Window
+
 
 class Sum(NamedTuple):
     """`result` always comes from the engine, so a test can hold `numbers` to it."""
@@ -11,6 +13,8 @@ class Sum(NamedTuple):
     formula: str
     numbers: str
     result: int
+    axes: tuple[str, ...] = ()
+    """The spatial axes whose size it gives."""
 
     def __str__(self) -> str:
         return f"{self.numbers} = {self.result:,}"
@@ -22,4 +26,11 @@ AXIS_LETTERS = {1: "L", 2: "HW", 3: "DHW"}
 
 
 def times(factors: Iterable[int]) -> str:
-    return "·".join(f"{factor:,}" for factor in factors) or "1"
+    # A plain number is written with its commas, and a formula as `str` has it, in brackets.
+    return "·".join(f"{each:,}" if type(each) is int else str(each) for each in factors) or "1"
+
+
+def kernel_terms(window: Window) -> tuple[str, str]:
+    if window.dilation == 1:
+        return "f", f"{window.kernel:,}"
+    return "(d·(f − 1) + 1)", f"({window.dilation:,}·({window.kernel:,} − 1) + 1)"
