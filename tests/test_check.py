@@ -1,12 +1,14 @@
 """`check`: finding specs, claims, slips, budgets, warnings, annotations and the schema."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
-from support import BUNDLED, DATA, ROOT
+from support import BUNDLED, DATA, ROOT, process
 
 GOOD = "input: 4\nlayers: [fc 2]\n"
 BROKEN = "input: 4x4x1\nlayers:\n  - conv 2 f=5\n"
@@ -38,8 +40,14 @@ def test_a_folder_is_searched_for_specs_only(cli, tmp_path):
         },
     )
     ran = cli("check . a.yaml --exclude old --exclude *.draft.yaml --json")
-    assert (ran.code, ran.json) == (0, {"files": 3, "skipped": 6, "diagnostics": []})
-    assert cli("check . --exclude old/* --exclude e.*").out.startswith("Checked 3 files, skipped 6")
+    skipped = ["chart.yaml", "compose.yaml", "e.draft.yaml", "keras.json", "list.yaml", "old"]
+    assert ran.code == 0
+    assert ran.json == {"files": 3, "skipped": 6, "skipped_files": skipped, "diagnostics": []}
+    assert cli("check . --exclude old/* --exclude e.*").out.splitlines() == [
+        "Checked 3 files, skipped 6: no errors.",
+        "Skipped (not a spec): chart.yaml, compose.yaml, keras.json and list.yaml",
+        "Skipped (excluded): e.draft.yaml and old",
+    ]
     assert cli("check old/d.yaml --exclude old").code == 1
     assert cli("check compose.yaml").code == 1
 
@@ -56,6 +64,116 @@ def test_a_folder_is_searched_for_specs_only(cli, tmp_path):
 def test_a_spec_that_does_not_parse_is_an_error(cli, tmp_path, name, text):
     write(tmp_path, {name: text})
     assert [error["code"] for error in cli("check . --json").errors] == ["yaml-syntax"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input: 4\nlayer:\n  - fc 2\n",
+        "layer:\n  - {type: input, shape: 4}\n  - fc 2\n",
+        "input: 8x8x1\nnetwork:\n  - conv 2 f=3\n",
+        "input: 4\n  layers:\n  - fc 2\n",
+        "input:\n  height: 8\n  width: 8\n  layers:\n    - relu\n",
+        "input: 4\ndescription: |\n  Small.\n  layers:\n  - fc 2\n",
+        "input: 4\nlayers\n  - fc 2\n",
+        "input 4\nlayers\n  - fc 2\n",
+        "input:4\nlayers:[fc 2]\n",
+        "name: x\ninput: 4\n",
+        "author: me\nlayers: [conv 2 f=3]\n",
+        "author: me\ninput_shape: (4,)\nlayers: [cnv]\n",
+        "input: [8, 8, 1]\nconv1:\n  type: conv\npool1:\n  type: maxpool\n",
+        "- input 4x4x1\n- conv 2 f=5\n",
+        '{"input": [4], "layer": ["fc 2"]}',
+        "\tinput: 4\n\tlayers: [fc 2]\n",
+        "# yaml-language-server: $schema=../convcalc.schema.json\n",
+    ],
+)
+def test_whatever_was_meant_as_a_spec_is_checked(cli, tmp_path, text):
+    write(tmp_path, {"good.yaml": GOOD, "meant.yaml": text})
+    ran = cli("check . --json")
+    assert (ran.code, {error["file"] for error in ran.errors}) == (1, {"meant.yaml"})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "service: api\nprovider: {name: aws}\nlayers:\n  tools:\n    path: layer-dir\n",
+        "service: api\nlayers:\n  tools: {path: x}\nfunctions:\n  f:\n    layers: [!Ref Tools]\n",
+        '{"version": 8, "layers": [{"id": "water", "type": "fill"}]}',
+        "input_size: 784\nnum_layers: 3\nlr: 0.1\nschedule: {type: linear}\n",
+        "name: Build\ninputs:\n  version: {default: 3}\n",
+        "- input: 3\n  output: 9\n",
+        "players: [a, b]\n",
+        "",
+    ],
+)
+def test_other_tools_files_are_skipped_and_named(cli, tmp_path, text):
+    write(tmp_path, {"good.yaml": GOOD, "other.yml": text})
+    ran = cli("check . --strict --json")
+    assert (ran.code, ran.json["skipped_files"]) == (0, ["other.yml"])
+
+
+def test_links_are_followed_and_a_dangling_one_is_an_error(cli, tmp_path):
+    write(tmp_path, {"specs/a.yaml": GOOD, "elsewhere/b.yaml": BROKEN})
+    links = {"linked": "../elsewhere", "again": ".", "up": "..", "gone.yaml": "x", "lost": "y"}
+    for name, target in links.items():
+        (tmp_path / "specs" / name).symlink_to(target)
+    ran = cli("check specs --json")
+    assert [(error["file"], error["code"]) for error in ran.errors] == [
+        ("specs/gone.yaml", "unreadable-file"),
+        ("specs/linked/b.yaml", "kernel-too-large"),
+        ("specs/lost", "unreadable-file"),
+    ]
+    assert ran.json["skipped_files"] == ["specs/again", "specs/up"]
+    ran = cli("check specs/gone.yaml elsewhere/b.yaml --json")
+    assert [error["code"] for error in ran.errors] == ["unreadable-file", "kernel-too-large"]
+
+
+def test_what_cannot_be_opened_is_one_error_unless_it_is_excluded(cli, tmp_path, monkeypatch):
+    write(tmp_path, {"a.yaml": GOOD, "locked/b.yaml": GOOD, "locked.yaml": GOOD, "z.yaml": BROKEN})
+
+    def locking(opener):  # file modes do not stop root
+        def opened(path, *args, **options):
+            if "locked" in str(path):
+                raise PermissionError(13, "Permission denied")
+            return opener(path, *args, **options)
+
+        return opened
+
+    monkeypatch.setattr(os, "listdir", locking(os.listdir))
+    monkeypatch.setattr(Path, "open", locking(Path.open))
+    files = [error["file"] for error in cli("check . --json").errors]
+    assert files == ["locked", "locked.yaml", "z.yaml"]
+    assert cli("check . --exclude locked* --exclude z.yaml").code == 0
+
+
+def test_wildcards_that_the_shell_left_are_filled_in(cli, tmp_path):
+    write(tmp_path, {"specs/a.yaml": GOOD, "specs/b[1].yaml": BROKEN, "specs/c.json": BROKEN})
+    ran = cli("check specs/*.yaml --json")
+    assert (ran.json["files"], len(ran.errors)) == (2, 1)
+    assert (cli("check specs/b[1].yaml").code, cli("check specs/*.yml").code) == (1, 2)
+
+
+def test_a_finding_about_an_option_names_its_spec(cli, tmp_path):
+    write(tmp_path, {"big.yaml": "input: 40\nlayers: [fc 20]\n", "small.yaml": GOOD})
+    for options in "--json", "--format rich", "--format github", "--format markdown":
+        ran = cli(f"check . --set budget.params=100 {options}")
+        assert (ran.code, "big.yaml" in ran.out, "small.yaml" in ran.out) == (1, True, False)
+
+
+def test_markdown_keeps_names_as_text(cli, tmp_path):
+    write(tmp_path, {"a|b.yaml": BROKEN.replace("f=5", "f=5 name=<i>"), "*x*.yaml": "k: v"})
+    ran = cli("check . --format markdown")
+    summary, _, _, _, row, _, skipped = ran.out.splitlines()
+    assert (ran.code, summary) == (1, "✗ **Checked 1 file, skipped 1: 1 error.**")
+    assert row.startswith(r"| a\|b.yaml:3:14 | error `kernel-too-large` | &lt;i&gt; has a 5×5")
+    assert skipped == r"- Skipped (not a spec): \*x\*.yaml"
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_closed_stream_changes_no_verdict(tmp_path, stream):
+    write(tmp_path, {"a.yaml": BROKEN})
+    assert process("check", tmp_path, "--json", preexec_fn=lambda: os.close(stream)).code == 1
 
 
 @pytest.mark.parametrize("target", [".", "missing.yaml", "lenet", "model.py:Net", "os:getcwd"])
@@ -106,7 +224,7 @@ def test_true_claims_pass(cli):
         "expect.biases=2 expect.macs=648 expect.rf=3"
     )
     ran = cli(f"check 8x8x1 conv 2 f=3 {claims} fc 3 expect.shape=3x1")
-    assert (ran.code, "8 claims hold" in ran.out) == (0, True)
+    assert (ran.code, "8 expected figures are right" in ran.out) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -186,6 +304,7 @@ def test_github_annotations(cli, tmp_path):
     assert annotation.startswith(
         "::error file=a%2Cb%25.yaml,line=3,col=14,title=kernel-too-large::conv1 has a 5×5 kernel"
     )
+    assert "(a,b%25.yaml:3:14)%0A" in annotation
     assert ("%0Afix: " in annotation, summary) == (True, "Checked 1 file, skipped 0: 1 error.")
 
 

@@ -1,18 +1,23 @@
 """`convcalc check`"""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import code_for
-from convcalc.diagnostics import Diagnostic, SpecError, UsageError
+from convcalc.cli.targets import gather, naming
+from convcalc.diagnostics import SpecError, UsageError
 from convcalc.wording import counted, listed
+
+if TYPE_CHECKING:
+    from convcalc.report.verdict import Verdict
+    from convcalc.sources import Changes
+    from convcalc.spec.network import Network
 
 
 def command(
@@ -29,7 +34,10 @@ def command(
         list[str] | None,
         typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
     ] = None,
-    format: Annotated[Literal["rich", "json", "github"], options.FORMAT] = "rich",
+    update: Annotated[
+        bool, typer.Option("--update", help="Rewrite stale `expect` figures in their files.")
+    ] = False,
+    format: Annotated[Literal["rich", "json", "github", "markdown"], options.FORMAT] = "rich",
     json: options.Json = False,
     forward: options.Forward = "auto",
     input: options.Input = None,
@@ -40,91 +48,97 @@ def command(
     \b
     Examples:
       convcalc check models/ --strict --format github
+      convcalc check models/ --update
       convcalc check 32x32x3 conv 8 f=5 expect.params=208
     """
     from convcalc.api import analyze
-    from convcalc.sources import read_source
-    from convcalc.spec.discovery import read_if_spec
+    from convcalc.report.verdict import Verdict
     from convcalc.spec.words import looks_like_words
 
     options.refuse_options(paths)
     in_words = not os.path.exists(paths[0]) and looks_like_words(" ".join(paths))
-    targets, skipped = ({" ".join(paths): True}, 0) if in_words else _targets(paths, exclude or ())
     changes = replace(options.read_changes(input, settings), keep_claims=True)
-    found: list[Diagnostic] = []
-    checked = claims = 0
-    with output.progress_bar("Checking", wanted=len(targets) > 20) as progress:
-        for done, (target, is_named) in enumerate(targets.items()):
-            try:
-                if is_named:
-                    network = read_source(target, changes, bundled=False)
-                elif document := read_if_spec(Path(target)):
-                    network = changes.applied(document)
-                else:
-                    skipped += 1
-                    continue
-                claims += len(network.claims)
-                found += analyze(network, forward=forward).diagnostics
-            except SpecError as error:
-                found += error.diagnostics
-            checked += 1
-            if progress:
-                progress(done + 1, len(targets))
-    if not checked:
-        raise UsageError(
-            f"nothing to check: no spec in {listed(paths)} ({counted(skipped, 'file')} skipped)"
-        )
-    code = code_for(found, strict=strict)
-    if json or format == "json":
-        ending.finish(found, {"files": checked, "skipped": skipped}, code)
-    summary = _summary(
-        found,
-        claims,
-        "the network" if in_words else f"{counted(checked, 'file')}, skipped {skipped:,}",
-    )
-    if format == "github":
-        from convcalc.report.github import annotation
-
-        output.write("".join(map(annotation, found)) + summary + "\n")
-    else:
-        output.report(found, error=False)
-        if not (in_words and code):
-            output.show(
-                lambda _: [*[[]] * bool(found), [(summary, "bold red" if code else "green")]]
-            )
-    raise typer.Exit(code)
+    if update:
+        _refuse_to_update(changes, has_files=not in_words and "-" not in paths)
+    targets = gather([" ".join(paths)] if in_words else paths, exclude or ())
+    _refuse_code([target.name for target in targets if not target.found])
+    verdict = Verdict(in_words=in_words)
+    for target in output.tracked(targets, "Checking", wanted=len(targets) > 20):
+        try:
+            network = target.read(changes, bundled=False)
+            if network is None:
+                verdict.skipped[target.name] = target.why_skipped
+                continue
+            analysis = analyze(network, forward=forward)
+            if update and not analysis.is_broken and _update(network, verdict):
+                analysis = analyze(target.read(changes, bundled=False) or network, forward=forward)
+            verdict.claims += len(network.claims)
+            found = analysis.diagnostics
+        except SpecError as error:
+            found = list(error.diagnostics)
+        verdict.found += found if in_words else naming(target.name, found)
+        verdict.checked += 1
+    if not verdict.checked:
+        skipped = counted(len(verdict.skipped), "file") + " skipped"
+        names = f": {listed(verdict.skipped)}" if verdict.skipped else ""
+        raise UsageError(f"nothing to check: no spec in {listed(paths)} ({skipped}{names})")
+    _finish(verdict, "json" if json else format, strict=strict)
 
 
-def _targets(paths: Sequence[str], exclude: Sequence[str]) -> tuple[dict[str, bool], int]:
-    """Each file with whether it was named, and how many are excluded."""
+def _refuse_code(sources: Sequence[str]) -> None:
     from convcalc.importers.formats import runs_code
-    from convcalc.spec.discovery import candidates
 
-    targets: dict[str, bool] = {}
-    excluded = set()
-    for path in paths:
-        if runs_code(path):
-            raise UsageError(
-                f"check never runs code, so it refuses {path}; `convcalc diff SPEC {path} --exit-code` compares the two"
-            )
-        if not os.path.isdir(path):
-            targets[os.path.normpath(path)] = True
-            continue
-        for file, is_excluded in candidates(Path(path), exclude):
-            if is_excluded:
-                excluded.add(str(file))
-            else:
-                targets.setdefault(str(file), False)
-    return targets, len(excluded - targets.keys())
+    for source in filter(runs_code, sources):
+        raise UsageError(
+            f"check never runs code, so it refuses {source}; "
+            f"`convcalc diff SPEC {source} --exit-code` compares the two"
+        )
 
 
-def _summary(found: Sequence[Diagnostic], claims: int, subject: str) -> str:
-    counts = Counter(each.severity for each in found)
-    tally = [
-        counted(counts[severity], severity)
-        for severity in ("error", "warning", "note")
-        if counts[severity]
-    ]
-    if not counts["error"]:
-        tally[:0] = ["no errors", *[counted(claims, "claim holds", "claims hold")] * bool(claims)]
-    return f"Checked {subject}: {', '.join(tally)}."
+def _refuse_to_update(changes: "Changes", *, has_files: bool) -> None:
+    if not has_files:
+        raise UsageError("--update rewrites files, so it needs their paths")
+    if changes.input is not None or any(
+        not key.lower().startswith("budget") for key, _ in changes.settings
+    ):
+        raise UsageError(
+            "--update writes the figures of each file as it stands, "
+            "so it takes no --input, and --set only for a budget"
+        )
+
+
+def _update(network: "Network", verdict: "Verdict") -> bool:
+    """Whether the network's file was rewritten."""
+    from convcalc.checks.updating import updated
+    from convcalc.diagnostics import Diagnostic, Span
+
+    source = network.document.source
+    data, updates = updated(network)
+    if not updates:
+        return False
+    try:
+        output.save(Path(source.name), data)
+    except UsageError as error:
+        verdict.found.append(Diagnostic("unwritable-file", str(error), Span(source)))
+        return False
+    verdict.updates += updates
+    return True
+
+
+def _finish(verdict: "Verdict", format: str, *, strict: bool) -> None:
+    from convcalc.report.verdict import verdict_github, verdict_json, verdict_markdown
+
+    code = code_for(verdict.found, strict=strict)
+    if format == "json":
+        ending.finish(verdict.found, verdict_json(verdict), code)
+    elif format == "github":
+        output.write(verdict_github(verdict))
+    elif format == "markdown":
+        output.write(verdict_markdown(verdict, passed=not code))
+    else:
+        output.report(verdict.found, error=False)
+        gap = [[("", "")]] if verdict.found else []
+        summary = [(verdict.summary, "bold red" if code else "green")]
+        if not (verdict.in_words and code):
+            output.show(lambda _: [*gap, summary, *([(line, "")] for line in verdict.details())])
+    raise typer.Exit(code)

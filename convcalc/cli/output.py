@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from convcalc.diagnostics import Diagnostic, UsageError
 from convcalc.wording import printable
 
 if TYPE_CHECKING:
     from convcalc.report.styled import Line
+
+T = TypeVar("T")
 
 _PLAIN = {
     **dict.fromkeys("─−–", "-"), **dict.fromkeys("█▉▊▋▌", "#"), **dict.fromkeys("▍▎▏", "|"),
@@ -29,7 +31,11 @@ def _in_plain_characters(error: UnicodeError) -> tuple[str, int]:
 
 
 def prepare_streams() -> None:
-    """A console without our symbols, such as cp1252, gets plain ones in their place."""
+    """A console without our symbols, such as cp1252, gets plain ones in their place, and what is
+    written to a closed stream is dropped."""
+    for name in "stdin", "stdout", "stderr":
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
     codecs.register_error("convcalc", _in_plain_characters)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
@@ -81,8 +87,19 @@ def progress_bar(
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
+def tracked(items: Sequence[T], description: str, *, wanted: bool = True) -> Iterator[T]:
+    """`items`, with a bar that shows how many are done."""
+    with progress_bar(description, wanted=wanted) as progress:
+        for done, item in enumerate(items):
+            if progress:
+                progress(done, len(items))
+            yield item
+
+
 def save(path: Path, data: bytes) -> None:
     """Writes beside the file and then renames, so that a failure leaves the old file whole."""
+    if path.exists() and not os.access(path, os.W_OK):
+        raise UsageError(f"cannot write {path}: it is read-only")
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:

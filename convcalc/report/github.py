@@ -7,7 +7,7 @@ from convcalc.wording import printable
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     # The runner reads ##[ as a command wherever in a line it stands.
     return printable(text).replace("%", "%25").replace("##[", "## [")
 
@@ -20,11 +20,13 @@ def annotation(found: Diagnostic) -> str:
         else {}
     )
     properties = ",".join(
-        f"{key}={_escape(str(value)).replace(':', '%3A').replace(',', '%2C')}"
+        f"{key}={escape(str(value)).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in {**place_of, "title": found.code}.items()
         if value
     )
     uses = (f"in the block used at {place(use)}" for use in found.uses)
     fixes = (": ".join(filter(None, ["fix", fix.message, fix_options(fix)])) for fix in found.fixes)
-    lines = [found.message, *uses, *found.notes, *fixes]
-    return f"::{_COMMANDS[found.severity]} {properties}::{'%0A'.join(map(_escape, lines))}\n"
+    # The job's log shows the text without its properties.
+    where = f" ({place(span)})" if span and place_of else ""
+    lines = [found.message + where, *uses, *found.notes, *fixes]
+    return f"::{_COMMANDS[found.severity]} {properties}::{'%0A'.join(map(escape, lines))}\n"

@@ -1,7 +1,9 @@
 """`--set KEY=VALUE`: reading it, and telling the spec's keys from a layer's."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, UsageError
@@ -10,6 +12,9 @@ from convcalc.spec.document import Fields, Items, Text
 from convcalc.spec.yaml_reader import read_value
 
 Pairs = list[tuple[str, Any]]
+
+# A layer's name may hold `=`, so its setting is cut after the last `.KEY` that one follows.
+_OF_A_LAYER = re.compile(r"(?!description=|layers=)(.*\.[A-Za-z_][\w-]*+\s*+)=", re.DOTALL)
 
 
 def typed_value(word: Text) -> Any:
@@ -31,12 +36,20 @@ def typed_value(word: Text) -> Any:
 
 
 def read_setting(setting: str, option: str = "--set") -> tuple[str, Any]:
-    key, equals, value = setting.partition("=")
-    if not (equals and key.strip() and value.strip()):
+    key, word = split_setting(setting, option)
+    return key, typed_value(word)
+
+
+def split_setting(setting: str, option: str) -> tuple[Text, Text]:
+    """The key, and the value as it was typed."""
+    of_layer = _OF_A_LAYER.match(setting)
+    key = of_layer[1] if of_layer else setting.partition("=")[0]
+    value = setting[len(key) + 1 :]
+    if not (key.strip() and value.strip()):
         raise UsageError(f"{option} takes KEY=VALUE, such as conv2.padding=1, not {setting!r}")
     source = Source.typed(option, setting)
     word = Text.at(value, Span(source, 1, len(key) + 2, len(value)))
-    return Text.at(key.strip(), Span(source, 1, 1, len(key))), typed_value(word)
+    return Text.at(key.strip(), Span(source, 1, 1, len(key))), word
 
 
 def split_key(key: str) -> tuple[str, str]:
@@ -49,12 +62,23 @@ def split_key(key: str) -> tuple[str, str]:
     return ".".join(parts[:cut]), Text.at(".".join(parts[cut:]), getattr(key, "span", None))
 
 
-def by_layer(settings: Iterable[tuple[str, Any]]) -> dict[str, Pairs]:
+def by_layer(
+    settings: Iterable[tuple[str, Any]], twins: Sequence[Sequence[str]] = ()
+) -> dict[str, Pairs]:
+    """`twins` are rows that are one layer in a model's code, so that they change together."""
     grouped: dict[str, Pairs] = {}
     for full_key, value in settings:
         name, key = split_key(full_key)
-        grouped.setdefault(name, []).append((key, value))
+        is_claim = key.startswith("expect")
+        for each in [name] if is_claim else _with_twins(name, twins):
+            grouped.setdefault(each, []).append((key, value))
     return grouped
+
+
+def _with_twins(name: str, twins: Sequence[Sequence[str]]) -> Sequence[str]:
+    exact = (group for group in twins if name in group)
+    any_case = (group for group in twins if name.lower() in map(str.lower, group))
+    return next(chain(exact, any_case), [name])
 
 
 def read_option(value: str, option: str) -> Any:
