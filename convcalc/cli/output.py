@@ -33,9 +33,9 @@ def _in_plain_characters(error: UnicodeError) -> tuple[str, int]:
 def prepare_streams() -> None:
     """A console without our symbols, such as cp1252, gets plain ones in their place, and what is
     written to a closed stream is dropped."""
-    for name in "stdin", "stdout", "stderr":
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, "r+", encoding="utf-8"))  # noqa: SIM115
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
     codecs.register_error("convcalc", _in_plain_characters)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
