@@ -2,11 +2,16 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence, Set
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
 from convcalc.layers import Layer, Shape, ShapeError
+from convcalc.layers.values import sizes
 from convcalc.spec.build import build
+from convcalc.spec.declarations import WIRING_KEYS
 from convcalc.spec.document import Document, Fields
 from convcalc.spec.entries import read_entry
 from convcalc.spec.network import Context
@@ -19,6 +24,37 @@ class Tensor(NamedTuple):
 
     name: str
     shape: Shape | None
+
+
+def descriptor(kind: str, keys: dict[str, Any], context: Context) -> Layer:
+    """The layer that these keys give. Raises SpecError if they are wrong."""
+    return _descriptor(kind, _Keys(keys), context)
+
+
+class _Keys(dict[str, Any]):
+    """Hashed by their text, since a model says the same few things many times over."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
+
+
+@lru_cache(maxsize=4096)
+def _descriptor(kind: str, keys: _Keys, context: Context) -> Layer:
+    # A kernel of three numbers is 3-D here, never a claim of its depth.
+    return make_layer(read_entry(Typed(kind, list(keys.items()), None)), context._replace(dims=3))
+
+
+def custom_keys(
+    operation: str, arriving: Sequence[Shape | None], shape: Sequence[int], **figures: Any
+) -> dict[str, Any]:
+    """The keys of a `custom` row. `macs=None` is unknown, and figures of 0 are left out."""
+    if figures.get("macs", 0) is None:
+        figures["macs"] = "unknown"
+    receives = None if None in arriving else [list(each.axes) for each in arriving if each]
+    said = {key: value for key, value in figures.items() if value or value is False}
+    if figures.get("params") and "macs" in figures:
+        said["macs"] = figures["macs"]
+    return {"operation": operation, "shape": list(shape) or [1], "receives": receives, **said}
 
 
 class Builder:
@@ -34,6 +70,7 @@ class Builder:
         self.notes: list[Diagnostic] = []
         self.spare: set[str] = set()
         """Rows that are of use only if something reads them."""
+        self._arriving: dict[str, Shape | None] = {}
         self._owners: dict[Hashable, str] = {}
         self._uses: Counter[str] = Counter()
 
@@ -43,7 +80,11 @@ class Builder:
         return tensor._replace(shape=Shape(axes, self.context.channels_first))
 
     def given_axes(self, shape: Any, dims: int | None) -> tuple[int, ...]:
-        """What `--input` gave, read as a spec's input is. `dims` is the model's, if it tells."""
+        """What `--input` gave, read as a spec's input is. `dims` is the model's, if it tells, and
+        one number more than such an input has is then the batch."""
+        with suppress(ValueError):
+            if dims and len(axes := sizes(shape)) == dims + 2:
+                return axes[1:]
         root = {**self.header, "dims": dims, "input": shape, "layers": ["identity"]}
         node = build(Document(root, self.source)).nodes[0]
         if node.problems:
@@ -67,23 +108,42 @@ class Builder:
         }
         tensor = self._append(name, {"type": kind, **wiring, **keys}, span)
         shapes = [each.shape for each in (*inputs, *filter(None, [like]))]
+        self._arriving[tensor.name] = shapes[0] if shapes else None
         if None in shapes:
             return tensor
         try:
-            return tensor._replace(
-                shape=self.layer(tensor.name).output_shape(*filter(None, shapes))
-            )
+            layer = self.layer(tensor.name)
+            if like and layer.undoes:
+                shapes.append(self._arriving.get(like.name))
+            arriving = [*filter(None, shapes)] or [Shape((), self.context.channels_first)]
+            return tensor._replace(shape=layer.output_shape(*arriving))
         except (ShapeError, SpecError):
             return tensor  # the engine will say what is wrong
+
+    def custom(
+        self,
+        operation: str,
+        name: str,
+        *inputs: Tensor,
+        shape: Sequence[int],
+        span: Span | None = None,
+        **figures: Any,
+    ) -> Tensor:
+        """A row that no layer says exactly. `figures` are its other keys, such as `params`."""
+        keys = custom_keys(operation, [each.shape for each in inputs], shape, **figures)
+        return self.add("custom", name, *inputs, span=span, **keys)
 
     def layer(self, name: str) -> Layer:
         """The descriptor of a layer that was added. Raises SpecError if its keys are wrong."""
         keys = self.layers[name]
-        pairs = [pair for pair in keys.items() if pair[0] != "type"]
-        # A kernel of three numbers is 3-D here, never a claim of its depth.
-        return make_layer(
-            read_entry(Typed(keys["type"], pairs, keys.span)), self.context._replace(dims=3)
-        )
+        own = {key: keys[key] for key in keys if key != "type" and key not in WIRING_KEYS}
+        like = {"like": "other"} if "like" in keys else {}
+        try:
+            return descriptor(keys["type"], {**own, **like}, self.context)
+        except SpecError as error:
+            raise SpecError(
+                *(replace(each, span=keys.span) for each in error.diagnostics)
+            ) from None
 
     def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
         # A spec would read `$x` as an argument, and `None` as no name.
