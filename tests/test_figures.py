@@ -25,6 +25,7 @@ def test_lenet_json_is_as_documented(cli):
         "trainable": 456,
         "macs": 5 * 5 * 3 * 6 * 28 * 28,
         "receptive_field": [5, 5],
+        "jump": [1, 1],
     }
     assert data["totals"] == {
         "params": 62006,
@@ -37,6 +38,7 @@ def test_lenet_json_is_as_documented(cli):
         "biases": 6 + 16 + 120 + 84 + 10,
         "non_trainable": 0,
         "unused_params": 0,
+        "total_activation_bytes": (3072 + 4704 + 1176 + 1600 + 400 + 120 + 84 + 10) * 4,
     }
     assert data["diagnostics"] == []
 

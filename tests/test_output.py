@@ -51,8 +51,7 @@ def test_the_textbook_table_at_every_width(cli, monkeypatch, width):
     for part in (
         "62,006 parameters",
         "95% in dense layers",
-        "5 with weights (CONV1 and POOL1 are layer 1)",
-        "7 counting the pools",
+        "5 with weights, or 7 counting the pools",
     ):
         assert part in words
     assert ("f=5, s=1" in out, "█" in out) == (width >= 60, width >= 80)

@@ -32,7 +32,7 @@ def _weights_held(row: Row) -> int:
 
 def _scratch(row: Row) -> int:
     """The values that a layer holds for a sample while it runs, beside the live activations."""
-    return 3 * row.size + (row.layer.workspace(row.arriving[0], row.output) if row.arriving else 0)
+    return 3 * row.size + (row.layer.workspace(row.output, *row.arriving) if row.arriving else 0)
 
 
 def memory_refusal(
@@ -44,7 +44,7 @@ def memory_refusal(
     weights = max(map(_weights_held, rows)) + sum(
         row.params for row in rows if row.position in shared
     )
-    per_sample = peak_activations(analysis) + max(map(_scratch, rows))
+    per_sample = peak_activations(analysis, lambda row: row.size) + max(map(_scratch, rows))
     # Wider weights are drawn in float32 first.
     needed = per_sample * samples * value_bytes + weights * (value_bytes + 4 * (value_bytes > 4))
     if needed <= max_memory:

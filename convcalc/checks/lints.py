@@ -9,7 +9,7 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import chain, gate_layers, stretched
 from convcalc.engine.row import Row
 from convcalc.layers import Layer
-from convcalc.layers.facts import ARRANGING, DENSE, MERGE
+from convcalc.layers.facts import ARRANGING, DENSE, INPUT, MERGE
 from convcalc.spec.inputs import looks_swapped
 from convcalc.wording import by, listed
 
@@ -35,6 +35,16 @@ def _advice(*messages: str) -> tuple[Fix, ...]:
     return tuple(map(Fix, messages))
 
 
+def _beyond_convnet(analysis: Analysis) -> set[int]:
+    """The rows from an embedding, attention or their like onward, whose axes are not an image's."""
+    found: set[int] = set()
+    for row in analysis.rows:
+        is_plain = row.layer.family.is_convnet and not isinstance(row.layer, layers.MatMul)
+        if not (is_plain and analysis.origins[row.position] and found.isdisjoint(row.node.inputs)):
+            found.add(row.position)
+    return found
+
+
 def _last_weight_layer(analysis: Analysis) -> Row | None:
     return next((row for row in reversed(analysis.rows) if row.is_weight_layer), None)
 
@@ -43,7 +53,7 @@ def _pool_before_conv(analysis: Analysis) -> Iterator[Diagnostic]:
     last = _last_weight_layer(analysis)
     raw: set[int] = set()
     for row in analysis.rows[: last.position if last else 0]:
-        if row.is_weight_layer or not raw.issuperset(row.node.inputs):
+        if row.params or row.macs != 0 or not raw.issuperset(row.node.inputs):
             continue
         if not isinstance(row.layer, layers.Pool):
             raw.add(row.position)
@@ -74,8 +84,16 @@ def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _broadcast_add(analysis: Analysis) -> Iterator[Diagnostic]:
+    beyond = _beyond_convnet(analysis)
     for row in analysis.rows:
-        if row.layer.type == "add" and (places := stretched(row.node, row.arriving)):
+        if (
+            row.layer.type == "add"
+            and row.position not in beyond
+            and (places := stretched(row.node, row.arriving))
+        ):
+            # An offset worked out from another input is no residual.
+            if len({analysis.origins[source] for source in row.node.inputs}) > 1:
+                continue
             small = listed(row.arriving[place] for place in sorted(places))
             message = f"{row.name} broadcasts {small} to {row.output}"
             yield row.node.finding(
@@ -92,6 +110,8 @@ def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
         return
     if (
         last.output.spatial
+        and not last.layer.per_frame
+        and last.position not in _beyond_convnet(analysis)
         and analysis.last_output.output == last.output
         and not any(row.node.inputs[1:] for row in analysis.rows[last.position :])
     ):
@@ -137,13 +157,18 @@ def _unused_layer(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
-    network = analysis.network
+    network, beyond = analysis.network, _beyond_convnet(analysis)
     for row in analysis.rows:
         shape = row.output
-        starts_maps = not row.arriving or (
+        starts_maps = row.layer.family is INPUT or (
             isinstance(row.layer, layers.Reshape) and not row.arriving[0].spatial
         )
         if not starts_maps or len(shape.axes) < 3 or analysis.is_broken:
+            continue
+        readers = analysis.rows_in(network.readers[row.position])
+        if row.position in beyond or any(
+            each.layer.per_frame or each.position in beyond for each in readers
+        ):
             continue
         # A generator's first maps are small and deep, so only equal sides tell there.
         if looks_swapped(shape) and not (row.arriving and len(set(shape.spatial)) == 1):
@@ -159,12 +184,14 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
     nodes, last = analysis.network.nodes, _last_weight_layer(analysis)
-    outputs = set(analysis.network.outputs)
+    outputs, beyond = set(analysis.network.outputs), _beyond_convnet(analysis)
     for row in analysis.rows:
         before = row.arriving[0].size if row.arriving else 0
-        if before <= _STEEPEST_DROP * row.size:
+        if before <= _STEEPEST_DROP * row.size or row.position in beyond:
             continue
-        is_global = not row.is_weight_layer and row.size == row.output.channels
+        is_global = (
+            not row.is_weight_layer and row.size == row.frames * row.one_frame.output.channels
+        )
         is_output = row is last or row.position in outputs
         if not (
             is_global or is_output or row.layer.family is ARRANGING or _feeds_gate(analysis, row)

@@ -16,11 +16,14 @@ def command(
         typer.Option(
             "--columns",
             metavar="LIST",
-            help="More columns: weights, biases, trainable, non_trainable, macs, receptive_field, "
-            "weight_bytes, activation_bytes, memory or all.",
+            help="More columns: weights, biases, trainable, non_trainable, macs, flops, "
+            "receptive_field, jump, weight_bytes, activation_bytes, memory or all.",
             show_default=False,
         ),
     ] = "",
+    blank: Annotated[
+        bool, typer.Option("--blank", help="Leave the answers empty, as a question sheet.")
+    ] = False,
     depth: options.Depth = None,
     batch: Annotated[
         int,
@@ -43,11 +46,11 @@ def command(
       convcalc table 28x28x1 conv 8 f=3 pool 2 softmax 10
     """
     from convcalc.api import analyze
-    from convcalc.report.columns import choose_columns
+    from convcalc.report.columns import blanked, choose_columns
     from convcalc.report.json_output import table_json, unreadable_table_json
 
     format = "json" if json else format
-    chosen = choose_columns(columns)
+    chosen = [blanked(column) if blank else column for column in choose_columns(columns)]
     with ending.errors_as(unreadable_table_json() if format == "json" else None):
         network = options.read_network(source, input, settings, args)
     with output.progress_bar("Forward pass", wanted=forward == "values") as progress:
@@ -58,9 +61,11 @@ def command(
             max_memory=options.memory_limit(max_memory),
             progress=progress,
         )
+    if blank:  # a note may give an answer away
+        analysis.diagnostics = [each for each in analysis.diagnostics if each.severity != "note"]
     match format:
         case "json":
-            ending.finish(analysis.diagnostics, table_json(analysis, depth))
+            ending.finish(analysis.diagnostics, table_json(analysis, depth, blank=blank))
         case "rich":
             from convcalc.report.table import table_lines
 

@@ -1,16 +1,18 @@
 """Every figure of a network, row by row and in total."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
+from itertools import count
 from typing import Literal, NamedTuple
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine.receptive import receptive_fields
+from convcalc.engine import receptive
 from convcalc.engine.row import Row, make_row
 from convcalc.engine.walk import Memo, walk
-from convcalc.layers import Shape
-from convcalc.layers.facts import CUSTOM
+from convcalc.layers import Custom, Learned, Shape
+from convcalc.layers.facts import CUSTOM, INPUT
 from convcalc.layers.fields import stored_bytes
 from convcalc.spec.network import Network, explain_error
 
@@ -31,6 +33,11 @@ class Totals(NamedTuple):
     unused_params: int
     least_macs: int
     """The MACs that are known."""
+    total_activation_bytes: int
+
+    @property
+    def flops(self) -> int | None:
+        return self.macs and 2 * self.macs
 
 
 @dataclass
@@ -78,21 +85,51 @@ class Analysis:
         return Totals(
             params=params,
             trainable=trainable,
-            macs=None if any(row.macs is None for row in rows) else macs,
+            macs=None if header.incomplete or any(row.macs is None for row in rows) else macs,
             weight_layers=sum(row.is_weight_layer for row in rows),
             weight_bytes=sum(row.weight_bytes for row in rows) + unused_bytes,
-            peak_activation_bytes=peak_activations(self) * self.value_bytes * self.batch,
+            peak_activation_bytes=peak_activations(self, self.activation_bytes),
             weights=used - biases,
             biases=biases,
             non_trainable=params - trainable,
             unused_params=header.unused_params,
             least_macs=macs,
+            total_activation_bytes=sum(map(self.activation_bytes, rows)),
         )
+
+    @cached_property
+    def origins(self) -> dict[int, int]:
+        """By position, the inputs that a row depends on, with a bit for each."""
+        bits = (1 << number for number in count())
+        found: dict[int, int] = {}
+        for row in self.rows:
+            found[row.position] = next(bits) if row.layer.family is INPUT else 0
+            for source in row.node.inputs:
+                found[row.position] |= found[source]
+        return found
+
+    def activation_bytes(self, row: Row) -> int:
+        """For the whole batch. A learned tensor is among the weights, and not counted again."""
+        layer = row.layer
+        if isinstance(layer, Learned) and not layer.constant:
+            return 0
+        is_batched = layer.batched if isinstance(layer, Custom) else True
+        samples = self.batch if is_batched and self.origins[row.position] else 1
+        return stored_bytes(row.size, self.network.header.dtype) * samples
+
+    @cached_property
+    def _dependences(self) -> dict[int, receptive.Dependences | None]:
+        return receptive.trace(self.rows)
+
+    @cached_property
+    def jumps(self) -> dict[int, tuple[Fraction, ...] | None]:
+        """By position, the stride on the input; None where there is no receptive field."""
+        return {at: receptive.jump(axes) for at, axes in self._dependences.items()}
 
     @cached_property
     def receptive_fields(self) -> dict[int, tuple[int, ...] | None]:
         """By position; None where a layer's cells are no longer windows on the input."""
-        return receptive_fields(self.rows)
+        return {at: receptive.field(axes) for at, axes in self._dependences.items()}
 
     @property
     def last_output(self) -> Row:
@@ -103,15 +140,15 @@ class Analysis:
         return [self.by_position[at] for at in positions if at in self.by_position]
 
 
-def peak_activations(analysis: Analysis) -> int:
-    """The most values alive at once. Nothing is in place, and outputs live to the end."""
+def peak_activations(analysis: Analysis, size_of: Callable[[Row], int]) -> int:
+    """The most alive at once. Nothing is in place, and outputs live to the end."""
     rows = analysis.rows
     last_reader = {source: row.position for row in rows for source in row.node.inputs}
     last_reader |= dict.fromkeys(analysis.network.outputs, len(rows))
     freed = dict.fromkeys(last_reader.values(), 0)
     alive = peak = 0
     for row in rows:
-        size = row.size
+        size = size_of(row)
         alive += size
         peak = max(peak, alive)
         if row.position in last_reader:

@@ -10,8 +10,8 @@ from math import floor, gcd, lcm
 from typing import NamedTuple
 
 from convcalc.engine.row import Row
-from convcalc.layers import Shape, Window
-from convcalc.layers.facts import INPUT, Along, Reach
+from convcalc.layers import Layer, Shape, Window
+from convcalc.layers.facts import EMBEDDING, INPUT, Along, Reach
 
 Interval = tuple[int, int] | None
 _LONGEST_PERIOD = 4096
@@ -61,13 +61,16 @@ def _hull(intervals: Iterable[Interval]) -> Interval:
 
 def trace(rows: Sequence[Row]) -> dict[int, Dependences | None]:
     traced: dict[int, Dependences | None] = {}
+    first_readers = {source: row.layer for row in reversed(rows) for source in row.node.inputs}
     for row in rows:
         try:
             sources = [_required(traced[source]) for source in row.node.inputs]
-            if sources:
+            if row.layer.family is INPUT:
+                axes = _start(row.output, first_readers.get(row.position, row.layer))
+            elif any(map(any, sources)):
                 axes = _after(row.layer.reach(*row.arriving), sources)
             else:
-                axes = _start(row.output) if row.layer.family is INPUT else (None,) * len(row.shape)
+                axes = (None,) * len(row.shape)
             if function := row.layer.activation:
                 axes = _after(function.reach(row.output), [axes])
             traced[row.position] = axes
@@ -81,15 +84,17 @@ def directions(axes: Dependences | None) -> list[Dependence]:
     return sorted(filter(None, axes or ()), key=lambda seen: seen.input_axis)
 
 
-def receptive_fields(rows: Sequence[Row]) -> dict[int, tuple[int, ...] | None]:
-    return {
-        position: tuple(
-            max((window[1] - window[0] + 1 for window in seen.windows if window), default=0)
-            for seen in directions(axes)
-        )
-        or None
-        for position, axes in trace(rows).items()
-    }
+def field(axes: Dependences | None) -> tuple[int, ...] | None:
+    widths = (
+        max((window[1] - window[0] + 1 for window in seen.windows if window), default=0)
+        for seen in directions(axes)
+    )
+    return tuple(widths) or None
+
+
+def jump(axes: Dependences | None) -> tuple[Fraction, ...] | None:
+    """How far apart, on the input, the windows of neighbouring cells are."""
+    return tuple(seen.stride for seen in directions(axes)) or None
 
 
 def _required(axes: Dependences | None) -> Dependences:
@@ -98,13 +103,18 @@ def _required(axes: Dependences | None) -> Dependences:
     return axes
 
 
-def _start(shape: Shape) -> Dependences:
-    spatial = [Dependence(axis, 1, ((0, 0),)) for axis in range(len(shape.spatial))]
-    return (None, *spatial) if shape.channels_first else (*spatial, None)
+def _start(shape: Shape, reader: Layer) -> Dependences:
+    """Every axis but the channels is a direction. Token ids have no channels."""
+    axes: list[Dependence | None] = [Dependence(at, 1, ((0, 0),)) for at in range(len(shape.axes))]
+    if reader.family is not EMBEDDING:
+        axes[reader.per_frame if shape.channels_first else -1] = None
+    return tuple(axes)
 
 
 def _after(reaches: list[Reach], sources: list[Dependences]) -> Dependences:
-    moved = list(map(_moved, reaches, sources))
+    # A learned table, or a vector that comes in beside the image, widens no window.
+    pairs = zip(reaches, sources, strict=False)
+    moved = [_moved(reach, source) for reach, source in pairs if any(source)] or sources
     return tuple(map(_merged, zip(*moved, strict=True))) if moved[1:] else moved[0]
 
 

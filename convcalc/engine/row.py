@@ -54,6 +54,11 @@ class Row(NamedTuple):
         return self.macs or 0
 
     @property
+    def flops(self) -> int | None:
+        """With a multiplication and an addition for each MAC."""
+        return self.macs and 2 * self.macs
+
+    @property
     def frames(self) -> int:
         return prod(self.shape[: self.layer.per_frame])
 

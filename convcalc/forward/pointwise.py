@@ -94,14 +94,15 @@ def prelu(layer: layers.PRelu, x: Array, turn: Turn) -> Array:
     return np.where(x > 0, x, x * _take_along("slope", x, axes, turn))
 
 
+def _typed_along(values: Sequence[float], x: Array, axes: Sequence[int]) -> Array:
+    sizes, typed = [x.shape[axis] for axis in sorted(axes)], np.array(values, x.dtype)
+    return along(typed.reshape(sizes) if values[1:] else np.broadcast_to(typed[0], sizes), x, axes)
+
+
 @OPERATIONS.of(layers.Rescale)
 def rescale(layer: layers.Rescale, x: Array, turn: Turn) -> Array:
-    [axis] = turn.axes(x)
-    factor, offset = (
-        along(np.broadcast_to(np.array(values, x.dtype), x.shape[axis]), x, [axis])
-        for values in (layer.factor, layer.offset)
-    )
-    result: Array = x * factor + offset
+    axes = turn.axes(x, layer.axis)
+    result: Array = x * _typed_along(layer.factor, x, axes) + _typed_along(layer.offset, x, axes)
     return result
 
 
@@ -182,15 +183,8 @@ def lrn(layer: layers.LocalResponseNorm, x: Array, turn: Turn) -> Array:
 def normalize(layer: layers.Normalize, x: Array, turn: Turn) -> Array:
     axes = turn.axes(x, layer.axis)
     if layer.mean or layer.variance:
-        sizes = [x.shape[axis] for axis in sorted(axes)]
-        mean, variance = (
-            along(
-                np.reshape(values, sizes) if len(values) > 1 else np.broadcast_to(values[0], sizes),
-                x,
-                axes,
-            ).astype(x.dtype)
-            for values in (layer.mean or (0.0,), layer.variance or (1.0,))
-        )
+        mean = _typed_along(layer.mean or (0.0,), x, axes)
+        variance = _typed_along(layer.variance or (1.0,), x, axes)
     else:
         mean, variance = _take_along("mean", x, axes, turn), _take_along("variance", x, axes, turn)
         turn.take("count", ())

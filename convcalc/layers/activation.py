@@ -6,6 +6,7 @@ from math import prod
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError
 from convcalc.layers.facts import (
     FUNCTION,
+    Evident,
     Hidden,
     Incidental,
     NamesAxes,
@@ -50,7 +51,7 @@ class Leaky(Elementwise):
 
 
 class Gelu(Elementwise):
-    approximate: Uncompared[Flag] = False
+    approximate: Flag = False
 
 
 class Clip(Elementwise):
@@ -92,7 +93,7 @@ class PRelu(Cellwise):
     main_key = "num_parameters"
 
     num_parameters: Count | None = None
-    shared_axes: Incidental[Axes | None] = None
+    shared_axes: Evident[Uncompared[Axes | None]] = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         self.parameters(shape)
@@ -125,27 +126,30 @@ class Dropout(Elementwise):
     aliases = {"rate": "p prob probability"}
 
     rate: Shown[Fraction] = 0.5
+    whole_channels: Flag = False
+    """It drops whole maps, as Dropout2d and SpatialDropout do."""
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         return [self] if self.rate else []
 
 
 class Rescale(Cellwise):
-    """x·factor + offset, with constants: one of each, or one per channel."""
+    """x·factor + offset, with constants: one of each, or one per channel or per cell of `axis`."""
 
     main_key = "factor"
     aliases = {"factor": "scale"}
 
     factor: Hidden[Reals] = (1.0,)
     offset: Hidden[Reals] = (0.0,)
+    axis: NamesAxes[Axes | None] = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
-        for key, values in ("factor", self.factor), ("offset", self.offset):
-            if len(values) not in (1, shape.channels):
-                raise ShapeError(
-                    "values-mismatch",
-                    f"has {len(values)} numbers for `{key}`, "
-                    f"but receives {counted(shape.channels, 'channel')}",
-                    key,
-                )
+        check_counts(prod(shape.sizes(self.axis)), factor=self.factor, offset=self.offset)
         return shape
+
+
+def check_counts(needed: int, **given: tuple[float, ...] | None) -> None:
+    for key, values in given.items():
+        if values and len(values) not in (1, needed):
+            problem = f"has {len(values)} numbers for `{key}`, but needs 1 or {needed}"
+            raise ShapeError("values-mismatch", problem, key)

@@ -86,6 +86,10 @@ class Shape(NamedTuple):
             raise ShapeError("bad-axis", "names one axis twice", key)
         return found
 
+    def sizes(self, axes: Sequence[int] | None) -> tuple[int, ...]:
+        """Of the named axes, in this shape's own order."""
+        return tuple(self.axes[at] for at in sorted(self.positions(axes)))
+
     def same_cells(self, mixed: Container[int] = ()) -> Reach:
         """The reach of a layer that keeps this shape, and mixes the cells along `mixed` alone."""
         return tuple(None if at in mixed else Along(at) for at in range(len(self.axes)))
@@ -211,7 +215,7 @@ class Layer(Declared):
         """What was declared about the input and is untrue, though the output is still known."""
         return iter(())
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         """How many values a forward pass holds beside the input, output and weights."""
         return 0
 

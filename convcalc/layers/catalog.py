@@ -149,6 +149,7 @@ _FRAMEWORK_NAMES = {
 }
 
 _PRESETS: Mapping[str, Mapping[str, str]] = {
+    **{name: {"whole_channels": "true"} for name in ("dropout#", "spatialdropout#")},
     "reflectionpad#": {"mode": "reflect"},
     "replicationpad#": {"mode": "replicate"},
 }

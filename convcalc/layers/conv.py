@@ -16,8 +16,8 @@ from convcalc.layers.base import (
 from convcalc.layers.facts import (
     CONVOLUTION,
     TRANSPOSED,
+    Evident,
     Family,
-    Hidden,
     Incidental,
     Motion,
     PerAxis,
@@ -84,9 +84,9 @@ class Convolution(Sliding):
             if weights := self.__dict__.get("weights"):
                 yield from wrong_numbers("weights", weights, self.filter_bank(shape))
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         patch = prod(self.kernel_sizes(shape)) * shape.channels
-        return super().workspace(shape, output) + patch * prod(output.spatial[1:])
+        return super().workspace(output, shape) + patch * prod(output.spatial[1:])
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         reach = shape.through(self.windows(shape), self.motion)
@@ -101,7 +101,7 @@ class Convolution(Sliding):
 class Conv(Convolution):
     main_key = "filters"
 
-    filters: Hidden[Count]
+    filters: Evident[Count]
     groups: Count = 1
     weights: Incidental[Array | None] = None
     constant: Uncompared[Flag] = False
@@ -146,9 +146,9 @@ class SeparableConv(Convolution):
 
     main_key = "filters"
 
-    filters: Hidden[Count]
+    filters: Evident[Count]
     multiplier: Count = 1
-    depthwise_bias: Hidden[Flag] = True
+    depthwise_bias: Evident[Flag] = True
     """Whether `bias` covers the depthwise half too."""
 
     def filter_count(self, shape: Shape) -> int:
@@ -166,9 +166,9 @@ class SeparableConv(Convolution):
         weights = (prod(each.shape) for each in self.parameters(shape) if each.role == "weight")
         return sum(weights) * prod(self.output_spatial(shape))
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         middle = prod(output.spatial) * shape.channels * self.multiplier
-        return super().workspace(shape, output) + middle
+        return super().workspace(output, shape) + middle
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         spread = self.as_a(DepthwiseConv, "depthwise_conv", bias=self.bias and self.depthwise_bias)
@@ -209,6 +209,9 @@ class ConvTranspose(Conv):
     def positions(self, size: int, window: Window) -> int:
         return (size - 1) * window.stride + window.extent - window.before - window.after
 
+    def dropped(self, shape: Shape) -> list[int]:
+        return [0] * len(shape.spatial)
+
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         full = by(
             (n - 1) * w.stride + w.extent for n, w in zip(shape.spatial, windows, strict=True)
@@ -221,7 +224,7 @@ class ConvTranspose(Conv):
     def macs(self, shape: Shape, *others: Shape) -> int:
         return prod(self.filter_bank(shape)) * prod(shape.spatial)
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         windows = zip(shape.spatial, self.windows(shape), strict=True)
         spread = [n * w.stride + 2 * w.extent for n, w in windows]
         patch = prod(self.kernel_sizes(shape)) * shape.channels

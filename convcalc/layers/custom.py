@@ -6,7 +6,7 @@ from pydantic import Field
 
 from convcalc.layers import values
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError
-from convcalc.layers.facts import CUSTOM, Hidden, Incidental, Reach
+from convcalc.layers.facts import CUSTOM, Evident, Hidden, Incidental, Reach
 from convcalc.layers.fields import Flag, Name, Reads, Total
 from convcalc.layers.merge import cell_by_cell
 from convcalc.wording import by, listed
@@ -36,15 +36,15 @@ class Custom(Layer):
     operation: Name
     arguments: Hidden[Name | None] = None
     """What tells this call from another of the same operation."""
-    shape: Hidden[Annotated[tuple[int, ...], Reads(_stated_shape, "integer array")] | None] = None
+    shape: Evident[Annotated[tuple[int, ...], Reads(_stated_shape, "integer array")] | None] = None
     receives: Incidental[
         Annotated[tuple[tuple[int, ...], ...], Reads(_stated_shapes, "array")] | None
     ] = None
     """The shapes of the inputs that the figures were stated for."""
-    params: Hidden[Total] = 0
-    biases: Hidden[Total] = 0
+    params: Evident[Total] = 0
+    biases: Evident[Total] = 0
     frozen: Incidental[Total] = 0
-    stated_macs: Hidden[Annotated[int | str, Reads(_stated_macs, "integer")] | None] = Field(
+    stated_macs: Evident[Annotated[int | str, Reads(_stated_macs, "integer")] | None] = Field(
         None, alias="macs"
     )
     cellwise: Incidental[Flag] = False

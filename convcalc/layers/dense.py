@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_features, wrong_numbers
 from convcalc.layers.facts import (
     DENSE,
-    Hidden,
+    Evident,
     Incidental,
     Reach,
     Uncompared,
@@ -22,7 +22,7 @@ class Dense(Layer):
         "in_features": "in input_dim",
     }
 
-    units: Hidden[Count]
+    units: Evident[Count]
     bias: Bias = True
     in_features: Incidental[Count | None] = None
     weights: Incidental[Array | None] = None

@@ -15,18 +15,25 @@ class Family:
     """Under which the footer sums their parameters."""
     hue: str = "plain"
     """A key of the picture's colours."""
-    adds_depth: bool = False
-    """Whether it counts among the layers with weights."""
+    depth_noun: str = ""
+    """What it is called among the layers with weights, if it counts as one."""
+    is_convnet: bool = True
+    """Whether the usual advice on ConvNets holds for it and the layers after it."""
+
+    @property
+    def adds_depth(self) -> bool:
+        return bool(self.depth_noun)
 
 
 INPUT, FUNCTION, NORM, ARRANGING, BORDER = Family(), Family(), Family(), Family(), Family()
-CONVOLUTION = Family("convolutions", "conv", adds_depth=True)
-TRANSPOSED = Family("convolutions", "grow", adds_depth=True)
-DENSE = Family("dense layers", "dense", adds_depth=True)
-EMBEDDING = Family("embeddings", "dense")
-RECURRENT = Family("recurrent layers", "dense", adds_depth=True)
-ATTENTION = Family("attention", "dense", adds_depth=True)
-CUSTOM = Family("custom rows")
+CONVOLUTION = Family("convolutions", "conv", "conv")
+TRANSPOSED = Family("convolutions", "grow", "conv")
+DENSE = Family("dense layers", "dense", "dense")
+EMBEDDING = Family("embeddings", "dense", is_convnet=False)
+RECURRENT = Family("recurrent layers", "dense", "recurrent", is_convnet=False)
+ATTENTION = Family("attention", "dense", "attention", is_convnet=False)
+CUSTOM = Family("custom rows", is_convnet=False)
+LEARNED = Family(hue="dense")
 POOL, UPSAMPLING, MERGE = Family(hue="pool"), Family(hue="grow"), Family(hue="skip")
 
 
@@ -39,6 +46,8 @@ class Mark(Enum):
     """It names axes, which mean something else in another layout."""
     HIDDEN = auto()
     """The Settings column leaves it out."""
+    EVIDENT = auto()
+    """It is hidden only because the figures tell it, so a table without them shows it."""
     ALWAYS_SHOWN = auto()
     UNCOMPARED = auto()
     """It makes no other network: it is a claim, a spelling, or a matter of training."""
@@ -47,6 +56,7 @@ class Mark(Enum):
 PerAxis = Annotated[T, Mark.PER_AXIS]
 NamesAxes = Annotated[T, Mark.AXES]
 Hidden = Annotated[T, Mark.HIDDEN]
+Evident = Annotated[T, Mark.HIDDEN, Mark.EVIDENT]
 Shown = Annotated[T, Mark.ALWAYS_SHOWN]
 Uncompared = Annotated[T, Mark.UNCOMPARED]
 Incidental = Annotated[T, Mark.HIDDEN, Mark.UNCOMPARED]

@@ -58,8 +58,10 @@ class PerFrame(Layer):
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         return self.layer.mismatches(*self.one_frame(shape))
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
-        return self.layer.workspace(*self.one_frame(shape, output)) * prod(self.frames(shape))
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
+        return self.layer.workspace(*self.one_frame(output, shape, *others)) * prod(
+            self.frames(shape)
+        )
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         count = self.per_frame

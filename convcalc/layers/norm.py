@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import ClassVar
 
-from convcalc.layers.activation import Cellwise
+from convcalc.layers.activation import Cellwise, check_counts
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, wrong_channels
 from convcalc.layers.conv import check_groups
 from convcalc.layers.facts import (
     NORM,
+    Evident,
     Hidden,
     Incidental,
     NamesAxes,
@@ -92,7 +93,7 @@ class BatchNorm(Scale):
     eps: Incidental[Positive] = 1e-5
     momentum: Incidental[Fraction | None] = None
     """In the convention's own sense, as the frameworks weigh old and new oppositely."""
-    track_running_stats: Uncompared[Flag] = True
+    track_running_stats: Flag = True
     renorm: Uncompared[Flag] = False
     counts_statistics: bool = False
 
@@ -109,7 +110,7 @@ class LayerNorm(Scale):
 
     bias: Flag = True
     eps: Incidental[Positive] = 1e-5
-    normalized_shape: Incidental[Sizes | None] = None
+    normalized_shape: Evident[Uncompared[Sizes | None]] = None
     """PyTorch's way: the sizes of the trailing axes, which are checked."""
 
     def feature_axes(self, shape: Shape) -> list[int]:
@@ -173,7 +174,7 @@ class LocalResponseNorm(Layer):
     beta: Hidden[Real] = 0.75
     k: Hidden[Real] = 1.0
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return prod(shape.spatial) * (shape.channels + self.size)
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
@@ -190,17 +191,10 @@ class Normalize(Cellwise):
     variance: Hidden[Reals | None] = None
 
     def features(self, shape: Shape) -> tuple[int, ...]:
-        return tuple(shape.axes[at] for at in sorted(shape.positions(self.axis)))
+        return shape.sizes(self.axis)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
-        count = prod(self.features(shape))
-        for key, values in ("mean", self.mean), ("variance", self.variance):
-            if values and len(values) not in (1, count):
-                raise ShapeError(
-                    "values-mismatch",
-                    f"has {len(values)} numbers for `{key}`, but needs {count}",
-                    key,
-                )
+        check_counts(prod(self.features(shape)), mean=self.mean, variance=self.variance)
         return shape
 
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:

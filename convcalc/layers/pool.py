@@ -8,10 +8,12 @@ from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.facts import (
     POOL,
     UPSAMPLING,
+    Evident,
     Incidental,
     PerAxis,
     Reach,
     Shown,
+    Uncompared,
     Window,
 )
 from convcalc.layers.fields import Flag, OpenSizes, Pairs, Sizes
@@ -113,6 +115,9 @@ class MaxUnpool(Spatial):
             raise ShapeError("empty-output", "has padding that trims every cell away", "padding")
         return shape.with_(grown)
 
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
+        return 4 * output.size
+
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         # Where a value lands depends on the values that the pool saw.
         return [(None,) * len(shape.axes)]
@@ -129,7 +134,7 @@ class GlobalPool(Spatial):
     summarizes = True
     aliases = {"keepdims": "keepdim"}
 
-    keepdims: Incidental[Flag] = False
+    keepdims: Evident[Uncompared[Flag]] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)

@@ -9,10 +9,10 @@ from convcalc.layers.conv import check_groups
 from convcalc.layers.facts import (
     ARRANGING,
     Along,
-    Hidden,
-    Incidental,
+    Evident,
     NamesAxes,
     Reach,
+    Uncompared,
     Window,
 )
 from convcalc.layers.fields import Axes, Axis, Count, Flag, OpenSizes, Range, Shifts, choice
@@ -38,7 +38,7 @@ class Reshape(Regrouping):
     main_key = "shape"
     aliases = {"shape": "target_shape size"}
 
-    shape: Hidden[OpenSizes]
+    shape: Evident[OpenSizes]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         if self.shape.count(None) > 1:
@@ -170,7 +170,7 @@ class Reduce(Layer):
 
     axis: NamesAxes[Axes | None] = None
     mode: Annotated[str, choice("mean", "sum", "max", "l2", avg="mean")] = "mean"
-    keepdims: Incidental[Flag] = False
+    keepdims: Evident[Uncompared[Flag]] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         reduced = shape.positions(self.axis)

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Annotated
 
+from convcalc.layers import values
 from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
 from convcalc.layers.facts import (
     BORDER,
     UPSAMPLING,
-    Incidental,
+    Hidden,
     PerAxis,
     Reach,
     Window,
 )
-from convcalc.layers.fields import Factors, Flag, PadMode, Pairs, Real, SignedPairs, Sizes, choice
+from convcalc.layers.fields import Factors, Flag, PadMode, Pairs, Reads, SignedPairs, Sizes, choice
 from convcalc.wording import by
 
 Sides = Sequence[tuple[int, int]]
@@ -47,7 +48,7 @@ class Pad(Spatial):
 
     padding: PerAxis[SignedPairs] = ((1, 1),)
     mode: PadMode = "zeros"
-    value: Real = 0.0
+    value: Annotated[float, Reads(values.real_or_infinite, "number")] = 0.0
 
     def sides(self, shape: Shape) -> Sides:
         return per_axis(self.padding, len(self.spatial(shape)), "padding")
@@ -122,7 +123,7 @@ class Upsample(Spatial):
     scale: PerAxis[Factors] = (2.0,)
     size: PerAxis[Sizes | None] = None
     mode: Annotated[str, _MODES] = "nearest"
-    align_corners: Incidental[Flag] = False
+    align_corners: Hidden[Flag] = False
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)
@@ -140,7 +141,7 @@ class Upsample(Spatial):
             raise ShapeError("empty-output", f"scales {by(sizes)} down to {by(scaled)}", "scale")
         return shape.with_(scaled)
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return shape.with_(map(max, shape.spatial, output.spatial)).size * 2
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
@@ -152,4 +153,11 @@ class Upsample(Spatial):
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         sizes = self.output_shape(shape, *others).spatial
-        return [] if sizes == shape.spatial else [self.but(size=sizes, scale=(1.0,))]
+        steps = tuple(new / old for old, new in zip(shape.spatial, sizes, strict=True))
+        corners = self.align_corners and self.mode != "nearest"
+        if not (others or self.size or corners):
+            # A fractional scale samples other places than the size that it gives would.
+            steps = per_axis(self.scale, len(sizes), "scale")
+        return (
+            [] if set(steps) == {1} else [self.but(size=sizes, scale=steps, align_corners=corners)]
+        )

@@ -8,8 +8,9 @@ from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, wrong_feat
 from convcalc.layers.facts import (
     ATTENTION,
     EMBEDDING,
+    LEARNED,
     RECURRENT,
-    Hidden,
+    Evident,
     Incidental,
     Reach,
     Shown,
@@ -29,7 +30,7 @@ class Embedding(Layer):
         "vocabulary": "vocab vocab_size vocabulary_size input_dim num_embeddings",
     }
 
-    units: Hidden[Count]
+    units: Evident[Count]
     vocabulary: Count
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
@@ -45,13 +46,13 @@ class Embedding(Layer):
 class Learned(Layer):
     """A tensor of the model's own, such as a class token or a table of positions."""
 
-    family = EMBEDDING
+    family = LEARNED
     arity = range(1)
     main_key = "shape"
     aliases = {"shape": "size"}
     internal = Layer.internal | {"per_frame"}
 
-    shape: Hidden[Sizes]
+    shape: Evident[Sizes]
     constant: Flag = False
     """It holds fixed numbers, as a mask does, which are not parameters."""
 
@@ -96,10 +97,10 @@ class Recurrent(OverSteps):
     aliases = {"units": "n hidden hidden_size", "nonlinearity": "activation"}
     internal = Layer.internal | {"activation"}
 
-    units: Hidden[Count]
+    units: Evident[Count]
     bidirectional: Flag = False
-    return_sequences: Hidden[Flag] = True
-    recurrent_bias: Hidden[Flag | None] = None
+    return_sequences: Evident[Flag] = True
+    recurrent_bias: Evident[Flag | None] = None
     """Whether the state's half of each gate has a bias too, as in PyTorch."""
     nonlinearity: Annotated[str, choice("tanh", "relu")] = "tanh"
 
@@ -131,7 +132,7 @@ class Recurrent(OverSteps):
         steps, features = shape.axes
         return self.directions * self.gates * self.units * (features + self.units) * steps
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return shape.axes[0] * (self.gates + 2) * self.units
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
@@ -166,7 +167,7 @@ class Attention(OverSteps):
     heads: Shown[Count]
     key_dim: Count | None = None
     value_dim: Count | None = None
-    units: Hidden[Count | None] = None
+    units: Evident[Count | None] = None
     causal: Flag = False
     dropout: Uncompared[Fraction] = 0.0
 
@@ -220,6 +221,10 @@ class Attention(OverSteps):
         query, key, value, output = self.projections(shape, *others)
         projecting = queries * (prod(query) + prod(output)) + keys * (prod(key) + prod(value))
         return projecting + queries * keys * (key[1] + value[1])
+
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
+        steps, projections = self.steps(shape, *others), self.projections(shape, *others)
+        return 4 * self.heads * prod(steps) + max(steps) * sum(gives for _, gives in projections)
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         return [self.but(**self.widths(shape)._asdict())]

@@ -52,7 +52,7 @@ _LONGEST_NUMBER = 60
 
 def _integer(value: object, *, in_bytes: bool = False) -> int:
     if isinstance(value, int) and not isinstance(value, bool):
-        return int(value)
+        return value
     text = str(value).strip() if isinstance(value, str | float) else ""
     if text.isdecimal() and len(text) < _LONGEST_NUMBER:
         return int(text)
@@ -101,13 +101,20 @@ def byte_count(value: object) -> int:
 
 
 def real(value: object) -> float:
+    text = str(value).replace("−", "-") if isinstance(value, str | int | float) else ""
+    top, slash, bottom = text.partition("/")
     try:
-        number = float(str(value).replace("−", "-") if isinstance(value, str | int | float) else "")
-    except ValueError:
+        number = float(top) / float(bottom) if slash else float(top)
+    except (ValueError, ZeroDivisionError):
         number = math.nan
     if not math.isfinite(number):
         raise ValueError(f"must be a number, not {shown(value)}")
     return number
+
+
+def real_or_infinite(value: object) -> float:
+    word = str(value).strip().lower().replace(".inf", "inf")
+    return float(word) if word in ("inf", "+inf", "-inf") else real(value)
 
 
 def positive(value: object) -> float:

@@ -73,6 +73,17 @@ class Sliding(Spatial):
             raise self.too_large(shape, windows)
         return sizes
 
+    def dropped(self, shape: Shape) -> list[int]:
+        """The cells at the end of each axis that no window reaches, as the stride does not fit.
+
+        A stride longer than the kernel skips cells on purpose, and is not counted.
+        """
+        axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
+        return [
+            max(-window.overhang(size, count), 0) if window.stride <= window.extent else 0
+            for window, size, count in axes
+        ]
+
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         needed = by(window.extent for window in windows)
         padded = by(n + w.before + w.after for n, w in zip(shape.spatial, windows, strict=True))
@@ -86,7 +97,7 @@ class Sliding(Spatial):
             f"needs {needed}, but the input is {has}",
         )
 
-    def workspace(self, shape: Shape, output: Shape) -> int:
+    def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         windows = zip(shape.spatial, self.windows(shape), strict=True)
         return shape.channels * prod(n + w.before + w.after for n, w in windows)
 

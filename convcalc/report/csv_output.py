@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from convcalc.engine.analysis import Analysis
 from convcalc.report.columns import Column
 from convcalc.report.rows import ReportRow, report_rows
-from convcalc.wording import by, printable
+from convcalc.wording import printable
 
 
 def _cell(column: Column, row: ReportRow) -> int | str:
-    if column.key == "receptive_field":
-        return by(row.receptive_field or ()).replace("×", "x")
     value = row.name if column.key == "name" else column.value(row)
-    if isinstance(value, int):
-        return value
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    if not isinstance(value, str):
+        return "" if value is None else value
     # A spreadsheet would run a cell that starts like a formula.
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Span
-from convcalc.engine.analysis import Analysis
-from convcalc.report.rows import report_rows
+from convcalc.engine.analysis import Analysis, Totals
+from convcalc.layers.facts import INPUT
+from convcalc.report.rows import ReportRow, report_rows
 
 VERSION = 1
 
@@ -52,8 +53,33 @@ def diagnostics_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
     ]
 
 
-def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
-    network, totals = analysis.network, analysis.totals
+def _row_json(row: ReportRow, *, blank: bool) -> dict[str, Any]:
+    about = {"name": row.name, "type": row.type, "from": row.sources}
+    figures = {
+        "shape": row.last.shape,
+        "size": row.last.size,
+        **{figure: row.total(figure) for figure in ("params", "biases", "trainable")},
+        "macs": row.macs,
+        "receptive_field": row.receptive_field,
+        "jump": row.jump,
+    }
+    if not blank:
+        return about | figures
+    given = figures if row.last.layer.family is INPUT else dict.fromkeys(figures)
+    return {**about, "settings": row.described(in_full=True), **given}
+
+
+def _totals_json(totals: Totals) -> dict[str, Any]:
+    figures = totals._asdict()
+    if totals.macs is not None:
+        del figures["least_macs"]
+    return figures
+
+
+def table_json(
+    analysis: Analysis, depth: int | None = None, *, blank: bool = False
+) -> dict[str, Any]:
+    network, totals = analysis.network, None if blank else analysis.totals
     rows = report_rows(analysis, depth)
     names = {member.position: row.name for row in rows for member in row.members}
     return {
@@ -62,23 +88,9 @@ def table_json(analysis: Analysis, depth: int | None = None) -> dict[str, Any]:
         "convention": network.convention,
         "layout": network.layout,
         "forward": analysis.forward,
-        "layers": [
-            {
-                "name": row.name,
-                "type": row.type,
-                "from": row.sources,
-                "shape": row.last.shape,
-                "size": row.last.size,
-                **{
-                    figure: row.total(figure)
-                    for figure in ("params", "biases", "trainable", "macs")
-                },
-                "receptive_field": row.receptive_field,
-            }
-            for row in rows
-        ],
+        "layers": [_row_json(row, blank=blank) for row in rows],
         "outputs": [names.get(at, network.nodes[at].name) for at in network.outputs],
-        "totals": totals and totals._asdict(),
+        "totals": totals and _totals_json(totals),
     }
 
 

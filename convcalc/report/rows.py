@@ -50,6 +50,18 @@ class ReportRow:
         return sum(getattr(row, figure) for row in self.members)
 
     @property
+    def macs(self) -> int | None:
+        return None if any(row.macs is None for row in self.members) else self.total("macs")
+
+    @property
+    def jump(self) -> tuple[float, ...] | None:
+        """Below 1 where a map is finer than the input."""
+        steps = self.analysis.jumps[self.last.position]
+        return steps and tuple(
+            int(each) if each.denominator == 1 else float(each) for each in steps
+        )
+
+    @property
     def shape_text(self) -> str:
         return shape_text(self.last.shape, self.analysis.network.convention)
 
@@ -59,13 +71,18 @@ class ReportRow:
 
     @cached_property
     def settings(self) -> str:
+        return self.described()
+
+    def described(self, *, in_full: bool = False) -> str:
         node = self.last.node
         if self.is_folded:
             return counted(len(self.members), "layer")
         if not node.inputs and self.name == "input":
             return ""
         joint = " " if node.needs != node.inputs else ", "
-        return joint.join(filter(None, [str(describe(node.layer)), ", ".join(self.ties)]))
+        return joint.join(
+            filter(None, [str(describe(node.layer, in_full=in_full)), ", ".join(self.ties)])
+        )
 
     @property
     def ties(self) -> list[str]:
@@ -91,16 +108,24 @@ class ReportRow:
         return f"{self.settings} {self.reads}".strip()
 
 
-def report_rows(analysis: Analysis, depth: int | None = None) -> list[ReportRow]:
-    """`depth` keeps that many parts of each dotted name, and folds neighbours that are then alike."""
-
+def _grouped(analysis: Analysis, depth: int | None) -> Iterator[tuple[str, Iterator[Row]]]:
     def group_of(row: Row) -> str:
         return row.name if depth is None else ".".join(row.name.split(".")[: max(depth, 1)])
+
+    return groupby(analysis.rows, group_of)
+
+
+def folded_length(analysis: Analysis, depth: int) -> int:
+    return sum(1 for _ in _grouped(analysis, depth))
+
+
+def report_rows(analysis: Analysis, depth: int | None = None) -> list[ReportRow]:
+    """`depth` keeps that many parts of each dotted name, and folds neighbours that are then alike."""
 
     names: dict[int, str] = {}
     rows: list[ReportRow] = []
     seen: dict[str, int] = {}
-    for group, grouped in groupby(analysis.rows, group_of):
+    for group, grouped in _grouped(analysis, depth):
         members = list(grouped)
         seen[group] = seen.get(group, 0) + 1
         # Traced code can leave a module and come back to it.

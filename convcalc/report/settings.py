@@ -55,23 +55,30 @@ def _setting(key: str, value: object) -> tuple[str, str]:
         return "", key.removesuffix("_mode") if value else f"no {key}"
     if isinstance(value, str):
         return "", value
-    if key in ("axis", "axes", "channels") and isinstance(value, tuple):
+    if key in ("shape", "normalized_shape") and isinstance(value, tuple):
+        return key, by(-1 if size is None else size for size in value)
+    if key in ("axis", "axes", "shared_axes", "channels") and isinstance(value, tuple):
         parts = ["" if each is None else str(each) for each in value]
         return key, (":" if key == "channels" else ",").join(parts) or "none"
     return _LETTERS.get(key, key), _sizes(value) if isinstance(value, tuple) else _number(value)
 
 
-def describe(layer: Layer) -> Description:
-    """The kernel and stride always; anything else where it is not the usual."""
+def describe(layer: Layer, *, in_full: bool = False) -> Description:
+    """The kernel and stride always; anything else where it is not the usual.
+
+    `in_full` adds what a reader would otherwise see in the figures, such as the filters.
+    """
     if isinstance(layer, PerFrame):
-        kind, settings = describe(layer.whole)
+        kind, settings = describe(layer.whole, in_full=in_full)
         return Description(kind, [*settings, ("", "per frame")])
     always = layer.marked(Mark.ALWAYS_SHOWN) | (
         layer.model_fields_set & {"scale"} & layer.marked(Mark.PER_AXIS)
     )
     unsaid, fields = layer.marked(Mark.HIDDEN) | layer.internal, type(layer).model_fields
+    if in_full:
+        unsaid -= layer.marked(Mark.EVIDENT)
     settings = [
-        _setting(key, value)
+        _setting(fields[key].alias or key, value)
         for key, value in layer.__dict__.items()
         if key not in unsaid
         and not isinstance(value, Numbers)
@@ -81,4 +88,5 @@ def describe(layer: Layer) -> Description:
     ]
     if layer.activation:
         settings.append(("", layer.activation.type))
+    settings += [("", layer.dtype)] if layer.dtype else []
     return Description(layer.type, settings + [("", "frozen")] * (not layer.trainable))

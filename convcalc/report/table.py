@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convcalc.engine.analysis import Analysis
-from convcalc.report.columns import Column
-from convcalc.report.footer import footer, subtitle
+from convcalc.report.columns import Column, is_sheet
+from convcalc.report.footer import folding_hint, footer, subtitle
 from convcalc.report.rows import ReportRow, report_rows, sections
 from convcalc.report.styled import Line, labelled, padded, width_of, wrapped
 
@@ -63,8 +63,11 @@ def table_lines(
         for row in members:
             yield from grid.row(row, colour)
     yield grid.rule()
-    if totals := analysis.totals:
-        yield from labelled([*footer(analysis, totals, {column.key for column in columns})], width)
+    if is_sheet(columns):
+        yield [("Total", "bold")]
+    elif totals := analysis.totals:
+        items = [*footer(analysis, totals, {column.key for column in columns})]
+        yield from labelled([*items, *folding_hint(analysis)] if depth is None else items, width)
 
 
 class _Grid:
@@ -75,7 +78,7 @@ class _Grid:
             column.key: max(width_of(texts[column.key]) for texts in self.texts.values())
             for column in columns
         }
-        has_bar = self.params and "params" in needed
+        has_bar = self.params and "params" in needed and not is_sheet(columns)
         for layout in _LAYOUTS:
             self.layout = layout if has_bar else replace(layout, bar=0)
             self.columns = [

@@ -8,11 +8,11 @@ from convcalc.layers import (
     Conv,
     Convolution,
     ConvTranspose,
+    DepthwiseConv,
     Layer,
     Pad,
     PerFrame,
     Pool,
-    SeparableConv,
     ShapeError,
 )
 
@@ -100,14 +100,11 @@ def _check_convolution(convention: str, layer: Convolution, dims: int) -> None:
     transposed = isinstance(layer, ConvTranspose)
     if layer.padding == "same" and strided and convention == "pytorch" and not transposed:
         raise _refusal(f"has `same` padding with stride {max(layer.stride)}", "padding", "PyTorch")
-    if layer.padding == "causal":
-        is_plain = isinstance(layer, Conv) or (
-            convention != "keras" and not isinstance(layer, SeparableConv)
-        )
-        if dims != 1 or transposed or not is_plain:
-            raise _refusal(
-                "has `causal` padding, but is not a plain 1-D convolution", "padding", "Keras"
-            )
+    # Keras 2 has `causal` on SeparableConv1D too, though Keras 3 has not.
+    is_depthwise = convention == "keras" and isinstance(layer, DepthwiseConv)
+    if layer.padding == "causal" and (dims != 1 or transposed or is_depthwise):
+        problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
+        raise _refusal(problem, "padding", "Keras")
     if convention == "keras" and isinstance(layer, Conv) and strided and dilated:
         raise _refusal(
             f"has both stride {max(layer.stride)} and dilation {max(layer.dilation)}",
