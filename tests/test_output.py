@@ -248,7 +248,7 @@ def test_a_file_wins_over_a_bundled_spec_and_the_fallback_is_said(cli, tmp_path)
         "table .",
         "tabel lenet",
         "table lenet --format pdf",
-        "table lenet --columns flops",
+        "table lenet --columns watts",
         "table lenet --set x",
         "table net.pt",
         "specs nope",

@@ -99,7 +99,7 @@ class Recurrent(OverSteps):
 
     units: Evident[Count]
     bidirectional: Flag = False
-    return_sequences: Evident[Flag] = True
+    return_sequences: Evident[Shown[Flag]] = True
     recurrent_bias: Evident[Flag | None] = None
     """Whether the state's half of each gate has a bias too, as in PyTorch."""
     nonlinearity: Annotated[str, choice("tanh", "relu")] = "tanh"

@@ -78,7 +78,7 @@ def _parameters(analysis: Analysis, totals: Totals, shown: Container[str]) -> It
     if network.document.stored_weights:
         total = f"{counted(totals.params, 'weight')} that the file stores"
     yield "Total", total + _split(analysis, totals), "bold"
-    if network.header.incomplete:
+    if getattr(network.header, "incomplete", False):
         yield "", f"{totals.unused_params:,} of them are in layers after the last row", ""
     elif totals.unused_params:
         reason = "as the forward pass never uses them"
@@ -126,7 +126,7 @@ def _memory(analysis: Analysis, totals: Totals) -> Iterator[Item]:
         if count
     )
     yield "Memory", f"{_bytes(totals.weight_bytes)} of {listed(dtypes) or header.dtype} weights", ""
-    if header.incomplete:
+    if getattr(header, "incomplete", False):
         return
     batch = f"for a batch of {analysis.batch:,}"
     yield "", f"{_bytes(totals.peak_activation_bytes)} of activations at the peak, {batch}", ""
@@ -152,7 +152,9 @@ def _split(analysis: Analysis, totals: Totals) -> str:
     for row in analysis.rows:
         parts[row.layer.family.noun] += row.params
     shares = [
-        f"{percent(count, totals.params)} in {kind}" for kind, count in parts.most_common() if count
+        f"{percent(count, totals.params)} in {kind}"
+        for kind, count in parts.most_common(3)
+        if count
     ]
     return ": " + ", ".join(shares) if len(shares) > 1 else ""
 
