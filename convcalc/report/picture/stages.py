@@ -21,6 +21,8 @@ COLOURS = {
     "grow": "#14917e",
     "dense": "#7d56c2",
     "skip": "#b87708",
+    "sequence": "#bf4a8e",
+    "custom": "#66792a",
 }
 _DEEPEST = 16
 _MOST_LISTED = 4
