@@ -1,47 +1,123 @@
 """`expect` and `budget`, against the figures."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Lesson
+from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis, Totals
 from convcalc.engine.row import Row
 from convcalc.layers import Shape
+from convcalc.layers.values import squeezed, total
 from convcalc.spec.network import Claim
-from convcalc.wording import by, byte_size
+from convcalc.wording import byte_size
 
 NOUNS = {
     "params": "parameters",
     "trainable": "trainable parameters",
+    "non_trainable": "non-trainable parameters",
     "weights": "weights",
     "biases": "biases",
     "macs": "MACs",
+    "flops": "FLOPs",
     "size": "activations",
     "weight_bytes": "bytes of weights",
+    "activation_bytes": "bytes of activations",
     "peak_activation_bytes": "bytes of activations at the peak",
 }
 
 
 def is_shape(claimed: tuple[int, ...], shape: Shape) -> bool:
-    """A vector may be written as a column, and a single channel may be left out."""
-    if not shape.spatial:
-        return claimed in (shape.axes, (*shape.axes, 1))
-    return claimed == shape.axes or (shape.channels == 1 and claimed == shape.spatial)
+    """A vector may be written as 10, 10×1 or 1×1×10, and a map without its channels."""
+    if claimed in (shape.axes, shape.spatial):
+        return True
+    if shape.size == shape.channels:
+        return squeezed(claimed) == squeezed(shape.axes)
+    return shape.channels == 1 and claimed == tuple({*shape.spatial})
+
+
+def _last_place(claim: Claim) -> int:
+    """What the last digit written is worth: a million in 73M, and a tenth of that in 72.9M."""
+    rounded = re.fullmatch(r"[^.]*?(?:\.(\d+))?\s*([kmgt]?i?b|[kmgt])", str(claim.typed).lower())
+    if not rounded or (rounded[2] == "b" and claim.figure.endswith("bytes")):
+        return 1
+    decimals, unit = rounded.groups("")
+    worth = 10**9 if unit == "b" else 1024 ** " kmgt".index(unit[0]) if "i" in unit else 0
+    return int((worth or total(f"1{unit[0]}")) // 10 ** len(decimals))
+
+
+def matches(claim: Claim, right: Any) -> bool:
+    if right is None:
+        return False
+    if isinstance(right, Shape):
+        return is_shape(claim.value, right)
+    if isinstance(right, tuple):
+        return claim.value in (right, tuple({*right}))
+    return bool(claim.value == right or 2 * abs(claim.value - right) <= _last_place(claim))
+
+
+def rows_of(analysis: Analysis, claim: Claim) -> list[Row]:
+    if claim.subject:
+        return analysis.rows_in(claim.subject.rows)
+    return analysis.rows if claim.figure in NOUNS else [analysis.last_output]
+
+
+def figure_of(analysis: Analysis, figure: str, rows: Sequence[Row]) -> Any:
+    """A shape, a size for each axis, or a count. None when it is not known."""
+    last = rows[-1]
+    match figure:
+        case "shape":
+            return last.output
+        case "receptive_field":
+            return analysis.receptive_fields[last.position]
+        case "jump":
+            return analysis.jumps[last.position]
+        case "size":
+            return last.size
+        case "activation_bytes":
+            return analysis.activation_bytes(last)
+    counts = [getattr(row, figure) for row in rows]
+    return None if None in counts else sum(counts)
+
+
+def _is_unread(analysis: Analysis, figure: str) -> bool:
+    """Of a model that could not be read to its end, the file tells only what it stores."""
+    incomplete = getattr(analysis.network.header, "incomplete", False)
+    return incomplete and figure not in ("params", "trainable", "weight_bytes")
+
+
+def expected(analysis: Analysis, claim: Claim) -> Any:
+    if not claim.subject and _is_unread(analysis, claim.figure):
+        return None
+    if claim.subject or claim.figure not in NOUNS:
+        return figure_of(analysis, claim.figure, rows_of(analysis, claim))
+    if hasattr(Totals, claim.figure):
+        return getattr(analysis.totals, claim.figure)
+    counts = [figure_of(analysis, claim.figure, [row]) for row in analysis.rows]
+    return None if None in counts else sum(counts)
+
+
+def holds(analysis: Analysis, claim: Claim) -> bool:
+    return matches(claim, expected(analysis, claim))
 
 
 def check_claims(analysis: Analysis) -> Iterator[Diagnostic]:
     yield from analysis.network.unreadable_claims
     yield from _check_classes(analysis)
     faulty = {found.layer for found in analysis.errors}
-    for claim in analysis.network.claims:
+
+    def can_be_judged(claim: Claim) -> bool:
         if claim.subject is None:
-            rows = [] if analysis.is_broken else analysis.rows
-        else:
-            rows = analysis.rows_in(claim.subject.rows)
-            if len(rows) < len(claim.subject.rows) or any(row.name in faulty for row in rows):
-                continue
-        if rows and (found := _check(analysis, claim, rows)):
-            yield found
+            return not analysis.is_broken
+        rows = rows_of(analysis, claim)
+        return 0 < len(rows) == len(claim.subject.rows) and faulty.isdisjoint(r.name for r in rows)
+
+    claims = list(filter(can_be_judged, analysis.network.claims))
+    if not all(holds(analysis, claim) for claim in claims):
+        from convcalc.checks.marking import Marker
+
+        marks = Marker(analysis).mark(claims)
+        yield from (mark.diagnostic() for mark in marks if mark.verdict != "right")
 
 
 def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
@@ -54,76 +130,32 @@ def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
             yield last.node.finding("claim-mismatch", message)
 
 
-def _check(analysis: Analysis, claim: Claim, rows: list[Row]) -> Diagnostic | None:
-    figure, claimed, last = claim.figure, claim.value, rows[-1]
-    if claim.subject is None and figure == "shape":
-        rows = [last := analysis.last_output]
-    right: Any
-    if figure == "shape":
-        if is_shape(claimed, last.output):
-            return None
-        right, problem = last.output, f"gives {last.output}, not {by(claimed)}"
-    elif figure == "receptive_field":
-        right = analysis.receptive_fields[last.position]
-        if right and claimed in (right, tuple({*right})):
-            return None
-        problem = (
-            f"has a receptive field of {by(right)}, not {by(claimed)}"
-            if right
-            else "sees no window on the input, so it has no receptive field"
-        )
-    else:
-        if claim.subject is None:
-            right = getattr(analysis.totals, figure)
-        else:
-            right = last.size if figure == "size" else sum(getattr(row, figure) for row in rows)
-        if right == claimed:
-            return None
-        problem = f"has {right:,} {NOUNS[figure]}, not {claimed:,}"
-    slip, notes = _teach(rows, figure, claimed, right)
-    name = claim.subject.name if claim.subject else None
-    uses = claim.subject.uses if claim.subject else ()
-    message = f"{name or 'the network'} {problem}"
-    return Diagnostic(
-        "claim-mismatch", message, claim.span, name, notes=notes, uses=uses, slip=slip
-    )
-
-
-def _teach(
-    rows: list[Row], figure: str, claimed: Any, right: Any
-) -> tuple[str | None, tuple[str, ...]]:
-    """The slip behind a wrong claim, if there is one, and the right working."""
-    from convcalc.teaching.slips import DESCRIPTIONS, count_slips, shape_slips
-    from convcalc.teaching.working import Sum, working
-
-    last = rows[-1]
-    sums = [line for line in working(last) if isinstance(line, Sum)]
-    if figure in ("shape", "size"):
-        slips = list(shape_slips(last, claimed))
-        labels = {"parameters", "MACs", "inputs"} | ({"size"} if figure == "shape" else set())
-        sums = [line for line in sums if line.label not in labels]
-    else:
-        is_count = figure in ("params", "weights", "biases")
-        slips = list(count_slips(rows, figure, claimed, right)) if is_count else []
-        sums = [line for line in sums if len(rows) == 1 and line.label == NOUNS.get(figure)]
-    notes = [
-        Lesson.of("slip", DESCRIPTIONS[slip.name] + (slip.numbers and f": {slip.numbers}"))
-        for slip in slips
-    ]
-    if sums:
-        notes.append(Lesson.of("right", " and ".join(map(str, sums))))
-    return slips[0].name if slips else None, tuple(notes)
-
-
 def over_budget(budgets: tuple[Claim, ...], totals: Totals) -> list[Claim]:
-    return [budget for budget in budgets if getattr(totals, budget.figure) > budget.value]
+    """A figure that is not known keeps no budget."""
+    return [
+        budget
+        for budget in budgets
+        if (used := getattr(totals, budget.figure)) is None or used > budget.value
+    ]
+
+
+def why_unknown(rows: Sequence[Row]) -> str:
+    name = next((row.name for row in rows if row.macs is None), None)
+    return f"the MACs of `{name}` are not known" if name else "not all of the model could be read"
 
 
 def check_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
     if not analysis.network.budgets or not analysis.totals:
         return
-    for budget in over_budget(analysis.network.budgets, analysis.totals):
-        figure, used = budget.figure, getattr(analysis.totals, budget.figure)
+    for budget in analysis.network.budgets:
+        figure, used = budget.figure, expected(analysis, budget)
+        if used is None:
+            message = f"the network may be over its budget of {budget.value:,} {NOUNS[figure]}"
+            yield Diagnostic(
+                "over-budget", message, budget.span, notes=(why_unknown(analysis.rows),)
+            )
+        if used is None or used <= budget.value:
+            continue
         message = (
             f"the network has {used:,} {NOUNS[figure]}, "
             f"{used - budget.value:,} over its budget of {budget.value:,}"

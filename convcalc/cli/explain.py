@@ -23,6 +23,7 @@ def command(
     \b
     Examples:
       convcalc explain 14x14x6 conv 16 f=5
+      convcalc explain HxWxC conv K f=3 p=1
       convcalc explain lenet --layer CONV1 --format latex
     """
     from convcalc.api import analyze
@@ -30,8 +31,13 @@ def command(
 
     format = "json" if json else format
     with ending.errors_as({"sections": []} if format == "json" else None):
-        analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-    sections = explain.explanation(analysis, layer)
+        network, lettered = options.read_network(source, input, settings, args), None
+        if any(node.problems for node in network.nodes):
+            from convcalc.cli.letters import read_letters
+
+            lettered = read_letters(network)
+        analysis = lettered.analysis if lettered else analyze(network, forward="off")
+    sections = explain.explanation(analysis, layer, letters=bool(lettered))
     match format:
         case "json":
             ending.finish(analysis.diagnostics, explain.explain_json(sections))

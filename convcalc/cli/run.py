@@ -12,6 +12,10 @@ from convcalc.diagnostics import UsageError
 
 def command(
     source: options.Source,
+    layer: Annotated[
+        str | None,
+        typer.Option("--layer", metavar="NAME", help="Work this layer out cell by cell."),
+    ] = None,
     seed: Annotated[
         int,
         typer.Option("--seed", min=0, metavar="N", help="Seeds the weights and a random input."),
@@ -40,7 +44,7 @@ def command(
 
     \b
     Examples:
-      convcalc run edges
+      convcalc run edges --layer edges
       convcalc run cat-dog --seed 42 --std 0.1 --labels dog
     """
     from convcalc.api import analyze
@@ -53,6 +57,7 @@ def command(
     with ending.errors_as({"layers": [], "losses": None, "cost": None} if as_json else None):
         analysis = analyze(options.read_network(source, input, settings, args), forward="off")
         ending.require_working(analysis)
+        watched = analysis.rows[analysis.network.find(layer).rows[-1]] if layer else None
         with output.progress_bar("Forward pass") as progress:
             result = run(
                 analysis,
@@ -62,7 +67,8 @@ def command(
                 labels=[] if labels is None else [label.strip() for label in labels.split(",")],
                 max_memory=options.memory_limit(max_memory),
                 progress=progress,
+                watched=watched,
             )
     if not as_json:
-        output.show(lambda width: run_lines(analysis, result, width))
-    ending.finish(analysis.diagnostics, run_json(result) if as_json else None)
+        output.show(lambda width: run_lines(analysis, result, width, watched))
+    ending.finish(analysis.diagnostics, run_json(result, watched) if as_json else None)

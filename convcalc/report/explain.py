@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from convcalc.engine.analysis import Analysis
+from convcalc.layers.facts import INPUT
 from convcalc.report import latex, markdown
 from convcalc.report.rows import report_rows, shape_text
 from convcalc.report.styled import Line, labelled, padded, width_of, wrapped
-from convcalc.teaching.lessons import Topic, what_training_updates, why_convolutions
-from convcalc.teaching.working import Sum, working
+from convcalc.teaching.lessons import Topic, terms_used, what_training_updates, why_convolutions
+from convcalc.teaching.working import Sum, field_working, shape_working, working
+from convcalc.teaching.working.counts import flops_sum
 from convcalc.wording import listed
 
 
@@ -19,29 +21,66 @@ class Section(NamedTuple):
     lessons: Sequence[Topic] = ()
 
 
-def explanation(analysis: Analysis, layer: str | None = None) -> list[Section]:
+def explanation(
+    analysis: Analysis, layer: str | None = None, *, letters: bool = False
+) -> list[Section]:
+    """With `letters`, only the sums: what is said in words depends on the numbers."""
+    if getattr(analysis.network.document, "one_formula", False):
+        sections = _formula_alone(analysis)
+    else:
+        sections = _sections(analysis, layer, with_lessons=not letters)
+    if letters:
+        sections = [
+            section._replace(lines=[line for line in section.lines if isinstance(line, Sum)])
+            for section in sections
+        ]
+    if lessons := [*terms_used([line for section in sections for line in section.lines])]:
+        sections.append(Section("Terms", lessons=lessons))
+    return sections
+
+
+def _sections(analysis: Analysis, layer: str | None, *, with_lessons: bool) -> list[Section]:
     network = analysis.network
     wanted = network.find(layer).rows if layer else range(len(network.nodes))
     rows = [row for row in report_rows(analysis) if row.last.position in wanted]
     if not layer and len(network.nodes) > 1:
-        rows = [row for row in rows if row.last.arriving]
+        rows = [row for row in rows if row.last.layer.family is not INPUT]
     sections = []
     for row in rows:
         arriving = listed(shape_text(shape.axes, network.convention) for shape in row.last.arriving)
         about = f"{row.settings}: {arriving} → {row.shape_text}" if arriving else row.shape_text
-        sections.append(Section(row.title, about, working(row.last)))
+        sections.append(
+            Section(row.title, about, [*working(row.last), *field_working(analysis, row.last)])
+        )
     is_single = len(rows) == 1 and (layer or len(network.nodes) == 2)
-    if is_single and (lessons := [*why_convolutions(analysis, rows[0].last)]):
+    if with_lessons and is_single and (lessons := [*why_convolutions(analysis, rows[0].last)]):
         sections.append(Section("Why convolutions?", lessons=lessons))
-    if not layer and analysis.totals:
-        counts = [row.params for row in analysis.rows if row.params]
-        if len(counts) > 1:
-            total = Sum("parameters", "", " + ".join(f"{count:,}" for count in counts), sum(counts))
-            sections.append(Section("Total", lines=[total]))
+    if not layer and analysis.totals and (totals := [*_totals(analysis)]):
+        sections.append(Section("Total", lines=totals))
+    if not layer and analysis.totals and with_lessons:
         sections.append(
             Section("What training updates", lessons=[*what_training_updates(analysis)])
         )
     return sections
+
+
+def _formula_alone(analysis: Analysis) -> list[Section]:
+    """For `n=7 f=3 s=2`, which asks for one size."""
+    lines = [
+        line._replace(label="") if isinstance(line, Sum) and len(line.axes) > 1 else line
+        for row in analysis.rows[1:]
+        for line in shape_working(row)
+    ]
+    return [Section("Output size", lines=lines)] * bool(lines)
+
+
+def _totals(analysis: Analysis) -> Iterator[Sum]:
+    for label, figure in ("parameters", "params"), ("MACs", "macs"):
+        counts = [count for row in analysis.rows if (count := getattr(row, figure)) != 0]
+        if len(counts) > 1 and None not in counts:
+            yield Sum(label, "", " + ".join(f"{count:,}" for count in counts), sum(counts))
+            if figure == "macs":
+                yield flops_sum(sum(counts))
 
 
 def _steps(line: Sum) -> list[str]:
@@ -52,7 +91,7 @@ def _steps(line: Sum) -> list[str]:
 
 def explain_lines(sections: Sequence[Section], width: int) -> Iterator[Line]:
     labels = [line.label for section in sections for line in section.lines if isinstance(line, Sum)]
-    margin = max(map(len, labels), default=0) + 4
+    margin = max((len(label) + 4 for label in labels if label), default=2)
     for number, section in enumerate(sections):
         if number:
             yield []
@@ -92,7 +131,7 @@ def explain_markdown(sections: Sequence[Section]) -> str:
         items = [
             f"- {line}"
             if isinstance(line, str)
-            else f"- {line.label}: "
+            else f"- {line.label}{': ' * bool(line.label)}"
             + "".join(f"`{step}` = " for step in _steps(line))
             + f"**{line.result:,}**"
             for line in section.lines
@@ -114,7 +153,8 @@ def explain_latex(sections: Sequence[Section]) -> str:
                 lines.append(rf"\item {latex.escape(line.replace('`', ''))}")
             else:
                 lines.append(
-                    rf"\item {line.label}: {latex.math(' = '.join([*_steps(line), f'{line.result:,}']))}"
+                    rf"\item {line.label}{': ' * bool(line.label)}"
+                    + latex.math(" = ".join([*_steps(line), f"{line.result:,}"]))
                 )
         lines += [
             rf"\item \textbf{{{topic}}}: {latex.escape(text)}" for topic, text in section.lessons
@@ -129,7 +169,14 @@ def explain_json(sections: Sequence[Section]) -> dict[str, Any]:
         "sections": [
             {
                 "title": section.title,
-                "sums": [line._asdict() for line in section.lines if isinstance(line, Sum)],
+                "sums": [
+                    {
+                        **{key: getattr(line, key) for key in ("label", "formula", "numbers")},
+                        "result": getattr(line.result, "for_sympy", line.result),
+                    }
+                    for line in section.lines
+                    if isinstance(line, Sum)
+                ],
                 "remarks": [line for line in section.lines if isinstance(line, str)]
                 + [f"{topic}: {text}" for topic, text in section.lessons],
             }

@@ -1,18 +1,24 @@
 """The values that flow through a network: small arrays as grids, large ones as statistics."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 from math import isfinite
 from typing import Any
 
 from convcalc.engine.analysis import Analysis
+from convcalc.engine.row import Row
 from convcalc.forward.arrays import Array
-from convcalc.layers import Flatten
+from convcalc.forward.cells import Cell
+from convcalc.layers import AvgPool, Flatten, Layer
+from convcalc.layers.values import Numbers
 from convcalc.report.rows import report_rows
 from convcalc.report.styled import Line, labelled, wrapped
 from convcalc.running import Flow, Run
-from convcalc.wording import counted
+from convcalc.wording import by, counted
 
 _MOST_LOSSES = 20
+_MOST_TERMS = 200
+_PLACES = [[], ["step"], ["row", "column"], ["depth", "row", "column"]]
 
 
 def number(value: float) -> str:
@@ -25,14 +31,24 @@ def _row_of(values: Array) -> str:
     return " ".join(map(number, values.ravel().tolist()))
 
 
-def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
+def run_lines(
+    analysis: Analysis, run: Run, width: int, watched: Row | None = None
+) -> Iterator[Line]:
+    """With `watched`, only that layer and what it reads."""
     classes = analysis.network.header.classes
     if run.samples > 1:
         yield from [[(f"The first of {run.samples:,} samples", "dim")], []]
+    wanted = [*watched.node.inputs, watched.position] if watched else range(len(run.flows))
     for row, flow in zip(report_rows(analysis), run.flows, strict=True):
-        if row.last.position:
+        if flow.row.position not in wanted:
+            continue
+        if flow.row.position != min(wanted):
             yield []
         yield [(row.title, "bold"), ("  " + f"{row.description}  {row.shape_text}".strip(), "blue")]
+        for reading in _readings(flow.row, analysis):
+            yield from _indented(reading, width, "amber")
+        if flow.row is watched and run.cells:
+            yield from _by_hand(flow.row, run, width)
         values = flow.values
         if values is None:
             yield from _indented(
@@ -60,6 +76,67 @@ def run_lines(analysis: Analysis, run: Run, width: int) -> Iterator[Line]:
             width,
             label_style="bold",
         )
+
+
+def _readings(row: Row, analysis: Analysis) -> Iterator[str]:
+    """A block whose sides are all equal could have been typed with its channels at either end."""
+    context = analysis.network.context
+    for key in "values", "weights":
+        typed = getattr(row.layer, key, None)
+        block = typed.shape[-len(row.shape) :] if isinstance(typed, Numbers) else ()
+        if len(block) == len(row.shape) > 2 and min(block) == max(block) > 1:
+            what = f"The {by(block)} {key} were read"
+            if context.channels_first or getattr(context, "per_channel", False):
+                yield f"{what} as one matrix per channel."
+            else:
+                yield (
+                    f"{what} row by row, each innermost list being one cell's channels. "
+                    "If you typed one matrix per channel, add --set layout=channels_first."
+                )
+
+
+def _term(value: float) -> str:
+    """A number that three decimals would round, such as a blur's 1/9, is written as a fraction."""
+    if isfinite(value) and round(value, 3) != value:
+        simple = Fraction(value).limit_denominator(1000)
+        if float(simple) == value:
+            return f"({simple})"
+    return f"({number(value)})" if value < 0 else number(value)
+
+
+def _arithmetic(layer: Layer, cell: Cell) -> str:
+    if cell.reads.size > _MOST_TERMS:
+        return f"from {cell.reads.size:,} values"
+    if cell.weights is None:
+        values = cell.reads.ravel().tolist()
+        if isinstance(layer, AvgPool):
+            return f"({' + '.join(map(_term, values))})/{len(values)}"
+        return f"max({', '.join(map(number, values))})"
+    sums = [
+        " + ".join(f"{_term(value)}·{_term(weight)}" for value, weight in zip(*pair, strict=True))
+        for pair in zip(cell.reads.tolist(), cell.weights.tolist(), strict=True)
+    ]
+    if min(cell.reads.shape) > 1:
+        sums = [f"({each})" for each in sums]
+    return " + ".join(sums + [_term(cell.bias)] * bool(cell.bias))
+
+
+def _by_hand(row: Row, run: Run, width: int) -> Iterator[Line]:
+    layer, items = row.layer, []
+    names = ["channel" if row.output.spatial else "unit", *_PLACES[len(row.output.spatial)]]
+    for cell, before, after in run.cells:
+        place = [f"{name} {at + 1}" for name, at in zip(names, cell.index, strict=True)]
+        label = ", ".join(place[row.output.channels == 1 and len(place) > 1 :])
+        then = f", and {layer.activation.type} gives {number(after)}" if layer.activation else ""
+        items.append((label, f"{_arithmetic(layer, cell)} = {number(before)}{then}", ""))
+    if left := row.size - len(items):
+        items.append(("…", f"and {left:,} more", "dim"))
+    first = run.cells[0][0]
+    if first.weights is not None:
+        brackets = ", with a bracket for each input channel" * (min(first.reads.shape) > 1)
+        yield from _indented(f"Each term is a value · its weight{brackets}.", width, "dim")
+    yield from labelled(items, width, "  ")
+    yield []
 
 
 def _indented(text: str, width: int, style: str = "") -> Iterator[Line]:
@@ -117,8 +194,14 @@ def _finite(value: Any) -> Any:
     return value if isfinite(value) else None
 
 
-def run_json(run: Run) -> dict[str, Any]:
+def run_json(run: Run, watched: Row | None = None) -> dict[str, Any]:
+    cells = [
+        {"index": cell.index, "working": _arithmetic(watched.layer, cell), "value": _finite(after)}
+        for cell, _, after in run.cells
+        if watched
+    ]
     return {
+        **({"cells": cells} if watched else {}),
         "layers": [
             {
                 "name": flow.row.name,

@@ -1,6 +1,6 @@
 """What a layer's numbers teach: why convolutions, and what training updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from convcalc import layers
@@ -8,12 +8,28 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.receptive import directions, trace
 from convcalc.engine.row import Row
 from convcalc.layers.facts import TRANSPOSED
+from convcalc.teaching.working.sums import Sum, Working
 from convcalc.wording import by, byte_size, counted, listed
 
 Topic = tuple[str, str]
 """A heading, and what there is to say."""
 
 _STATE_PER_PARAMETER = {"momentum": 1, "RMSProp": 1, "Adam": 2}
+
+
+_TERMS = {
+    "MACs": "A MAC is one multiplication and its addition. Most courses call that two FLOPs, "
+    "as here; if yours calls it one, your FLOPs are the MACs.",
+    "receptive field": "r is how many cells of the network's input one output sees, along an axis.",
+    "jump": "j is how far apart on that input two neighbouring outputs lie. Both start at 1.",
+}
+
+
+def terms_used(lines: Sequence[Working]) -> Iterator[Topic]:
+    labels = {line.label for line in lines if isinstance(line, Sum)}
+    for term, meaning in _TERMS.items():
+        if any(label.startswith(term) for label in labels):
+            yield term, meaning
 
 
 def _roughly(count: int) -> str:

@@ -13,23 +13,23 @@ def field_working(analysis: Analysis, row: Row) -> Iterator[Working]:
     fields, jumps, sources = analysis.receptive_fields, analysis.jumps, row.node.inputs
     field, jump = fields[row.position], jumps[row.position]
     before = [(fields[source], jumps[source]) for source in sources]
-    if not field or not jump or all(each == (field, jump) for each in before):
+    if not field or all(each == (field, jump) for each in before):
         return
     reach = row.layer.reach(*row.arriving)[0]
     windows = [each.window for each in reach if each and each.window and each.motion == "slides"]
-    axes: dict[tuple[Sum, Sum], list[str]] = {}
+    axes: dict[tuple[Sum, ...], list[str]] = {}
     olds, steps = (each or () for each in before[0])
     names = AXIS_NAMES.get(len(field), [])
     for name, window, old, step, new, jumped in zip(
-        names, windows, olds, steps, field, jump, strict=False
+        names, windows, olds, steps, field, jump or (0,) * len(field), strict=False
     ):
         # Once maps have been enlarged, cells differ in what they see, and the formula fails.
-        if isinstance(step, int) and new == old + (window.extent - 1) * step:
+        if step.denominator == 1 and new == old + (window.extent - 1) * int(step):
             letter, kernel = kernel_terms(window)
-            numbers = f"{old:,} + ({kernel} − 1)·{times([step])}"
+            numbers = f"{old:,} + ({kernel} − 1)·{times([int(step)])}"
             grown = Sum("receptive field", f"r_prev + ({letter} − 1)·j_prev", numbers, new)
-            moved = Sum("jump", "j_prev·s", times([step, window.stride]), jumped)
-            axes.setdefault((grown, moved), []).append(name)
+            moved = Sum("jump", "j_prev·s", times([int(step), window.stride]), int(jumped))
+            axes.setdefault((grown, moved) if jump else (grown,), []).append(name)
     if sum(map(len, axes.values())) < len(field):
         why = "which covers those of its inputs" if sources[1:] else "the most that any cell sees"
         yield f"Its receptive field is {by(field)}, {why}."

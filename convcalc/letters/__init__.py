@@ -1,0 +1,1 @@
+"""Sizes that are letters: the layers' own rules, worked on formulas."""

@@ -1,0 +1,116 @@
+"""The engine's figures as formulas, held to the NumPy pass on numbers put in."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, run_forward
+from convcalc.diagnostics import Fix, SpecError, refuse
+from convcalc.engine.analysis import Analysis, compute
+from convcalc.layers import Input
+from convcalc.letters.finding import Letters
+from convcalc.letters.formula import Formula, evaluator
+from convcalc.wording import listed
+
+MOST_LETTERS = 26
+MOST_LAYERS = 2_000
+
+# Keys that take small numbers, from the smallest up: a pool's padding is at most half its kernel.
+_SMALL_KEYS = ("output_padding", "padding", "amount", "groups", "heads", "stride", "dilation")
+_FIGURES = ("shape", "params", "biases", "trainable", "macs", "weight_bytes")
+_REMAINDERS = 8
+
+Numbers = dict[str, int]
+
+
+class Lettered(NamedTuple):
+    analysis: Analysis
+    confirmed: list[Numbers]
+    """The numbers on which NumPy agreed with every formula."""
+    unfit: list[Numbers]
+    """Those for which the network cannot be built."""
+
+
+def _trials(letters: Letters) -> Iterator[Numbers]:
+    """The stand-ins, then other numbers that divide well, then some with every remainder."""
+
+    def rank(letter: str) -> int:
+        keys = letters.keys[letter]
+        return min(
+            (at for at, key in enumerate((*_SMALL_KEYS, "kernel")) if key in keys), default=99
+        )
+
+    small = sorted((letter for letter in letters.keys if rank(letter) < 99), key=rank)
+    sizes = [letter for letter in letters.keys if letter not in small]
+    kernels = {letter for letter in small if rank(letter) == len(_SMALL_KEYS)}
+
+    def windows(more: int) -> Numbers:
+        lift = len(small) - len(kernels) + 1 + 2 * (more % 2)
+        return {
+            letter: at + 2 + (lift + more % 3 if letter in kernels else more % 2)
+            for at, letter in enumerate(small)
+        }
+
+    # No sum or small multiple of one stand-in is another.
+    yield windows(0) | {letter: 960 * (2 * (at + 2) ** 2 + 5) for at, letter in enumerate(sizes)}
+    yield windows(0) | {letter: 96 * (at + 2) for at, letter in enumerate(sizes)}
+    for more in range(1, _REMAINDERS + 1):
+        yield windows(more) | {letter: 224 + 11 * at + more for at, letter in enumerate(sizes)}
+
+
+def analyze_letters(letters: Letters) -> Lettered:
+    if len(letters.keys) > MOST_LETTERS:
+        raise refuse("limit", f"a network may have {MOST_LETTERS} letters", None)
+    trials = list(_trials(letters))
+    network = letters.network({name: Formula.letter(name, n) for name, n in trials[0].items()})
+    if len(network.nodes) > MOST_LAYERS:
+        raise refuse("limit", f"a network with letters may have {MOST_LAYERS:,} layers", None)
+    result = Lettered(compute(network), [], [])
+    _check_layout(result.analysis)
+    # Where the network breaks, the rows before the break are still confirmed, by the engine alone.
+    for numbers in trials:
+        trial = compute(letters.network(numbers))
+        run_forward(trial, "shapes", DEFAULT_MAX_MEMORY, None)
+        if trial.errors and not trial.is_broken:
+            raise SpecError(*trial.errors)
+        if trial.is_broken and not result.analysis.is_broken:
+            result.unfit.append(numbers)
+            continue
+        _hold_to(result.analysis, trial, numbers)
+        if trial.forward != "off":
+            result.confirmed.append(numbers)
+    return result
+
+
+def _check_layout(analysis: Analysis) -> None:
+    """Numbers show by their sizes which end the channels are at; letters, by their names."""
+    for row in analysis.rows:
+        if isinstance(row.layer, Input) and len(row.shape) > 2:
+            other_end = row.shape[-1 if row.output.channels_first else 0]
+            if str(other_end)[0] == "C" and str(row.output.channels)[0] in "HW":
+                other = "channels_last" if row.output.channels_first else "channels_first"
+                message = f"under {analysis.network.layout}, {row.output} has {row.output.channels} channels"
+                advice = Fix(f"read {other_end} as the channels", {"layout": other})
+                raise SpecError(
+                    row.node.finding("ambiguous-input", message, "shape", fixes=(advice,))
+                )
+
+
+def _hold_to(analysis: Analysis, trial: Analysis, numbers: Numbers) -> None:
+    evaluate = evaluator(numbers)
+    for row in analysis.rows:
+        if not (other := trial.by_position.get(row.position)):
+            return
+        if any(evaluate(getattr(row, each)) != getattr(other, each) for each in _FIGURES):
+            message = (
+                f"no single formula gives the figures of {row.name} for every {listed(numbers)}"
+            )
+            raise SpecError(
+                row.node.finding("no-formula", message, fixes=(Fix("use numbers for its sizes"),))
+            )
+        # These are found by listing cells, which a letter does not always survive.
+        for own, right in (
+            (analysis.receptive_fields, trial.receptive_fields),
+            (analysis.jumps, trial.jumps),
+        ):
+            if evaluate(own[row.position]) != right[row.position]:
+                own[row.position] = None

@@ -1,0 +1,63 @@
+"""The letters on a command line, and the same network with something else in their place."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from convcalc.diagnostics import Span
+from convcalc.spec.build import build
+from convcalc.spec.document import Fields, Items, Text, span_of
+from convcalc.spec.network import Network
+from convcalc.spec.words import LETTER, Typed
+
+_LETTER = re.compile(LETTER)
+_BETWEEN_SIZES = re.compile(r"\s*(?:[×*,]|x(?=[A-Z\d]))\s*")
+
+
+class Letters:
+    """To the parser a letter is a bad value, which is how it is told from a name such as `from=A`."""
+
+    def __init__(self, network: Network) -> None:
+        self.document = network.document
+        self._keys_at: dict[Span, str] = {
+            found.span: found.facts.get("field", "shape")
+            for node in network.nodes
+            for found in node.problems
+            if found.code == "bad-value" and found.span and not found.span.source.is_file
+        }
+        self.keys: dict[str, set[str]] = {}
+        """For each letter, in the order typed, the keys that it is given to."""
+        self._put_in((self.document.root, self.document.settings) if self._keys_at else (), {})
+
+    def network(self, numbers: Mapping[str, int]) -> Network:
+        document = self.document
+        root = document.root if document.source.is_file else self._put_in(document.root, numbers)
+        return build(
+            replace(document, root=root, settings=self._put_in(document.settings, numbers))
+        )
+
+    def _put_in(self, value: Any, numbers: Mapping[str, int]) -> Any:
+        if isinstance(value, Typed):
+            return value._replace(pairs=self._put_in(value.pairs, numbers))
+        if isinstance(value, dict):
+            fields = {key: self._put_in(each, numbers) for key, each in value.items()}
+            return Fields.at(fields, span_of(value))
+        if isinstance(value, list | tuple):
+            parts = [self._put_in(each, numbers) for each in value]
+            return _placed(parts, span_of(value)) if isinstance(value, list) else tuple(parts)
+        if not (isinstance(value, Text) and value.span in self._keys_at):
+            return value
+        words = _BETWEEN_SIZES.split(value.strip("()"))
+        if not (letters := list(filter(_LETTER.fullmatch, words))):
+            return value
+        for letter in letters:
+            self.keys.setdefault(letter, set()).add(self._keys_at[value.span])
+        parts = [numbers.get(word, word) for word in words]
+        return _placed(parts, value.span) if len(parts) > 1 else parts[0]
+
+
+def _placed(parts: list[Any], span: Span | None) -> Items:
+    items = Items(parts)
+    items.span = span
+    return items
