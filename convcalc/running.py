@@ -73,7 +73,7 @@ class _Watch:
             before = self._first((result.scores if layer.activation else result.values)[0])
             after = self._first(result.values[0])
             self.cells = [
-                (cell, float(before[cell.index]), float(after[cell.index]))
+                (cell, float(before[cell.at]), float(after[cell.at]))
                 for cell in islice(
                     cells(layer, reads, after.shape, self.tensors),
                     LARGEST_SHOWN if row.size <= LARGEST_SHOWN else _FIRST_CELLS,

@@ -13,7 +13,7 @@ from convcalc.layers import Layer, Shape
 
 
 class Cell(NamedTuple):
-    index: tuple[int, ...]
+    at: tuple[int, ...]
     """Its channel, then its place on the map."""
     reads: Array
     """A row for each channel that it reads."""
@@ -54,4 +54,4 @@ def _window(layer: layers.Sliding, maps: Array, place: tuple[int, ...], fill: fl
     padded = pad(batch, sides_of(layer, batch), getattr(layer, "padding_mode", "zeros"), fill)[0]
     axes = zip(place, each_axis(layer.stride, batch), taps_of(layer, batch), strict=True)
     cuts = (slice(at * stride, at * stride + taps[-1] + 1, taps.step) for at, stride, taps in axes)
-    return padded[:, *cuts].reshape(len(maps), -1)
+    return np.reshape(padded[:, *cuts], (len(maps), -1))

@@ -44,7 +44,7 @@ def _both_ways(
     def forward(left: int, right: int) -> Any:
         if not (isinstance(left, int) and isinstance(right, int)):
             return NotImplemented
-        result = (on_formulas or on_numbers)(expression_of(left), expression_of(right))
+        result: Expression = (on_formulas or on_numbers)(expression_of(left), expression_of(right))
         return (
             int(result) if result.is_Integer else Formula(on_numbers(int(left), int(right)), result)
         )

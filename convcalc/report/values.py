@@ -125,7 +125,7 @@ def _by_hand(row: Row, run: Run, width: int) -> Iterator[Line]:
     layer, items = row.layer, []
     names = ["channel" if row.output.spatial else "unit", *_PLACES[len(row.output.spatial)]]
     for cell, before, after in run.cells:
-        place = [f"{name} {at + 1}" for name, at in zip(names, cell.index, strict=True)]
+        place = [f"{name} {at + 1}" for name, at in zip(names, cell.at, strict=True)]
         label = ", ".join(place[row.output.channels == 1 and len(place) > 1 :])
         then = f", and {layer.activation.type} gives {number(after)}" if layer.activation else ""
         items.append((label, f"{_arithmetic(layer, cell)} = {number(before)}{then}", ""))
@@ -196,7 +196,7 @@ def _finite(value: Any) -> Any:
 
 def run_json(run: Run, watched: Row | None = None) -> dict[str, Any]:
     cells = [
-        {"index": cell.index, "working": _arithmetic(watched.layer, cell), "value": _finite(after)}
+        {"index": cell.at, "working": _arithmetic(watched.layer, cell), "value": _finite(after)}
         for cell, _, after in run.cells
         if watched
     ]

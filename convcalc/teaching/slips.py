@@ -40,6 +40,7 @@ DESCRIPTIONS = {
     "depth-from-input": "the depth taken from the input, though each filter gives one channel",
     "depth-multiplied": "the depth multiplied by the input's, though a filter sums over those channels",
     "depth-resized": "the depth resized too, though only the height and width are",
+    "depth-pooled": "the depth pooled, and not the height and width",
     "depth-forgotten": "the depth left out of the size",
     "other-layout": "the channels written at the other end",
     "field-without-stride": "the strides of the earlier layers ignored",
@@ -285,6 +286,10 @@ def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
     if given in ((right.channels, *right.spatial), (*right.spatial, right.channels)):
         return [Slip(("other-layout",))]
     depths = _wrong_depths(row)
+    if isinstance(row.layer, layers.Pool) and given == row.arriving[0].with_axis(
+        right.channel_axis, depths.get("depth-resized", 0)
+    ).axes:
+        return [Slip(("depth-pooled",))]
 
     def gives(sides: Sequence[int], depth: int) -> bool:
         wrong = right.with_(sides, depth)
