@@ -1,15 +1,34 @@
-"""SeededArrays random graphs of every layer type. Many are broken, as they should be for testing refusals."""
+"""Seeded random graphs of every layer type. Many are broken, so that refusals are tested too."""
 
 import random
 
+import numpy as np
+
 from convcalc import load
 from convcalc.engine.analysis import compute
+from convcalc.forward.arrays import SeededArrays
 from convcalc.layers.catalog import ACTIVATIONS, TYPES
 
 FUNCTIONS = [name for name in ACTIVATIONS if name != "power"]
-MERGES = ["add", "subtract", "multiply", "divide", "maximum", "average", "concat"]
-KINDS = [kind for kind in TYPES if kind not in ("input", *ACTIVATIONS)]
+MERGES = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "average", "concat"]
+BEYOND_CONVNETS = ["embedding", "parameter", "rnn", "gru", "lstm", "attention", "matmul"]
+BEYOND_CONVNETS += ["max_unpool", "custom"]
+KINDS = [kind for kind in TYPES if kind not in ("input", *ACTIVATIONS, *BEYOND_CONVNETS)]
 KINDS += ["function"] * 4 + ["conv"] * 4 + ["conv_transpose", "maxpool", "avgpool", "softmax"]
+EVERY_KIND = [*KINDS, *BEYOND_CONVNETS * 2, *["per_frame"] * 6]
+
+
+class Recorded(SeededArrays):
+    """Random values for every tensor, biases and statistics too, kept in order."""
+
+    def __init__(self, data):
+        super().__init__(data=data)
+        self.tensors = []
+
+    def draw(self, role, shape, fan_in):
+        low = 0.5 if role == "variance" else -1
+        self.tensors.append(self.random.uniform(low, 1, shape).astype(np.float32))
+        return self.tensors[-1]
 
 
 def random_layer(rng, kind, axes, channels_first):
@@ -53,7 +72,24 @@ def random_layer(rng, kind, axes, channels_first):
     affine = maybe(
         **rng.choice([{"affine": rng.random() < 0.5}, {"bias": False}, {"scale": False}])
     )
+    cell = (
+        {
+            "units": rng.randint(1, 4),
+            **maybe(bidirectional=True, return_sequences=rng.random() < 0.7, bias=False),
+        }
+        if kind in ("rnn", "gru", "lstm")
+        else {}
+    )
     keys = {
+        "rnn": {**cell, **maybe(nonlinearity="relu")},
+        "gru": {**cell, **maybe(reset_after=False)},
+        "lstm": cell,
+        "attention": {"heads": rng.randint(1, 3), **maybe(key_dim=2, bias=False, causal=True)},
+        "embedding": {"units": rng.randint(1, 3), "vocabulary": 9},
+        "parameter": {"shape": [rng.choice([1, size, size]) for size in axes]},
+        "max_unpool": {"kernel": sizes(1, 2, 3), **maybe(stride=sizes(1, 2), padding=sizes(0, 1))},
+        "custom": {"operation": "f", **maybe(shape=axes[::-1], params=5, macs=7, cellwise=True)},
+        "roll": {"shift": rng.randint(-3, 3), **maybe(axis=axis())},
         "conv": {
             "filters": groups * rng.randint(1, 3),
             **filters,
@@ -153,6 +189,10 @@ def random_spec(seed, kinds=KINDS, length=6, sides=(3, 12)):
 def _wired_layer(rng, kind, shapes, layers, channels_first):
     last = [*shapes][-1]
     source = rng.choice([*shapes]) if rng.random() < 0.15 and kind not in MERGES else last
+    if kind == "per_frame":
+        kind = rng.choice([each for each in KINDS if each not in (*MERGES, "function")])
+        keys = random_layer(rng, kind, shapes[source][1:] or (1,), channels_first)
+        return {"from": source, **keys, "per_frame": True}
     kind = rng.choice([*ACTIVATIONS]) if kind == "function" else kind
     layer = {"from": source, **random_layer(rng, kind, shapes[source], channels_first)}
     if kind in MERGES:
@@ -161,6 +201,15 @@ def _wired_layer(rng, kind, shapes, layers, channels_first):
             last,
             *(rng.choice(rng.choice([alike, [*shapes]])) for _ in range(rng.choice([1, 1, 2]))),
         ]
+    elif kind == "parameter":
+        del layer["from"]
+    elif kind == "matmul" or (kind == "attention" and rng.random() < 0.4):
+        fitting = [name for name, axes in shapes.items() if axes[-2:][0] == shapes[source][-1]]
+        layer["from"] = [source, rng.choice(fitting or [*shapes])]
+    elif kind == "max_unpool" and (pools := [each for each in layers if each["type"] == "maxpool"]):
+        pool = rng.choice(pools)
+        layer = {"type": kind, "from": rng.choice([source, pool["name"]]), "like": pool["name"]}
+        layer["per_frame"] = pool.get("per_frame", False)
     elif kind in ("crop", "upsample") and rng.random() < 0.3:
         layer = {"type": kind, "from": source, "like": rng.choice([*shapes])}
     elif (

@@ -1,6 +1,7 @@
 """The figures beyond shapes and parameters."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -157,3 +158,56 @@ def test_shifting_the_input_by_the_total_stride_shifts_the_map_by_one_cell(cli):
     still, shifted, short = list(forward(analysis.network, SeededArrays(data=samples)))[3].values
     np.testing.assert_allclose(shifted[:, 1:], still[:, :-1], atol=1e-5)
     assert not np.allclose(short[:, 1:], still[:, :-1], atol=1e-2)
+
+
+def test_flops_are_twice_the_macs_and_labelled_so(cli):
+    out = cli("table 8x8x3 conv 4 f=3 --columns flops").out
+    assert "2×MACs" in out
+    assert out.count(f"{2 * 3 * 3 * 3 * 4 * 6 * 6:,}") == 2  # the row and the total
+
+
+def test_the_jump_is_the_product_of_the_strides(cli):
+    rows = cli("table 32x32x1 conv 1 f=3 s=2x1 pool 3 upsample 4 flatten --json").json["layers"]
+    assert [row["jump"] for row in rows] == [[1, 1], [2, 1], [6, 3], [1.5, 0.75], None]
+
+
+def test_training_memory_is_the_textbooks_sum(cli):
+    out = cli("table 10 fc 20 trainable=false fc 5 --columns memory --batch 3").out
+    weights, gradients, activations = 4 * (220 + 105), 4 * 105, 4 * 3 * (10 + 20 + 5)
+    for copies in 1, 2, 3:  # plain descent, momentum and Adam
+        assert f"{weights + copies * gradients + activations:,} bytes" in out
+    assert f"{activations} bytes of activations in all" in out
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("8x9x1 conv 1 f=3 s=2", "conv1, which reads 7×9 of 8×9 cells"),
+        ("11x11x1 pool 2 pool 2", "maxpool1 and maxpool2"),
+        ("7x7x1 conv 1 f=3 s=2", None),
+        ("8x8x1 conv 1 f=3 s=2 p=1", None),  # only padding is left unread
+        ("8x8x1 conv 1 f=1 s=2", None),  # it skips cells on purpose
+        ("11x11x1 pool 2 ceil_mode=true", None),
+    ],
+)
+def test_a_stride_that_drops_cells_is_mentioned(cli, words, said):
+    out = " ".join(cli(f"table {words}").out.split())
+    assert f"Stride does not fit in {said}" in out if said else "Stride" not in out
+
+
+def test_a_long_table_says_how_to_fold_it(cli):
+    [(depth, count)] = re.findall(
+        r"--depth (\d) folds these 126 rows into (\d+)", cli("resnet50").out
+    )
+    assert len(cli(f"table resnet50 --depth {depth} --json").json["layers"]) == int(count) <= 50
+    assert "folds" not in cli("table resnet50 --depth 3").out + cli("table lenet").out
+
+
+@pytest.mark.parametrize("format", ["rich", "csv", "markdown", "latex", "json"])
+def test_a_blank_table_has_the_questions_and_no_answers(cli, format):
+    ran = cli(f"table lenet --blank --columns all --format {format}")
+    text = (ran.out + ran.err).replace(",", "")
+    for given in "3072", "filters=16", "units=120", "f=5":
+        assert given in text
+    for answer in "28", "4704", "456", "48120", "62006", "352800", "█":
+        assert not re.search(rf"(?<!\d){answer}(?!\d)", text)

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from random_networks import random_spec
+from random_networks import EVERY_KIND, random_spec
 
 import convcalc
 from convcalc import layers
@@ -33,9 +33,8 @@ def test_a_wrong_parameter_rule_exits_3_and_names_the_layer(cli, monkeypatch, mo
 
 
 def test_the_pass_runs_when_every_rule_raises(monkeypatch):
-    working = [
-        spec for spec in map(random_spec, range(150)) if not compute(convcalc.load(spec)).is_broken
-    ]
+    specs = (random_spec(seed, EVERY_KIND) for seed in range(150))
+    working = [spec for spec in specs if not compute(convcalc.load(spec)).is_broken]
     networks = [convcalc.load(source) for source in ("lenet", *working)]
 
     def refuse(*args):
@@ -53,7 +52,8 @@ def test_the_pass_runs_when_every_rule_raises(monkeypatch):
         "features",
     ]
     rules += ["feature_axes", "aligned", "filter_bank", "filter_count", "filter_depth", "spatial"]
-    for declaration, rule in product(set(TYPES.values()), rules):
+    rules += ["gates", "bias_count", "directions", "widths", "projections", "shifts", "one_frame"]
+    for declaration, rule in product({*TYPES.values(), layers.PerFrame}, rules):
         if hasattr(declaration, rule):
             monkeypatch.setattr(declaration, rule, refuse)
     lenet, *_ = [list(forward(network, SeededArrays())) for network in networks]
@@ -65,7 +65,8 @@ def observed(network, arrays):
     rows = []
     try:
         rows += (
-            (each.values.shape[1:], each.figures["params"]) for each in forward(network, arrays)
+            (each.values.shape[1:], each.figures.get("params"), each.figures.get("macs"))
+            for each in forward(network, arrays)
         )
     except Refused as refusal:
         return rows, refusal.position
@@ -75,7 +76,7 @@ def observed(network, arrays):
 @pytest.mark.parametrize("start", range(0, 1200, 100))
 def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
     for seed in range(start, start + 100):
-        analysis = compute(convcalc.load(random_spec(seed)))
+        analysis = compute(convcalc.load(random_spec(seed, EVERY_KIND)))
         network = analysis.network
         if any(node.problems for node in network.nodes):
             continue  # a framework's refusal, made before either of the two sees the layer
@@ -83,13 +84,19 @@ def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
         refused = next((at for at, step in enumerate(steps) if step.errors), None)
         if refused and steps[refused].errors[0].code == "in-channels-mismatch":
             continue  # a claim, which the pass does not read
-        expected = [(row.shape, row.params) for row in analysis.rows[:refused]], refused
+        if refused and network.nodes[refused].layer.type == "custom":
+            continue  # it has no rule to disagree with
+        rows = [
+            (row.shape, None, None) if row in analysis.stated else (row.shape, row.params, row.macs)
+            for row in analysis.rows[:refused]
+        ]
+        expected = rows, refused
         assert observed(network, SeededArrays()) == expected, seed
         assert observed(network, EmptyArrays()) == expected, seed
 
 
 def test_random_graphs_hold_every_type_and_some_refusals():
-    analyses = [compute(convcalc.load(random_spec(seed))) for seed in range(400)]
+    analyses = [compute(convcalc.load(random_spec(seed, EVERY_KIND))) for seed in range(400)]
     assert {row.layer.type for each in analyses for row in each.rows} == set(TYPES)
     assert 40 < sum(each.is_broken for each in analyses) < 200
 

@@ -1,7 +1,7 @@
 """Every layer states its facts, every table knows it, and the forward pass would catch a lie."""
 
 import pytest
-from random_networks import random_spec
+from random_networks import EVERY_KIND, random_spec
 from support import analyze
 
 import convcalc.exporters.keras.module
@@ -15,7 +15,9 @@ from convcalc.layers.catalog import TYPES
 from convcalc.teaching.working.counts import PRODUCTS
 from convcalc.teaching.working.shapes import SHAPE_WORKING
 
-CLASSES = sorted(set(TYPES.values()) - {layers.Input}, key=lambda kind: kind.__name__)
+CLASSES = sorted(
+    {*TYPES.values(), layers.PerFrame} - {layers.Input}, key=lambda kind: kind.__name__
+)
 TABLES = {
     "NumPy": OPERATIONS,
     "explain": SHAPE_WORKING,
@@ -36,17 +38,22 @@ def test_every_layer_states_its_family_and_reach():
 
 def test_every_layer_with_macs_has_their_working():
     with_macs = [kind for kind in CLASSES if kind.macs is not layers.Layer.macs]
+    with_macs = [kind for kind in with_macs if kind not in (layers.Custom, layers.PerFrame)]
     assert [kind for kind in with_macs if kind not in PRODUCTS] == []
 
 
 def test_canonical_forms_give_the_same_shape_and_counts():
     seen = set()
     for seed in range(400):
-        for row in analyze(random_spec(seed), "off").rows[1:]:
-            shapes, macs = row.arriving[: len(row.node.inputs)] or row.arriving, 0
-            for form in row.layer.canonical(*row.arriving):
-                macs, shapes = macs + form.macs(*shapes), [form.output_shape(*shapes)]
-            assert (shapes[0].size, macs) == (row.size, row.macs)
+        for row in analyze(random_spec(seed, EVERY_KIND), "off").rows[1:]:
+            given = row.arriving or [row.output]
+            shapes, macs = (
+                given if row.one_frame.layer.undoes else given[: len(row.node.inputs) or 1],
+                0,
+            )
+            for form in row.layer.canonical(*given):
+                macs, shapes = macs + (form.macs(*shapes) or 0), [form.output_shape(*shapes)]
+            assert (shapes[0].size, macs) == (row.size, row.least_macs)
             seen.add(type(row.layer))
     assert seen >= set(CLASSES)  # tests/random_networks.py makes every layer
 

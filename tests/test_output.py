@@ -101,6 +101,8 @@ def test_csv_with_more_columns(cli):
         "trainable": "456",
         "non_trainable": "0",
         "macs": "352800",
+        "flops": "705600",
+        "jump": "1x1",
         "receptive_field": "5x5",
         "weight_bytes": str(456 * 4),
         "activation_bytes": str(4704 * 4 * 2),

@@ -9,6 +9,7 @@ from convcalc.checks.lints import lint
 from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis, compute
 from convcalc.spec.network import Network
+from convcalc.wording import counted
 
 
 def review(
@@ -34,26 +35,27 @@ def review(
 
 
 def once_each(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """A mistake in a block is one mistake however often the block is used."""
+    """A mistake is one mistake however often its block is used, or its wrong form repeated."""
     groups: dict[object, list[Diagnostic]] = {}
     for found in diagnostics:
-        has_place = found.span is not None and found.span.line and found.layer
-        sameness = (
-            (found.code, found.span, found.label or found.message.replace(found.layer or "", "", 1))
-            if has_place
-            else id(found)
-        )
-        groups.setdefault(sameness, []).append(found)
-    return [
-        replace(
-            first,
-            notes=(
-                *first.notes,
-                f"the same goes for {len(twins):,} more from this line, up to `{twins[-1].layer}`",
-            ),
-            facts={**first.facts, "twins": [twin.layer for twin in twins]},
-        )
-        if twins
-        else first
-        for first, *twins in groups.values()
-    ]
+        groups.setdefault(_sameness(found), []).append(found)
+    return [_with_twins(first, twins) if twins else first for first, *twins in groups.values()]
+
+
+def _sameness(found: Diagnostic) -> object:
+    if "mistake" in found.facts:
+        return found.code, found.facts["mistake"]
+    if not (found.span and found.span.line and found.layer):
+        return id(found)
+    return found.code, found.span, found.label or found.message.replace(found.layer, "", 1)
+
+
+def _with_twins(first: Diagnostic, twins: list[Diagnostic]) -> Diagnostic:
+    more = counted(len(twins), "more layer")
+    if all(twin.span == first.span for twin in twins):
+        more = f"{len(twins):,} more from this line"
+    return replace(
+        first,
+        notes=(*first.notes, f"the same goes for {more}, up to `{twins[-1].layer}`"),
+        facts={**first.facts, "twins": [twin.layer for twin in twins]},
+    )

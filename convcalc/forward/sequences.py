@@ -9,6 +9,13 @@ from convcalc.forward.arrays import Array
 from convcalc.forward.pointwise import log_softmax, sigmoid
 from convcalc.forward.turn import OPERATIONS, Turn, reshaped
 
+# They lie side by side in the weights, in PyTorch's order.
+_GATES = {
+    "rnn": ("candidate",),
+    "gru": ("reset", "keep", "candidate"),
+    "lstm": ("admit", "keep", "candidate", "show"),
+}
+
 
 @OPERATIONS.of(layers.Embedding)
 def embedding(layer: layers.Embedding, x: Array, turn: Turn) -> Array:
@@ -36,11 +43,16 @@ def recurrent(layer: layers.Recurrent, x: Array, turn: Turn) -> Array:
 
 
 def _states(layer: layers.Recurrent, x: Array, turn: Turn) -> Array:
-    """The state after each step. The gates lie side by side, in PyTorch's order."""
-    units, width = layer.units, layer.gates * layer.units
+    """The state after each step."""
+    units, width = layer.units, len(_GATES[layer.type]) * layer.units
     reads, recalls = (turn.take("weight", (rows, width), rows) for rows in (x.shape[-1], units))
-    biases = [turn.take("bias", (width,)) for _ in range(layer.bias_count)]
-    first, second, *_ = *biases, *[np.broadcast_to(x.dtype.type(0), width)] * 2
+    has_second = layer.recurrent_bias
+    if has_second is None:
+        has_second = not isinstance(layer, layers.Gru) or layer.reset_after
+    first, second = (
+        turn.take("bias", (width,)) if wanted else np.broadcast_to(x.dtype.type(0), width)
+        for wanted in (layer.bias, layer.bias and has_second)
+    )
     turn.counts["macs"] += (reads.size + recalls.size) * x.shape[1]
     squash = np.tanh if layer.nonlinearity == "tanh" else lambda values: np.maximum(values, 0)
     states = np.empty((*x.shape[:2], units), x.dtype)

@@ -10,14 +10,18 @@ from convcalc.report.rows import ReportRow, report_rows
 from convcalc.wording import printable
 
 
+def text_cell(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + printable(text)
+
+
 def _cell(column: Column, row: ReportRow) -> int | str:
     value = row.name if column.key == "name" else column.value(row)
     if isinstance(value, tuple):
         return "x".join(map(str, value))
-    if not isinstance(value, str):
-        return "" if value is None else value
-    # A spreadsheet would run a cell that starts like a formula.
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    if isinstance(value, str):
+        return text_cell(value)
+    return "" if value is None else value
 
 
 def table_csv(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:

@@ -81,19 +81,22 @@ def math(expression: str) -> str:
     )
 
 
-def table_latex(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:
-    def line(cells: Sequence[str]) -> str:
-        return " & ".join(map(escape, cells)) + r" \\"
+def tabular(
+    headings: Sequence[str], right: Sequence[bool], *groups: Sequence[Sequence[str]]
+) -> list[str]:
+    """The lines of a table of plain text, with a rule after each group of rows."""
+    lines = [rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in right)}}}", r"\hline"]
+    for rows in [headings], *groups:
+        lines += [*(" & ".join(map(escape, cells)) + r" \\" for cells in rows), r"\hline"]
+    return [*lines, r"\end{tabular}"]
 
-    lines = [
-        f"% {escape(analysis.network.name)} ({subtitle(analysis.network)})",
-        rf"\begin{{tabular}}{{{''.join('r' if column.is_number else 'l' for column in columns)}}}",
-        r"\hline",
-        line([column.heading for column in columns]),
-        r"\hline",
-        *(line([column.text(row) for column in columns]) for row in report_rows(analysis, depth)),
-        r"\hline",
-    ]
-    if totals := analysis.totals:
-        lines += [*map(line, closing_rows(columns, totals)), r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+
+def table_latex(analysis: Analysis, columns: Sequence[Column], depth: int | None) -> str:
+    rows = [[column.text(row) for column in columns] for row in report_rows(analysis, depth)]
+    groups = [rows, closing_rows(columns, analysis.totals)] if analysis.totals else [rows]
+    lines = tabular(
+        [each.heading for each in columns], [each.is_number for each in columns], *groups
+    )
+    return "\n".join(
+        [f"% {escape(analysis.network.name)} ({subtitle(analysis.network)})", *lines, ""]
+    )

@@ -74,7 +74,7 @@ def defaults(
 def check(convention: str, layer: Layer, dims: int) -> None:
     """Raises what the framework would, whatever the input. A key it lacks follows the one that has it."""
     if isinstance(layer, PerFrame):
-        check(convention, layer.layer, max(dims - layer.per_frame, 1))
+        check(convention, layer.layer, dims=1)  # the spec's `dims` need not be a frame's
     elif isinstance(layer, Convolution):
         _check_convolution(convention, layer, layer.dims or dims)
     elif isinstance(layer, Pool) and not isinstance(layer.padding, str):

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import torch
-from random_networks import random_layer
+from random_networks import Recorded, random_layer
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -14,19 +14,6 @@ from convcalc import load
 from convcalc.engine.analysis import compute
 from convcalc.forward.arrays import SeededArrays
 from convcalc.forward.run import forward
-
-
-class Recorded(SeededArrays):
-    """Random values for every tensor, biases and statistics too, kept in order."""
-
-    def __init__(self, data):
-        super().__init__(data=data)
-        self.tensors = []
-
-    def draw(self, role, shape, fan_in):
-        low = 0.5 if role == "variance" else -1
-        self.tensors.append(self.random.uniform(low, 1, shape).astype(np.float32))
-        return self.tensors[-1]
 
 
 class NotNative(Exception):
@@ -171,6 +158,7 @@ def keras_layer(keys, axes):
 
     if "kernel" in keys:
         native(padding in ("valid", "same") or (padding == "causal" and "conv" in kind))
+        native((kind, padding) != ("separable_conv", "causal"))  # only Keras 2 has that
         native(not {"ceil_mode", "count_include_pad", "padding_mode"} & keys.keys())
         native("conv" in kind or "dilation" not in keys)
     native("affine" not in keys)
