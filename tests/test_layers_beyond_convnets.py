@@ -57,7 +57,7 @@ def test_clip_needs_no_bound():
 @pytest.mark.parametrize(
     ("words", "code", "text"),
     [
-        ("8x8x3 lstm 4", "rank-mismatch", "steps × features"),
+        ("8x8x3 relu lstm 4", "rank-mismatch", "steps × features"),
         ("5x6 attention 4", "heads-mismatch", "4 heads, which do not divide its 6 features"),
         ("5x6 lstm 4 input_size=7", "in-features-mismatch", "receives 6"),
         ("dims=1 5x6 relu matmul from=input,relu1", "merge-mismatch", "multiply 5×6 by 5×6"),
@@ -65,7 +65,7 @@ def test_clip_needs_no_bound():
         ("8x8x2 maxpool conv 3 f=1 max_unpool like=maxpool1", "unpool-mismatch", "gave 4×4×2"),
         ("8x8x2 max_unpool", "missing-key", "`kernel`"),
         ("8x8x2 flatten relu per_frame=true", "rank-mismatch", "per frame"),
-        ("8x8x2 custom f params=1 biases=2", "bad-value", "among 1"),
+        ("8x8x2 custom op=f params=1 biases=2", "bad-value", "among 1"),
     ],
 )
 def test_mistakes_are_named(words, code, text):
@@ -108,12 +108,12 @@ def test_a_stated_row_refuses_another_input(table, cli):
     ("keys", "macs"), [("", 0), ("macs=unknown", None), ("params=3 macs=9", 9)]
 )
 def test_the_macs_of_a_stated_row(keys, macs):
-    assert last_row(f"4x4x1 custom sort {keys}").macs == macs
+    assert last_row(f"4x4x1 custom op=sort {keys}").macs == macs
 
 
 def test_only_a_cellwise_custom_row_keeps_the_receptive_field():
     fields = [
-        analyze(f"9x9x1 conv 1 f=3 custom sin cellwise={flag} conv 1 f=3").receptive_fields[3]
+        analyze(f"9x9x1 conv 1 f=3 custom op=sin cellwise={flag} conv 1 f=3").receptive_fields[3]
         for flag in ("true", "false")
     ]
     assert fields == [(5, 5), None]
