@@ -17,9 +17,13 @@ ADVISORIES: dict[str, Severity] = {
     "missing-flatten": "warning",
     "unused-layer": "warning",
     "swapped-layout": "warning",
+    "unmarked-column": "warning",
     "activation-drop": "note",
     "bundled-spec": "note",
     "folded-batchnorm": "note",
+    "input-batch": "note",
+    "one-filter": "note",
+    "one-input": "note",
 }
 
 
