@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from convcalc.checks.claims import check_claims
+from convcalc.checks.claims import expected, holds
 from convcalc.diagnostics import Source, Span, SpecError
 from convcalc.engine.analysis import compute
+from convcalc.layers import Shape
 from convcalc.spec.build import build
 from convcalc.spec.document import span_of
 from convcalc.spec.network import Claim, Network
@@ -51,18 +52,21 @@ def updated(network: Network) -> tuple[bytes, list[Update]]:
 
 
 def _stale(network: Network) -> Iterator[tuple[Claim, Any]]:
-    for found in check_claims(compute(network)):
-        if claim := found.facts.get("claim"):
-            yield claim, _as_claimed(claim, found.facts["right"])
+    analysis = compute(network)
+    for claim in network.claims:
+        if not holds(analysis, claim):
+            yield claim, _as_claimed(claim, expected(analysis, claim))
 
 
 def _as_claimed(claim: Claim, right: Any) -> Any:
-    """A vector that was written as a column stays one, and a square field stays one number."""
-    if not isinstance(right, tuple):
-        return right
-    if claim.figure == "receptive_field":
+    """A column stays a column, a map without its channels stays so, and a square field one number."""
+    if isinstance(right, tuple) and not isinstance(right, Shape):
         return right[:1] if len(claim.value) == len(set(right)) == 1 else right
-    return (*right, 1) if len(right) == 1 and claim.value[1:] == (1,) else right
+    if not isinstance(right, Shape):
+        return right
+    if len(right.spatial) == len(claim.value) > 1:
+        return right.spatial
+    return (*right.axes, 1) if not right.spatial and claim.value[1:] == (1,) else right.axes
 
 
 def _harmless(groups: Sequence[list[Update]], network: Network, file: "_File") -> list[Update]:

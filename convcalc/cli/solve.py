@@ -1,12 +1,21 @@
 """`convcalc solve`"""
 
-from typing import Annotated, Literal
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import Code
-from convcalc.diagnostics import UsageError
+from convcalc.diagnostics import SpecError, UsageError
+
+if TYPE_CHECKING:
+    from convcalc.cli.subject import Subject
+    from convcalc.solver.goal import Goal
+    from convcalc.solver.solve import Solution
+
+# Between them, these suit nearly any width, depth or number of heads.
+_LIKELY_VALUES = (8, 1, 64, 2, 3, 96)
 
 
 def command(
@@ -16,7 +25,7 @@ def command(
         typer.Option(
             "--for",
             metavar="X",
-            help="What --set takes, a key that one layer has, input, input.height or input.width.",
+            help="What --set or --arg takes, a key that one layer has, input, input.height or input.width.",
         ),
     ],
     want: Annotated[
@@ -48,10 +57,13 @@ def command(
       convcalc solve 63x63x3 conv 8 f=7 --for padding --want 63x63
       convcalc solve unet --for input
       convcalc solve activity1d --for width --set budget.params=50k
+      convcalc solve model.py:Net --input 3x32x32 --for width --set budget.params=1M
     """
+    from convcalc.cli.subject import Subject
+    from convcalc.cli.targets import Target
     from convcalc.layers.values import sizes
     from convcalc.report.solution import solution_json, solution_lines
-    from convcalc.solver.solve import solve
+    from convcalc.solver.goal import Goal
 
     try:
         shape = None if want is None else sizes(want)
@@ -61,12 +73,46 @@ def command(
         raise UsageError("--at says which layer --want is about, so it needs --want")
     as_json = json or format == "json"
     with ending.errors_as({"solutions": []} if as_json else None):
-        network = options.read_network(source, input, settings, args)
-        with output.progress_bar(
-            "Reading the model", wanted=bool(network.document.reread)
-        ) as progress:
-            solution = solve(network, key, shape, at, most, progress)
+        options.refuse_options(source)
+        subject = Subject(Target(" ".join(source)), options.read_changes(input, settings, args))
+        solution = _solution(subject, key, Goal(shape, at), most)
     if not as_json:
         output.show(lambda width: solution_lines(solution, width))
     code = Code.FINE if solution.values else Code.WRONG_NETWORK
-    ending.finish(network.document.notes, solution_json(solution) if as_json else None, code)
+    ending.finish(
+        subject.network.document.notes, solution_json(solution) if as_json else None, code
+    )
+
+
+def _solution(subject: "Subject", key: str, goal: "Goal", most: int) -> "Solution":
+    from convcalc.solver.solve import solve, solve_for_argument
+
+    argument = subject.argument_key(key)
+    if argument and not _takes(subject, argument, key):
+        argument = None
+    network = subject.network
+    is_slow = bool(network.document.reread) or most * len(network.nodes) > 500_000
+    with output.progress_bar("Solving", wanted=is_slow) as progress:
+        if not argument:
+            return solve(network, key, goal, most, progress)
+        return solve_for_argument(
+            network, key, lambda value: subject.variant({argument: value}), goal, most, progress
+        )
+
+
+def _takes(subject: "Subject", argument: str, key: str) -> bool:
+    """Whether the model's constructor takes the argument. If not, `key` may be a layer's."""
+    from convcalc.solver.variants import layer_keys
+
+    for value in _LIKELY_VALUES:
+        try:
+            subject.variant({argument: value})
+            return True
+        except (SpecError, UsageError) as error:
+            failure = error
+    with suppress(SpecError, UsageError):
+        if layer_keys(subject.network, key):
+            return False
+        if isinstance(failure, SpecError):
+            return True
+    raise failure

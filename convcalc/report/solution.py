@@ -8,6 +8,8 @@ from convcalc.solver.ranges import describe
 from convcalc.solver.solve import Solution
 from convcalc.wording import counted
 
+_OUTGREW = "by then the model was over its budget and still growing"
+
 
 def solution_lines(solution: Solution, width: int) -> Iterator[Line]:
     key, values = solution.key, solution.values
@@ -15,11 +17,15 @@ def solution_lines(solution: Solution, width: int) -> Iterator[Line]:
         yield from labelled([(f"{key}:", describe(values), "bold")], width, label_style="")
         tally = f"{counted(len(values), 'value works', 'values work')}, of those up to {solution.most:,}"
         more = "; --max tries larger ones" if values[-1] == solution.most else ""
+        more += f"; {_OUTGREW}" * solution.outgrew_budget
         yield from ([(part, "dim")] for part in wrapped(tally + more, width))
         return
     yield [
         (f"No value of {key} up to {solution.most:,} works.", "bold red"),
-        (" --max tries larger ones.", "dim"),
+        (
+            f" {_OUTGREW.capitalize() if solution.outgrew_budget else '--max tries larger ones'}.",
+            "dim",
+        ),
     ]
     if solution.misses:
         yield [("The nearest:", "")]
@@ -32,4 +38,5 @@ def solution_json(solution: Solution) -> dict[str, Any]:
         "for": solution.key,
         "solutions": solution.values,
         "nearest": [miss._asdict() for miss in solution.misses],
+        **({"stopped_at": solution.most} if solution.outgrew_budget else {}),
     }

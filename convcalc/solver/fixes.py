@@ -8,6 +8,8 @@ from convcalc import layers
 from convcalc.checks.causes import with_cause
 from convcalc.diagnostics import Fix
 from convcalc.engine.analysis import Analysis
+from convcalc.engine.graph import branch_layers
+from convcalc.layers.facts import ATTENTION, CUSTOM, EMBEDDING, RECURRENT
 from convcalc.solver import input_fixes
 from convcalc.solver.key_fixes import key_fixes
 from convcalc.solver.repair import Repair
@@ -26,7 +28,12 @@ def diagnose(analysis: Analysis) -> None:
     for at in faults[:_MOST_ERRORS]:
         error = analysis.diagnostics[at]
         repair = Repair(trials, error)
-        tried, advice = _fixes(repair)[:_MOST_FIXES], [*map(Fix, _advice(repair))]
+        tried, advice = _fixes(repair), [*map(Fix, _advice(repair))]
+        if (
+            repair.is_model
+        ):  # nobody should edit their code for half a cure, if there is a whole one
+            tried = [fix for fix in tried if not fix.is_partial] or tried
+        del tried[_MOST_FIXES:]
         # Where a flatten is missing, another in_features would only hide that.
         fixes = (*advice, *tried) if error.code == "in-features-mismatch" else (*tried, *advice)
         analysis.diagnostics[at] = replace(
@@ -42,8 +49,8 @@ def _drop_echoes_of_layout(analysis: Analysis, trials: Trials) -> None:
     repair = Repair(trials, faults[0])
     for fix in islice(repair.verified(input_fixes.other_layout(repair)), 1):
         left = Trials(trials.rebuilt(fix.set or {}) or trials.network).faults
-        echoes = [each for each in faults[1:] if (each.layer, each.code) not in left]
-        analysis.diagnostics = [each for each in analysis.diagnostics if each not in echoes]
+        echoes = {id(each) for each in faults[1:] if (each.layer, each.code) not in left}
+        analysis.diagnostics = [each for each in analysis.diagnostics if id(each) not in echoes]
 
 
 def _fixes(repair: Repair) -> list[Fix]:
@@ -59,6 +66,22 @@ def _fixes(repair: Repair) -> list[Fix]:
     return keys + inputs if "received" in repair.error.facts else inputs + keys
 
 
+def _joins_maps(repair: Repair) -> bool:
+    """Whether convolutions, crops and upsampling are the way to make its inputs agree."""
+    branches = [repair.position, *repair.node.inputs, *branch_layers(repair.nodes, repair.position)]
+    return (
+        isinstance(repair.node.layer, layers.Arithmetic | layers.Concat)
+        and all(shape.spatial for shape in repair.arriving)
+        and not any(_is_past_maps(repair.nodes[at].layer) for at in branches)
+    )
+
+
+def _is_past_maps(layer: layers.Layer) -> bool:
+    return layer.family in (ATTENTION, CUSTOM, EMBEDDING, RECURRENT) or isinstance(
+        layer, layers.Learned
+    )
+
+
 def _advice(repair: Repair) -> Iterator[str]:
     """What no setting can express."""
     node, error, arriving = repair.node, repair.error, repair.arriving
@@ -66,7 +89,7 @@ def _advice(repair: Repair) -> Iterator[str]:
         yield f"move {node.name} before the dense layers, or put a `reshape` before it"
     elif error.code == "in-features-mismatch" and error.facts["declared"] == arriving[0].size:
         yield f"put a `flatten` before {node.name}"
-    elif error.code == "merge-mismatch" and all(shape.spatial for shape in arriving):
+    elif error.code == "merge-mismatch" and _joins_maps(repair):
         # Of two equal maps, the earlier is the one that skipped.
         ordered = sorted(
             zip(arriving, node.inputs, strict=True), key=lambda each: (each[0].spatial, -each[1])

@@ -1,7 +1,6 @@
 """Fixes that change the input: its layout, its channels or its size."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import chain
@@ -13,7 +12,7 @@ from convcalc.spec.inputs import looks_swapped
 from convcalc.spec.network import Network
 from convcalc.wording import a, by, counted
 
-_OF_A_PRODUCT = ("in-features-mismatch", "reshape-mismatch")
+_OF_A_PRODUCT = ("in-features-mismatch", "reshape-mismatch", "custom-mismatch")
 _OF_AN_AXIS = (
     "kernel-too-large",
     "merge-mismatch",
@@ -21,6 +20,7 @@ _OF_AN_AXIS = (
     "map-too-small",
     "crop-mismatch",
     "padding-too-large",
+    "unpool-mismatch",
 )
 
 
@@ -40,6 +40,8 @@ def other_layout(repair: Repair) -> Iterator[Fix]:
         other = Shape(shape.axes, not shape.channels_first)
         reordered = shape.with_(other.spatial, other.channels)
         yield _with_input(repair, f"write the input as {reordered}", reordered)
+        if repair.is_model:  # its layout is its framework's
+            return
         message = f"read it as {by(other.spatial)} with {counted(other.channels, 'channel')}"
         yield Fix(
             message, {"layout": "channels_first" if other.channels_first else "channels_last"}
@@ -70,9 +72,11 @@ def other_sizes(repair: Repair) -> Iterator[Fix]:
         found = nearest_sizes(trials, repair.origin, shape, judge, one_by_one=one_by_one)
         for spatial, rule in found:
             # A search that was cut short has not seen enough to state a rule.
-            said = f" ({rule})" if rule and trials.work < limit else ""
+            # Nor has one for a model that may treat each size in its own way.
+            is_sure = trials.work < limit and not trials.network.document.follows_sizes
+            said = f" ({rule})" if rule and is_sure else ""
             message = f"use {a(by(spatial))} input" + said * whole
-            yield replace(_with_input(repair, message, shape.with_(spatial)), is_partial=not whole)
+            yield _with_input(repair, message, shape.with_(spatial))
         if found:
             return
 

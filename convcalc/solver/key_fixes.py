@@ -1,14 +1,17 @@
 """Fixes that change a layer's keys."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from math import gcd, isqrt, prod
 from typing import Any
 
 from convcalc import layers
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import branch_layers, chain
+from convcalc.layers.facts import CUSTOM, RECURRENT
 from convcalc.solver.repair import Repair
 from convcalc.spec.blocks import Passed
+from convcalc.spec.overrides import with_twins
 from convcalc.wording import a, counted, listed
 
 Changes = Mapping[int, Mapping[str, Any]]
@@ -16,7 +19,7 @@ Changes = Mapping[int, Mapping[str, Any]]
 
 
 def key_fixes(repair: Repair) -> Iterator[Fix]:
-    layer, facts = repair.node.layer, repair.error.facts
+    layer, facts = repair.layer_at(repair.position), repair.error.facts
     key = facts["key"]
     match repair.error.code:
         case "in-features-mismatch" | "in-channels-mismatch":
@@ -36,7 +39,16 @@ def key_fixes(repair: Repair) -> Iterator[Fix]:
             )
         case "groups-mismatch":
             yield from _group_fixes(repair, facts["groups"])
+        case "heads-mismatch" if isinstance(layer, layers.Attention):
+            divisors = _nearest_divisors(repair.arriving[0].axes[-1], layer.heads)
+            yield from _first_value(repair, "heads", divisors)
+        case "rank-mismatch":
+            before = chain(repair.nodes, repair.position)
+            for at in islice((at for at in before if repair.layer_at(at).family is RECURRENT), 2):
+                if at != repair.position:
+                    yield from _first_value(repair, "return_sequences", [True], at)
         case "merge-mismatch":
+            yield from _table_fixes(repair)
             yield from _branch_fixes(repair)
         case "reshape-mismatch" if isinstance(layer, layers.Reshape):
             shape = [size or -1 for size in layer.shape]
@@ -72,7 +84,9 @@ def _first_value(
         if repair.trials.work > limit:
             return
         whose = "" if at is None else f" of {repair.nodes[at].name}"
-        if fix := _tried(repair, {position: {key: value}}, f"set {key}{whose} to {value}"):
+        if fix := _tried(
+            repair, {position: {key: value}}, f"set {key}{whose} to {str(value).lower()}"
+        ):
             if fix.is_partial:
                 yield from _as_argument(
                     repair, repair.nodes[position].entry.keys.values.get(key), value
@@ -105,7 +119,14 @@ def _as_argument(repair: Repair, typed: object, value: Any) -> Iterator[Fix]:
 
 def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
     facts = repair.error.facts
-    network = repair.trials.patched(changes)
+    placed, twins = repair.trials.network.placed, repair.trials.network.document.twins
+    network = repair.trials.patched(
+        {
+            placed[name].rows[-1]: keys
+            for at, keys in changes.items()
+            for name in with_twins(repair.nodes[at].name, twins)
+        }
+    )
     if not repair.mends(network):
         return None
     output = repair.trials.run(network, repair.tolerated, repair.position).shapes[-1]
@@ -126,19 +147,20 @@ def _nearest_multiples(count: int, of: int) -> list[int]:
     return sorted(filter(None, (below, below + of)), key=lambda each: abs(each - count))
 
 
+def _nearest_divisors(count: int, near: int) -> list[int]:
+    small = [each for each in range(1, min(isqrt(count), 2**16) + 1) if count % each == 0]
+    divisors = {*small, *(count // each for each in small)}
+    return sorted(divisors, key=lambda each: (abs(each - near), each))
+
+
 def _group_fixes(repair: Repair, groups: int) -> Iterator[Fix]:
-    layer, channels = repair.node.layer, repair.arriving[0].channels
+    layer, channels = repair.layer_at(repair.position), repair.arriving[0].channels
     filters = layer.filters if isinstance(layer, layers.Conv) else channels
     if channels % groups == 0:
         yield from _first_value(repair, "filters", _nearest_multiples(filters, groups))
     else:
         yield from _first_channels(repair, _nearest_multiples(channels, groups))
-    common = gcd(channels, filters)
-    small = [each for each in range(1, min(isqrt(common), 2**16) + 1) if common % each == 0]
-    divisors = {*small, *(common // each for each in small)}
-    yield from _first_value(
-        repair, "groups", sorted(divisors, key=lambda each: (abs(each - groups), each))
-    )
+    yield from _first_value(repair, "groups", _nearest_divisors(gcd(channels, filters), groups))
 
 
 def _first_channels(repair: Repair, counts: Iterable[int]) -> Iterator[Fix]:
@@ -155,17 +177,28 @@ def _with_channels(repair: Repair, count: int) -> Changes:
     changes: dict[int, dict[str, int]] = {}
     for at in chain(repair.nodes, repair.position):
         node = repair.nodes[at]
-        layer = node.layer
+        layer = repair.layer_at(at)
+        if layer.family is CUSTOM:
+            break  # nothing says what it does with other channels
         is_upstream_conv = at != repair.position and layer.main_key == "filters"
         is_depthwise = isinstance(layer, layers.Conv) and layer.groups == layer.filters > 1
         if is_upstream_conv and not is_depthwise:
-            return {at: {"filters": count}, **changes}
+            changes[at] = {"filters": count}
+            return dict(reversed(changes.items()))
         keys = ["filters", "groups"] * is_upstream_conv
         is_stale = getattr(layer, "in_channels", None) not in (None, count)
         keys += ["in_channels"] * (is_stale and "in_channels" in node.entry.keys.values)
         if keys:
-            changes = {at: dict.fromkeys(keys, count), **changes}
+            changes[at] = dict.fromkeys(keys, count)
     return {}
+
+
+def _table_fixes(repair: Repair) -> Iterator[Fix]:
+    """A learned table, such as one of positions, takes the shape of what it meets."""
+    for at in repair.node.inputs[:8]:
+        if isinstance(repair.nodes[at].layer, layers.Learned):
+            shapes = [list(shape.axes) for shape in repair.arriving]
+            yield from _first_value(repair, "shape", shapes, at)
 
 
 def _branch_fixes(repair: Repair) -> Iterator[Fix]:
@@ -174,7 +207,7 @@ def _branch_fixes(repair: Repair) -> Iterator[Fix]:
     between = [
         (at, layer)
         for at in branch_layers(repair.nodes, repair.position)
-        if (layer := repair.nodes[at].layer).main_key in ("filters", "units", "kernel", "scale")
+        if (layer := repair.layer_at(at)).main_key in ("filters", "units", "kernel", "scale")
     ][:8]
     unpadded = {
         at: {"padding": "same" if by_name else _half_kernel(layer)}
@@ -189,9 +222,11 @@ def _branch_fixes(repair: Repair) -> Iterator[Fix]:
             None, [_tried(repair, unpadded, f"pad {names} so that they keep the size")]
         )
     for at, layer in between:
-        if not sizes_differ and layer.main_key in ("filters", "units"):
-            widths = sorted({shape.channels for shape in repair.arriving})
-            yield from _first_value(repair, layer.main_key, widths, at)
+        if layer.main_key == "units" or (layer.main_key == "filters" and not sizes_differ):
+            # A sequence has its features last in every layout, and a product's inner axis is either.
+            widths = {shape.channels for shape in repair.arriving}
+            widths.update(size for shape in repair.arriving for size in shape.axes[-2:])
+            yield from _first_value(repair, layer.main_key, sorted(widths), at)
         elif sizes_differ and isinstance(layer, layers.Upsample):
             yield from _first_value(repair, "scale", range(2, 9), at)
         elif sizes_differ and isinstance(layer, layers.Sliding):

@@ -1,9 +1,11 @@
 """One error, and the test of whether a change mends it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.engine.graph import chain
+from convcalc.layers import Input, Layer, PerFrame
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
@@ -15,8 +17,10 @@ class Repair:
         self.nodes = trials.network.nodes
         self.node = self.nodes[position]
         self.arriving = [shape for source in self.node.needs if (shape := trials.shapes[source])]
-        self.origin = [*chain(self.nodes, position)][-1]
+        start = [*chain(self.nodes, position)][-1]
+        self.origin = start if isinstance(self.nodes[start].layer, Input) else 0
         """The input that feeds the layer."""
+        self.is_model = bool(trials.network.document.reread)
         self.tolerated = frozenset(trials.faults - {(self.node.name, error.code)})
 
     def allowance(self) -> int:
@@ -41,7 +45,17 @@ class Repair:
 
     def verified(self, fixes: Iterable[Fix]) -> Iterator[Fix]:
         """Searches take short cuts, so what they find is tried once more, just as --set would."""
-        return (fix for fix in fixes if self.mends(self.trials.rebuilt(fix.set or {})))
+        for fix in fixes:
+            network = self.trials.rebuilt(fix.set or {})
+            if network and self.mends(network):
+                # A model's reading stops at an error that is tolerated too.
+                stops = bool(network.document.unfinished) and not self.tolerated
+                yield replace(fix, is_partial=stops or not self.mends(network, whole=True))
+
+    def layer_at(self, position: int) -> Layer:
+        """The layer whose keys a fix would set, also if it works per frame."""
+        layer = self.nodes[position].layer
+        return layer.layer if isinstance(layer, PerFrame) else layer
 
     def stride_between(self) -> int | None:
         """How many times larger one branch of a merge is than another, if that is 2 or more."""

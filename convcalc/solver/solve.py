@@ -1,25 +1,31 @@
 """Every value of one setting for which the network works."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from heapq import nsmallest
+from itertools import pairwise
 from typing import NamedTuple
 
-from convcalc.checks.claims import check_budgets, is_shape, over_budget
 from convcalc.checks.confirmation import Progress
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
 from convcalc.layers.values import folded
-from convcalc.solver.input_variants import AXES, InputVariants
+from convcalc.solver.goal import OVER_BUDGET, REFUSED, Goal, Shortfall
+from convcalc.solver.input_variants import chosen_axes, input_axis, resized
 from convcalc.solver.trials import Trials, varying
+from convcalc.solver.variants import changed, full_key
+from convcalc.spec.build import build
 from convcalc.spec.network import Network
-from convcalc.wording import by, listed
 
 Variant = Callable[[int], Network | None]
+"""The network for one value. It may raise SpecError for a value that gives none."""
 
 # Faults that another value of the setting may mend.
 _OF_THE_VALUE = ("framework-refuses", "bad-value", "missing-key")
+_RISES_TO_STOP = 4
 
 
 class Miss(NamedTuple):
@@ -35,108 +41,164 @@ class Solution:
     values: list[int]
     misses: list[Miss]
     """The nearest values that fail, when none works."""
+    outgrew_budget: bool = False
+    """Whether the search stopped at `most` because the model kept growing past its budget."""
 
 
 def solve(
-    network: Network,
-    key: str,
-    want: tuple[int, ...] | None = None,
-    at: str | None = None,
-    most: int = 1024,
-    progress: Progress | None = None,
+    network: Network, key: str, goal: Goal, most: int = 1024, progress: Progress | None = None
 ) -> Solution:
-    """`want` is the shape of the last layer, or of `at`; it may leave out the channels."""
-    name = at and network.find(at).name
-    owner, _, axis = key.lower().partition(".")
-    if owner != "input" or axis not in AXES:
-        key = _full_key(network, key)
-        return _search(key, *_key_variant(network, key), want, name, most)
+    """The engine searches, as it is quick. For a model, its code then has the last word."""
+    network = _with_typed_claims(network)
+    if (axis := input_axis(key)) is None:
+        key = full_key(network, key) or _no_such_key(key)
+        trials, quick = _key_variant(network, key)
+        search = _Search(key, trials, goal, most, progress)
+        if not network.document.in_code:
+            return search.solution(quick)
+        return search.confirmed(quick, lambda value: _read(network, key, value), (1, 2, 3))
     _refuse_unreadable(network, ())
-    sizes = InputVariants(Trials(network), axis)
-    found = _search(key.lower(), sizes.trials, sizes.resized, want, name, most)
-    if sizes.depends_on_size(found.values[:1] + found.values[-1:]):
-        return _search(found.key, sizes.trials, sizes.read_again, want, name, most, progress)
-    return found
+    trials = Trials(network)
+    shape = trials.shapes[0] or Shape((1,))
+    axes, present = partial(resized, shape, axis), shape.axes[chosen_axes(shape, axis)[0]]
+
+    def with_size(size: int) -> Network | None:
+        return trials.with_input(0, axes(size)) if size else None
+
+    def read_with_size(size: int) -> Network | None:
+        return _read(network, "input", axes(size)) if size else None
+
+    search = _Search(key.lower(), trials, goal, most, progress)
+    if not network.document.reread:
+        return search.solution(with_size)
+    return search.confirmed(with_size, read_with_size, (present + 1, 2 * present))
 
 
-def _search(
-    key: str,
-    trials: Trials,
-    variant: Variant,
-    want: tuple[int, ...] | None,
-    name: str | None,
-    most: int,
-    progress: Progress | None = None,
+def solve_for_argument(
+    network: Network, name: str, built: Variant, goal: Goal, most: int, progress: Progress | None
 ) -> Solution:
-    values: list[int] = []
-    near: list[tuple[tuple[int, float], int]] = []
+    """Only the constructor knows what its argument does, so the model is built for every value."""
+    search = _Search(name, Trials(_with_typed_claims(network)), goal, most, progress)
+    excesses: list[float] = []
     for value in range(most + 1):
+        shortfall = search.judge(built, value)
         if progress:
             progress(value, most)
-        if (trial := variant(value)) is None:
-            continue
-        shapes, passed = trials.run(trial)
-        if not passed:
-            if not any(found.code == "bad-value" for found in trial.nodes[len(shapes)].problems):
-                near.append(((2, -len(shapes)), value))
-        elif want and (gap := _gap(want, shapes[_target(trial, name)])):
-            near.append(((1, gap), value))
-        elif (
-            trial.budgets
-            and (totals := compute(trial, memo=trials.memo).totals)
-            and (over := over_budget(trial.budgets, totals))
-        ):
-            near.append(
-                ((0, min(getattr(totals, each.figure) - each.value for each in over)), value)
-            )
-        else:
-            values.append(value)
-    closest = [] if values else nsmallest(2, near)
-    # Values that break the network say less than any that gets through it.
-    closest = [each for each in closest if each[0][0] == closest[0][0][0]]
-    misses = [
-        Miss(value, _reason(variant(value) or trials.network, want, name))
-        for _, value in sorted(closest, key=lambda each: each[1])
-    ]
-    return Solution(key, most, values, misses)
+        if shortfall is None:
+            excesses.clear()
+        elif shortfall.kind == OVER_BUDGET and shortfall.distance not in excesses[-1:]:
+            excesses.append(shortfall.distance)
+        latest = excesses[-_RISES_TO_STOP - 1 :]
+        if value < most and sum(old < new for old, new in pairwise(latest)) == _RISES_TO_STOP:
+            return replace(search.result(built), most=value, outgrew_budget=True)
+    return search.result(built)
 
 
-def _target(network: Network, name: str | None) -> int:
-    return network.placed[name].rows[-1] if name and name in network.placed else network.outputs[-1]
+class _Search:
+    def __init__(
+        self, key: str, trials: Trials, goal: Goal, most: int, progress: Progress | None
+    ) -> None:
+        self.key, self.trials, self.most, self.progress = key, trials, most, progress
+        self.goal = replace(goal, at=goal.at and trials.network.find(goal.at).name)
+        self.shortfalls: dict[int, Shortfall | None] = {}
+
+    @property
+    def answers(self) -> list[int]:
+        return sorted(value for value, shortfall in self.shortfalls.items() if shortfall is None)
+
+    def judge(self, variant: Variant, value: int) -> Shortfall | None:
+        self.shortfalls[value] = self.goal.shortfall(self.trials, _built(variant, value))
+        return self.shortfalls[value]
+
+    def solution(self, variant: Variant, values: Sequence[int] | None = None) -> Solution:
+        self._judge_all(variant, range(self.most + 1) if values is None else values)
+        return self.result(variant)
+
+    def confirmed(self, quick: Variant, exact: Variant, probes: Iterable[int]) -> Solution:
+        """`exact` reads the model again, which is slow, so it does so for as few values as is safe."""
+        document = self.trials.network.document
+        if document.unfinished:  # the engine has seen only its first layers
+            return self.solution(exact)
+        self._judge_all(quick, range(self.most + 1))
+        answers = self.answers
+        is_choosy = document.follows_sizes
+        for value in sorted({*answers[:1], *answers[-1:], *probes}):
+            guessed, real = (self._figures(_built(each, value)) for each in (quick, exact))
+            if real and real != guessed:
+                return self.solution(exact)
+            is_choosy |= real != guessed
+        return self.solution(exact, answers if is_choosy else ())
+
+    def result(self, variant: Variant) -> Solution:
+        answers = self.answers
+        failures = ((shortfall, value) for value, shortfall in self.shortfalls.items() if shortfall)
+        nearest = (
+            []
+            if answers
+            else nsmallest(2, (each for each in failures if each[1] or each[0].kind != REFUSED))
+        )
+        # Values that break the network say less than any that gets through it.
+        values = sorted(value for short, value in nearest if short.kind == nearest[0][0].kind)
+        misses = [
+            Miss(value, reason) for value in values if (reason := self._reason(variant, value))
+        ]
+        return Solution(self.key, self.most, answers, misses)
+
+    def _judge_all(self, variant: Variant, values: Sequence[int]) -> None:
+        for done, value in enumerate(values):
+            if self.progress:
+                self.progress(done, len(values))
+            self.judge(variant, value)
+
+    def _figures(self, network: Network | None) -> object:
+        """None unless it works."""
+        if network is None or network.document.unfinished:
+            return None
+        shapes, passed = self.trials.run(network)
+        return (shapes, compute(network, memo=self.trials.memo).totals) if passed else None
+
+    def _reason(self, variant: Variant, value: int) -> str | None:
+        try:
+            network = variant(value)
+        except SpecError as error:
+            return error.diagnostics[0].message
+        if network is None or self.goal.shortfall(self.trials, network) is None:
+            return None
+        return self.goal.reason(self.trials, network)
 
 
-def _gap(want: tuple[int, ...], shape: Shape | None) -> int:
-    """How far a shape is from the wanted one; 0 when it is that."""
-    if shape is None:
-        return 2**64
-    if is_shape(want, shape):
-        return 0
-    if len(want) == 1 and shape.spatial:
-        want *= len(shape.spatial)
-    sizes = shape.spatial if len(want) == len(shape.spatial) else shape.axes
-    return sum(abs(size - wanted) for size, wanted in zip(sizes, want, strict=False)) + 2**32 * (
-        len(sizes) != len(want)
-    )
+def _built(variant: Variant, value: int) -> Network | None:
+    with suppress(SpecError):
+        return variant(value)
+    return None
 
 
-def _reason(network: Network, want: tuple[int, ...] | None, name: str | None) -> str:
-    analysis = compute(network)
-    if analysis.errors:
-        return analysis.errors[0].message
-    row = analysis.rows[_target(network, name)]
-    if want and _gap(want, row.output):
-        return f"{row.name} gives {row.output}, not {by(want)}"
-    return next(
-        (found.message for found in check_budgets(analysis)),
-        "a merge would only work by broadcasting",
+def _read(network: Network, key: str, value: object) -> Network:
+    return changed(network, {key: value}, keep_claims=True)
+
+
+def _with_typed_claims(network: Network) -> Network:
+    """A file's claims describe it as it stands; those on the command line are the question."""
+    document = network.document
+    is_typed = not document.source.is_file
+    if document.keeps_claims != is_typed:
+        network = build(replace(document, keeps_claims=is_typed))
+    if network.unreadable_claims:
+        raise SpecError(*network.unreadable_claims)
+    return network
+
+
+def _no_such_key(key: str) -> str:
+    raise UsageError(
+        f"no layer has `{key}`; --for takes LAYER.KEY, an argument, input, input.height or input.width"
     )
 
 
 def _key_variant(network: Network, key: str) -> tuple[Trials, Variant]:
     trials, variant = varying(network, key)
-    if all(_has_bad_value(variant(value), key) for value in (2, 3)):
+    if all(_has_bad_value(_built(variant, value), key) for value in (2, 3)):
         raise UsageError(f"{key} does not take whole numbers, which are what solve tries")
-    _refuse_unreadable(variant(1) or network, _OF_THE_VALUE, variant(2))
+    _refuse_unreadable(_built(variant, 1) or network, _OF_THE_VALUE, _built(variant, 2))
     return trials, variant
 
 
@@ -165,30 +227,3 @@ def _refuse_unreadable(
     ]
     if problems:
         raise SpecError(*problems)
-
-
-def _full_key(network: Network, key: str) -> str:
-    """A bare key means the one layer that has it."""
-    args = network.header.args or {}
-    if "." in key or folded(key) in map(folded, args):
-        return key
-    takers = {
-        placed.name: name
-        for placed in network.placed.values()
-        if (name := placed.keys.spellings.get(folded(key)))
-        and placed.rows.start
-        and not placed.uses
-    }
-    typed = {
-        layer: name for layer, name in takers.items() if name in network.placed[layer].keys.values
-    }
-    choices = [f"{layer}.{name}" for layer, name in (typed if len(typed) == 1 else takers).items()]
-    if len(choices) == 1:
-        return choices[0]
-    if choices:
-        raise UsageError(
-            f"several layers have `{key}`: say which, as in {listed(choices, 'or', most=6)}"
-        )
-    raise UsageError(
-        f"no layer has `{key}`; --for takes LAYER.KEY, an argument, input, input.height or input.width"
-    )

@@ -1,13 +1,14 @@
 """Variants of one network, made cheaply and judged by the engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.graph import gate_layers, stretched
 from convcalc.engine.walk import Memo, Outcome, walk
-from convcalc.layers import Shape
+from convcalc.layers import Custom, Shape
+from convcalc.solver.variants import changed
 from convcalc.spec.build import build
 from convcalc.spec.network import Network, Node
 from convcalc.spec.nodes import make_nodes
@@ -29,9 +30,17 @@ def _faults(node: Node, outcome: Outcome) -> set[Fault]:
     return {(node.name, code) for code in codes}
 
 
+def _states_figures(node: Node) -> bool:
+    layer = node.layer
+    if not isinstance(layer, Custom) or layer.receives is not None:
+        return False
+    return bool(layer.shape or layer.params or layer.stated_macs)
+
+
 class Trials:
-    """Runs variants of `network`. One passes if it has no fault but the `tolerated` ones, and if
-    no merge in it works only because a branch has shrunk to size 1 and is broadcast."""
+    """Runs variants of `network`. One passes if it has no fault but the `tolerated` ones, if no
+    merge in it works only because a branch has shrunk to size 1 and is broadcast, and if each row
+    with stated figures receives what it did."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
@@ -41,6 +50,8 @@ class Trials:
         self.faults: set[Fault] = set()
         self.broadcasts: dict[str, set[int]] = {}
         self.shapes: list[Shape | None] = []
+        self.stated_for: dict[str, list[Shape]] = {}
+        """What arrives at each `custom` row that states figures, but not the inputs they are for."""
         for node, outcome in zip(
             network.nodes,
             walk(network.nodes, network.context.channels_first, self.memo),
@@ -50,7 +61,20 @@ class Trials:
             arriving = [shape for source in node.inputs if (shape := self.shapes[source])]
             if len(arriving) == len(node.inputs) > 1:
                 self.broadcasts[node.name] = stretched(node, arriving)
+            if outcome.shape and _states_figures(node):
+                self.stated_for[node.name] = arriving
             self.shapes.append(outcome.shape)
+        if network.document.reread:
+            self.stated_for.clear()
+            self.network = network.with_nodes(dict(self._loosened()))
+
+    def _loosened(self) -> Iterator[tuple[int, Node]]:
+        """A guess that lets a search get past a model's `custom` rows: one that keeps its input's
+        shape always does so. What the search finds is then tried in the model."""
+        for at, node in enumerate(self.network.nodes):
+            if isinstance(node.layer, Custom) and node.inputs and (shape := self.shapes[at]):
+                follows = {"shape": None} if shape == self.shapes[node.inputs[0]] else {}
+                yield at, replace(node, layer=node.layer.but(receives=None, **follows))
 
     def run(
         self, network: Network, tolerated: frozenset[Fault] = frozenset(), last: int | None = None
@@ -66,6 +90,8 @@ class Trials:
         ):
             if outcome.errors or node.problems:
                 passed = _faults(node, outcome) <= tolerated
+            elif node.name in self.stated_for and outcome.shape:
+                passed = [shapes[source] for source in node.inputs] == self.stated_for[node.name]
             elif len(node.inputs) > 1 and outcome.shape:
                 passed = not self._newly_broadcasts(nodes, node, shapes, outcome.shape)
             if not passed:
@@ -87,13 +113,8 @@ class Trials:
 
     def rebuilt(self, settings: Mapping[str, Any]) -> Network | None:
         """Exactly what `--set` would give."""
-        document, settings = self.network.document, dict(settings)
         try:
-            if document.reread and "input" in settings:
-                document = replace(
-                    document.reread(settings.pop("input")), settings=document.settings
-                )
-            return build(document.with_settings(settings))
+            return changed(self.network, settings, keep_claims=True)
         except (SpecError, UsageError):
             return None
 
@@ -123,7 +144,7 @@ class _Unknown(int):
 def varying(network: Network, key: str) -> tuple[Trials, Callable[[int], Network | None]]:
     """The network as a function of one setting. Only the layers that it reaches are made again."""
     unknown = _Unknown(1)
-    marked = build(network.document.with_settings({key: unknown}))
+    marked = build(network.document.with_settings({key: unknown}, keep_claims=True))
     trials = Trials(network)
 
     def holds(value: Any) -> bool:
@@ -152,10 +173,14 @@ def varying(network: Network, key: str) -> tuple[Trials, Callable[[int], Network
     shapes_structure = any(holds(node.entry.typed_shape) for node in marked.nodes) or any(
         holds(placed.keys.values.get("repeat")) for placed in marked.placed.values()
     )
-    if shapes_structure or marked.budgets != network.budgets:
-        return trials, lambda number: trials.rebuilt({key: number})
+    is_claimed = any(holds(claim.typed) for claim in marked.claims)
+    if shapes_structure or marked.budgets != network.budgets or (reached and is_claimed):
+        return trials, lambda number: changed(network, {key: number}, keep_claims=True)
     if not reached:
         if problems := [found for node in marked.nodes for found in node.problems]:
             raise SpecError(*problems)
         raise UsageError(f"no layer depends on {key}, so there is nothing to solve for")
+    if network.document.in_code:
+        loose = enumerate(trials.network.nodes)
+        marked = marked.with_nodes({at: node for at, node in loose if at not in reached})
     return trials, lambda number: trials.patched(filled(reached, number), marked)

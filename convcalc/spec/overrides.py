@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, UsageError
@@ -52,6 +52,24 @@ def split_setting(setting: str, option: str) -> tuple[Text, Text]:
     return Text.at(key.strip(), Span(source, 1, 1, len(key))), word
 
 
+def split_values(listing: Text) -> list[Text]:
+    """`3,5,[3,5]` as three words: only a comma outside brackets parts them."""
+    cuts, depth = [-1], 0
+    for at, symbol in enumerate(listing):
+        depth += (symbol in "([{") - (symbol in ")]}")
+        if symbol == "," and not depth:
+            cuts.append(at)
+    words = []
+    for before, end in pairwise([*cuts, len(listing)]):
+        if not (word := listing[before + 1 : end].strip()):
+            raise UsageError(f"{listing!r} has a comma with no value on one side")
+        span = listing.span and listing.span._replace(
+            column=listing.span.column + listing.index(word, before + 1), length=len(word)
+        )
+        words.append(Text.at(word, span))
+    return words
+
+
 def split_key(key: str) -> tuple[str, str]:
     """The layer's name, which is empty for a top-level key, and the key itself."""
     parts = key.split(".")
@@ -62,6 +80,12 @@ def split_key(key: str) -> tuple[str, str]:
     return ".".join(parts[:cut]), Text.at(".".join(parts[cut:]), getattr(key, "span", None))
 
 
+def changes_a_layer(key: str) -> bool:
+    """Whether a setting is one that a model's code would hold, unlike a claim or a budget."""
+    layer, own = split_key(key)
+    return bool(layer) and not own.startswith("expect")
+
+
 def by_layer(
     settings: Iterable[tuple[str, Any]], twins: Sequence[Sequence[str]] = ()
 ) -> dict[str, Pairs]:
@@ -69,13 +93,12 @@ def by_layer(
     grouped: dict[str, Pairs] = {}
     for full_key, value in settings:
         name, key = split_key(full_key)
-        is_claim = key.startswith("expect")
-        for each in [name] if is_claim else _with_twins(name, twins):
+        for each in with_twins(name, twins) if changes_a_layer(full_key) else [name]:
             grouped.setdefault(each, []).append((key, value))
     return grouped
 
 
-def _with_twins(name: str, twins: Sequence[Sequence[str]]) -> Sequence[str]:
+def with_twins(name: str, twins: Sequence[Sequence[str]]) -> Sequence[str]:
     exact = (group for group in twins if name in group)
     any_case = (group for group in twins if name.lower() in map(str.lower, group))
     return next(chain(exact, any_case), [name])

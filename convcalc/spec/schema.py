@@ -55,9 +55,11 @@ def _keys(
     fields = {key: special.get(key) or _plain(known.get(key, {})) for key in spellings.values()}
     is_layer = "type" in fields
     own = {
-        "pattern": _pattern(name for name in spellings if not is_layer or name not in _EVERY_LAYER)
+        "pattern": _pattern(each for each in spellings if not is_layer or each not in _EVERY_LAYER)
     }
-    names = {"anyOf": [_ref("key_of_every_layer"), own]} if is_layer else own
+    spellings_taken = [_ref("key_of_every_layer")] * is_layer + [own, _ref("dotted_key")]
+    # The patterns decide, but what a person is shown is the list.
+    names = {"if": {"anyOf": spellings_taken}, "else": {"enum": list(fields)}}
     return {"type": "object", "properties": fields, "propertyNames": names}
 
 
@@ -108,6 +110,7 @@ def spec_schema() -> Schema:
         for same, spelled in shapes.items()
     }
     definitions["key_of_every_layer"] = {"pattern": _pattern(_EVERY_LAYER)}
+    definitions["dotted_key"] = {"pattern": r"^(expect|budget|args)\."}
     definitions["expect"] = _figures(LayerExpect)
     definitions["layer"] = {
         "type": ["object", "string", "array"],

@@ -1,0 +1,204 @@
+"""`convcalc compare`"""
+
+import json as json_text
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from convcalc.cli import ending, options, output
+from convcalc.cli.exits import code_for
+from convcalc.cli.targets import Exclude, Target, gather, naming
+from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError
+from convcalc.wording import listed
+
+if TYPE_CHECKING:
+    from convcalc.cli.subject import Subject
+    from convcalc.report.comparison import Compared
+    from convcalc.sources import Changes
+    from convcalc.spec.document import Text
+    from convcalc.spec.network import Network
+
+_MOST_ROWS = 10_000
+
+
+def command(
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SOURCE...",
+            help="Specs, folders of specs and models. Quote each network that is in words.",
+            show_default=False,
+        ),
+    ],
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--vary",
+            metavar="KEY=V1,V2",
+            help="A row for each value of what --set or --arg takes, or of input. Repeatable.",
+        ),
+    ] = None,
+    format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    batch: Annotated[
+        int,
+        typer.Option(
+            "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the activation bytes."
+        ),
+    ] = 1,
+    exclude: Exclude = None,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Put networks, or variants of one, side by side.
+
+    \b
+    Examples:
+      convcalc compare lenet alexnet specs/
+      convcalc compare resnet50 --vary input=160,224,320
+      convcalc compare model.py:Net --input 3x32x32 --vary width=16,32 --vary depth=2,4
+    """
+    from convcalc.report import comparison
+    from convcalc.spec.words import looks_like_words
+
+    options.refuse_options(sources)
+    is_unquoted = " " not in sources[0] and not os.path.exists(sources[0])
+    if is_unquoted and looks_like_words(" ".join(sources)):
+        sources = [" ".join(sources)]
+    targets, varied = gather(sources, exclude or ()), _read_varied(vary or ())
+    count = len(targets) * prod(map(len, varied.values()))
+    if count > _MOST_ROWS:
+        raise UsageError(f"that is {count:,} rows, and compare makes at most {_MOST_ROWS:,}")
+    changes = options.read_changes(input, settings, args)
+    rows: list[Compared] = []
+    with output.progress_bar("Comparing", wanted=count > 1) as progress:
+        for row in _rows(targets, changes, varied, batch):
+            rows.append(row)
+            if progress:
+                progress(len(rows), count)
+    if not rows:
+        raise UsageError(f"nothing to compare: no spec in {listed(sources)}")
+    found = [each for row in rows for each in row.diagnostics]
+    match "json" if json else format:
+        case "json":
+            output.write(comparison.as_json(rows))
+            raise typer.Exit(code_for(found))
+        case "rich":
+            output.show(lambda width: comparison.as_lines(rows, width))
+        case "csv":
+            output.write(comparison.as_csv(rows))
+        case "markdown":
+            output.write(comparison.as_markdown(rows))
+        case "latex":
+            output.write(comparison.as_grid(rows).latex())
+    ending.finish(_once_each(found))
+
+
+def _once_each(found: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """Variants fail alike, and each row already has its own numbers."""
+    first: dict[object, Diagnostic] = {}
+    for each in found:
+        place = each.span and (each.span.source.name, each.span.line, each.span.column)
+        first.setdefault((each.code, each.layer, place or each.message), each)
+    return list(first.values())
+
+
+def _read_varied(options: Sequence[str]) -> dict[str, list["Text"]]:
+    from convcalc.spec.overrides import split_setting, split_values
+
+    varied: dict[str, list[Text]] = {}
+    for option in options:
+        key, values = split_setting(option, "--vary")
+        if key in varied:
+            raise UsageError(f"--vary has `{key}` twice; list its values once, with commas")
+        varied[key] = split_values(values)
+    return varied
+
+
+def _rows(
+    targets: Sequence[Target], changes: "Changes", varied: Mapping[str, list["Text"]], batch: int
+) -> Iterator["Compared"]:
+    from convcalc.checks.review import review
+    from convcalc.cli.subject import NotASpec, Subject
+    from convcalc.importers.formats import runs_code
+    from convcalc.report.comparison import Compared
+    from convcalc.spec.inputs import named_axes
+
+    has_code = any(runs_code(target.name) for target in targets)
+    if len(targets) > 1:  # they may differ in layout
+        changes = replace(changes, input=named_axes(changes.input))
+    misuses: list[UsageError] = []
+    count = 0
+    for target in targets:
+        takes_args = runs_code(target.name) or not has_code
+        try:
+            subject = Subject(target, changes if takes_args else replace(changes, args={}))
+        except NotASpec:
+            continue
+        for values in product(*varied.values()):
+            count += 1
+            words = dict(zip(varied, values, strict=True))
+            shown = {key: _plain(word) for key, word in words.items()}
+            try:
+                network = _variant(subject, words, several=len(targets) > 1)
+                row = Compared.of(target.name, shown, review(network, "off", batch))
+            except SpecError as error:
+                row = Compared(target.name, target.name, shown, list(error.diagnostics))
+            except UsageError as error:
+                misuses.append(error)
+                failure = Diagnostic("bad-value", str(error), Span(Source(target.name)))
+                row = Compared(target.name, target.name, shown, [failure])
+            yield replace(row, diagnostics=naming(target.name, row.diagnostics))
+    # What suits no network at all is a mistake in the command.
+    if misuses and len(misuses) == count:
+        raise misuses[0]
+
+
+def _variant(subject: "Subject", words: Mapping[str, "Text"], *, several: bool) -> "Network":
+    from convcalc.engine.walk import walk
+    from convcalc.layers.values import folded
+    from convcalc.solver.input_variants import input_axis, resized
+    from convcalc.solver.variants import full_key
+    from convcalc.spec.declarations import Header
+    from convcalc.spec.inputs import named_axes
+    from convcalc.spec.overrides import typed_value
+
+    settings: dict[str, Any] = {}
+    sizes: dict[str, int] = {}
+    for key, word in words.items():
+        if (axis := input_axis(key)) is not None and re.fullmatch(r"[0-9]{1,12}", word):
+            sizes[axis] = int(word)
+        elif argument := subject.argument_key(key):
+            [settings[argument]] = options.read_changes(None, None, [f"it={word}"]).args.values()
+        elif key == "input":
+            settings[key] = named_axes(typed_value(word)) if several else typed_value(word)
+        else:
+            with suppress(SpecError):
+                is_own = folded(key) in Header.spellings()
+                key = key if is_own else full_key(subject.network, key) or key
+            settings[key] = typed_value(word)
+    if not sizes:
+        return subject.variant(settings)
+    # The other settings may change the layout or the channels, so they come first.
+    start = subject.before_resizing(settings)
+    shape = next(walk(start.nodes[:1], start.context.channels_first)).shape
+    if shape is None:
+        return start
+    for axis, size in sizes.items():
+        shape = shape.with_axes(resized(shape, axis, size))
+    return subject.variant({**settings, "input": list(shape.axes)})
+
+
+def _plain(word: str) -> object:
+    """A number, a flag or a list as itself, and anything else as text."""
+    with suppress(ValueError, RecursionError):
+        return json_text.loads(word, parse_constant=str)
+    return str(word)
