@@ -53,6 +53,10 @@ def command(
     chosen = [blanked(column) if blank else column for column in choose_columns(columns)]
     with ending.errors_as(unreadable_table_json() if format == "json" else None):
         network = options.read_network(source, input, settings, args)
+    if any(node.problems for node in network.nodes):
+        from convcalc.cli.letters import table_if_lettered
+
+        table_if_lettered(network, format, chosen, depth, batch)
     with output.progress_bar("Forward pass", wanted=forward == "values") as progress:
         analysis = analyze(
             network,

@@ -134,7 +134,7 @@ def _moved(reach: Reach, source: Dependences) -> Dependences:
 def _slid(seen: Dependence, window: Window) -> Dependence:
     # The taps more than a period from both ends lie inside what those at the ends read.
     ends = min(len(seen.windows), window.kernel)
-    taps = {*range(ends), *range(window.kernel - ends, window.kernel)}
+    taps = {*range(ends), *(window.kernel - 1 - back for back in range(ends))}
     return seen.through(
         lambda cell: (cell * window.stride - window.before + tap * window.dilation for tap in taps),
         down=window.stride,

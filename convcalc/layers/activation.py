@@ -99,13 +99,15 @@ class PRelu(Cellwise):
         self.parameters(shape)
         return shape
 
-    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
+    def slope_axes(self, shape: Shape) -> list[int]:
+        """The positions of the axes that have a slope for each cell."""
         if self.shared_axes is None:
-            return [Parameter("weight", (shape.channels if (self.num_parameters or 1) > 1 else 1,))]
+            return [shape.channel_axis] * ((self.num_parameters or 1) > 1)
         shared = shape.positions(self.shared_axes, "shared_axes")
-        return [
-            Parameter("weight", tuple(n for at, n in enumerate(shape.axes) if at not in shared))
-        ]
+        return [at for at in range(len(shape.axes)) if at not in shared]
+
+    def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
+        return [Parameter("weight", tuple(shape.axes[at] for at in self.slope_axes(shape)) or (1,))]
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         if self.num_parameters not in (None, 1, shape.channels):

@@ -58,7 +58,9 @@ class Pool(Sliding):
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
-        if all((w.kernel, w.before, count) == (size, 0, 1) for w, size, count in axes):
+        if all(
+            (w.kernel, w.extent, w.before, count) == (size, size, 0, 1) for w, size, count in axes
+        ):
             return [self.as_a(GlobalPool, f"global_{self.type}", keepdims=True)]
         return [self.written_out(shape, ceil_mode=False)]
 

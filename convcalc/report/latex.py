@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from convcalc.engine.analysis import Analysis
 from convcalc.report.columns import Column, closing_rows
@@ -14,6 +14,8 @@ _MATH = {
     "×": r"\times",
     "·": r"\cdot",
     "−": "-",
+    "²": "^2",
+    "³": "^3",
     "←": r"\leftarrow",
     "→": r"\rightarrow",
     "⌊": r"\lfloor",
@@ -82,12 +84,20 @@ def math(expression: str) -> str:
 
 
 def tabular(
-    headings: Sequence[str], right: Sequence[bool], *groups: Sequence[Sequence[str]]
+    headings: Sequence[str],
+    right: Sequence[bool],
+    *groups: Sequence[Sequence[str]],
+    write: Callable[[str], str] = escape,
 ) -> list[str]:
-    """The lines of a table of plain text, with a rule after each group of rows."""
+    """The lines of a table of plain text, with a rule after each group of rows.
+
+    `write` turns each cell but a row's first into LaTeX.
+    """
     lines = [rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in right)}}}", r"\hline"]
-    for rows in [headings], *groups:
-        lines += [*(" & ".join(map(escape, cells)) + r" \\" for cells in rows), r"\hline"]
+    lines += [" & ".join(map(escape, headings)) + r" \\", r"\hline"]
+    for rows in groups:
+        lines += [" & ".join([escape(first), *map(write, rest)]) + r" \\" for first, *rest in rows]
+        lines.append(r"\hline")
     return [*lines, r"\end{tabular}"]
 
 

@@ -105,7 +105,9 @@ def _check_convolution(convention: str, layer: Convolution, dims: int) -> None:
     if layer.padding == "causal" and (dims != 1 or transposed or is_depthwise):
         problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
         raise _refusal(problem, "padding", "Keras")
-    if convention == "keras" and isinstance(layer, Conv) and strided and dilated:
+    # Keras's own transposed convolution takes its padding only as a word.
+    is_kerass = isinstance(layer.padding, str) if transposed else isinstance(layer, Conv)
+    if convention == "keras" and is_kerass and strided and dilated:
         raise _refusal(
             f"has both stride {max(layer.stride)} and dilation {max(layer.dilation)}",
             "dilation",
