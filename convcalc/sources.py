@@ -3,13 +3,24 @@
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
-from convcalc.importers.formats import CODE, Format, Request, format_named, format_of, runs_code
+from convcalc.importers.formats import (
+    CODE,
+    PART_OF_FILE,
+    Format,
+    Request,
+    check_is_read,
+    format_named,
+    format_of,
+    runs_code,
+)
+from convcalc.layers.values import folded
 from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
@@ -17,9 +28,15 @@ from convcalc.spec.network import Network
 from convcalc.spec.overrides import split_key
 from convcalc.spec.words import looks_like_words, read_words
 from convcalc.spec.yaml_reader import read_yaml
-from convcalc.wording import nearest
+from convcalc.wording import nearest, shown
 
-_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".bin", ".joblib")
+_REMARKS = re.compile(r"(?:#|^```).*", re.MULTILINE)
+# How Python, or a printed model, begins. No spec begins so.
+_PASTED = re.compile(
+    r"""(?:import|from|class|def) \w|>>> |[%!]\w+ (?!1\.)|\"\"\"|\(\w+\): |\[?\s*[\w.]+\(|[\w.,() ]+=(?!=)"""
+)
+_CALLS = re.compile(r"[\w.]+\([^\n;]*")
+_SUMMARY = re.compile(r"^[┃│| ]*Layer \(type", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -71,45 +88,70 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
     found = find_bundled(source) if bundled else None
     if os.path.exists(source) and not (found and os.path.isdir(source)):
         return _read_file(Path(source), changes)
-    if looks_like_words(source):
+    if part := PART_OF_FILE.fullmatch(source):
+        return changes.applied(read_yaml(_text_of(Path(part[1])), part[2]))
+    if looks_like_words(source) or _CALLS.fullmatch(source):
         return changes.applied(read_words(source))
     if found:
         document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return changes.applied(replace(document, notes=(note,)))
+    if "\n" in source or _PASTED.match(source):
+        return _read_text(Source.typed("<text>", source), changes)
     raise UsageError(_no_such_source(source, bundled))
 
 
 def _no_such_source(source: str, bundled: bool) -> str:
     if len(source.split()) > 1 and not Path(source).suffix:
-        return f"there is no file {source!r}; a network in words starts with its shape: 32x32x3 conv 6 f=5"
+        return (
+            f"a network in words starts with its input's shape, as in: 32x32x3 {shown(source, 80)}"
+        )
     if find_bundled(source):
         return f"there is no file {source}; this command never falls back on a bundled spec"
-    close = (
-        nearest(Path(source).stem.lower(), list(bundled_specs()))
-        if bundled and Path(source).name == source
-        else None
-    )
-    return f"there is no file {source}" + (
-        f"; did you mean the bundled spec `{close}`?" if close else ""
-    )
+    if not bundled or Path(source).name != source:
+        return f"there is no file {source}"
+    name = folded(Path(source).stem)
+    close = nearest(name, list(bundled_specs()))
+    hints = [f"did you mean the bundled spec `{close}`?"] * bool(close)
+    if re.fullmatch(r"[\w-]+", source):
+        hints.append(
+            "`convcalc specs` lists the bundled specs, and a library's model is "
+            f"torchvision:{source} or timm:{source}"
+        )
+    return f"there is no file {source}" + f"; {' '.join(hints)}" * bool(hints)
 
 
 def _read_file(path: Path, changes: Changes) -> Network:
-    if path.suffix.lower() in _PICKLES:
-        raise UsageError(
-            f"{path} is a pickle, which could run code when opened; "
-            "name the model's class, as in model.py:Net"
-        )
-    try:
-        if format := format_named(str(path)):
+    check_is_read(path)
+    if path.is_dir():
+        raise UsageError(f"{path} is a folder: `convcalc check` and `convcalc compare` take those")
+    if format := format_named(str(path)):
+        with _reading(path):
             return changes.imported(format, Source(str(path)))
-        with path.open("rb") as file:
-            return _read_text(Source(str(path), file.read(MOST_BYTES + 1)), changes)
+    return _read_text(_text_of(path), changes)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
 
 
+def _text_of(path: Path) -> Source:
+    with _reading(path), path.open("rb") as file:
+        return Source(str(path), file.read(MOST_BYTES + 1))
+
+
 def _read_text(source: Source, changes: Changes) -> Network:
-    format = format_of(source)
-    return changes.imported(format, source) if format else changes.applied(read_yaml(source))
+    if format := format_of(source):
+        return changes.imported(format, source)
+    start = _REMARKS.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
+    if looks_like_words(start) and not re.search(r": |:$|^[-\[] ", start, re.MULTILINE):
+        return changes.applied(read_words(_REMARKS.sub("", "\n".join(source.lines))))
+    if _PASTED.match(start) or _SUMMARY.search(start):
+        from convcalc.spec.pasted import read_pasted
+
+        return changes.applied(read_pasted(source))
+    return changes.applied(read_yaml(source))

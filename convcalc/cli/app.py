@@ -22,6 +22,7 @@ COMMANDS = (
     "diff",
     "draw",
     "convert",
+    "mark",
     "specs",
     "schema",
 )

@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Source
+from convcalc.diagnostics import Source, UsageError
 from convcalc.spec.document import MOST_BYTES, Document
 
 Reader = Callable[[Any], Document]
 """Translates a model for the input that --input gave, or for its own if that is None."""
 
 _CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
+PART_OF_FILE = re.compile(r"(.+\.(?:ya?ml|json)):([\w.-]+)", re.IGNORECASE)
 
 
 class Request(NamedTuple):
@@ -62,9 +63,60 @@ FORMATS = (
 )
 
 
+_TO_ONNX = "give the .onnx file"
+# What each is, and the way round.
+_NOT_READ = {
+    ".pt .pth .pkl .pickle .ckpt .bin .joblib": (
+        "a pickle, which could run code when opened",
+        "name the model's class, as in model.py:Net",
+    ),
+    ".safetensors .npz .gguf": (
+        "a file of weights alone, which does not say how they are connected",
+        "give the code that builds the model, as in model.py:Net",
+    ),
+    ".tflite": (
+        "a TFLite model, which convcalc does not read",
+        "give the Keras model that it came from, or convert it with "
+        f"`python -m tf2onnx.convert --tflite FILE --output model.onnx` and {_TO_ONNX}",
+    ),
+    ".pb .pbtxt": (
+        "a TensorFlow graph or SavedModel, which convcalc does not read",
+        f"save the Keras model as model.keras, or convert it with tf2onnx and {_TO_ONNX}",
+    ),
+    ".cfg .weights": (
+        "a Darknet model, which convcalc does not read",
+        f"write its layers as a spec, or convert it to ONNX and {_TO_ONNX}",
+    ),
+    ".prototxt .caffemodel": (
+        "a Caffe model, which convcalc does not read",
+        f"write its layers as a spec, or convert it to ONNX and {_TO_ONNX}",
+    ),
+    ".mlmodel .mlpackage .engine .trt .plan .pte .ptl .torchscript": (
+        "a model compiled for deployment, which convcalc does not read",
+        "give the PyTorch code, Keras model or ONNX file that it came from",
+    ),
+    ".png .jpg .jpeg .svg .pdf .docx .xlsx": (
+        "a picture or a document, which convcalc does not read",
+        "type the network in words, as in `convcalc 32x32x3 conv 6 f=5 pool 2 fc 10`",
+    ),
+}
+
+
+def check_is_read(path: Path) -> None:
+    """Names a format that we do not read, before it is taken for a broken spec."""
+    suffix = ".pb" if (path / "saved_model.pb").exists() else path.suffix.lower()
+    for suffixes, (what, way_round) in _NOT_READ.items():
+        if suffix in suffixes.split():
+            raise UsageError(f"{path} is {what}; {way_round}")
+
+
 def format_named(source: str) -> Format | None:
     """The format that a SOURCE's name tells."""
-    if _CODE.fullmatch(source) and not os.path.exists(source):
+    if (
+        _CODE.fullmatch(source)
+        and not os.path.exists(source)
+        and not PART_OF_FILE.fullmatch(source)
+    ):
         return CODE
     return next((each for each in FORMATS if source.lower().endswith(each.suffixes)), None)
 

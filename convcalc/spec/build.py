@@ -5,28 +5,33 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
+from convcalc.layers import Dense
 from convcalc.layers.base import Declared
 from convcalc.layers.values import folded
 from convcalc.spec.blocks import Scope, check_size, read_args, read_blocks
-from convcalc.spec.context import settle_inputs
+from convcalc.spec.context import resize, settle_inputs
 from convcalc.spec.declarations import WIRING_KEYS, Budget, Header, LayerExpect, NetworkExpect
 from convcalc.spec.document import Document, Text, span_of
 from convcalc.spec.entries import Entry
 from convcalc.spec.expansion import Expansion
+from convcalc.spec.inputs import no_input
 from convcalc.spec.items import ItemReader
 from convcalc.spec.keys import Keys, read_keys
 from convcalc.spec.names import Placed
 from convcalc.spec.network import Claim, Network, known_name
 from convcalc.spec.nodes import make_nodes
+from convcalc.spec.outermost import spec_in
 from convcalc.spec.overrides import Pairs, by_layer
 from convcalc.spec.short_forms import read_item, read_layers
 from convcalc.spec.words import Typed
 
+_PADDED = ("conv", "depthwise_conv", "separable_conv")
+
 
 def build(document: Document) -> Network:
     """Raises SpecError when there is no network at all; a layer's own problems stay on its node."""
-    overrides = by_layer(document.settings)
+    overrides = by_layer(document.settings, document.twins)
     own = overrides.pop("", [])
     new_inputs = [value for key, value in own if Header.spellings().get(folded(key)) == "input"]
     keys = _top_level(
@@ -56,7 +61,10 @@ def build(document: Document) -> Network:
         expansion = expand()
     entries = expansion.entries
     if new_inputs and new_inputs[-1] is not None:
-        entries[0].keys.override([("shape", new_inputs[-1])])
+        resize(entries[0], new_inputs[-1])
+    _pad_convolutions(entries, scope.fill(header.padding))
+    if document.in_words and (note := _one_filter_each(entries)):
+        document = replace(document, notes=(note,))
     context = settle_inputs(entries, header, resized=bool(new_inputs))
     problems: list[Diagnostic] = []
     claims = [
@@ -93,11 +101,13 @@ def _outputs(header: Header, keys: Keys, expansion: Expansion, scope: Scope) -> 
 
 def _top_level(document: Document, settings: Pairs) -> Keys:
     known = Header.spellings()
-    keys = Keys("the spec", known, span_of(document.root) or Span(document.source))
+    root = spec_in(document)
+    span = span_of(root) or Span(document.source)
+    keys = Keys("the spec", known, span, usual=("name", "input", "layers"))
     # A key of the user's own is fine when it is there to hold anchors.
     keys.read(
         (key, value)
-        for key, value in document.root.items()
+        for key, value in root.items()
         if key not in document.anchor_keys or folded(key) in known
     )
     for key in "name", "description":
@@ -107,11 +117,9 @@ def _top_level(document: Document, settings: Pairs) -> Keys:
         keys.values.pop("expect", None)
     args = keys.values.get("args")
     names = {folded(name) for name in args} if isinstance(args, dict) else set()
+    names = {name for name in names if known.get(name) in (None, "padding")}
     keys.override(
-        (
-            Text.at(f"args.{key}", span_of(key)) if folded(key) in names - known.keys() else key,
-            value,
-        )
+        (Text.at(f"args.{key}", span_of(key)) if folded(key) in names else key, value)
         for key, value in settings
     )
     return keys
@@ -152,12 +160,44 @@ def _with_input(
         shape = new_inputs[-1]
     if shape is None:
         if not layers:
-            raise refuse("missing-key", "the spec has no input", keys.span)
+            raise no_input(keys.span, None)
         return layers
     span = span_of(shape) or keys.place("input")
     if isinstance(shape, dict) and {"shape", "values"} & set(map(folded, shape)):
         return [*read_item({"type": "input", **shape}, span=span), *layers]
     return [Typed("input", [("shape", shape)], span), *layers]
+
+
+def _pad_convolutions(entries: list[Entry], padding: Any) -> None:
+    """Applies the spec's own `padding`, or asks for it where the notation leaves it out."""
+    for entry in entries:
+        is_padded = entry.spelling.type in _PADDED and "shares" not in entry.keys.values
+        if is_padded and "padding" not in entry.keys.values:
+            if padding is not None:
+                entry.keys.override([("padding", padding)])
+            elif entry.typed and entry.typed.hides_padding:
+                raise refuse(
+                    "missing-key",
+                    "this notation does not say the padding: one top-level `padding` says it for all",
+                    entry.keys.span,
+                    Fix("the convolutions keep the height and width", {"padding": "same"}),
+                    Fix("the convolutions have no padding", {"padding": 0}),
+                )
+
+
+def _one_filter_each(entries: list[Entry]) -> Diagnostic | None:
+    """Words that count nothing, such as `7x7 conv f=3`, ask only for heights and widths."""
+    counting = [each for each in entries if each.declaration.main_key in ("filters", "units")]
+    if not counting or any(
+        each.keys.problems or each.declaration is Dense or "filters" in each.keys.values
+        for each in counting
+    ):
+        return None
+    convolutions = [each for each in counting if each.declaration.main_key == "filters"]
+    for entry in convolutions:
+        entry.keys.values["filters"] = 1
+    message = "no number of filters is given, so it is 1; `conv 8` has 8"
+    return Diagnostic("one-filter", message) if convolutions else None
 
 
 def _inherited(entry: Entry, entries: list[Entry]) -> Entry:

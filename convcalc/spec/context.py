@@ -1,14 +1,26 @@
 """A spec's convention, layout and dims: as it says them, or as its input and type names show."""
 
 from contextlib import suppress
+from typing import Any
 
 from convcalc.diagnostics import SpecError
 from convcalc.layers import Input, Reshape
+from convcalc.layers.values import numbers, sizes
 from convcalc.spec import convention
 from convcalc.spec.declarations import Header
+from convcalc.spec.document import Text, span_of
 from convcalc.spec.entries import Entry
-from convcalc.spec.inputs import Hints, looks_channels_first, read_shape, typed_shape, values_for
+from convcalc.spec.inputs import (
+    Hints,
+    looks_channels_first,
+    read_shape,
+    typed_shape,
+    values_for,
+    without_plain_batch,
+)
+from convcalc.spec.matrices import is_per_channel
 from convcalc.spec.network import Context
+from convcalc.wording import by
 
 _COUNTS = {"1": 1, "2": 2, "3": 3}
 _FRAMES = {**_COUNTS, "true": 1, "yes": 1}
@@ -31,7 +43,24 @@ def settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Con
         if entry.declaration is Input:
             hints = _hints(entry, readers.get(at), Hints(dims, layout))
             spatial_counts.append(_write_out(entry, hints, resized=resized))
-    return Context(name, bool(layout), dims or next(filter(None, spatial_counts), 2))
+    dims = dims or next(filter(None, spatial_counts), 2)
+    return Context(name, bool(layout), dims, not layout and _has_a_matrix_per_channel(entries[0]))
+
+
+def resize(input: Entry, shape: Any) -> None:
+    """Gives an input another shape. A 1 in front of as many numbers as it had is a batch."""
+    with suppress(SpecError, ValueError):
+        old, new = typed_shape(input), sizes(shape)
+        if len(old.numbers) + bool(old.channels) == 3 and len(new) == 4 and new[0] == 1:
+            shape = Text.at(by(new[1:]), span_of(shape))
+    input.keys.override([("shape", shape)])
+
+
+def _has_a_matrix_per_channel(input: Entry) -> bool:
+    values = input.keys.values
+    with suppress(KeyError, ValueError):
+        return is_per_channel(numbers(values["values"]), (1, *sizes(values["shape"])))
+    return False
 
 
 def _hints(input: Entry, reader: Entry | None, of_the_spec: Hints) -> Hints:
@@ -47,9 +76,14 @@ def _looks_channels_first(entries: list[Entry], dims: int | None, frames: int) -
     with suppress(SpecError):
         typed = typed_shape(entries[0])
         axes = typed.numbers[frames:]
+        axes = without_plain_batch(axes, dims)
         if len(axes) == 1:  # a generator shows its layout where it first reshapes
             reshapes = (each for each in entries if each.declaration is Reshape)
             axes = typed_shape(next(reshapes, entries[0])).numbers
+        if any(entry.typed and entry.typed.framework == "pytorch" for entry in entries):
+            # PyTorch's calls are read in its own layout, unless the input is plainly in the other.
+            is_image = len(axes) == 3 and dims != 3
+            return not (is_image and looks_channels_first(axes[::-1])) or looks_channels_first(axes)
         if dims == 1 and len(axes) == 2:
             return axes[0] < axes[1] and not typed.channels
         return len(axes) == (dims or 2) + 1 and not typed.channels and looks_channels_first(axes)

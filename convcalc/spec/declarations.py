@@ -11,6 +11,7 @@ from convcalc.layers.fields import (
     Count,
     Dims,
     Dtype,
+    Flag,
     Name,
     Names,
     Reads,
@@ -18,6 +19,7 @@ from convcalc.layers.fields import (
     Totals,
     choice,
 )
+from convcalc.layers.values import padding
 
 _CONVENTIONS = choice(
     "textbook", "pytorch", "keras", torch="pytorch", tensorflow="keras", tf="keras"
@@ -34,6 +36,12 @@ _ADVISORY = choice(*ADVISORIES)
 def _codes(value: Any) -> tuple[str, ...]:
     codes = value if isinstance(value, list) else str(value).split(",")
     return tuple(map(_ADVISORY.read, codes))
+
+
+def _padding(value: Any) -> Any:
+    """Checked here, so that a mistake is one error, and read by each layer."""
+    padding(value)
+    return value
 
 
 class Counts(Declared):
@@ -56,11 +64,14 @@ class LayerExpect(Counts):
     weights: Total | None = None
     biases: Total | None = None
     receptive_field: Totals | None = None
+    jump: Totals | None = None
+    flops: Total | None = None
 
 
 class NetworkExpect(Counts):
     shape: Totals | None = None
     trainable: Total | None = None
+    flops: Total | None = None
 
 
 class Budget(Counts):
@@ -88,10 +99,11 @@ class Header(Declared):
     """The top level of a spec."""
 
     aliases = {
-        "name": "title model_name",
+        "name": "title model_name model network",
         "convention": "framework",
         "layout": "data_format",
-        "input": "input_shape input_size",
+        "input": "input_shape input_size input_dim input_dims image_size image_shape",
+        "padding": "p",
         "classes": "class_names labels",
     }
 
@@ -108,6 +120,10 @@ class Header(Declared):
     """Parameters that the model holds but no layer uses, such as auxiliary heads."""
     unused_frozen_params: Total = 0
     """Those of `unused_params` that are not trainable."""
+    incomplete: Flag = False
+    """The model goes on past the last row, and `unused_params` counts what the rest holds."""
+    padding: Annotated[Any, Reads(_padding, "integer array")] = None
+    """For every convolution that does not say its own."""
     args: Any = None
     input: Any = None
     blocks: Any = None

@@ -96,6 +96,10 @@ class Document:
     """Whether the model's sizes depend on values, so that the figures hold for one input alone."""
     stored_weights: bool = False
     """Whether the total counts what a file stores, which may not be what its model trained."""
+    in_words: bool = False
+    """Whether it was typed as words, where a question about sizes needs no filter count."""
+    one_formula: bool = False
+    """Whether it is `n=7 f=3 s=2`, which asks for one output size and nothing more."""
     anchor_keys: frozenset[str] = frozenset()
     """Top-level keys that hold a YAML anchor which the spec uses."""
 

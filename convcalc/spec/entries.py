@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Span, refuse
+from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
 from convcalc.layers import Dense, Layer, Sliding
+from convcalc.layers.base import Spatial
 from convcalc.layers.catalog import NAMES, POOL_MODES, TYPES, Spelling, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.declarations import Wiring
 from convcalc.spec.document import Text, span_of
-from convcalc.spec.keys import Keys
+from convcalc.spec.keys import Keys, as_one_mistake
+from convcalc.spec.notation import in_plain_terms, with_k_as_filters
 from convcalc.spec.positional import check_bare_values
 from convcalc.spec.words import MAIN, Typed
 from convcalc.wording import nearest, shown
@@ -33,6 +35,7 @@ class Entry:
     """An input's shape as it was typed; its keys hold the shape written out in full."""
     undone: tuple[int, ...] = ()
     """What the layer that `like` names reads, if this layer undoes it."""
+    typed: Typed | None = None
 
     @property
     def may_read_nothing(self) -> bool:
@@ -45,7 +48,7 @@ class Entry:
             old.owner, old.spellings, old.span, {**old.values, **values}, old.spans, old.problems
         )
         place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
-        return Entry(self.spelling, self.declaration, keys, *place, self.undone)
+        return Entry(self.spelling, self.declaration, keys, *place, self.undone, self.typed)
 
 
 def unreadable(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:
@@ -66,11 +69,25 @@ def spellings_for(declaration: type[Layer]) -> dict[str, str]:
     }
 
 
+@cache
+def _usual(declaration: type[Layer]) -> list[str]:
+    """Its main key and its first few settings, or else what every layer takes."""
+    own = [key for key in declaration.spellings().values() if key not in Spatial.model_fields]
+    in_order = [key for key in declaration.model_fields if key in own]
+    keys = dict.fromkeys(filter(None, [declaration.main_key, *in_order]))
+    return list(keys)[:4] or ["name", "from"]
+
+
 def read_entry(typed: Typed, blocks: Iterable[str] = ()) -> Entry:
     """Raises SpecError if the type is unknown; other problems stay with the entry's keys."""
     spelling = spelling_of(typed.type) if isinstance(typed.type, str) else None
+    if spelling is None and isinstance(typed.type, str):
+        typed = in_plain_terms(typed)
+        spelling = spelling_of(typed.type)
     if spelling is None:
-        raise _unknown_type(typed, blocks)
+        raise as_one_mistake(_unknown_type(typed, blocks), shown(typed.type))
+    if typed.framework:
+        spelling = spelling._replace(framework=typed.framework)
     pairs = typed.pairs
     if renames := spelling.renames:
         pairs = [
@@ -84,7 +101,9 @@ def read_entry(typed: Typed, blocks: Iterable[str] = ()) -> Entry:
         key == MAIN or Dense.spellings().get(folded(key)) == "units" for key, _ in pairs
     ):
         declaration = Dense
-    keys = Keys(spelling.type, spellings_for(declaration), typed.span)
+    if declaration.main_key == "filters":
+        pairs = with_k_as_filters(pairs)
+    keys = Keys(spelling.type, spellings_for(declaration), typed.span, usual=_usual(declaration))
     if mains := [value for key, value in pairs if key == MAIN]:
         check_bare_values(keys, declaration, spelling, typed, mains)
         main = Text.at(declaration.main_key or "", span_of(mains[0]))
@@ -92,13 +111,15 @@ def read_entry(typed: Typed, blocks: Iterable[str] = ()) -> Entry:
         if not keys.problems:
             pairs.insert(0, (main, mains[0]))
     keys.values.update(spelling.preset)
-    return Entry(spelling, declaration, keys.read(pairs))
+    return Entry(spelling, declaration, keys.read(pairs), typed=typed)
 
 
-def _unknown_type(typed: Typed, blocks: Iterable[str]) -> Exception:
+def _unknown_type(typed: Typed, blocks: Iterable[str]) -> SpecError:
     word = folded(str(shown(typed.type)))
     if word in ("same", "valid", "full", "causal"):
         advice = f"write `padding={word}`"
+    elif word in ("filters", "filter", "with", "of", "and", "then", "by", "x"):
+        advice = "write a layer as its type and then its numbers: `conv 16 f=5 s=1 p=2`"
     elif word == "view":
         advice = "write `flatten`, or `reshape` with one sample's shape and no batch axis"
     elif typed.in_words and word in Sliding.spellings():

@@ -10,6 +10,7 @@ from convcalc.spec.blocks import Scope, check_depth
 from convcalc.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.spec.document import MOST_LAYERS
 from convcalc.spec.entries import Entry, unreadable
+from convcalc.spec.inputs import no_input
 from convcalc.spec.items import Item, ItemReader, Use, arguments
 from convcalc.spec.keys import Keys
 from convcalc.spec.names import Directory, Namer, Placed
@@ -142,8 +143,7 @@ class Expansion:
         name, span = entry.keys.owner, entry.keys.place("from")
         arity = entry.declaration.arity
         if not inputs:
-            advice = "add a shape, as in `input: [32, 32, 3]`"
-            raise refuse("missing-key", "the spec has no input", span, advice)
+            raise no_input(span, entry.typed)
         if len(inputs) > arity[-1]:
             most = "one layer" if arity[-1] == 1 else f"at most {arity[-1]} layers"
             message = f"{name} reads {most}, not {len(inputs)}"

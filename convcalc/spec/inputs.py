@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Fix, SpecError, refuse
+from convcalc.diagnostics import Fix, Span, SpecError, refuse
 from convcalc.layers.base import Declared, Shape
 from convcalc.layers.fields import Count
 from convcalc.layers.values import BeyondLimit, Numbers, argument, is_free, numbers, several, sizes
 from convcalc.spec.entries import Entry
 from convcalc.spec.keys import read_keys
+from convcalc.spec.words import Typed
 from convcalc.wording import by
+
+_GIVE_INPUT = "write it there, or pass it as in --input 32x32x3"
 
 
 class NamedAxes(Declared):
@@ -43,10 +46,29 @@ class Hints:
     """How many leading axes count frames, as the layer that reads the input says."""
 
 
+def no_input(span: Span | None, first: Typed | None) -> SpecError:
+    """`first` is the layer that has nothing to read."""
+    if first and first.framework:
+        shape = "3x32x32" if first.framework == "pytorch" else "32x32x3"
+        advice = f"give one sample's shape, as in --input {shape}"
+        return refuse("missing-key", "the code does not say what its input is", span, advice)
+    advice = "add a shape, as in `input: [32, 32, 3]`, or pass --input 32x32x3"
+    return refuse("missing-key", "the spec has no input", span, advice)
+
+
 def looks_channels_first(axes: Sequence[int]) -> bool:
     if len(axes) < 2 or (len(axes) == 3 and axes[0] == axes[1]):
         return False
     return axes[0] <= 4 < axes[-1] or (len(axes) > 2 and axes[0] != axes[-2] == axes[-1])
+
+
+def without_plain_batch(axes: tuple[int, ...], dims: int | None) -> tuple[int, ...]:
+    """`dims` settles that a first number is the batch if that is 1, or if the rest is an image."""
+    if dims is None or len(axes) != dims + 2:
+        return axes
+    rest = axes[1:]
+    is_image = dims == 2 and (looks_channels_first(rest) or looks_channels_first(rest[::-1]))
+    return rest if axes[0] == 1 or is_image else axes
 
 
 def looks_swapped(shape: Shape) -> bool:
@@ -79,7 +101,7 @@ def typed_shape(entry: Entry) -> TypedShape:
             raise (
                 SpecError(*keys.problems)
                 if keys.problems
-                else refuse("missing-key", f"{entry.name} needs `shape`", span)
+                else refuse("missing-key", f"{entry.name} needs `shape`", span, _GIVE_INPUT)
             )
         first, *rest = several(value, lambda part: None if is_free(part) else argument(part))
         if None in rest or not (first or rest):
@@ -94,6 +116,8 @@ def read_shape(entry: Entry, hints: Hints) -> tuple[int, ...]:
     """The shape with its channel axis. Raises `ambiguous-input`, with the readings as fixes."""
     typed = typed_shape(entry)
     frames, typed = typed.numbers[: hints.frames], typed.after(hints.frames)
+    if not (typed.had_batch or typed.channels):
+        typed = typed._replace(numbers=without_plain_batch(typed.numbers, hints.dims))
     return (*frames, *_one_frame(entry, typed, hints))
 
 

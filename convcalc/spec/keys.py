@@ -1,8 +1,8 @@
 """Keys as typed, under any of their names, turned into a declaration's fields."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -27,14 +27,19 @@ class Keys:
     values: dict[str, Any] = field(default_factory=dict)
     spans: dict[str, Span | None] = field(default_factory=dict)
     problems: list[Diagnostic] = field(default_factory=list)
+    usual: Sequence[str] = ()
+    """The keys to name when an unknown one resembles none."""
 
     def read(self, pairs: Iterable[tuple[str, Any]]) -> "Keys":
         typed_as: dict[str, str] = {}
         before = None
         for key, value in pairs:
             name = self.spellings.get(folded(key))
+            if value == "" and isinstance(before, str) and re.match(r"[-\d]", key):
+                before = self._cut_at_comma(Text.at(f"{before},{key}", span_of(before)))
+                continue
             if name is None:
-                self._read_dotted(key, value, before)
+                self._read_dotted(key, value)
             elif name in typed_as:
                 first = typed_as[name]
                 names = "" if folded(first) == folded(key) else f", as `{first}` and as `{key}`"
@@ -51,7 +56,7 @@ class Keys:
             if name := self.spellings.get(folded(key)):
                 self._store(name, key, value)
             else:
-                self._read_dotted(key, value, None, replaces=True)
+                self._read_dotted(key, value, replaces=True)
 
     def _store(self, name: str, key: str, value: Any) -> None:
         if is_null(value):
@@ -60,13 +65,13 @@ class Keys:
             self.values[name] = value
             self.spans[name] = span_of(value, key) if value != "" else span_of(key)
 
-    def _read_dotted(self, key: str, value: Any, before: Any, *, replaces: bool = False) -> None:
+    def _read_dotted(self, key: str, value: Any, *, replaces: bool = False) -> None:
         """`expect.params` is `params` inside `expect`; any other key is unknown."""
-        outer, _, inner = key.partition(".")
+        outer, _, inner = re.sub("(?i)^expect(?:ed)?_", "expect.", key).partition(".")
         name = self.spellings.get(folded(outer), "")
         held = self.values.get(name, {})
         if not (inner and name in ("expect", "budget", "args") and isinstance(held, dict)):
-            self._unknown(key, value, before)
+            self._unknown(key, value)
             return
         fields = Fields.at(held, span_of(held, key))
         inner = Text.at(inner, span_of(key))
@@ -76,38 +81,47 @@ class Keys:
         fields[Override.at(inner, inner.span) if replaces else inner] = value
         self.values[name] = fields
 
-    def _unknown(self, key: str, value: Any, before: Any) -> None:
+    def _cut_at_comma(self, whole: Text) -> Text:
+        """`whole` grows piece by piece, and each complaint replaces the one before."""
+        self.problems = [each for each in self.problems if each.span != whole.span]
+        is_count = re.fullmatch(r"\d{1,3}(,\d{3})+", whole)
+        rewrite = whole.replace(",", "") if is_count else f"[{whole.replace(',', ', ')}]"
+        message = f"{{ }} cuts `{shown(whole)}` at its comma"
+        advice = f"write {shown(rewrite, 80)}"
+        self.complain("cut-at-comma", message, whole.span, advice, mistake="comma")
+        return Text.at(whole[:100], whole.span)
+
+    def _unknown(self, key: str, value: Any) -> None:
         span = span_of(key)
-        if value == "" and isinstance(before, str) and re.match(r"[-\d]", key):
-            whole = f"{before},{key}"
-            pair = f"[{before.lstrip('(')}, {key.rstrip(')')}]"
-            is_count = re.fullmatch(r"\d{1,3}(,\d{3})", whole)
-            rewrite = whole.replace(",", "") if is_count else pair
-            message = f"{{ }} cuts `{whole}` in two at its comma"
-            if not any(problem.code == "cut-at-comma" for problem in self.problems):
-                self.complain("cut-at-comma", message, span_of(before), f"write {rewrite}")
-        elif value == "" and re.match(r"[-\d]", key) and self.problems:
-            return  # a further piece of what was cut
-        elif value == "" and (glued := re.fullmatch(r"(\w+)\s*[:=]\s*(.+)", key)):
+        if value == "" and (glued := re.fullmatch(r"(\w+)\s*[:=]\s*(.+)", key)):
             message = (
                 f"`{shown(key)}` is read as one key, as no colon and space follow `{glued[1]}`"
             )
-            self.complain("yaml-syntax", message, span, f"write `{glued[1]}: {shown(glued[2])}`")
+            self.complain(
+                "yaml-syntax",
+                message,
+                span,
+                f"write `{glued[1]}: {shown(glued[2])}`",
+                mistake="colon",
+            )
         else:
             close = nearest(folded(key), list(self.spellings))
-            known = listed(
-                (f"`{name}`" for name in dict.fromkeys(self.spellings.values())), most=24
-            )
-            advice = (
-                f"did you mean `{self.spellings[close]}`?"
-                if close
-                else f"it takes {known or 'none'}"
-            )
-            self.complain("unknown-key", f"{self.owner} has no key `{shown(key)}`", span, advice)
+            advice = f"did you mean `{self.spellings[close]}`?" if close else self._usual_keys()
+            message = f"{self.owner} has no key `{shown(key)}`"
+            self.complain("unknown-key", message, span, advice, mistake=key)
 
-    def complain(self, code: str, message: str, span: Span | None, *advice: str) -> None:
-        fixes = tuple(map(Fix, advice))
-        self.problems.append(Diagnostic(code, message, span or self.span, fixes=fixes))
+    def _usual_keys(self) -> str:
+        keys = [f"`{name}`" for name in dict.fromkeys([*self.usual, *self.spellings.values()])]
+        if self.usual:
+            return f"its usual keys are {listed(keys[: len(self.usual)])}"
+        return f"it takes {listed(keys, most=8) or 'none'}"
+
+    def complain(
+        self, code: str, message: str, span: Span | None, *advice: str, mistake: str = ""
+    ) -> None:
+        """Complaints of one `mistake` are shown as one, however many layers make it."""
+        fixes, facts = tuple(map(Fix, advice)), {"mistake": mistake} if mistake else {}
+        self.problems.append(Diagnostic(code, message, span or self.span, fixes=fixes, facts=facts))
 
     def place(self, key: str | None) -> Span | None:
         return self.spans.get(key or "") or self.span
@@ -139,6 +153,10 @@ class Keys:
         if problems:
             raise SpecError(*problems)
         return made
+
+
+def as_one_mistake(error: SpecError, mistake: str) -> SpecError:
+    return SpecError(*(replace(each, facts={"mistake": mistake}) for each in error.diagnostics))
 
 
 class Override(RepeatedKey):

@@ -20,6 +20,8 @@ class Context(NamedTuple):
     convention: str = "textbook"
     channels_first: bool = False
     dims: int = 2
+    per_channel: bool = False
+    """Whether the input's values are one matrix per channel, though its channels are last."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,11 @@ from typing import Any
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, ShapeError
 from convcalc.layers.catalog import ACTIVATIONS
-from convcalc.layers.values import folded
+from convcalc.layers.values import MOST_AXES, folded
 from convcalc.spec import convention
 from convcalc.spec.declarations import WIRING_KEYS
 from convcalc.spec.entries import Entry, read_entry
+from convcalc.spec.matrices import in_the_specs_layout
 from convcalc.spec.network import Context, Node, explain_error
 from convcalc.spec.short_forms import read_item
 from convcalc.wording import listed, nearest, shown
@@ -42,13 +43,19 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
 
 def _likeness(entry: Entry) -> Hashable:
     values = entry.keys.values
-    own = [pair for pair in values.items() if pair[0] not in WIRING_KEYS]
-    # As keys of a dict True is 1, which it is not in a spec.
-    if entry.keys.problems or not all(
-        isinstance(value, str | int) and not isinstance(value, bool) for _, value in own
-    ):
+    own = [(key, _hashable(value)) for key, value in values.items() if key not in WIRING_KEYS]
+    if entry.keys.problems:
         return object()
     return entry.declaration, entry.spelling.type, entry.spelling.dims, "like" in values, *own
+
+
+def _hashable(value: Any, depth: int = 2) -> Hashable:
+    """Equal for equal short values. The type is part of it, as True is no 1 in a spec."""
+    if value is None or isinstance(value, (str, int, float)):
+        return type(value), value
+    if depth and isinstance(value, (list, tuple)) and len(value) <= MOST_AXES:
+        return tuple([_hashable(item, depth - 1) for item in value])
+    return object()
 
 
 def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
@@ -56,7 +63,8 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
     # `softmax 10` is a dense layer with that activation, and only keeps the name.
     kind = "dense" if declaration is Dense else spelled
     given = keys.values
-    if "input_shape" in given:
+    # Keras passes over an `input_shape` once the input is known, and its tutorials are full of them.
+    if "input_shape" in given and not (entry.typed and entry.typed.framework):
         raise refuse(
             "bad-wiring",
             "only the first layer can give `input_shape`, in place of `input`",
@@ -68,6 +76,7 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
         values["dims"] = entry.spelling.dims
     values.update((key, value) for key, value in given.items() if key not in WIRING_KEYS)
     values["type"] = kind
+    values.pop("input_shape", None)
     if kind != spelled and folded(shown(values.setdefault("activation", spelled))) != spelled:
         message = f"{entry.name} ends in a softmax, so it takes no other activation"
         raise refuse("bad-value", message, keys.place("activation"))
@@ -81,8 +90,8 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
         and len(layer.kernel) == 3
         and (layer.dims or context.dims) == 2
     ):
-        return _with_claimed_depth(layer, entry, context)
-    return layer
+        layer = _with_claimed_depth(layer, entry, context)
+    return layer if context.channels_first else in_the_specs_layout(layer, context)
 
 
 def _check_rivals(entry: Entry) -> None:

@@ -1,6 +1,5 @@
 """Bare values that have no sure reading, refused with the likeliest rewrite."""
 
-import re
 from typing import Any
 
 from convcalc.layers import Layer, Pool, Sliding
@@ -8,12 +7,12 @@ from convcalc.layers.catalog import Spelling
 from convcalc.layers.values import folded
 from convcalc.spec.document import span_of
 from convcalc.spec.keys import Keys
-from convcalc.spec.words import MAIN, Typed
+from convcalc.spec.words import MAIN, Typed, as_words
 from convcalc.wording import shown
 
 _KERAS_CONV = ["filters", "kernel", "stride", "padding"]
 _ORDERS = {
-    "filters": ["in_channels", *_KERAS_CONV, "dilation", "groups"],
+    "filters": ["in_channels", *_KERAS_CONV],
     "units": ["in_features", "units"],
     "kernel": ["kernel", "stride", "padding"],
     "groups": ["groups", "in_channels"],
@@ -26,18 +25,13 @@ def check_bare_values(
     """One bare value sets the main key. The frameworks order several differently."""
     main, kind, span = declaration.main_key, spelling.type, span_of(values[-1])
     if main is None:
-        keys.complain(
-            "positional-arguments", f"{kind} takes no bare value", span, "write key=value"
-        )
+        message = f"{kind} takes no number on its own"
+        keys.complain("positional-arguments", message, span, "remove it, or write it as key=value")
         return
     if kind == "softmax" and values in (["1"], ["-1"]):
         message = f"`softmax {values[0]}` would be a dense layer with that many units"
-        keys.complain(
-            "positional-arguments",
-            message,
-            span,
-            f"write `softmax axis={values[0]}` for the function",
-        )
+        advice = f"write `softmax axis={values[0]}` for the function"
+        keys.complain("positional-arguments", message, span, advice)
         return
     if len(values) == 1 and isinstance(listed := values[0], list):
         is_call = spelling.framework == "pytorch" and len(set(map(shown, listed))) > 1
@@ -46,21 +40,49 @@ def check_bare_values(
         ):
             values = listed
     if len(values) > 1:
-        words = [shown(value).replace(" ", "") for value in values[:8]]
-        named = zip(_likely_order(main, typed, words), words, strict=False)
-        rewrite = " ".join(f"{key}={word}" for key, word in named)
         message = f"{kind} is given {len(values)} values without names, whose order is not certain"
-        keys.complain("positional-arguments", message, span, f"name them, as in `{kind} {rewrite}`")
+        advice = _with_names(keys, main, spelling, typed, values)
+        keys.complain("positional-arguments", message, span, advice, mistake="bare values")
+
+
+def _with_names(keys: Keys, main: str, spelling: Spelling, typed: Typed, values: list[Any]) -> str:
+    """The whole layer again, so that copying it loses nothing."""
+    named = [
+        pair for pair in typed.pairs if pair[0] != MAIN and folded(pair[0]) not in ("mode", "type")
+    ]
+    taken = {keys.spellings.get(folded(key)) for key, _ in named}
+    order = _frameworks_order(typed, keys) or _likely_order(main, typed, list(map(shown, values)))
+    names = order[: len(values)]
+    if len(names) == len(values) and not taken & {*names}:
+        # A framework's name for the type also says its convention and dims.
+        kind = typed.type if spelling.framework or spelling.dims else spelling.type
+        if rewrite := as_words(kind, [*zip(names, values, strict=True), *named]):
+            return f"name them, as in `{rewrite}`"
+    return f"give each value its key, as in {main}=…"
+
+
+def _frameworks_order(typed: Typed, keys: Keys) -> list[str]:
+    """For a class spelled as its framework spells it, as far as a spec has its arguments."""
+    from convcalc.spec.signatures import signature_of
+
+    name = typed.type.rpartition(".")[2]
+    signature = signature_of("pytorch", name) or signature_of("keras", name)
+    order = [keys.spellings.get(folded(key), "") for key in signature.defaults] if signature else []
+    return order[: [*order, ""].index("")]
 
 
 def _likely_order(main: str, typed: Typed, words: list[str]) -> list[str]:
     if main == "filters" and all(
         Sliding.spellings().get(folded(key)) != "kernel" for key, _ in typed.pairs
     ):
-        if re.search("[123]D", typed.type) or not all(map(str.isdecimal, words[:2])):
-            return _KERAS_CONV if words[0].isdecimal() else ["kernel", "filters"]
+        if not words[0].isdecimal():
+            return ["kernel", *_KERAS_CONV[:1], *_KERAS_CONV[2:]]
+        if not words[1].isdecimal():
+            return _KERAS_CONV
         if len(words) == 2:
             return _KERAS_CONV if int(words[0]) >= int(words[1]) else ["kernel", "filters"]
+        if int(words[0]) > int(words[1]) <= 7:
+            return _KERAS_CONV  # in `conv 16 3 1`, the 3 is no number of filters
     return _ORDERS.get(main, [main])
 
 
@@ -70,7 +92,7 @@ def check_bare_pad(keys: Keys, typed: Typed, before: Keys) -> None:
     is_bare_pad = folded(str(typed.type)) == "pad" and [key for key, _ in typed.pairs[:1]] == [MAIN]
     lacks_padding = "kernel" in before.spellings and "padding" not in before.values
     if is_bare_pad and lacks_padding and here and there and here.line == there.line:
-        cells = shown(typed.pairs[0][1])
+        cells = shown(typed.pairs[0][1]).replace(" ", "")
         keys.complain(
             "positional-arguments",
             f"`pad {cells}` may be the padding of {before.owner}, or a layer",

@@ -7,10 +7,13 @@ from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.layers.catalog import POOL_MODES, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.document import MOST_LAYERS, Fields, Text, span_of
+from convcalc.spec.keys import as_one_mistake
+from convcalc.spec.notation import type_named_by
 from convcalc.spec.words import MAIN, Typed, read_line
 from convcalc.wording import shown
 
 _TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op"})
+_ALSO_KEYS = frozenset({"activation", "pad", "scale", "input"})
 _EVERY_LAYER = frozenset({"name", "from", "shares", "repeat", "expect", "trainable"})
 
 
@@ -73,6 +76,10 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     if kinds:
         return [Typed(kinds[0][1], [pair for pair in pairs if pair is not kinds[0]], span)]
 
+    name = next((value for key, value in pairs if folded(key) == "name" and not is_named), None)
+    if type_named_by(name) and not any(is_type(key) and key not in _ALSO_KEYS for key in item):
+        return [Typed(name, pairs, span)]
+
     head = next((pair for pair in pairs if folded(pair[0]) not in _EVERY_LAYER), pairs[0])
     (word, body), rest = head, [pair for pair in pairs if pair is not head]
     if isinstance(body, dict):
@@ -84,19 +91,20 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
         )
         is_name = says_type or (not is_type(word) and is_type(first))
     else:
-        first = body.split()[:1] if isinstance(body, str) else None
+        first = body.partition("(")[0].split()[:1] if isinstance(body, str) else None
         is_name = bool(first and is_type(first[0]) and (is_named or not is_type(word)))
     if is_name and not rest:
         layer, *more = read_item(body, blocks, span)
         return [layer._replace(pairs=[("name", word), *layer.pairs]), *more]
-    if (rest or is_named) and not is_type(word):
+    if (rest or is_named) and not is_type(word) and not type_named_by(word):
         glued = next((key for key in item if folded(key).startswith(("type:", "type="))), None)
         advice = (
             f"write `type: {shown(glued[5:])}`, with a space"
             if glued
             else "add `type: conv`, or its like"
         )
-        raise refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
+        error = refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
+        raise as_one_mistake(error, "type")
     if isinstance(body, dict):
         return [Typed(word, [*body.items(), *rest], span)]
     if isinstance(body, str) and "=" in body:

@@ -10,10 +10,16 @@ from convcalc.layers.catalog import ACTIVATIONS, POOL_MODES, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.document import Document, Fields, Text, span_of
 from convcalc.spec.overrides import typed_value
+from convcalc.wording import shown
+
+
+def _in_brackets(depth: int) -> str:
+    return rf"[(\[](?:[^()\[\]]++|{_in_brackets(depth - 1) if depth else '(?!)'})*+[)\]]"
+
 
 # A word runs to the next space outside brackets, and spaces around `=` and `×` do not end it.
 _WORD = re.compile(
-    r"""(?:\((?:[^()]|\([^()]*\))*+\)|\[(?:[^\[\]]|\[[^\[\]]*\])*+\]|"[^"]*+"|'[^']*+'
+    rf"""(?:{_in_brackets(6)}|"[^"]*+"|'[^']*+'
         |(?<!\s)\s*+=\s*+|(?<=\d)\s*+[x×]\s*+(?=\d)|\S)++""",
     re.VERBOSE,
 )
@@ -26,6 +32,8 @@ _SEPARATORS = frozenset({"", "->", "→", "|"})
 # Types that the next word settles: `pool max`, `activation relu`.
 _SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
 _OF_THE_NETWORK = ("expect.total", "expect.totalparams")
+# The letters of ⌊(n + 2p − f)/s⌋ + 1, in any course's notation.
+_FORMULA = re.compile(r"(?=(?:.* )?[nwi] ?=)(?:[nwifkspd] ?= ?\S+(?: |$)){2,6}", re.IGNORECASE)
 _MOST_CHARACTERS = 100_000
 
 MAIN = ""
@@ -40,10 +48,16 @@ class Typed(NamedTuple):
     span: Span | None
     problems: tuple[Diagnostic, ...] = ()
     in_words: bool = False
+    framework: str | None = None
+    """The one whose signature it was read by, if it is a pasted call."""
+    hides_padding: bool = False
+    """Whether its notation, as in CONV5-10, leaves the padding to be said elsewhere."""
 
 
 def looks_like_words(text: str) -> bool:
     """Whether `text` starts with a shape, perhaps after some `key=value`."""
+    if is_one_formula(text) or text.startswith("values="):
+        return True
     start = re.sub(r"^(?:[\w.]+=\S+\s+)*(?:input\s+)?", "", text.strip())
     first, *more = _WORD.findall(start[:200]) or [""]
     if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
@@ -53,11 +67,18 @@ def looks_like_words(text: str) -> bool:
     )
 
 
+def is_one_formula(text: str) -> bool:
+    """`n=7 f=3 s=2`"""
+    return bool(_FORMULA.fullmatch(" ".join(text.split())))
+
+
 def read_words(text: str) -> Document:
     """A shape, then layers. Keys before the first layer are the spec's own."""
     source = Source.typed("<words>", " ".join(text.split()))
     line = Text.at(source.lines[0], Span(source, 1, 1, len(source.lines[0])))
     words = list(_words(line))
+    if is_one_formula(text):
+        return _one_formula(words, source)
     head = list(takewhile(lambda word: not _starts_layer(word), words))
     root = Fields.at({}, line.span)
     for key, value in map(_pair, head):
@@ -66,12 +87,45 @@ def read_words(text: str) -> Document:
             hint = ["write the shape as one word, such as 32x32x3"] if key == "input" else []
             raise refuse("repeated-key", f"`{key}` is given twice", span_of(key), *hint)
         root[key] = value
+    if "values" in root:
+        given = {"shape": root.get("input"), "values": root.pop("values")}
+        root["input"] = Fields.at(given, span_of(*given.values()))
     root["layers"] = layers = _layers(words[len(head) :])
     for layer in layers[-1:]:
         for pair in [pair for pair in layer.pairs if folded(pair[0]) in _OF_THE_NETWORK]:
             layer.pairs.remove(pair)
             root[pair[0]] = pair[1]
-    return Document(root, source)
+    return Document(root, source, in_words=True)
+
+
+def _one_formula(words: list[Text], source: Source) -> Document:
+    """One filter on an n × n input."""
+    pairs = list(map(_pair, words))
+    side, *more = (value for key, value in pairs if key.lower() in "nwi")
+    if more:
+        raise refuse("repeated-key", "the input's size is given twice", span_of(more[0]))
+    keys = [("filters", "1"), *(pair for pair in pairs if pair[0].lower() not in "nwi")]
+    shape = Text.at("x".join([shown(side)] * 2 + ["1"]), span_of(side))
+    root = {
+        "layout": "channels_last",
+        "input": shape,
+        "layers": [Typed("conv", keys, words[0].span)],
+    }
+    return Document(root, source, one_formula=True)
+
+
+def as_words(kind: str, pairs: list[tuple[str, Any]]) -> str | None:
+    """A layer in words, if it is short and reads back as it is."""
+
+    def word(value: Any, room: int = 3) -> str:
+        if isinstance(value, list) and room and len(value) <= 8:
+            return f"[{','.join(word(item, room - 1) for item in value)}]"
+        is_plain = value is None or isinstance(value, str | int | float)
+        return ("null" if value is None else str(value)) if is_plain else "?"
+
+    words = [f"{key.replace(' ', '_')}={word(value)}" for key, value in pairs]
+    is_short = len(text := " ".join([kind, *words])) <= 200 and "?" not in text
+    return text if is_short and _WORD.findall(text) == [kind, *words] else None
 
 
 def read_line(line: str) -> list[Typed]:
@@ -93,6 +147,11 @@ def _layers(words: list[Text]) -> list[Typed]:
         elif layers and not _starts_layer(word):
             layers[-1].pairs.append(_pair(word))
         elif call := _CALL.fullmatch(word):
+            from convcalc.spec.pasted import read_call
+
+            if (pasted := read_call(word)) is not None:
+                layers += pasted
+                continue
             arguments = _words(_part(word, *call.span(2)), commas_part=True)
             kind = _part(word, *call.span(1))
             layers.append(Typed(kind, list(map(_pair, arguments)), word.span, in_words=True))

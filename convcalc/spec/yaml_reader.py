@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from convcalc.diagnostics import Source, Span, refuse
+from convcalc.diagnostics import Source, Span, UsageError, refuse
 from convcalc.spec.document import (
     MOST_BYTES,
     MOST_LAYERS,
@@ -19,23 +19,27 @@ from convcalc.spec.document import (
     span_of,
 )
 from convcalc.spec.yaml_errors import encoding_error, syntax_error, too_deep
-from convcalc.wording import shown
+from convcalc.wording import listed, shown
 
 # As many values as the largest file could spell out without aliases.
 _MOST_VALUES = MOST_BYTES // 2
 _new_tuple = tuple.__new__  # skips Span's own Python constructor, once for every scalar
+_LONGEST_CALL = 1000
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
 _SURROGATE_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 _PLAIN_TAGS = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|python/tuple)")
 
 
-def read_yaml(source: Source) -> Document:
+def read_yaml(source: Source, key: str = "") -> Document:
+    """`key`, which may be dotted, names the spec inside a larger file."""
     reader = _Reader(source)
     root = reader.read()
     if root is None or root == "":
         raise refuse(
             "empty-spec", "the spec is empty: it needs `input` and `layers`", Span(source, 1, 1)
         )
+    for part in filter(None, key.split(".")):
+        root = _under(part, root, source)
     if isinstance(root, list):
         root = Fields.at({"layers": root}, span_of(root))
     if not isinstance(root, dict):
@@ -48,6 +52,14 @@ def read_yaml(source: Source) -> Document:
     return Document(root, source, anchor_keys=frozenset(reader.anchor_keys))
 
 
+def _under(key: str, root: Any, source: Source) -> Any:
+    keys = list(root) if isinstance(root, dict) else []
+    if key not in keys:
+        has = f"; it has {listed(f'`{shown(each)}`' for each in keys)}" * bool(keys)
+        raise UsageError(f"{source.name} has no key `{key}`{has}")
+    return root[key]
+
+
 def read_value(source: Source) -> Any:
     """One YAML value, as `--set` takes it."""
     return _Reader(source).read()
@@ -56,6 +68,19 @@ def read_value(source: Source) -> Any:
 def _as_one_escape(pair: re.Match[bytes]) -> bytes:
     """JSON writes an emoji as two escapes, which YAML 1.1 refuses."""
     return b"\\U%08X" % ord(json.loads(b'"%s"' % pair[0]))
+
+
+def _is_cut(start: object, rest: object) -> bool:
+    """Inside [ ] and { }, YAML ends a value at any comma, even one inside (3, 3)."""
+    if type(start) is not Text or "(" not in start or type(rest) is not Text:
+        return False
+    is_plain = start.span is not None and start.span.length <= len(start) < _LONGEST_CALL
+    return is_plain and start.count("(") > start.count(")")
+
+
+def _joined(start: Text, rest: Text) -> Text:
+    text = f"{start}, {rest}"
+    return Text.at(text, start.span and start.span._replace(length=len(text)))
 
 
 class _Reader:
@@ -109,7 +134,7 @@ class _Reader:
             span = _new_tuple(Span, (self.source, mark.line + 1, mark.column + 1, 1))
             self.reach(depth + 1, span)
             read = self.mapping if type(event) is yaml.MappingStartEvent else self.sequence
-            made = read(depth + 1, span)
+            made = read(depth + 1, span, event.flow_style)
             made.span = span
         if event.tag and not _PLAIN_TAGS.fullmatch(event.tag):
             message = f"the YAML tag {shown(event.tag)} has no meaning here"
@@ -149,17 +174,21 @@ class _Reader:
             raise refuse("limit", f"the aliases expand to more than {_MOST_VALUES:,} values", span)
         return value
 
-    def sequence(self, depth: int, span: Span) -> Items:
+    def sequence(self, depth: int, span: Span, in_brackets: bool) -> Items:
         items = Items()
         while type(event := self.next_event()) is not yaml.SequenceEndEvent:
-            items.append(self.value(event, depth))
+            item = self.value(event, depth)
+            if in_brackets and items and _is_cut(items[-1], item):
+                item = _joined(items.pop(), item)
+            items.append(item)
             if len(items) > MOST_LAYERS:
                 raise refuse("limit", f"the list has more than {MOST_LAYERS:,} items", span)
         return items
 
-    def mapping(self, depth: int, span: Span) -> Fields:
+    def mapping(self, depth: int, span: Span, in_brackets: bool) -> Fields:
         fields = Fields()
         merged: list[Any] = []
+        last = ""
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             key = self.value(event, depth)
             if type(key) is not Text:
@@ -177,8 +206,11 @@ class _Reader:
             value = self.value(self.next_event(), depth)
             if key == "<<":
                 merged += value if isinstance(value, list) else [value]
+            elif in_brackets and value == "" and _is_cut(fields.get(last), key):
+                fields[last] = _joined(fields[last], key)
             else:
-                fields[RepeatedKey.at(key, key.span) if key in fields else key] = value
+                last = RepeatedKey.at(key, key.span) if key in fields else key
+                fields[last] = value
             if len(fields) > MOST_LAYERS:
                 raise refuse("limit", f"the mapping has more than {MOST_LAYERS:,} keys", span)
         for other in merged:

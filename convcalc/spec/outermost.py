@@ -1,0 +1,55 @@
+"""Where the spec is in a file whose top level has no `layers`, or what the file is instead."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from convcalc.diagnostics import UsageError, refuse
+from convcalc.layers.values import folded
+from convcalc.spec.declarations import Header
+from convcalc.spec.document import Document, Fields, Text, span_of
+from convcalc.spec.notation import type_named_by
+from convcalc.wording import listed, nearest, shown
+
+_HOLDERS = ("model", "network", "net", "architecture", "arch", "cnn")
+
+
+def spec_in(document: Document) -> Mapping[str, Any]:
+    root = document.root
+    keys = {folded(key): key for key in root}
+    if "layers" in keys:
+        return root
+    if {"backbone", "head"} <= keys.keys() and isinstance(root[keys["head"]], list):
+        raise UsageError(
+            f"{document.source.name} is an Ultralytics model, which convcalc does not read; "
+            "run `yolo export model=MODEL format=onnx`, and give the .onnx file"
+        )
+    for key in filter(None, map(keys.get, _HOLDERS)):
+        if isinstance(root[key], list):
+            renamed = {Text.at("layers", span_of(k)) if k is key else k: root[k] for k in root}
+            return Fields.at(renamed, span_of(root))
+    inner = [key for key, value in root.items() if key != "blocks" and _has_layers(value)]
+    if len(inner) == 1:
+        beside = {key: value for key, value in root.items() if key != inner[0]}
+        if all(folded(key) in Header.spellings() and key not in root[inner[0]] for key in beside):
+            return Fields.at(beside | root[inner[0]], span_of(root))
+    if inner:
+        name = document.source.name if document.source.is_file else "FILE"
+        message = f"the top level has no `layers`, but `{shown(inner[0])}` has"
+        advice = [f"to read that part alone, name it: {name}:{shown(key)}" for key in inner[:4]]
+        raise refuse("missing-key", message, span_of(inner[0]), *advice)
+    layers = [key for key, value in root.items() if _is_a_layer(key, value)]
+    if layers and not nearest("layers", list(keys)):
+        names = listed((f"`{shown(key)}`" for key in layers), most=4)
+        advice = [f"put a line `layers:` above `{shown(layers[0])}`, and indent them all under it"]
+        message = f"{names} must stand under `layers`, not at the top level"
+        raise refuse("missing-key", message, span_of(layers[0]), *advice)
+    return root
+
+
+def _has_layers(value: Any) -> bool:
+    return isinstance(value, dict) and "layers" in map(folded, value)
+
+
+def _is_a_layer(key: str, value: Any) -> bool:
+    says_type = isinstance(value, dict) and "type" in map(folded, value)
+    return not folded(key).startswith("input") and (says_type or bool(type_named_by(key)))

@@ -1,0 +1,276 @@
+"""Pasted lines of PyTorch or Keras, followed statement by statement and never run."""
+
+import ast
+import re
+from contextlib import suppress
+
+from convcalc.diagnostics import Source, Span, SpecError, refuse
+from convcalc.layers.catalog import spelling_of
+from convcalc.spec.calls import NotItsSignature, frameworks_of, literal_shape, read_layer
+from convcalc.spec.document import Document, Fields, Text, span_of
+from convcalc.spec.names import Namer
+from convcalc.spec.printed import check_not_a_summary, is_printed, lacks_forward, read_printed
+from convcalc.spec.snippet import AS_A_SCRIPT, Snippet, as_typed, dotted_name
+from convcalc.spec.words import Typed
+from convcalc.wording import listed
+
+Chain = list[Typed]
+"""Layers that follow one another, and have not been called on anything."""
+Tensor = int
+"""The position of the layer that gives it."""
+
+_COMPOUND = re.compile(r"(class|def|for|while|if|with|try)\b.*:\s*(#.*)?")
+_CHANGES_NOTHING = re.compile(
+    r"(.*\.)?(print|summary|compile|fit\w*|evaluate|predict|save\w*|plot_model|to|cuda|eval|train"
+    r"|(manual|set|set_random)_seed|seed|clear_session|parameters)|.*\boptim(izers)?\.\w+"
+)
+_EXAMPLES = re.compile(r"torch\.(randn?|zeros|ones|empty)")
+_MERGES = ("add", "subtract", "multiply", "average", "maximum", "minimum", "concatenate")
+
+
+def read_pasted(source: Source) -> Document:
+    starts = [Span(source, number, 1) for number in range(1, len(source.lines) + 1)]
+    code = Snippet(source.lines, starts)
+    check_not_a_summary(code)
+    layers = read_printed(code) if is_printed(code) else _Reader(code).read()
+    return Document(Fields.at({"layers": layers}, Span(source)), source)
+
+
+def read_call(word: Text) -> list[Typed] | None:
+    """The layers of one call among words, or None if it is not a framework's."""
+    code = Snippet([word.replace("\n", " ")], [span_of(word)])
+    try:
+        [statement] = code.parse()
+    except (SpecError, ValueError) as error:
+        if isinstance(error, SpecError) and error.diagnostics[0].code == "limit":
+            raise
+        return None
+    name = word.partition("(")[0]
+    call = getattr(statement, "value", None)
+    is_container = name.endswith(("Sequential", ".add"))
+    if not (isinstance(call, ast.Call) and (is_container or frameworks_of(call))):
+        return None
+    try:
+        return _Reader(code).read()
+    except NotItsSignature:
+        # A spec's own words take one bare value, and any name for a key: Conv2d(16, f=3).
+        if len(call.args) <= 1 and not is_container:
+            return None
+        raise
+
+
+class _Reader:
+    def __init__(self, code: Snippet) -> None:
+        self.code = code
+        self.variables: dict[str, Chain | Tensor | None] = {}
+        """None for what cannot be known, and for layers that have been used."""
+        self.loose: Chain = []
+        self.called: list[tuple[Typed, list[Tensor]]] = []
+        self.outputs: list[Tensor] = []
+
+    def read(self) -> list[Typed]:
+        for number, line in enumerate(self.code.lines, 1):
+            if found := _COMPOUND.fullmatch(line):
+                message = f"pasted code is never run, and this `{found[1]}` needs running"
+                span = self.code.place(number, 0, len(found[1]))
+                raise refuse("unsupported-operation", message, span, AS_A_SCRIPT)
+        try:
+            for statement in self.code.parse():
+                self._follow(statement)
+        except RecursionError:
+            raise self.code.too_deep() from None
+        return self._the_network()
+
+    def _follow(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant() | ast.Name()):
+                pass
+            case ast.Assign(targets=[target], value=value):
+                self._assign(target, value)
+            case ast.Expr(value=ast.Call(func=ast.Attribute(attr=method)) as call) if (
+                method in ("add", "append", "add_module", "build") and call.args
+            ):
+                self._extend(call, method)
+            case ast.Expr(value=value) | ast.Return(value=ast.expr() as value):
+                if self._is_of_layers(value):
+                    made = self._made(value)
+                    self.loose += made if isinstance(made, list) else []
+                elif not _changes_nothing(value):
+                    raise self.code.needs_running(statement)
+            case _:
+                raise self.code.needs_running(statement)
+
+    def _assign(self, target: ast.expr, value: ast.expr) -> None:
+        name = dotted_name(target)
+        if self._is_of_layers(value) and re.fullmatch(r"(self\.)?\w+", name):
+            self.variables[name] = self._made(value)
+            self.code.constants.pop(name, None)
+            return
+        inner = [*ast.walk(target), *([] if _changes_nothing(value) else ast.walk(value))]
+        if name.startswith("self.") or any(map(self._holds_layers, inner)):
+            raise self.code.needs_running(target if "." in name else value)
+        names = [node.id for node in ast.walk(target) if isinstance(node, ast.Name)]
+        known = {}
+        with suppress(SpecError):
+            found = self.code.value(value)
+            if name or (isinstance(found, tuple) and len(found) == len(names)):
+                known = dict(zip(names, [found] if name else found, strict=False))
+        for each in names:
+            self.variables[each] = None
+            self.code.constants.pop(each, None)
+        self.code.constants |= known
+
+    def _extend(self, call: ast.Call, method: str) -> None:
+        """`model.add(...)` and its like."""
+        chain = self.variables.setdefault(dotted_name(call.func).rpartition(".")[0], [])
+        if not isinstance(chain, list):
+            raise self.code.needs_running(call)
+        if method == "build":
+            chain.insert(0, self._input(call.args, call, "keras"))
+        else:
+            chain += self._chain(call.args[-1])
+
+    def _holds_layers(self, node: ast.AST) -> bool:
+        if isinstance(node, ast.Call):
+            return bool(frameworks_of(node))
+        is_name = isinstance(node, ast.Name | ast.Attribute)
+        return is_name and self.variables.get(dotted_name(node)) is not None  # type: ignore[arg-type]
+
+    def _is_of_layers(self, node: ast.expr) -> bool:
+        match node:
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                return not parts or any(map(self._is_of_layers, parts))
+            case ast.BinOp():
+                return self._is_of_layers(node.left)
+            case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "eval", value=inner)):
+                return isinstance(inner, ast.Call) and self._is_of_layers(inner)
+            case ast.Call(func=function):
+                name = dotted_name(function)
+                is_maker = name.rpartition(".")[2] in ("Sequential", "Model", *_MERGES)
+                is_layer = bool(frameworks_of(node) or _EXAMPLES.fullmatch(name))
+                return is_maker or is_layer or self._is_of_layers(function)
+        return self._holds_layers(node)
+
+    def _made(self, node: ast.expr) -> Chain | Tensor:
+        match node:
+            case ast.Name() | ast.Attribute() if self._holds_layers(node):
+                made = self.variables[name := dotted_name(node)]
+                if isinstance(made, list):
+                    self.variables[name] = None  # a second use would share its weights
+                return made  # type: ignore[return-value]
+            case ast.Tuple(elts=[ast.Constant(value=str(name)), layer]):
+                return [_named(each, name) for each in self._chain(layer)]
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                return [layer for part in parts for layer in self._chain(part)]
+            case (
+                ast.Starred(value=inner)
+                | ast.Call(func=ast.Attribute(attr="to" | "cuda" | "eval", value=inner))
+            ):
+                return self._made(inner)
+            case ast.BinOp(op=ast.Add()):
+                sides = [self._tensor(node.left), self._tensor(node.right)]
+                return self._call([Typed("add", [], self.code.span(node))], sides)
+            case ast.Call():
+                return self._made_by(node)
+        raise self.code.needs_running(node)
+
+    def _made_by(self, call: ast.Call) -> Chain | Tensor:
+        whole = dotted_name(call.func)
+        name = whole.rpartition(".")[2]
+        named = {each.arg: each.value for each in call.keywords}
+        if name in ("Sequential", "OrderedDict"):
+            parts = [*call.args, *filter(None, [named.get("layers")])]
+            return [layer for part in parts for layer in self._chain(part)]
+        if name == "Model" and (outputs := named.get("outputs") or next(iter(call.args[1:]), None)):
+            if self.outputs:
+                raise self.code.needs_running(call, "a second model")
+            self.outputs = self._tensors(outputs)
+            return self.outputs[-1]
+        if name in _MERGES and call.args:
+            layer = ast.Call(ast.Name(name.capitalize()), call.args[1:], call.keywords)
+            chain = [
+                read_layer(ast.fix_missing_locations(ast.copy_location(layer, call)), self.code)
+            ]
+            return self._call(chain, self._tensors(call.args[0]))
+        if _EXAMPLES.fullmatch(whole):
+            return self._call([self._input(call.args, call, "pytorch")], [])
+        if frameworks_of(call):
+            chain = [read_layer(call, self.code)]
+            return self._call(chain, []) if name == "Input" else chain
+        if len(call.args) == 1 and self._is_of_layers(call.func):
+            return self._call(self._chain(call.func), self._tensors(call.args[0]))
+        raise self.code.needs_running(call)
+
+    def _input(self, sizes: list[ast.expr], call: ast.Call, framework: str) -> Typed:
+        """From a whole batch's shape, as one argument or several."""
+        shape, span = tuple(map(self.code.value, sizes)), self.code.span(call)
+        shape = shape[0] if shape and isinstance(shape[0], tuple) else shape
+        pairs = [(key, as_typed(value, span)) for key, value in literal_shape(shape[1:]).items()]
+        return Typed("input", pairs, span, framework=framework)
+
+    def _chain(self, node: ast.expr) -> Chain:
+        made = self._made(node)
+        if isinstance(made, list):
+            return made
+        if made == len(self.called) - 1 and not self.called[made][1]:
+            return [self.called.pop()[0]]  # the Input that starts a Sequential
+        raise self.code.needs_running(node)
+
+    def _tensors(self, node: ast.expr) -> list[Tensor]:
+        parts = node.elts if isinstance(node, ast.List | ast.Tuple) and node.elts else [node]
+        return list(map(self._tensor, parts))
+
+    def _tensor(self, node: ast.expr) -> Tensor:
+        if isinstance(node, ast.Name) and node.id not in self.variables and not self.called:
+            self.variables[node.id] = self._call([Typed("input", [], self.code.span(node))], [])
+        if isinstance(made := self._made(node), list) or made >= len(self.called):
+            raise self.code.needs_running(node)
+        return made
+
+    def _call(self, chain: Chain, inputs: list[Tensor]) -> Tensor:
+        for layer in chain:
+            if not (inputs and layer.type == "InputLayer"):
+                self.called.append((layer, inputs))
+                inputs = [len(self.called) - 1]
+        return inputs[0]
+
+    def _the_network(self) -> list[Typed]:
+        unused = {name: made for name, made in self.variables.items() if isinstance(made, list)}
+        chains = [chain for chain in (self.loose, *unused.values()) if chain]
+        if len(chains) + (len(self.called) > 1) > 1:
+            names = listed((f"`{name}`" for name in unused if unused[name]), most=4)
+            raise lacks_forward(f"how {names} are joined to the rest", chains[-1][0].span)
+        if chains:
+            self._call(chains[0], [0] if self.called else [])
+        if not self.called:
+            raise refuse("empty-spec", "the pasted code makes no layer", self.code.starts[0])
+        return _wired(self.called, self.outputs)
+
+
+def _changes_nothing(node: ast.expr) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == "shape"
+    return isinstance(node, ast.Call) and bool(_CHANGES_NOTHING.fullmatch(dotted_name(node.func)))
+
+
+def _named(layer: Typed, name: str) -> Typed:
+    return layer._replace(pairs=[*(dict(layer.pairs) | {"name": name}).items()])
+
+
+def _wired(called: list[tuple[Typed, list[Tensor]]], outputs: list[Tensor]) -> list[Typed]:
+    """The layers that the outputs need, with `from` wherever one does not read the one before."""
+    needed = set(outputs or range(len(called)))
+    for at in reversed(range(len(called))):
+        needed.update(called[at][1] if at in needed else ())
+    layers: dict[Tensor, Typed] = {}
+    names: dict[Tensor, str] = {}
+    namer = Namer([called[at][0] for at in needed])
+    for at in sorted(needed):
+        layer, inputs = called[at]
+        spelling = spelling_of(layer.type)
+        names[at] = namer.name(spelling.type if spelling else "", dict(layer.pairs).get("name"))
+        if inputs and inputs != [next(reversed(layers))]:
+            layers |= {each: _named(layers[each], names[each]) for each in inputs}
+            layer = layer._replace(pairs=[*layer.pairs, ("from", [names[each] for each in inputs])])
+        layers[at] = layer
+    return list(layers.values())

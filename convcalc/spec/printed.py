@@ -1,0 +1,74 @@
+"""What the frameworks print: a PyTorch `Sequential` can be read, and the rest says too little."""
+
+import ast
+import re
+
+from convcalc.diagnostics import Span, SpecError, refuse
+from convcalc.spec.calls import read_layer
+from convcalc.spec.snippet import AS_A_SCRIPT, Snippet
+from convcalc.spec.words import Typed
+from convcalc.wording import shown
+
+_LABEL = re.compile(r"\(([\w-]+)\): *")
+_OPENING = re.compile(r"([\w.]+)\(\s*")
+_IN_ORDER = re.compile(r"Sequential|Conv\w*(NormActivation|BNReLU)")
+_AS_A_SEQUENTIAL = "or paste the layers in the order of their calls, with nn.Flatten() among them"
+
+
+def check_not_a_summary(code: Snippet) -> None:
+    for number, line in enumerate(code.lines, 1):
+        if found := re.match(r"[┃│| ]*(Layer \(type)", line):
+            raise refuse(
+                "missing-key",
+                "a model's summary gives no kernel sizes, strides or padding",
+                code.place(number, found.start(1), len(found[1])),
+                "give the code that builds the model, pasted or as a .py file",
+                "or give the saved model: model.keras, model.h5 or model.onnx",
+            )
+
+
+def lacks_forward(unknown: str, span: Span | None) -> SpecError:
+    message = f"the text does not say {unknown}: only the model's `forward` does"
+    return refuse("bad-wiring", message, span, AS_A_SCRIPT, _AS_A_SEQUENTIAL)
+
+
+def is_printed(code: Snippet) -> bool:
+    return any(map(_LABEL.match, code.lines))
+
+
+def read_printed(code: Snippet) -> list[Typed]:
+    layers: list[Typed] = []
+    within: list[str] = []
+    for number, line in enumerate(code.lines, 1):
+        label = _LABEL.match(line)
+        name, start = (label[1], label.end()) if label else ("", 0)
+        span = code.place(number, start, len(line) - start)
+        if opening := _OPENING.fullmatch(line, start):
+            if not _IN_ORDER.fullmatch(opening[1]):
+                unknown = f"in which order {shown(opening[1])} calls its layers, or how often"
+                raise lacks_forward(unknown, span)
+            within.append(name)
+        elif line.strip() == ")":
+            within = within[:-1]
+        elif label:
+            if not within and not name.isdecimal():
+                raise lacks_forward("in which order these layers are called, or how often", span)
+            layer = _layer(line[start:], span)
+            if not (path := ".".join(filter(None, [*within, name]))).isdecimal():
+                layer.pairs.append(("name", path))
+            layers.append(layer)
+        elif line.strip() and not re.match(r"#|print\(|\w+\s*$", line):
+            raise refuse("bad-value", "this line is not part of a printed model", span)
+    return layers
+
+
+def _layer(text: str, span: Span | None) -> Typed:
+    code = Snippet([text], [span])
+    match code.parse():
+        case [ast.Expr(value=ast.Call(func=ast.Name(id=name)) as call)]:
+            call.func = ast.copy_location(ast.Attribute(ast.Name("nn"), name), call.func)
+            try:
+                return read_layer(call, code)
+            except RecursionError:
+                raise code.too_deep() from None
+    raise refuse("bad-value", "this line is not a layer as PyTorch prints it", span)
