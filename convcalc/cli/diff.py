@@ -1,33 +1,42 @@
 """`convcalc diff`"""
 
+import os
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import Code
+from convcalc.cli.targets import Target, gather, naming
+from convcalc.diagnostics import SpecError, UsageError
 
 if TYPE_CHECKING:
+    from convcalc.diff.folders import Version
     from convcalc.engine.analysis import Analysis
     from convcalc.sources import Changes
 
 
 def command(
     before: Annotated[
-        str, typer.Argument(metavar="A", help="A SOURCE; quote it if it is in words.")
+        str, typer.Argument(metavar="A", help="A SOURCE, quoted if it is in words, or a folder.")
     ],
-    after: Annotated[str, typer.Argument(metavar="B", help="Another SOURCE.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="Another SOURCE or folder.")],
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")
     ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
+    ] = None,
     format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,
     settings: options.Settings = None,
     args: options.Args = None,
 ) -> None:
-    """Show what changed between two networks.
+    """Show what changed between two networks, or two folders of specs.
 
     Names and layout do not count. --input and --set apply to both; a Python model that is
     compared with anything else takes its input from that.
@@ -36,14 +45,23 @@ def command(
     Examples:
       convcalc diff resnet18 resnet50 --format markdown
       convcalc diff net.yaml model.py:Net --exit-code
+      convcalc diff old/specs specs --format markdown
     """
     from convcalc.diff.comparison import compare
     from convcalc.importers.formats import dropped_by, runs_code
     from convcalc.report.diff import diff_json, diff_lines, diff_markdown
+    from convcalc.spec.bundled import find_bundled
 
     options.refuse_options([before, after])
     as_json = json or format == "json"
     changes = options.read_changes(input, settings, args)
+    if os.path.isdir(before) and os.path.isdir(after):
+        _folders(before, after, exclude or [], changes, "json" if as_json else format, exit_code)
+    for folder, other in (before, after), (after, before):
+        if os.path.isdir(folder) and not find_bundled(folder):
+            raise UsageError(
+                f"{folder} is a folder, but there is no folder {other} to compare it with"
+            )
     with ending.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
         if runs_code(before) == runs_code(after):
             old, new = (_working(source, changes, exit_code) for source in (before, after))
@@ -51,7 +69,7 @@ def command(
             old, new = _spec_and_code(before, after, changes, exit_code)
         else:
             new, old = _spec_and_code(after, before, changes, exit_code)
-    comparison = compare(old, new, dropped_by(before, after))
+    comparison = compare(old, new, (dropped_by(before), dropped_by(after)))
     if format == "markdown" and not as_json:
         output.write(diff_markdown(comparison))
     elif not as_json:
@@ -74,18 +92,73 @@ def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
 def _spec_and_code(
     spec: str, code: str, changes: "Changes", guards: bool
 ) -> tuple["Analysis", "Analysis"]:
-    from convcalc.diff.operations import in_one_layout
+    from convcalc.diff.layouts import axis_order, kept_by_inputs
     from convcalc.spec.inputs import named_axes
 
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
     first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
-    inputs = [row.output for row in first.rows if not row.arriving]
-    # Two bare numbers would be read as an image.
-    shapes = [
-        {"length": each.spatial[0], "channels": each.channels}
-        if len(each.axes) == 2
-        else list(in_one_layout(each))
-        for each in inputs
-    ]
-    shape = shapes if shapes[1:] else shapes[0]
-    return first, _working(code, replace(changes, input=shape, settings=()), guards)
+    shapes: list[object] = []
+    for at, kept in kept_by_inputs(first).items():
+        shape = first.rows[at].output
+        sizes = [shape.axes[axis] for axis in axis_order(shape, kept)]
+        # Two bare numbers would be read as an image.
+        shapes.append({"channels": sizes[0], "length": sizes[1]} if len(sizes) == 2 else sizes)
+    given = shapes if shapes[1:] else shapes[0]
+    return first, _working(code, replace(changes, input=given, settings=()), guards)
+
+
+def _folders(
+    before: str, after: str, exclude: list[str], changes: "Changes", format: str, guards: bool
+) -> NoReturn:
+    from convcalc.diff.folders import spec_change
+    from convcalc.report.diff_folders import folders_json, folders_lines, folders_markdown
+
+    old, new = (
+        {Path(each.name).relative_to(folder).as_posix(): each for each in gather([folder], exclude)}
+        for folder in (before, after)
+    )
+    specs, paths = [], sorted(old.keys() | new.keys())
+    for path in output.tracked(paths, "Comparing", wanted=len(paths) > 20):
+        now = _version(new.get(path), changes)
+        is_copy = now and now.analysis and path in old and _holds(old[path], now.analysis)
+        then = now if is_copy else _version(old.get(path), changes)
+        if then or now:
+            specs.append(spec_change(path, then, now))
+    if not specs:
+        raise UsageError(f"nothing to compare: no spec in {before} or {after}")
+    if format == "markdown":
+        output.write(folders_markdown(specs))
+    elif format == "rich":
+        output.show(lambda width: folders_lines(specs, width))
+    differ = any(spec.outcome != "same" for spec in specs)
+    ending.finish(
+        [error for spec in specs for error in spec.errors],
+        folders_json(specs) if format == "json" else None,
+        Code.WRONG_NETWORK if guards and differ else Code.FINE,
+    )
+
+
+def _version(target: Target | None, changes: "Changes") -> "Version | None":
+    """None where the folder has no such spec."""
+    from convcalc.diff.folders import Version
+    from convcalc.engine.analysis import compute
+
+    if not target:
+        return None
+    try:
+        if not (network := target.read(changes, bundled=False)):
+            return None
+        analysis = compute(network)
+        ending.require_working(analysis)
+    except SpecError as error:
+        return Version(None, naming(target.name, error.diagnostics))
+    return Version(analysis)
+
+
+def _holds(target: Target, analysis: "Analysis") -> bool:
+    """Whether the file has the very text of that spec, as most in a pull request have."""
+    data = analysis.network.document.source.data
+    try:
+        return os.path.getsize(target.name) == len(data) and Path(target.name).read_bytes() == data
+    except OSError:
+        return False

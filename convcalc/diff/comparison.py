@@ -1,28 +1,22 @@
-"""Two networks, lined up by what their layers do."""
+"""Whether two networks are the same: with matching weights, they compute the same outputs."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
-from difflib import SequenceMatcher
-from itertools import takewhile
-from typing import Literal, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
-from convcalc.diff.operations import Operation, in_order, outputs_of, reader_counts
-from convcalc.diff.rewrites import simplified
+from convcalc.diff import cells
+from convcalc.diff.changes import Change, changes_between
+from convcalc.diff.layouts import axis_order, kept_by_inputs
+from convcalc.diff.operations import Constants, Operation, Tensor
+from convcalc.diff.reading import Graph, Reading, read
+from convcalc.diff.sameness import are_one, forget_free_orders
 from convcalc.engine.analysis import Analysis, Totals
-from convcalc.layers import Spatial
+from convcalc.engine.row import Row
+from convcalc.wording import listed
 
-Pair = tuple[Operation | None, Operation | None]
-Kind = Literal["added", "removed", "changed", "rewired", "resized"]
-
-# Past this many comparisons, difflib's shortcuts are worth their coarser answer.
-_MOST_COMPARISONS = 1_000_000
-
-
-class Change(NamedTuple):
-    kind: Kind
-    """`resized` is a layer that is the same, but receives or gives another shape."""
-    before: Operation | None
-    after: Operation | None
+Drops = tuple[Set[str], Set[str]]
+"""For each side, what its format may lack although the network has it."""
 
 
 @dataclass(frozen=True)
@@ -30,134 +24,126 @@ class Comparison:
     analyses: tuple[Analysis, Analysis]
     totals: tuple[Totals, Totals]
     changes: list[Change]
+    notes: list[str]
+    """The differences that belong to no layer."""
     is_same: bool
 
 
-def compare(before: Analysis, after: Analysis, dropped: Set[str] = frozenset()) -> Comparison:
-    """Both networks must work. `dropped` is what either's format leaves out, and so is not compared."""
+class _Ends(NamedTuple):
+    old: list[Operation]
+    new: list[Operation]
+    inputs_match: bool
+
+
+def compare(before: Analysis, after: Analysis, drops: Drops = (set(), set())) -> Comparison:
+    """Both networks must work."""
     assert before.totals and after.totals
-    outputs = [
-        simplified(outputs_of(each, dropout="dropout" not in dropped)) for each in (before, after)
-    ]
-    if "final softmax" in dropped:
-        outputs = [
-            [end.inputs[0] if _is_class_softmax(end) else end for end in ends] for ends in outputs
-        ]
-    old, new = map(in_order, outputs)
-    known: dict[Hashable, int] = {}
-    is_same = (
-        _identities(old, outputs[0], known) == _identities(new, outputs[1], known)
-        and before.totals.trainable == after.totals.trainable
-    )
-    changes = [] if is_same else [*_changes([*_aligned(old, new, [_settings, _kind])])]
-    return Comparison((before, after), (before.totals, after.totals), changes, is_same)
-
-
-def _is_class_softmax(operation: Operation) -> bool:
-    return operation.kind in ("softmax", "log_softmax") and operation.settings == ((0,),)
-
-
-def _identities(
-    operations: list[Operation], outputs: list[Operation], known: dict[Hashable, int]
-) -> list[int]:
-    """A number for each operation, equal for two that do the same to equal inputs.
-
-    Twins with weights of their own are told apart by how often they are read, and by whose
-    weights they share.
-    """
-    readers = reader_counts(operations, outputs)
-    numbers: dict[Operation, int] = {}
-    first_sharers: dict[int, int] = {}
-    for operation in operations:
-        inputs = [numbers[source] for source in operation.inputs]
-        owner = operation.weights_of
-        identity = (
-            _settings(operation),
-            readers[operation],
-            None if owner is None else first_sharers.get(owner, -1),
-            *(sorted(inputs) if operation.is_commutative else inputs),
+    analyses, totals = (before, after), (before.totals, after.totals)
+    notes, tried = [*_notes(before, after)], []
+    for reading in _readings(before, after, "dropout" not in {*drops[0], *drops[1]}):
+        ends = _ends(analyses, reading, drops)
+        if ends.inputs_match and are_one(ends.old, ends.new):
+            return Comparison(analyses, totals, [], notes, not notes)
+        tried.append(ends)
+    best = next((ends for ends in tried if ends.inputs_match), tried[0])
+    changes = changes_between(best.old, best.new)
+    if all(change.kind == "resized" for change in changes):
+        old, new = (_names(each.rows_in(each.network.outputs)) for each in analyses)
+        notes.append(
+            f"The outputs differ, or their order: {old} → {new}."
+            if best.inputs_match
+            else "The inputs differ."
         )
-        numbers[operation] = known.setdefault(identity, len(known))
-        if owner is not None:
-            first_sharers.setdefault(owner, numbers[operation])
-    return sorted(numbers.values())
+    return Comparison(analyses, totals, changes, notes, False)
 
 
-def _kind(operation: Operation) -> Hashable:
-    return "pool" if operation.kind.endswith("pool") else operation.kind
+def _names(rows: Sequence[Row]) -> str:
+    return listed(row.name for row in rows)
 
 
-def _settings(operation: Operation) -> Hashable:
-    return operation.kind, operation.settings, operation.is_frozen
+def _notes(before: Analysis, after: Analysis) -> Iterator[str]:
+    old, new = before.network.header, after.network.header
+    if old.dtype != new.dtype:
+        yield f"The dtype differs: {old.dtype} → {new.dtype}."
+    if (unused := _unused(before)) != (now_unused := _unused(after)):
+        yield f"Trainable parameters that no output depends on: {unused:,} → {now_unused:,}."
+    for analysis in before, after:
+        if getattr(analysis.network.header, "incomplete", False):
+            yield f"Only the first layers of {analysis.network.name} could be compared."
 
 
-def _aligned(
-    old: Sequence[Operation],
-    new: Sequence[Operation],
-    keys: Sequence[Callable[[Operation], Hashable]],
-) -> Iterator[Pair]:
-    """Matched by the first key, and what that leaves by the next."""
-    if not (keys and old and new):
-        yield from ((each, None) for each in old)
-        yield from ((None, each) for each in new)
+def _unused(analysis: Analysis) -> int:
+    assert analysis.totals
+    used = set(analysis.network.outputs)
+    for row in reversed(analysis.rows):
+        if row.position in used:
+            used.update(row.node.inputs, row.node.needs[1:] * bool(row.one_frame.layer.undoes))
+    owners = {at if (owner := analysis.rows[at].node.shares) is None else owner for at in used}
+    return analysis.totals.trainable - sum(analysis.rows[at].trainable for at in owners)
+
+
+def _readings(before: Analysis, after: Analysis, has_dropout: bool) -> Iterator[Reading]:
+    """Each is sound, so one that finds the two the same is enough."""
+    if before.network.layout == after.network.layout:
+        yield Reading(has_dropout)
         return
-    left, right = ([*map(keys[0], side)] for side in (old, new))
-    head = _shared_length(left, right)
-    is_long = (len(left) - head) * (len(right) - head) > _MOST_COMPARISONS
-    tail = _shared_length(left[head:][::-1], right[head:][::-1]) if is_long else 0
-    yield from zip(old[:head], new[:head], strict=True)
-    middles = left[head : len(left) - tail], right[head : len(right) - tail]
-    matcher = SequenceMatcher(
-        None, *middles, autojunk=len(middles[0]) * len(middles[1]) > _MOST_COMPARISONS
+    kept = dict.fromkeys(tuple(kept_by_inputs(each).values()) for each in (before, after))
+    for kept_axes, reshapes_freely in product(kept, (True, False)):
+        yield Reading(has_dropout, kept_axes, reshapes_freely)
+
+
+def _ends(analyses: tuple[Analysis, Analysis], reading: Reading, drops: Drops) -> _Ends:
+    """An operation for each output, which reads it in the order in which it is compared."""
+    constants = Constants()
+    graphs = [read(each, reading, constants) for each in analyses]
+    has_two_layouts = reading.kept_axes is not None
+    leave_softmax = ["final softmax" in each for each in drops]
+    old, new = (
+        [
+            [*_ways_to_see(x, row, has_two_layouts, any(leave_softmax))]
+            for x, row in zip(graph.outputs, each.rows_in(each.network.outputs), strict=True)
+        ]
+        for graph, each in zip(graphs, analyses, strict=True)
     )
-    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        parts = old[head + old_start : head + old_end], new[head + new_start : head + new_end]
-        yield from zip(*parts, strict=True) if tag == "equal" else _aligned(*parts, keys[1:])
-    yield from zip(old[len(old) - tail :], new[len(new) - tail :], strict=True)
+    for ways, others in zip(old, new, strict=False):
+        # Two models that each end in a softmax of their own choosing must agree on it.
+        pairs = [
+            (a, b)
+            for a, b in product(ways, others)
+            if not (a.details and b.details and all(leave_softmax))
+        ]
+        ways[0], others[0] = max(pairs, key=lambda pair: _likeness(*pair))
+    ends = [ways[0] for ways in old], [ways[0] for ways in new]
+    if has_two_layouts:
+        for each in ends:
+            forget_free_orders(each)
+    return _Ends(*ends, _inputs(graphs[0]) == _inputs(graphs[1]))
 
 
-def _shared_length(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
-    return sum(takewhile(bool, (a == b for a, b in zip(left, right, strict=False))))
+def _inputs(graph: Graph) -> list[object]:
+    return [each.settings for each in graph.inputs]
 
 
-def _figures(operation: Operation) -> tuple[int, ...]:
-    """What makes a layer that only follows another worth a line."""
-    row = operation.row
-    if operation.layer is not row.layer:
-        return ()
-    return row.trainable, row.macs, row.size * isinstance(row.layer, Spatial)
+def _likeness(a: Operation, b: Operation) -> tuple[bool, ...]:
+    [old], [new] = a.inputs, b.inputs
+    return (
+        a.outline == b.outline and old.run == new.run,
+        old.source.kind == new.source.kind,
+        (a.geometry, old.run) == (b.geometry, new.run),
+    )
 
 
-def _changes(pairs: Sequence[Pair]) -> Iterator[Change]:
-    # Each operation stands for the nearest matched pair at or before it.
-    anchors: dict[Operation, int | None] = {}
-    for number, (old, new) in enumerate(pairs):
-        for each in filter(None, (old, new)):
-            anchors[each] = (
-                number if old and new else anchors[each.inputs[0]] if each.inputs else None
-            )
-
-    # Sharers stand for the first matched pair that has their weights.
-    firsts: dict[tuple[int, int], int] = {}
-    owners = {
-        each: None
-        if each.weights_of is None
-        else firsts.setdefault((side, each.weights_of), number)
-        for number, pair in enumerate(pairs)
-        for side, each in enumerate(pair)
-        if each
-    }
-
-    def sources(operation: Operation) -> list[int]:
-        found = [anchors[source] or 0 for source in operation.inputs]
-        return sorted(found) if operation.is_commutative else found
-
-    for old, new in pairs:
-        if not (old and new):
-            yield Change("removed" if old else "added", old, new)
-        elif sources(old) != sources(new) or owners[old] != owners[new]:
-            yield Change("rewired", old, new)
-        elif _settings(old) != _settings(new) and old.layer != new.layer:
-            yield Change("changed", old, new)
-        elif _figures(old) != _figures(new):
-            yield Change("resized", old, new)
+def _ways_to_see(
+    x: Tensor, row: Row, has_two_layouts: bool, may_lack_softmax: bool
+) -> Iterator[Operation]:
+    """The output with its channels wherever a layout may have them; then without its softmax."""
+    rank, last, tensors = len(row.shape), x.source, [x]
+    classes = [x.axes[row.output.channel_axis], x.axes[-1]]
+    is_of_classes = last.geometry in map(cells.as_stored, classes)
+    if may_lack_softmax and last.kind in ("softmax", "log_softmax") and is_of_classes:
+        tensors.append(x._replace(source=last.inputs[0].source))
+    for each, kept in product(tensors, range(rank) if has_two_layouts else [rank]):
+        seen = each.permuted(axis_order(row.output, kept))
+        end = Operation(last.site, "output", [seen.read()], last.size, (), seen.sizes)
+        end.details = each is not x
+        yield end

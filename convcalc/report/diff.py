@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from convcalc.diff.comparison import Change, Comparison
-from convcalc.diff.operations import Operation
+from convcalc.diff.changes import Change, Step
+from convcalc.diff.comparison import Comparison
+from convcalc.engine.analysis import Totals
 from convcalc.report import markdown
 from convcalc.report.rows import shape_text
 from convcalc.report.settings import describe
 from convcalc.report.styled import Line, padded, width_of, wrapped
-from convcalc.wording import percent
+from convcalc.wording import listed, percent
 
 _FIGURES = {
     "params": "Parameters",
@@ -29,18 +30,25 @@ _LAYER_HEADINGS = ("Layer", "Settings", "Shape", "Parameters", "MACs")
 _TOTAL_HEADINGS = ("Total", "Before", "After", "Change")
 
 
-def _verdict(comparison: Comparison) -> str:
-    """What there is to say when no layer is listed."""
-    if comparison.is_same:
-        return "The two are the same network."
-    return "The layers match, but not the outputs or the unused parameters."
+def _notes(comparison: Comparison) -> list[str]:
+    return ["The two are the same network."] if comparison.is_same else comparison.notes
 
 
-def _settings(operation: Operation) -> str:
-    layer = operation.layer
-    width = getattr(layer, "filters", None) or getattr(layer, "units", None)
+def _settings(step: Step) -> str:
+    layer = step.site.layer
+    inner = getattr(layer, "layer", layer)
+    width = getattr(inner, "filters", None) or getattr(inner, "units", None)
     about = describe(layer.but(activation=None))
     return str(about._replace(kind=f"{about.kind} {width}") if width else about)
+
+
+def _hidden_keys(before: Step, after: Step) -> list[str]:
+    """Those that differ, for two layers whose usual settings read alike."""
+    old, new = (
+        vars(getattr(each.site.layer, "layer", each.site.layer)) for each in (before, after)
+    )
+    keys = (key for key in old if key in new and old[key] != new[key])
+    return [key for key in keys if key not in ("activation", *before.site.layer.internal)]
 
 
 def _arrow(texts: Sequence[str]) -> str:
@@ -52,43 +60,59 @@ def _signed(change: int) -> str:
 
 
 def _layer_cells(comparison: Comparison, change: Change) -> list[str]:
+    kind, before, after = change
     sides = [
         (each, analysis)
-        for each, analysis in zip(change[1:], comparison.analyses, strict=True)
+        for each, analysis in zip((before, after), comparison.analyses, strict=True)
         if each
     ]
 
     def difference(figure: str) -> str:
-        return _signed(getattr(change.after, figure, 0) - getattr(change.before, figure, 0))
+        old, new = (getattr(each.site, figure) if each else 0 for each in (before, after))
+        return _signed(new - old)
 
-    def settings(each: Operation) -> str:
-        reads = f" reading {', '.join(source.row.name for source in each.inputs)}"
-        return _settings(each) + reads * (change.kind == "rewired")
+    def settings(each: Step) -> str:
+        reads = f" reading {', '.join(read.source.site.row.name for read in each.inputs)}"
+        row, owner = each.site.row, each.site.owner
+        shares = f", with the weights of {owner.name}" * (owner is not row)
+        return _settings(each) + (reads + shares) * (kind == "rewired")
 
-    return [
-        _arrow([each.row.name for each, _ in sides]),
-        _arrow([settings(each) for each, _ in sides]),
-        _arrow(
-            [shape_text(each.row.shape, analysis.network.convention) for each, analysis in sides]
-        ),
-        difference("params"),
-        difference("macs"),
-    ]
+    texts = [settings(each) for each, _ in sides]
+    shapes = [shape_text(each.site.row.shape, of.network.convention) for each, of in sides]
+    if before and after and kind != "resized" and texts[0] == texts[1]:
+        keys = _hidden_keys(before, after) if kind == "changed" else []
+        texts = [
+            f"{texts[0]}, with other {listed(keys)}" if keys else f"{texts[0]}, in another order"
+        ]
+    names = [each.site.row.name for each, _ in sides]
+    return [*map(_arrow, (names, texts, shapes)), difference("params"), difference("macs")]
+
+
+def figure_text(totals: Totals, figure: str) -> str:
+    value = getattr(totals, figure)
+    return f"at least {totals.least_macs:,}" if value is None else f"{value:,}"
+
+
+def change_text(old: int | None, new: int | None) -> str:
+    if old is None or new is None:
+        return "unknown"
+    share = f" ({percent(abs(new - old), old)})" if old and new != old else ""
+    return (_signed(new - old) or "0") + share
 
 
 def _total_cells(comparison: Comparison) -> Iterator[list[str]]:
+    both = comparison.totals
     for figure, heading in _FIGURES.items():
-        old, new = (getattr(totals, figure) for totals in comparison.totals)
-        if figure != "trainable" or any(totals.non_trainable for totals in comparison.totals):
-            share = f" ({percent(abs(new - old), old)})" if old and new != old else ""
-            yield [heading, f"{old:,}", f"{new:,}", (_signed(new - old) or "0") + share]
+        if figure != "trainable" or any(totals.non_trainable for totals in both):
+            change = change_text(*(getattr(totals, figure) for totals in both))
+            yield [heading, *(figure_text(totals, figure) for totals in both), change]
 
 
 def _title(comparison: Comparison) -> str:
     return " → ".join(analysis.network.name for analysis in comparison.analyses)
 
 
-def _columns(rows: Sequence[Sequence[str]], numbers_from: int) -> list[str]:
+def columns(rows: Sequence[Sequence[str]], numbers_from: int) -> list[str]:
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(
@@ -99,13 +123,13 @@ def _columns(rows: Sequence[Sequence[str]], numbers_from: int) -> list[str]:
     ]
 
 
-def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
-    yield from [[(_title(comparison), "bold")], []]
-    if not comparison.changes:
-        yield from [[(_verdict(comparison), "green" if comparison.is_same else "amber")], []]
-    else:
+def diff_lines(comparison: Comparison, width: int, title: str = "") -> Iterator[Line]:
+    yield from [[(title or _title(comparison), "bold")], []]
+    for note in _notes(comparison):
+        yield from [[(note, "green" if comparison.is_same else "amber")], []]
+    if comparison.changes:
         cells = [_layer_cells(comparison, change) for change in comparison.changes]
-        heading, *texts = _columns([_LAYER_HEADINGS, *cells], 3)
+        heading, *texts = columns([_LAYER_HEADINGS, *cells], 3)
         fits = len(heading) + 2 <= width
         yield from [[(f"  {heading}", "bold")]] * fits
         for change, text, (name, settings, shape, params, macs) in zip(
@@ -125,14 +149,17 @@ def diff_lines(comparison: Comparison, width: int) -> Iterator[Line]:
                 for part in wrapped(each, width - 4)
             )
         yield []
-    heading, *texts = _columns([_TOTAL_HEADINGS, *_total_cells(comparison)], 1)
+    heading, *texts = columns([_TOTAL_HEADINGS, *_total_cells(comparison)], 1)
     yield [(heading, "bold")]
     yield from ([(text, "")] for text in texts)
 
 
 def diff_markdown(comparison: Comparison) -> str:
-    parts = [f"### {markdown.escape(_title(comparison))}\n"]
-    parts += [] if comparison.changes else [f"{_verdict(comparison)}\n"]
+    return f"### {markdown.escape(_title(comparison))}\n\n{changes_markdown(comparison)}"
+
+
+def changes_markdown(comparison: Comparison) -> str:
+    parts = [f"{markdown.escape(note)}\n" for note in _notes(comparison)]
     parts.append(
         markdown.grid(
             _TOTAL_HEADINGS,
@@ -149,31 +176,37 @@ def diff_markdown(comparison: Comparison) -> str:
     return "\n".join(parts)
 
 
-def diff_json(comparison: Comparison) -> dict[str, Any]:
-    def layer(each: Operation | None) -> dict[str, Any] | None:
+def changes_json(comparison: Comparison | None) -> dict[str, Any]:
+    def layer(each: Step | None) -> dict[str, Any] | None:
         if each is None:
             return None
+        site = each.site
         return {
-            "name": each.row.name,
+            "name": site.row.name,
             "settings": _settings(each),
-            "shape": each.row.shape,
-            "params": each.params,
-            "macs": each.macs,
+            "shape": site.row.shape,
+            "params": site.params,
+            "macs": None if site.row.macs is None else site.macs,
         }
 
-    old, new = (totals._asdict() for totals in comparison.totals)
     return {
-        "same": comparison.is_same,
         "changes": [
             {"change": kind, "before": layer(before), "after": layer(after)}
-            for kind, before, after in comparison.changes
+            for kind, before, after in (comparison.changes if comparison else ())
         ],
-        "totals": {
-            figure: {
-                "before": old[figure],
-                "after": new[figure],
-                "change": new[figure] - old[figure],
-            }
-            for figure in _FIGURES
-        },
+        "notes": comparison.notes if comparison else [],
     }
+
+
+def totals_json(before: Totals | None, after: Totals | None) -> dict[str, Any]:
+    def both(figure: str) -> dict[str, int | None]:
+        old, new = getattr(before, figure, None), getattr(after, figure, None)
+        change = None if old is None or new is None else new - old
+        return {"before": old, "after": new, "change": change}
+
+    return {figure: both(figure) for figure in _FIGURES}
+
+
+def diff_json(comparison: Comparison) -> dict[str, Any]:
+    totals = totals_json(*comparison.totals)
+    return {"same": comparison.is_same, **changes_json(comparison), "totals": totals}

@@ -1,0 +1,161 @@
+"""Two networks that differ, lined up by what their layers do."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import takewhile, zip_longest
+from typing import Literal, NamedTuple
+
+from convcalc.diff.operations import Operand, Operation, Site, in_order
+from convcalc.layers import Spatial
+
+Kind = Literal["added", "removed", "changed", "rewired", "resized"]
+
+# Past this many comparisons, difflib's shortcuts are worth their coarser answer.
+_MOST_COMPARISONS = 1_000_000
+
+
+@dataclass(eq=False)
+class Step:
+    """The operations that one layer, or one activation, comes to."""
+
+    site: Site
+    operations: list[Operation] = field(default_factory=list)
+
+    @property
+    def inputs(self) -> list[Operand]:
+        operands = (each for operation in self.operations for each in operation.inputs)
+        return [each for each in operands if each.source.site is not self.site]
+
+
+class Change(NamedTuple):
+    kind: Kind
+    """`resized` is a layer that is the same, but receives or gives another shape."""
+    before: Step | None
+    after: Step | None
+
+
+Pair = tuple[Step | None, Step | None]
+
+
+def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]) -> list[Change]:
+    orders = [in_order(end.inputs[0].source for end in ends) for ends in (old_ends, new_ends)]
+    pairs = [*_aligned(_steps(orders[0]), _steps(orders[1]), [_labels, _kind])]
+    numbers = {
+        step.site: number for number, pair in enumerate(pairs) if all(pair) for step in pair if step
+    }
+    # Each operation stands for the nearest matched pair at or before it, and each set of weights
+    # for the first layer that has them.
+    anchors: dict[Operation, int] = {}
+    owners: dict[Operation, int | None] = {}
+    for order in orders:
+        firsts: dict[Hashable, int | None] = {}
+        for each in order:
+            earlier = anchors[each.inputs[0].source] if each.inputs else -1
+            anchors[each] = numbers.get(each.site, earlier)
+            if each.weights and each.site.is_shared:
+                owners[each] = firsts.setdefault(each.weights.identity, numbers.get(each.site))
+
+    def inputs(step: Step) -> list[Operand]:
+        is_unordered = step.operations[0].joins == "in any order"
+        return sorted(step.inputs, key=lambda each: anchors[each.source] * is_unordered)
+
+    def wiring(step: Step) -> Hashable:
+        sharing = frozenset(owners[each] for each in step.operations if each in owners)
+        return sharing, *(anchors[each.source] for each in inputs(step))
+
+    changes = []
+    for old, new in pairs:
+        if not (old and new):
+            changes.append(Change("removed" if old else "added", old, new))
+        elif wiring(old) != wiring(new):
+            changes.append(Change("rewired", old, new))
+        elif _labels(old) != _labels(new) and old.site.layer != new.site.layer:
+            changes.append(Change("changed", old, new))
+        elif _is_rearranged(old, new, inputs(old), inputs(new)):
+            kind: Kind = "rewired" if old.site.layer == new.site.layer else "changed"
+            changes += _on_the_way(inputs(old), inputs(new)) or [Change(kind, old, new)]
+        elif _figures(old) != _figures(new):
+            changes.append(Change("resized", old, new))
+    for a, b in zip(old_ends, new_ends, strict=False):
+        if anchors[a.inputs[0].source] == anchors[b.inputs[0].source] and a.size == b.size:
+            is_alike = (a.geometry, a.inputs[0].run) == (b.geometry, b.inputs[0].run)
+            changes += [] if is_alike else _on_the_way(a.inputs, b.inputs)
+    once = {tuple(step and step.site for step in change[1:]): change for change in changes}
+    return list(once.values())
+
+
+def _steps(order: Sequence[Operation]) -> list[Step]:
+    steps: dict[Site, Step] = {}
+    for operation in order:
+        step = steps.pop(operation.site, None) or Step(operation.site)
+        step.operations.append(operation)
+        steps[operation.site] = step
+    return list(steps.values())
+
+
+def _kind(step: Step) -> Hashable:
+    return "pool" if step.site.layer.type.endswith("pool") else step.operations[0].kind
+
+
+def _labels(step: Step) -> Hashable:
+    return frozenset(each.label for each in step.operations)
+
+
+def _is_rearranged(old: Step, new: Step, reads: list[Operand], now_reads: list[Operand]) -> bool:
+    """Whether as many cells arrive as before, but are taken in another order."""
+    if [each.source.size for each in reads] != [each.source.size for each in now_reads]:
+        return False
+    before, after = (
+        {(each.geometry, *sorted(read[1:3] for read in each.inputs)) for each in step.operations}
+        for step in (old, new)
+    )
+    return before != after
+
+
+def _on_the_way(old: Sequence[Operand], new: Sequence[Operand]) -> list[Change]:
+    """The reshapes and permutes that differ."""
+    changes = []
+    for a, b in zip_longest(old, new):
+        sides = ([Step(site) for site in each.via] if each else [] for each in (a, b))
+        for before, after in _aligned(*sides, [lambda step: step.site.layer.type]):  # type: ignore[call-arg]
+            if not (before and after):
+                changes.append(Change("removed" if before else "added", before, after))
+            elif before.site.layer != after.site.layer:
+                changes.append(Change("changed", before, after))
+    return changes
+
+
+def _figures(step: Step) -> tuple[int, ...]:
+    """What makes a layer that only follows another worth a line."""
+    row = step.site.row
+    if step.site.layer is not row.layer:
+        return ()
+    return row.trainable, row.least_macs, row.size * isinstance(row.one_frame.layer, Spatial)
+
+
+def _aligned(
+    old: Sequence[Step], new: Sequence[Step], keys: Sequence[Callable[[Step], Hashable]]
+) -> Iterator[Pair]:
+    """Matched by the first key, and what that leaves by the next."""
+    if not (keys and old and new):
+        yield from ((each, None) for each in old)
+        yield from ((None, each) for each in new)
+        return
+    left, right = ([*map(keys[0], side)] for side in (old, new))
+    head = _shared_length(left, right)
+    is_long = (len(left) - head) * (len(right) - head) > _MOST_COMPARISONS
+    tail = _shared_length(left[head:][::-1], right[head:][::-1]) if is_long else 0
+    yield from zip(old[:head], new[:head], strict=True)
+    middles = left[head : len(left) - tail], right[head : len(right) - tail]
+    matcher = SequenceMatcher(
+        None, *middles, autojunk=len(middles[0]) * len(middles[1]) > _MOST_COMPARISONS
+    )
+    for tag, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        parts = old[head + old_start : head + old_end], new[head + new_start : head + new_end]
+        yield from zip(*parts, strict=True) if tag == "equal" else _aligned(*parts, keys[1:])
+    yield from zip(old[len(old) - tail :], new[len(new) - tail :], strict=True)
+
+
+def _shared_length(left: Sequence[Hashable], right: Sequence[Hashable]) -> int:
+    return sum(takewhile(bool, (a == b for a, b in zip(left, right, strict=False))))

@@ -1,0 +1,40 @@
+"""Which axes trade places when a tensor goes from one layout to the other."""
+
+from convcalc import layers
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.row import Row
+from convcalc.layers import Shape
+
+
+def axis_order(shape: Shape, kept: int = 0, *, channels_first: bool = True) -> list[int]:
+    """The shape's axes as a layout has them. The first `kept` count frames or steps, and stay."""
+    order = list(range(len(shape.axes)))
+    if shape.channels_first != channels_first and kept < len(order):
+        order.insert(*((kept, order.pop()) if channels_first else (len(order), order.pop(kept))))
+    return order
+
+
+def kept_axes(row: Row) -> int | None:
+    """How many leading axes the layer reads as they are in either layout; None if it takes any."""
+    layer = row.layer
+    if layer.per_frame:
+        return layer.per_frame
+    if layer.reads_steps or isinstance(layer, layers.Embedding | layers.MatMul):
+        return max(len(shape.axes) for shape in (*row.arriving, row.output))
+    return 0 if isinstance(layer, layers.Spatial) else None
+
+
+def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
+    """For each input, by position, `kept_axes` of the first layer after it that has a say."""
+    wanted: dict[int, int] = {}
+    for row in reversed(analysis.rows):
+        kept = kept_axes(row)
+        if kept is None and not isinstance(row.layer, layers.Regrouping | layers.Permute):
+            kept = wanted.get(row.position)
+        if kept is not None:
+            wanted |= dict.fromkeys(row.node.inputs, kept)
+    return {
+        row.position: wanted.get(row.position, 0)
+        for row in analysis.rows
+        if isinstance(row.layer, layers.Input)
+    }

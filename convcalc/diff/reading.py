@@ -1,0 +1,96 @@
+"""From a network's rows to the operations behind its outputs."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from convcalc import layers
+from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
+from convcalc.diff.arranging import as_written, is_free_dense
+from convcalc.diff.layouts import axis_order
+from convcalc.diff.operations import Constants, Operation, Site, Tensor
+from convcalc.diff.pointwise import RULES
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.row import Row
+
+
+class Reading(NamedTuple):
+    """What is taken as given when two networks are read."""
+
+    has_dropout: bool = True
+    kept_axes: Sequence[int] | None = None
+    """If their layouts differ: for each input, the leading axes that do not move."""
+    reshapes_freely: bool = False
+    """Whether a dense layer's units may lie in any order that the maps made from them need."""
+
+
+class Graph(NamedTuple):
+    inputs: list[Operation]
+    outputs: list[Tensor]
+
+
+def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
+    network, rows = analysis.network, analysis.rows
+    shared = {node.shares for node in network.nodes}
+    inputs: list[Operation] = []
+    tensors: list[Tensor] = []
+    unordered: set[int] = set()
+    for row in rows:
+        owner = rows[row.position if row.node.shares is None else row.node.shares]
+        site, *function = _sites(row, owner, owner.position in shared, analysis, constants)
+        layer, sources = row.one_frame.layer, row.node.inputs
+        if layer.undoes and row.node.needs[1:]:
+            site.like, sources = rows[row.node.needs[1]], (*sources, row.node.needs[2])
+        arriving = [tensors[at] for at in sources]
+        if isinstance(layer, layers.Input):
+            kept = [*(reading.kept_axes or ())][len(inputs) :]
+            x = _input(site, len(inputs), kept[0] if kept else len(row.shape))
+            inputs.append(x.source)
+        elif not all(shape.size for shape in (row.output, *row.arriving)):
+            x = as_written(site, layer, *arriving)
+        elif isinstance(layer, layers.Dropout) and not reading.has_dropout:
+            [x] = arriving
+        elif isinstance(layer, layers.Reshape) and sources[0] in unordered:
+            x = _in_one_layout(arriving[0].source, row, 0)
+        else:
+            x = RULES[layer](site, layer, *arriving)
+        if function and layer.activation:
+            x = RULES[layer.activation](*function, layer.activation, x)
+        is_private = len(network.readers[row.position]) == 1 and row.position not in network.outputs
+        if reading.reshapes_freely and is_private and _has_no_order(row, x.source, unordered):
+            unordered.add(row.position)
+        tensors.append(x)
+    return Graph(inputs, [tensors[at] for at in network.outputs])
+
+
+def _sites(
+    row: Row, owner: Row, is_shared: bool, analysis: Analysis, constants: Constants
+) -> Iterator[Site]:
+    """The layer's, and then its activation's."""
+    frame, function = row.one_frame, row.layer.activation
+    common = owner, is_shared, analysis.network.header.dtype, constants
+    tensors = function.parameters(row.output) if function and row.params else ()
+    slopes = sum(prod(each.shape) for each in tensors)
+    yield Site(row, row.layer, frame.arriving, *common, row.params - slopes, row.least_macs)
+    if function:
+        yield Site(row, function, [frame.output], *common, slopes)
+
+
+def _input(site: Site, number: int, kept: int) -> Tensor:
+    row = site.row
+    sizes = tuple(row.shape[at] for at in axis_order(row.output, kept))
+    return _in_one_layout(Operation(site, "input", [], row.size, (number, sizes)), row, kept)
+
+
+def _in_one_layout(source: Operation, row: Row, kept: int) -> Tensor:
+    order = axis_order(row.output, kept)
+    return source.result(cells.row_major([row.shape[at] for at in order])).restored(order)
+
+
+def _has_no_order(row: Row, last: Operation, unordered: set[int]) -> bool:
+    """Whether the row is a vector of a dense layer's units, all treated alike since."""
+    while last.site.row is row and last.treats_cells_alike:
+        last = last.inputs[0].source
+    if row.output.spatial:
+        return False
+    return is_free_dense(last) if last.site.row is row else row.node.inputs[0] in unordered
