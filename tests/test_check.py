@@ -8,7 +8,8 @@ from pathlib import Path
 import jsonschema
 import pytest
 import yaml
-from support import BUNDLED, DATA, ROOT, process
+from random_networks import random_spec
+from support import BUNDLED, DATA, ROOT, analyze, process
 
 GOOD = "input: 4\nlayers: [fc 2]\n"
 BROKEN = "input: 4x4x1\nlayers:\n  - conv 2 f=5\n"
@@ -360,4 +361,21 @@ def test_the_schema_accepts_every_bundled_spec_and_other_spellings(validator):
     ],
 )
 def test_the_schema_refuses_a_misspelt_key(validator, spec):
-    assert not validator.is_valid(spec)
+    messages = [error.message for error in validator.iter_errors(spec)]
+    assert messages and not any("[-_]?" in each or len(each) > 400 for each in messages)
+
+
+def test_the_schema_accepts_what_check_accepts(validator, cli):
+    for path in (DATA / "typed").glob("*.yaml"):
+        if cli("check", path).code == 0:
+            validator.validate(yaml.safe_load(path.read_text(encoding="utf-8")))
+    for spec in map(random_spec, range(60)):
+        if not analyze(spec, "off").errors:
+            validator.validate(json.loads(json.dumps(spec)))
+
+
+def test_the_documented_schema_path_leads_from_a_spec_to_the_schema():
+    page = (ROOT / "docs" / "ci.md").read_text(encoding="utf-8")
+    [saved] = re.findall(r"convcalc schema > (\S+)", page)
+    [(spec, named)] = re.findall(r"# (\S+)\n# yaml-language-server: \$schema=(\S+)", page)
+    assert os.path.normpath(Path(spec).parent / named) == saved

@@ -63,6 +63,15 @@ def test_a_forgotten_shortcut_stride_in_resnet50():
             {"dense2.units": 8},
         ),
         ("8x8x3 conv 8 f=3 pool 2 upsample 3 concat from=conv1,upsample1", {"upsample1.scale": 2}),
+        ("dims=1 5x12 attention 5", {"attention1.heads": 4}),
+        ("dims=1 5x12 gru 4 in_features=9", {"gru1.in_features": 12}),
+        ("convention=keras dims=1 5x12 lstm 8 lstm 4", {"lstm1.return_sequences": True}),
+        (
+            "dims=1 5x12 parameter shape=4x12 add from=input,parameter1",
+            {"parameter1.shape": [5, 12]},
+        ),
+        ("4x3x3x1 conv2d 2 f=5 per_frame=true", {"conv1.padding": 1}),
+        ("9x9x1 custom operation=fft receives=8x8x1", {"input": [8, 8, 1]}),
         ("9x9x3 conv 8 f=3 bn 16", {"conv1.filters": 16}),
         ("64x32 conv1d 8 f=3 in_channels=64", {"layout": "channels_first"}),
         (
@@ -82,6 +91,20 @@ def test_a_blocks_argument_is_the_fix_for_all_its_repeats():
     )
     assert next(iter(offered.values())) == {"res1.width": 32}
     assert "put a 1×1 conv with 16 filters after input, as a shortcut" in offered
+
+
+def test_no_fix_changes_what_a_stated_row_receives():
+    _, offered = fixes("8x8x3 conv 4 f=3 custom operation=mix params=20 bn 8")
+    assert [*offered.values()] == [{"batchnorm1.in_channels": 4}]
+    _, offered = fixes("8x8x3 custom operation=mix params=20 macs=900 flatten fc 2 in=300")
+    assert [*offered.values()] == [{"dense1.in_features": 8 * 8 * 3}]
+
+
+@pytest.mark.parametrize("name", ["k=3", "head.k=3", "a = b"])
+def test_a_printed_fix_works_for_a_name_with_an_equals_sign(cli, name):
+    spec = f"input: 4\nlayers: [{{type: dense, name: '{name}', units: 2, in_features: 5}}]"
+    options = cli("table -", stdin=spec).err.partition("set in_features to 4: ")[2].splitlines()[0]
+    assert cli(f"table - {options}", stdin=spec).code == 0
 
 
 def test_a_frameworks_refusal_has_a_fix():
@@ -114,11 +137,22 @@ def test_every_fix_for_random_broken_networks_mends_its_error():
         ("8x8x12 conv 18 f=1 --for conv1.groups", [1, 2, 3, 6]),
         ("9x9x1 conv 1 f=3 repeat=1 --for repeat --max 20", [1, 2, 3, 4]),
         ("resnet18 --for stage1.filters --max 80", [64]),
+        ("32x32x3 conv 8 f=3 expect.params=448 --for filters", [448 // 28]),
+        ("9x9x1 conv 8 f=3 expect.params=448 --input 9x9x3 --for filters", [448 // 28]),
+        ("32x32x3 conv 8 f=3 --set expect.params=448 --for filters", [448 // 28]),
+        ("9x9x1 pool 2 expect.shape=3x3x1 --for input", [6, 7]),
+        ("classes=[a,b,c] 4 fc 2 --for units", [3]),
+        ("lenet --for FC3.units --max 3", [1, 2, 3]),
+        ("lenet --for FC3.units --set FC3.expect.params=802", [802 // 401]),
+        ("4 fc 2 custom operation=mix params=3 --for input --set budget.macs=1G", []),
+        ("8x8x1 pool 2 custom operation=fft shape=4x3x1 --for input", [8, 9]),
+        ("8x8x1 pool 2 custom operation=noise --for input --max 4", [2, 3, 4]),
+        ("dims=1 5x12 attention 1 --for heads", [1, 2, 3, 4, 6, 12]),
     ],
 )
 def test_solve(cli, command, solutions):
     ran = cli(f"solve {command} --json")
-    assert (ran.code, ran.json["solutions"]) == (0, solutions)
+    assert (ran.code, ran.json["solutions"]) == (0 if solutions else 1, solutions)
 
 
 def test_solve_for_an_argument_under_a_budget(cli):

@@ -99,7 +99,7 @@ def command(
             output.write(comparison.as_markdown(rows))
         case "latex":
             output.write(comparison.as_grid(rows).latex())
-    ending.finish(_once_each(found))
+    ending.finish(_once_each([each for each in found if each.severity != "note"]))
 
 
 def _once_each(found: Sequence[Diagnostic]) -> list[Diagnostic]:
@@ -153,6 +153,8 @@ def _rows(
             except SpecError as error:
                 row = Compared(target.name, target.name, shown, list(error.diagnostics))
             except UsageError as error:
+                if not (words or target.found):  # such as a missing file
+                    raise
                 misuses.append(error)
                 failure = Diagnostic("bad-value", str(error), Span(Source(target.name)))
                 row = Compared(target.name, target.name, shown, [failure])
