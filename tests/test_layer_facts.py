@@ -32,7 +32,7 @@ def test_the_table_has_every_layer(table):
 
 
 def test_every_layer_states_its_family_and_reach():
-    assert [kind for kind in CLASSES if not hasattr(kind, "family")] == []
+    assert [kind for kind in CLASSES if kind.family is layers.Layer.family] == []
     assert [kind for kind in CLASSES if kind.reach is layers.Layer.reach] == []
 
 

@@ -147,7 +147,8 @@ class Layer(Declared):
     Each rule takes the shapes of all its inputs, and then that of the layer that `like` names.
     """
 
-    family: ClassVar[Family]
+    family: ClassVar[Family] = Family()
+    """Every subclass names its own. This one is that of a layer which could not be built."""
     arity: ClassVar[range] = range(1, 2)
     """How many layers it may read."""
     main_key: ClassVar[str | None] = None
