@@ -163,8 +163,8 @@ def _layer_counts(analysis: Analysis, totals: Totals) -> str:
     rows = analysis.rows
     text = f"{totals.weight_layers:,} with weights"
     if any(row.params and not row.is_weight_layer for row in rows):
-        kinds = {row.layer.family.depth_noun: None for row in rows if row.is_weight_layer}
-        text = f"{totals.weight_layers:,} {listed(kinds or ['conv', 'dense'], 'or')}"
+        kinds = ["conv", "dense", *(row.layer.family.depth_noun for row in rows)]
+        text = f"{totals.weight_layers:,} {listed(filter(None, dict.fromkeys(kinds)), 'or')}"
     if pools := sum(row.layer.family is POOL for row in rows):
         text += f", or {totals.weight_layers + pools:,} counting the pool{'s' * (pools > 1)}"
     return text

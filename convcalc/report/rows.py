@@ -147,7 +147,8 @@ def sections(rows: Sequence[ReportRow]) -> Iterator[tuple[str, Sequence[ReportRo
     maps = [
         at
         for at, row in enumerate(rows)
-        if row.last.output.spatial and row.last.layer.family is not DENSE
+        if (row.last.output.spatial or row.last.layer.reads_steps)
+        and row.last.layer.family is not DENSE
     ]
     split = maps[-1] + 1 if maps else 1
     classifies = any(
