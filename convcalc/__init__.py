@@ -6,9 +6,10 @@ from convcalc.diagnostics import Diagnostic, Fix, SpecError, UsageError
 
 if TYPE_CHECKING:
     from convcalc.api import analyze, load
+    from convcalc.cli.in_python import summary
 
 __version__ = "0.2.0"
-__all__ = ["Diagnostic", "Fix", "SpecError", "UsageError", "analyze", "load"]
+__all__ = ["Diagnostic", "Fix", "SpecError", "UsageError", "analyze", "load", "summary"]
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +18,12 @@ def __getattr__(name: str) -> Any:
         from convcalc import api
 
         return getattr(api, name)
+    if name == "summary":
+        from convcalc.cli import in_python
+
+        return in_python.summary
     raise AttributeError(f"module 'convcalc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,35 +1,40 @@
-"""The library's public face."""
+"""The library's public face. Nothing here prints; `summary` is in cli/in_python.py."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Mode, Progress
 from convcalc.checks.review import review
-from convcalc.diagnostics import Source
+from convcalc.diagnostics import SpecError
 from convcalc.engine.analysis import Analysis
-from convcalc.sources import Changes, read_source
-from convcalc.spec.document import Document
+from convcalc.sources import Changes, read_object
 from convcalc.spec.network import Network
+from convcalc.wording import printable
+
+if TYPE_CHECKING:
+    from convcalc.report.columns import Column
+    from convcalc.report.styled import Line
+
+_PROSE_WIDTH = 100
 
 
 def load(
-    source: str | os.PathLike[str] | Mapping[str, Any],
+    source: Any,
     *,
     input: Any = None,
     set: Mapping[str, Any] | None = None,
     args: Mapping[str, Any] | None = None,
 ) -> Network:
-    """Reads any SOURCE that the commands take, or a spec as a mapping.
+    """Reads a live PyTorch or Keras model, any SOURCE that the commands take, or a spec as a mapping.
 
     `input`, `set` and `args` are the options `--input`, `--set` and `--arg`. Raises SpecError when
     the source gives no network, and UsageError for a missing file or package. Mistakes in single
     layers do not raise: `analyze` reports them, with the rows that could be computed.
     """
-    changes = Changes(input, [*(set or {}).items()], args or {})
-    if isinstance(source, Mapping):
-        return changes.applied(Document(source, Source("<mapping>", is_file=False)))
-    return read_source(os.fspath(source), changes)
+    return read_object(source, Changes(input, [*(set or {}).items()], args or {}))
 
 
 def analyze(
@@ -39,11 +44,112 @@ def analyze(
     batch: int = 1,
     max_memory: int = DEFAULT_MAX_MEMORY,
     progress: Progress | None = None,
-) -> Analysis:
+) -> "Summary":
     """Every figure of `network`, and every finding, with causes and tried fixes."""
     analysis = review(network, forward, batch, max_memory, progress)
     if analysis.is_broken:
         from convcalc.solver.fixes import diagnose
 
         diagnose(analysis)
-    return analysis
+    summary = Summary.__new__(Summary)
+    vars(summary).update(vars(analysis))  # with the figures that it has cached
+    return summary
+
+
+@dataclass(repr=False)
+class Summary(Analysis):
+    """An analysis that prints as its table. `columns` and `depth` are `table`'s options."""
+
+    columns: str | Sequence[str] = ""
+    depth: int | None = None
+
+    def lines(self, width: int) -> "list[Line]":
+        """The table and then the diagnostics, with their styles."""
+        from convcalc.report.findings import findings_lines
+        from convcalc.report.table import table_lines
+
+        table = list(table_lines(self, self._columns(), self.depth, width))
+        gap: list[Line] = [[]] if table and self.diagnostics else []
+        return [*table, *gap, *findings_lines(self.diagnostics, width)]
+
+    def __repr__(self) -> str:
+        from convcalc.report.styled import UNLIMITED
+
+        return _plain(self.lines(UNLIMITED))
+
+    def to_html(self) -> str:
+        from convcalc.report.html import table_html
+
+        return table_html(self, self._columns(), self.depth)
+
+    _repr_html_ = to_html
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `table --json` prints."""
+        import json
+
+        from convcalc.report.json_output import diagnostics_json, dumps, table_json
+
+        findings = diagnostics_json(
+            each for each in self.diagnostics if each.code != "bundled-spec"
+        )
+        return dict(json.loads(dumps({**table_json(self, self.depth), "diagnostics": findings})))
+
+    def to_csv(self) -> str:
+        from convcalc.report.csv_output import table_csv
+
+        return table_csv(self, self._columns(), self.depth)
+
+    def to_markdown(self) -> str:
+        from convcalc.report.markdown import table_markdown
+
+        return table_markdown(self, self._columns(), self.depth)
+
+    def to_latex(self) -> str:
+        from convcalc.report.latex import table_latex
+
+        return table_latex(self, self._columns(), self.depth)
+
+    def explain(self, layer: str | None = None) -> "Shown":
+        """The arithmetic, as `convcalc explain` shows it."""
+        from convcalc.report.explain import explain_lines, explanation
+
+        return Shown(_plain(explain_lines(explanation(self, layer), _PROSE_WIDTH)))
+
+    def draw(self, file: str | os.PathLike[str] | None = None) -> "Picture | None":
+        """Writes a .svg, .png, .pdf or .mmd file. Without one, gives a picture for a notebook."""
+        from convcalc.report.picture import drawn
+
+        if self.is_broken:
+            raise SpecError(*self.errors)
+        data = drawn(self, self.depth, Path(file or "picture.svg"))
+        if file is None:
+            return Picture(data.decode())
+        Path(file).write_bytes(data)
+        return None
+
+    def _columns(self) -> "list[Column]":
+        from convcalc.report.columns import choose_columns
+
+        return choose_columns(
+            self.columns if isinstance(self.columns, str) else ",".join(self.columns)
+        )
+
+
+class Shown(str):
+    """Text that a prompt shows as it is, without quotes."""
+
+    __slots__ = ()
+    __repr__ = str.__str__
+
+
+@dataclass(frozen=True, repr=False)
+class Picture:
+    svg: str
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+
+def _plain(lines: "Iterable[Line]") -> str:
+    return "\n".join("".join(printable(text) for text, _ in line).rstrip() for line in lines)

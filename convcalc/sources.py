@@ -12,12 +12,14 @@ from typing import Any
 from convcalc.diagnostics import Diagnostic, Source, UsageError
 from convcalc.importers.formats import (
     CODE,
+    LIVE_PYTORCH,
     PART_OF_FILE,
     Format,
     Request,
     check_is_read,
     format_named,
     format_of,
+    format_of_live,
     runs_code,
 )
 from convcalc.layers.values import folded
@@ -25,7 +27,7 @@ from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
 from convcalc.spec.network import Network
-from convcalc.spec.overrides import split_key
+from convcalc.spec.overrides import changes_a_layer
 from convcalc.spec.words import looks_like_words, read_words
 from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest, shown
@@ -53,29 +55,58 @@ class Changes:
             document = document.with_settings({key: value}, keep_claims=self.keep_claims)
         return build(document)
 
-    def imported(self, format: Format, source: Source) -> Network:
+    def imported(self, format: Format, source: Source, model: Any = None) -> Network:
         """A model is translated for its input, so that is known first, also when --set gives it."""
         others = [setting for setting in self.settings if setting[0] != "input"]
         given = [self.input, *(value for key, value in self.settings if key == "input")][-1]
-        read = format.open(Request(source, given, self.args))
-        # A list of shapes is one for each input, of which solving changes only the first.
-        is_several = isinstance(given, list | tuple) and any(
-            isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
-        )
+        read = format.open(Request(source, given, self.args, model))
         document = read(given)
         if not document.reread:
+            # A list of shapes is one for each input, of which solving changes only the first.
+            is_several = isinstance(given, list | tuple) and any(
+                isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in given
+            )
             document = replace(
                 document, reread=lambda first: read([first, *given[1:]] if is_several else first)
             )
-        if document.in_code and (of_layers := list(filter(_changes_a_layer, others))):
+        if document.in_code and (
+            of_layers := [each for each in others if changes_a_layer(each[0])]
+        ):
             document = document.in_code(dict(of_layers))
             others = [setting for setting in others if setting not in of_layers]
         return replace(self, input=None, settings=others).applied(document)
 
 
-def _changes_a_layer(setting: tuple[str, Any]) -> bool:
-    layer, key = split_key(setting[0])
-    return bool(layer) and not key.startswith("expect")
+def read_object(given: Any, changes: Changes) -> Network:
+    """What Python can hand over: a SOURCE, a spec as a mapping or a list, or a live model."""
+    if isinstance(given, os.PathLike):
+        given = os.fspath(given)
+    format = None if isinstance(given, str) else format_of_live(given)
+    if not (format is LIVE_PYTORCH or (isinstance(given, str) and runs_code(given))):
+        changes = replace(changes, input=_shape_of(changes.input))
+    if format:
+        return changes.imported(format, Source(type(given).__name__, is_file=False), given)
+    if isinstance(given, str):
+        return read_source(given, changes)
+    if isinstance(given, list) and all(isinstance(item, str | Mapping) for item in given):
+        given = {"layers": given}
+    if isinstance(given, Mapping):
+        return changes.applied(Document(given, Source("<mapping>", is_file=False)))
+    if isinstance(given, type):
+        raise UsageError(f"{given.__name__} is a class: build the model, as in {given.__name__}()")
+    raise UsageError(
+        f"a {type(given).__name__} is no network: give a PyTorch module, a Keras model, "
+        "a file's name, or a spec as a mapping"
+    )
+
+
+def _shape_of(example: Any) -> Any:
+    """An example batch stands for its shape, where nothing is run on it."""
+    if isinstance(example, list | tuple) and any(
+        hasattr(each, "ndim") and each.ndim for each in example
+    ):
+        return list(map(_shape_of, example))
+    return [None, *example.shape[1:]] if getattr(example, "ndim", 0) else example
 
 
 def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Network:

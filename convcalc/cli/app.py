@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
@@ -11,28 +12,30 @@ from convcalc import __version__
 from convcalc.cli import output
 from convcalc.cli.exits import Code
 from convcalc.diagnostics import SpecError, UsageError
-from convcalc.wording import nearest
 
-COMMANDS = (
-    "table",
-    "explain",
-    "solve",
-    "run",
-    "check",
-    "diff",
-    "draw",
-    "convert",
-    "mark",
-    "specs",
-    "schema",
-)
+_GROUPS = {
+    "Start here": ("table", "specs"),
+    "Learning and teaching": ("explain", "run", "mark"),
+    "Designing a network": ("solve", "compare", "draw", "convert"),
+    "In a repository and CI": ("check", "diff", "schema"),
+}
+COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        # A -1 among words is a number, not an option; any other unknown option is still refused.
-        has_negative = any(arg[:1] == "-" and arg[1:2].isdigit() for arg in args)
-        ctx.ignore_unknown_options = has_negative and self.name not in ("specs", "schema")
+        if len(args) > 1:
+            from convcalc.cli.guesses import check_options
+
+            takes_value = {
+                name: not getattr(option, "is_flag", False)
+                for option in self.get_params(ctx)
+                for name in (*option.opts, *option.secondary_opts)
+                if name.startswith("-")
+            }
+            check_options(str(self.name), args, takes_value)
+        # Unknown options have been refused, so what still looks like one is a number such as -1.
+        ctx.ignore_unknown_options = len(args) > 1
         return super().parse_args(ctx, args)
 
 
@@ -47,17 +50,41 @@ class _Commands(TyperGroup):
         one.command(cmd_name, cls=_Command)(import_module(f"convcalc.cli.{cmd_name}").command)
         return typer.main.get_command(one)
 
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        longest = max(map(len, COMMANDS))
+        for title, names in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (name.ljust(longest), self.get_command(ctx, name).get_short_help_str(100))
+                        for name in names
+                    ]
+                )
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args and args[0] not in (*COMMANDS, "--help", "-h", "--version"):
-            if (
-                len(args) > 1
-                and args[0].isalpha()
-                and args[1][:1] != "-"
-                and (close := nearest(args[0], COMMANDS))
-            ):
-                raise UsageError(f"there is no command `{args[0]}`; did you mean `{close}`?")
-            args = ["table", *args]
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, _with_command(args))
+
+
+def _with_command(args: list[str]) -> list[str]:
+    if not args or args[0] in (*COMMANDS, "--help", "-h", "--version"):
+        return args
+    first, *rest = args
+    if first == "summary":
+        return ["table", *rest]
+    if first == "help":
+        return [*(name for name in rest[:1] if name in COMMANDS), "--help"]
+    if first in ("version", "-v", "-V") and not rest:
+        return ["--version"]
+    if "=" in first:
+        from convcalc.spec.words import is_one_formula
+
+        if is_one_formula(" ".join(takewhile(lambda arg: arg[:1] != "-", args))):
+            return ["explain", *args]
+    elif first[:1].isalpha() and "." not in first:
+        from convcalc.cli.guesses import check_command
+
+        check_command(args, COMMANDS)
+    return ["table", *args]
 
 
 app = typer.Typer(
@@ -86,14 +113,13 @@ def _convcalc(
 ) -> None:
     """Shapes and parameters of convolutional networks, exactly.
 
-    A SOURCE is a YAML or JSON spec, - for standard input, a bundled spec's name, a network in
-    words, or a model (net.onnx, net.keras, model.py:Net). With no command, it gets its table.
-
     \b
-    Examples:
-      convcalc lenet
-      convcalc explain 14x14x6 conv 16 f=5
-      convcalc check models/ --strict
+    Give a network, and it gets its table:
+      convcalc lenet.yaml                       a spec; lenet is bundled
+      convcalc 32x32x3 conv 6 f=5 pool 2 fc 10  a network in words
+      convcalc train.py --input 3x32x32         PyTorch or Keras code, or a notebook
+      convcalc model.onnx                       an ONNX or Keras file
+      convcalc - < layers.txt                   pasted layers
     """
 
 

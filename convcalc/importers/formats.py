@@ -14,6 +14,7 @@ Reader = Callable[[Any], Document]
 """Translates a model for the input that --input gave, or for its own if that is None."""
 
 _CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
+_KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 PART_OF_FILE = re.compile(r"(.+\.(?:ya?ml|json)):([\w.-]+)", re.IGNORECASE)
 
 
@@ -22,6 +23,8 @@ class Request(NamedTuple):
     """With a file's first bytes, if it was recognised by those."""
     input: Any
     args: Mapping[str, Any]
+    model: Any = None
+    """The live model, if one was handed over."""
 
 
 class Format(NamedTuple):
@@ -55,6 +58,19 @@ def _open_onnx(request: Request) -> Reader:
     return partial(read_onnx, Path(request.source.name))
 
 
+def _open_live_pytorch(request: Request) -> Reader:
+    from convcalc.importers.pytorch import live_reader
+
+    return live_reader(request.model, request.args)
+
+
+def _open_live_keras(request: Request) -> Reader:
+    from convcalc.importers.keras import live_reader
+
+    return live_reader(request.model)
+
+
+LIVE_PYTORCH, LIVE_KERAS = Format(_open_live_pytorch), Format(_open_live_keras)
 CODE = Format(_open_code, (".py", ".ipynb"), runs_code=True, drops=frozenset({"final softmax"}))
 FORMATS = (
     CODE,
@@ -119,6 +135,14 @@ def format_named(source: str) -> Format | None:
     ):
         return CODE
     return next((each for each in FORMATS if source.lower().endswith(each.suffixes)), None)
+
+
+def format_of_live(model: object) -> Format | None:
+    """Keras comes first, as on its PyTorch backend a model is a PyTorch module too."""
+    classes = {(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__}
+    if any(name == "Layer" and package in _KERAS_PACKAGES for package, name in classes):
+        return LIVE_KERAS
+    return LIVE_PYTORCH if ("torch", "Module") in classes else None
 
 
 def format_of(text: Source) -> Format | None:

@@ -11,7 +11,7 @@ from convcalc.spec.declarations import Header
 from convcalc.spec.document import Document
 from convcalc.spec.entries import Entry
 from convcalc.spec.names import Placed
-from convcalc.wording import nearest
+from convcalc.wording import counted, nearest
 
 
 class Context(NamedTuple):
@@ -24,7 +24,7 @@ class Context(NamedTuple):
     """Whether the input's values are one matrix per channel, though its channels are last."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Node:
     """A layer in its place. Layers are named by their index in `Network.nodes`."""
 
@@ -38,6 +38,9 @@ class Node:
     entry: Entry
     problems: tuple[Diagnostic, ...] = ()
     """Why the layer cannot be built; `layer` is then of no use."""
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name!r}: {self.type}>"
 
     @property
     def type(self) -> str:
@@ -75,7 +78,7 @@ class Claim(NamedTuple):
     """The value as it was written: 73M says less than 73000000."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Network:
     name: str
     nodes: tuple[Node, ...]
@@ -89,6 +92,9 @@ class Network:
     document: Document
     named_outputs: tuple[int, ...] = ()
     """Those that `outputs` names."""
+
+    def __repr__(self) -> str:
+        return f"<Network {self.name!r} of {counted(len(self.nodes), 'layer')}>"
 
     @property
     def convention(self) -> str:

@@ -1,0 +1,84 @@
+"""`convcalc.summary`: `table`, called from a script, a prompt or a notebook."""
+
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from traceback import walk_stack
+from typing import Any
+
+from convcalc.api import Summary, analyze, load
+from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Mode
+from convcalc.cli import output
+from convcalc.diagnostics import UsageError
+from convcalc.layers.values import byte_count
+
+
+def summary(
+    model: Any,
+    input: Any = None,
+    *,
+    columns: str | Sequence[str] = "",
+    depth: int | None = None,
+    batch: int = 1,
+    forward: Mode = "auto",
+    max_memory: int | str = DEFAULT_MAX_MEMORY,
+    set: Mapping[str, Any] | None = None,
+    args: Mapping[str, Any] | None = None,
+    input_size: Any = None,
+    input_data: Any = None,
+) -> Summary:
+    """Shows the table of a live PyTorch or Keras model, or of any SOURCE, and returns its analysis.
+
+    `input` is a shape, with or without the batch axis, or example inputs; `input_size` and
+    `input_data` are torchinfo's names for it. The other keywords are the options of `table`.
+    The model is left exactly as it was.
+    """
+    given = [each for each in (input, input_size, input_data) if each is not None]
+    if len(given) > 1:
+        raise UsageError("the input is given twice: keep one of input, input_size and input_data")
+    if batch < 1 or (depth or 0) < 0 or forward not in ("auto", "values", "shapes", "off"):
+        raise UsageError(
+            "batch is at least 1, depth at least 0, and forward auto, values, shapes or off"
+        )
+    network = load(model, input=given[0] if given else None, set=set, args=args)
+    analysis = analyze(network, forward=forward, batch=batch, max_memory=byte_count(max_memory))
+    analysis.columns, analysis.depth = columns, depth
+    _show(analysis)
+    sys.displayhook = _WithoutEcho(analysis)
+    return analysis
+
+
+def _show(analysis: Summary) -> None:
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if hasattr(shell, "kernel"):
+        text, html = repr(analysis), analysis.to_html()
+        shell.display_pub.publish({"text/plain": text, "text/html": html})  # type: ignore[union-attr]
+    else:
+        output.show(
+            lambda width: [
+                [(output.encodable(text), style) for text, style in line]
+                for line in analysis.lines(width)
+            ]
+        )
+
+
+class _WithoutEcho:
+    """Keeps a prompt from showing the analysis again, as the value of the statement that showed it.
+
+    It stands in for `sys.displayhook` until that is next called.
+    """
+
+    def __init__(self, analysis: Summary) -> None:
+        hook = sys.displayhook
+        self.hook: Any = hook.hook if isinstance(hook, _WithoutEcho) else hook
+        self.analysis = weakref.ref(analysis)
+        self.running = [frame.f_code for frame, _ in walk_stack(sys._getframe())]
+
+    def __call__(self, value: object) -> None:
+        sys.displayhook = self.hook
+        statement = sys._getframe(1).f_code
+        if value is not self.analysis() or not any(code is statement for code in self.running):
+            self.hook(value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.hook, name)  # IPython's hook is an object that others talk to
