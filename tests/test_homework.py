@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from random_networks import random_spec
+from random_networks import EVERY_KIND, random_spec
 from support import analyze, process
 
 from convcalc import load
@@ -32,18 +32,25 @@ def evaluate(expression):
 
 def test_every_printed_sum_is_true_and_is_the_engines():
     evaluated = 0
-    for seed in range(400):
-        analysis = compute(load(random_spec(seed)))
+    for seed in range(300):
+        analysis = compute(load(random_spec(seed, EVERY_KIND) if seed % 2 else random_spec(seed)))
         for row in analysis.rows:
             for line in explain_lines(explanation(analysis, row.name)[:1], UNLIMITED):
                 text = "".join(piece for piece, _ in line)
                 if found := re.search(r"([\d⌊⌈(][\d⌊⌋⌈⌉()·−+/., ]*) = ([\d,]*\d)\.?$", text):
                     result = int(found[2].replace(",", ""))
                     assert evaluate(found[1]) == result, (seed, text)
-                    figures = {"parameters": [row.params], "MACs": [row.macs], "size": [row.size]}
-                    assert result in figures.get(
-                        text.split()[0], [*row.shape, row.arriving[0].size if row.arriving else 0]
-                    ), (seed, text)
+                    frame = row.one_frame
+                    figures = {
+                        "parameters": [row.params],
+                        "MACs": [row.macs],
+                        "FLOPs": [row.flops],
+                        "size": [row.size],
+                        "receptive": analysis.receptive_fields[row.position],
+                        "jump": analysis.jumps[row.position],
+                    }
+                    sizes = [*row.shape, *(shape.size for shape in frame.arriving)]
+                    assert result in figures.get(text.split()[0], sizes), (seed, text)
                     evaluated += 1
     assert evaluated > 3000
 
@@ -66,6 +73,9 @@ def test_every_printed_sum_is_true_and_is_the_engines():
         ),
         ("6x6 conv 1 f=3", ["reads 9 of 36 inputs", "input is 3×3"]),
         ("lenet --layer fc3", ["120 × 400", "120 biases"]),
+        ("32x32x3 conv 8 f=3 s=2 conv 8 f=5", ["r_prev + (f − 1)·j_prev = 3 + (5 − 1)·2 = 11"]),
+        ("4 fc 3", ["4·3 = 12", "2·MACs = 2·12 = 24", "if yours calls it one"]),
+        ("n=7 f=3 s=2 p=1 d=2", ["⌊(7 + 2·1 − (2·(3 − 1) + 1))/2⌋ + 1 = 3"]),
         ("7x7x1 pool 2", ["The floor drops the last cell of the input"]),
         ("8x8x1 conv 1 f=3 s=2 p=same", ["0 before and 1 after"]),
         (
@@ -133,6 +143,48 @@ def test_edges(cli):
     layers = cli("run edges --json").json["layers"]
     assert layers[1]["values"] == [[[0], [30], [30], [0]]] * 4
     assert layers[2]["values"] == [[[30], [30]]] * 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "5x5x2 conv 3 f=3 s=2 p=1 name=it",
+        "layout=channels_first 4x5x6 conv 2 f=2x3 d=2 g=2 bias=[1,-2] name=it",
+        "4x4x2 depthwise_conv 3 m=2 p=1 padding_mode=reflect name=it",
+        "3x3x2 conv 2 f=1 weights=[[1,2],[3,4]] name=one conv shares=one name=it",
+        "dims=1 7x2 conv 2 f=3 p=causal name=it",
+        "5x5x2 maxpool 3 s=2 p=1 name=it",
+        "6x6x1 avgpool 3 s=2 p=1 ceil=true name=it",
+        "5x5x1 avgpool 2 p=same name=it",
+        "layout=channels_first 3x2x2 fc 4 name=it",
+    ],
+)
+def test_each_cell_worked_by_hand_comes_to_the_passes_value(cli, words):
+    data = cli(f"run {words} --layer it --json").json
+    assert len(data["cells"]) == math.prod(data["layers"][-1]["shape"])
+    for cell in data["cells"]:
+        assert eval(cell["working"].replace("·", "*")) == pytest.approx(cell["value"], abs=0.01)
+
+
+def test_a_blur_by_hand(cli):
+    blur = "conv 1 f=2 weights=[[1/9,1/9],[1/9,-1/3]] bias=[-9] act=relu"
+    out = cli(f"run input 2x2x1 values=[[9,18],[27,3]] {blur} --layer conv1").out
+    assert "9·(1/9) + 18·(1/9) + 27·(1/9) + 3·(-1/3) + (-9) = -4, and relu gives 0" in out
+
+
+@pytest.mark.parametrize(
+    ("layout", "said"),
+    [("channels_last", "row by row"), ("channels_first", "one matrix per channel.")],
+)
+def test_a_block_that_reads_either_way_says_how_it_was_read(cli, layout, said):
+    block = str(np.arange(27).reshape(3, 3, 3).tolist()).replace(" ", "")
+    out = cli(f"run layout={layout} input 3x3x3 values={block} conv 1 f=3 weights={block}").out
+    assert len(re.findall(f"The 3×3×3 (?:values|weights) were read (?:as )?{said}", out)) == 2
+
+
+def test_run_refuses_a_custom_row_by_name(cli):
+    [error] = cli("run 8 custom operation=fft name=spectrum --json").errors
+    assert (error["code"], error["layer"]) == ("cannot-run", "spectrum")
 
 
 def test_filters_are_typed_in_the_specs_layout(cli):

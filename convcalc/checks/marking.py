@@ -118,10 +118,10 @@ class Marker:
         self._feedback: dict[object, tuple[list[Slip], str]] = {}
 
     def mark(self, claims: Sequence[Claim]) -> list[Mark]:
-        """A claim without a value is a question left blank."""
+        """A claim without a value is a question left blank, or an answer that is unreadable."""
         marks = list(map(self._plain_mark, claims))
-        if wrong := [mark.claim for mark in marks if mark.verdict == "wrong"]:
-            paper = _Paper(self, [claim for claim in claims if claim.value is not None], wrong)
+        if any(mark.verdict == "wrong" for mark in marks):
+            paper = _Paper(self, [mark for mark in marks if mark.claim.value is not None])
             marks = [paper.explained(mark) if mark.verdict == "wrong" else mark for mark in marks]
         return marks
 
@@ -131,7 +131,7 @@ class Marker:
             self._expected[question] = expected(self.analysis, claim)
         right = self._expected[question]
         if claim.value is None:
-            return Mark(claim, right, "blank")
+            return Mark(claim, right, "wrong" if claim.typed else "blank")
         return Mark(claim, right, "right" if matches(claim, right) else "wrong")
 
     def redone(self, row: Row, arriving: tuple[Shape, ...]) -> Row | None:
@@ -181,7 +181,9 @@ def _as_shape(given: tuple[int, ...], like: Shape) -> Shape | None:
 class _Paper:
     """One person's answers, some of them wrong."""
 
-    def __init__(self, marker: Marker, claims: Sequence[Claim], wrong: Sequence[Claim]) -> None:
+    def __init__(self, marker: Marker, marks: Sequence[Mark]) -> None:
+        claims = [mark.claim for mark in marks]
+        wrong = [mark.claim for mark in marks if mark.verdict == "wrong"]
         self.marker, self.analysis = marker, marker.analysis
         self.answers = {_question(claim): claim for claim in claims}
         self.by_end = {
@@ -214,7 +216,8 @@ class _Paper:
         return view
 
     def explained(self, mark: Mark) -> Mark:
-        claim = mark.claim
+        if (claim := mark.claim).value is None:
+            return mark
         for value, basis in self._consequences(claim) if mark.expected is not None else ():
             if matches(claim, value):
                 return mark._replace(verdict="follows", working=f"follows from {basis}")

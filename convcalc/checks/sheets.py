@@ -23,6 +23,7 @@ from convcalc.wording import nearest, shown
 MOST_BYTES = 10_000_000
 MOST_ANSWERS = 250_000
 _MOST_ROWS_ABOVE = 50
+_MOST_COLUMNS = 1_000
 _MOST_PROBLEMS = 100
 _LONGEST_CELL = 200
 
@@ -83,7 +84,7 @@ def _records(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
-            yield start, [cell.strip() for cell in cells]
+            yield start, [cell.strip() for cell in cells[:_MOST_COLUMNS]]
             start = reader.line_num + 1
     except csv.Error as error:
         message = f"{source.name} cannot be read as CSV: {error}"
@@ -94,7 +95,7 @@ def _find_header(source: Source, known: Mapping[str, str]) -> _Header:
     """The first row that names the layers' column and a figure, whatever parts its cells."""
     for separator in ",;\t|":
         for line, cells in islice(_records(source, separator), _MOST_ROWS_ABOVE):
-            words = list(map(_bare, cells[:1000]))
+            words = list(map(_bare, cells))
             keys = [known.get(word) if word else "" for word in words]
             # `name` is the layer's in our own CSV, and the student's beside a `layer` column.
             if "name" in words and (role := _STUDENT if _LAYER in keys else _LAYER) not in keys:
@@ -256,13 +257,14 @@ class _Reader:
                 )
             return
         for figure in self.figures:
-            text = row[figure]
+            # A dash is a count of none, and no answer to anything else.
+            text = row[figure] * (figure in NOUNS or row[figure] not in _DASHES)
             claim = Claim(figure, None, None, subject, text)
             if not text or text in _DASHES:
                 is_total = figure in NOUNS and figure not in ("size", "activation_bytes")
                 if not (subject or is_total) or expected(self.analysis, claim) is None:
                     continue  # the table has nothing there either
-            if text and (figure in NOUNS or text not in _DASHES):
+            if text:
                 try:
                     claim = claim._replace(value=_value(figure, text))
                 except ValueError as error:

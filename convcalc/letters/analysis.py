@@ -1,10 +1,11 @@
 """The engine's figures as formulas, held to the NumPy pass on numbers put in."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, run_forward
-from convcalc.diagnostics import Fix, SpecError, refuse
+from convcalc.diagnostics import Diagnostic, Fix, SpecError, refuse
 from convcalc.engine.analysis import Analysis, compute
 from convcalc.layers import Input
 from convcalc.letters.finding import Letters
@@ -66,6 +67,7 @@ def analyze_letters(letters: Letters) -> Lettered:
         raise refuse("limit", f"a network with letters may have {MOST_LAYERS:,} layers", None)
     result = Lettered(compute(network), [], [])
     _check_layout(result.analysis)
+    result.analysis.diagnostics = list(map(_with_typed_fixes, result.analysis.diagnostics))
     # Where the network breaks, the rows before the break are still confirmed, by the engine alone.
     for numbers in trials:
         trial = compute(letters.network(numbers))
@@ -84,15 +86,28 @@ def analyze_letters(letters: Letters) -> Lettered:
 def _check_layout(analysis: Analysis) -> None:
     """Numbers show by their sizes which end the channels are at; letters, by their names."""
     for row in analysis.rows:
-        if isinstance(row.layer, Input) and len(row.shape) > 2:
-            other_end = row.shape[-1 if row.output.channels_first else 0]
-            if str(other_end)[0] == "C" and str(row.output.channels)[0] in "HW":
-                other = "channels_last" if row.output.channels_first else "channels_first"
-                message = f"under {analysis.network.layout}, {row.output} has {row.output.channels} channels"
-                advice = Fix(f"read {other_end} as the channels", {"layout": other})
-                raise SpecError(
-                    row.node.finding("ambiguous-input", message, "shape", fixes=(advice,))
-                )
+        if not isinstance(row.layer, Input) or len(row.shape) < 3:
+            continue
+        shape, layout = row.output, analysis.network.layout
+        *sides, end = row.shape[:: 1 if shape.channels_first else -1]
+        if f"{shape.channels}"[0] in "HW" and (f"{end}"[0] == "C" or end <= 4):
+            meant = shape.with_(sides[:: 1 if shape.channels_first else -1], end)
+            fix = Fix(f"give it {end} channels", {"input": _as_typed(meant.axes)})
+            message = f"under {layout}, {shape} has {shape.channels} channels"
+            raise SpecError(row.node.finding("ambiguous-input", message, "shape", fixes=(fix,)))
+
+
+def _as_typed(value: object) -> object:
+    return "x".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _with_typed_fixes(found: Diagnostic) -> Diagnostic:
+    """In JSON, a fix would otherwise hold the stand-ins."""
+    fixes = (
+        replace(fix, set=fix.set and {key: _as_typed(value) for key, value in fix.set.items()})
+        for fix in found.fixes
+    )
+    return replace(found, fixes=tuple(fixes))
 
 
 def _hold_to(analysis: Analysis, trial: Analysis, numbers: Numbers) -> None:

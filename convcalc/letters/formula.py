@@ -13,7 +13,7 @@ import sympy
 from convcalc.diagnostics import refuse
 
 Expression = Any
-_MOST_PARTS = 300
+_MOST_PARTS = 100
 _USUAL_ORDER = "DHWLFC"
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from convcalc.report import latex, markdown
+from convcalc.report.csv_output import text_cell
 from convcalc.report.styled import Line, padded, width_of
-from convcalc.wording import printable
 
 Cell = int | str
 
@@ -36,15 +36,9 @@ class Grid(NamedTuple):
         yield rule
 
     def csv(self) -> str:
-        """Numbers are plain, and text that a spreadsheet would run as a formula gets a leading '."""
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [
-                f"{cell}"
-                if isinstance(cell, int)
-                else "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
-                for cell in row
-            ]
+            [f"{cell}" if isinstance(cell, int) else text_cell(cell) for cell in row]
             for row in (self.headings, *self.rows)
         )
         return text.getvalue()
@@ -55,11 +49,5 @@ class Grid(NamedTuple):
 
     def latex(self, write: Callable[[str], str] = latex.escape) -> str:
         """`write` turns each cell but a row's first into LaTeX."""
-        kinds = "".join("r" if right else "l" for right in self.right)
-        rows = [
-            " & ".join([latex.escape(first), *map(write, rest)]) + r" \\"
-            for first, *rest in (map(cell_text, row) for row in self.rows)
-        ]
-        head = " & ".join(map(latex.escape, self.headings)) + r" \\"
-        lines = [rf"\begin{{tabular}}{{{kinds}}}", r"\hline", head, r"\hline", *rows, r"\hline"]
-        return "\n".join([*lines, r"\end{tabular}", ""])
+        rows = [[*map(cell_text, row)] for row in self.rows]
+        return "\n".join([*latex.tabular(self.headings, self.right, rows, write=write), ""])

@@ -141,7 +141,7 @@ def _real(right: _Count | _Side, changes: Changes) -> Changes:
 
 def _miscounts(row: Row, figure: str) -> tuple[_Count, Changes] | None:
     layer, counts_products = row.layer, figure in ("macs", "flops")
-    if not (row.macs if counts_products else row.params):
+    if not (row.arriving and (row.macs if counts_products else row.params)):
         return None
     shape = row.arriving[0]
     changes: dict[str, tuple[str, Any]] = {}
@@ -286,9 +286,11 @@ def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
     if given in ((right.channels, *right.spatial), (*right.spatial, right.channels)):
         return [Slip(("other-layout",))]
     depths = _wrong_depths(row)
-    if isinstance(row.layer, layers.Pool) and given == row.arriving[0].with_axis(
-        right.channel_axis, depths.get("depth-resized", 0)
-    ).axes:
+    if (
+        isinstance(row.layer, layers.Pool)
+        and given
+        == row.arriving[0].with_axis(right.channel_axis, depths.get("depth-resized", 0)).axes
+    ):
         return [Slip(("depth-pooled",))]
 
     def gives(sides: Sequence[int], depth: int) -> bool:

@@ -1,0 +1,332 @@
+"""Feedback on wrong answers, and `mark`."""
+
+import csv
+import io
+import random
+import re
+
+import pytest
+from random_networks import EVERY_KIND, random_spec
+from support import DATA, ROOT, analyze
+from test_limits import capped
+
+from convcalc.checks.claims import NOUNS, expected
+from convcalc.checks.marking import Marker, plain
+from convcalc.spec.network import Claim
+from convcalc.teaching.feedback import slips_behind
+from convcalc.teaching.slips import DESCRIPTIONS
+
+ANSWERS = (DATA / "typed" / "lenet_answers.csv").read_text(encoding="utf-8")
+VERDICTS = ("right", "follows", "wrong", "blank")
+
+SLIPS = [
+    (f"300x300x3 fc 100 expect.params={300 * 300 * 100 + 100}", "channels-forgotten"),
+    (f"300x300x3 flatten dropout fc 100 expect.params={300 * 300 * 100 + 1}", "bias-once+channels-forgotten"),
+    (f"300x300x3 conv 100 f=5 expect.params={25 * 100}", "bias-forgotten+channels-forgotten"),
+    (f"32x32x3 conv 8 f=5 expect.params={75 + 1}", "one-filter"),
+    (f"32x32x3 conv 8 f=5 expect.params={75}", "bias-forgotten+one-filter"),
+    (f"32x32x3 conv 8 f=5 bias=false expect.params={76 * 8}", "bias-added"),
+    (f"8x8x4 conv 6 f=3 g=2 expect.weights={9 * 4 * 6}", "groups-ignored"),
+    (f"32x32x3 conv 8 f=5 expect.params={608 * 28 * 28}", "times-positions"),
+    ("8x8x4 batchnorm expect.params=16", "batchnorm-other-framework"),
+    (f"32x32x3 conv 8 f=5 expect.macs={2 * 600 * 28 * 28}", "macs-doubled"),
+    (f"32x32x3 conv 8 f=5 expect.macs={600 * 32 * 32}", "input-positions"),
+    ("32x32x3 conv 8 f=5 expect.macs=600", "positions-forgotten"),
+    (f"32x32x3 conv 8 f=5 expect.flops={600 * 28 * 28}", "flops-halved"),
+    ("63x63x16 conv 32 f=7 s=2 expect.shape=29x29x16", "depth-from-input"),
+    ("63x63x16 conv 32 f=7 s=2 expect.shape=29x29x512", "depth-multiplied"),
+    ("121x121x16 conv 32 f=4 s=3 expect.shape=118x118x16", "stride-ignored+depth-from-input"),
+    ("32x32x3 conv 8 f=5 p=2 expect.shape=28x28x8", "padding-ignored"),
+    ("32x32x3 conv 8 f=3 d=2 expect.shape=30x30x8", "dilation-ignored"),
+    ("224x224x3 conv 8 f=7 s=2 p=3 expect.shape=108x108x8", "plus-one-forgotten+padding-ignored"),
+    ("8x8x1 conv 2 f=3 s=2 expect.shape=4x4", "rounded-up"),
+    ("15x15x8 pad 2 expect.shape=19x19x12", "depth-resized"),
+    ("15x15x8 pad 2 expect.shape=17x17x8", "padding-once"),
+    ("32x32x16 pool 2 expect.shape=16x16x8", "depth-resized"),
+    ("32x32x16 pool 2 expect.shape=32x32x8", "depth-pooled"),
+    (f"32x32x3 conv 8 f=5 expect.size={28 * 28}", "depth-forgotten"),
+    ("32x32x3 conv 8 f=5 expect.shape=8x28x28", "other-layout"),
+    (f"32x32x3 conv 8 f=3 s=2 conv 8 f=3 s=2 expect.rf={1 + 2 + 2}", "field-without-stride"),
+    ("32x32x3 conv 8 f=5 conv 8 f=3 expect.rf=3x3", "field-of-one-layer"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("words", "slip"), SLIPS)
+def test_the_slip_is_named(cli, words, slip):
+    assert [error.get("slip") for error in cli(f"check {words} --json").errors] == [slip]
+
+
+def test_every_slip_is_tried_and_in_the_manual():
+    page = (ROOT / "docs" / "homework.md").read_text(encoding="utf-8")
+    assert {name for _, slip in SLIPS for name in slip.split("+")} == DESCRIPTIONS.keys()
+    assert [name for name in DESCRIPTIONS if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("figure", ["params", "macs", "size"])
+def test_under_2_percent_of_random_wrong_counts_get_a_slip(figure):
+    """Log-uniform within a factor of ten, which puts more of them near the slips than uniform."""
+    chance, tried, named = random.Random(0), 0, 0
+    sources = [
+        "lenet",
+        "mnist",
+        "alexnet",
+        "6x6x3 conv 2 f=3 pool 2 fc 4",
+        "7x7x3 conv 8 f=3 s=2 p=1",
+    ]
+    for analysis in (analyze(source, "off") for source in sources):
+        for row in analysis.rows[1:]:
+            right = getattr(row, figure)
+            for _ in range(150 * bool(right)):
+                if (given := round(right * 10 ** chance.uniform(-1, 1))) != right:
+                    tried += 1
+                    named += bool(slips_behind(analysis, [row], figure, given, right))
+    assert tried > 2000
+    assert named < 0.02 * tried
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "32x32x3 conv 8 f=3 expect.shape=29x29x8 pool 2 expect.shape=14x14x8",
+        f"32x32x3 conv 8 f=3 expect.shape=29x29 relu pool 2 fc 10 expect.params={(14 * 14 * 8 + 1) * 10}",
+        f"32x32x3 conv 8 f=3 expect.shape=30x30x3 conv 4 f=3 expect.params={(27 + 1) * 4}",
+        f"32x32x3 conv 8 f=3 expect.shape=29x29x8 expect.macs={216 * 29 * 29}",
+        f"32x32x3 conv 8 f=3 expect.size=900 flatten fc 10 expect.params={901 * 10}",
+        f"8x8x1 conv 2 f=3 expect.params=18 fc 3 expect.total={18 + 73 * 3}",
+        f"32x32x3 conv 8 f=3 s=2 expect.rf=4 conv 8 f=3 expect.rf={4 + 2 * 2}",
+        f"32x32x3 conv 8 f=3 s=2 expect.jump=3 conv 8 f=3 s=2 expect.jump={3 * 2}",
+        "8x8x1 conv 2 f=3 expect.macs=700 expect.flops=1400",
+    ],
+)
+def test_an_answer_that_follows_is_said_to_and_gets_no_slip(cli, words):
+    errors = cli(f"check {words} --json").errors
+    assert ["follows from" in str(error.get("notes")) for error in errors] == [False, True]
+    assert "slip" not in errors[1]
+
+
+def test_a_second_slip_is_found_on_the_students_own_numbers(cli):
+    words = f"32x32x3 conv 8 f=3 expect.shape=29x29x8 fc 10 expect.params={29 * 29 * 8 * 10}"
+    slips = [error["slip"] for error in cli(f"check {words} --json").errors]
+    assert slips == ["plus-one-forgotten", "bias-forgotten"]
+
+
+@pytest.mark.parametrize(
+    ("claim", "is_right"),
+    [
+        ("shape=1x1x17787", True),
+        ("shape=17787x1", True),
+        ("shape=3x5929", False),
+        ("params=73M", True),  # (4,095 + 1)·17,787 = 72,855,552
+        ("params=72.9M", True),
+        ("params=72856k", True),
+        ("params=0.07G", True),
+        ("params=72M", False),
+        ("params=73.0M", False),
+        ("params=73000000", False),
+    ],
+)
+def test_an_answer_holds_as_it_is_written(cli, claim, is_right):
+    assert cli(f"check 4095 fc 17787 expect.{claim}").code == (not is_right)
+
+
+def test_channels_may_be_left_out_and_a_budget_is_exact(cli):
+    assert cli("check 130x130x3 conv 8 f=3 expect.shape=128x128").code == 0
+    assert cli("check budget.params=72.8M 4095 fc 17787").code == 1
+    assert cli("check budget.params=72.85M 4095 fc 17787").code == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "shown", "hidden"),
+    [
+        ("29x15x16", ["depth is 32"], ["⌊"]),
+        ("29x14x32", ["width: ⌊(35 + 2·0 − 7)/2⌋ + 1 = 15"], ["63", "depth"]),
+    ],
+)
+def test_the_working_is_of_the_part_that_is_wrong(cli, shape, shown, hidden):
+    [error] = cli(f"check 63x35x16 conv 32 f=7 s=2 expect.shape={shape} --json").errors
+    assert [part in error["notes"][-1] for part in shown + hidden] == [True] + [False] * len(hidden)
+
+
+@pytest.mark.parametrize("setting", ["expect.macs=0", "budget.macs=1G"])
+def test_unknown_macs_pass_nothing(cli, setting):
+    ran = cli(f"check {setting} 8 custom operation=fft params=3 --json")
+    assert (ran.code, "`custom1` are not known" in str(ran.errors)) == (1, True)
+
+
+def test_any_wrong_figure_of_any_layer_gets_a_verdict():
+    figures = [*NOUNS.keys() - {"peak_activation_bytes"}, "shape", "receptive_field", "jump"]
+    for seed in range(60):
+        analysis, chance = analyze(random_spec(seed, EVERY_KIND), "off"), random.Random(seed)
+        if analysis.is_broken:
+            continue
+        claims, wrong = [], []
+        for subject in [*analysis.network.placed.values(), None]:
+            for figure in sorted(figures):
+                right = plain(expected(analysis, Claim(figure, None, None, subject)))
+                wrong.append(right is None or chance.random() < 0.5)
+                if figure in NOUNS:
+                    given = (right or 0) + wrong[-1]
+                else:
+                    given = tuple(size + wrong[-1] for size in right or (1,))
+                claims.append(Claim(figure, given, None, subject))
+        marks = Marker(analysis).mark(claims)
+        assert [mark.verdict != "right" for mark in marks] == wrong, seed
+        assert all(mark.diagnostic().message for mark in marks if mark.verdict != "right")
+
+
+@pytest.fixture
+def mark(cli, tmp_path):
+    def call(sheet, *options, source="lenet"):
+        (tmp_path / "a.csv").write_bytes(sheet if isinstance(sheet, bytes) else sheet.encode())
+        return cli("mark", *source.split(), "a.csv", *(options or ["--json"]))
+
+    return call
+
+
+def tallies(ran):
+    return [[student[verdict] for verdict in VERDICTS] for student in ran.json["students"]]
+
+
+def test_lenet_answers(mark):
+    ran = mark(ANSWERS)
+    assert (ran.code, tallies(ran)) == (1, [[10, 8, 2, 1]])
+    assert [
+        [answer[key] for key in ("layer", "figure", "given", "expected", "slip")]
+        for answer in ran.json["students"][0]["answers"]
+        if answer["verdict"] == "wrong" or answer["slip"]
+    ] == [
+        ["CONV1", "shape", [27, 27, 6], [28, 28, 6], "plus-one-forgotten"],
+        ["CONV2", "params", 2400, 2416, "bias-forgotten"],
+    ]
+
+
+def each_shape(form):
+    return re.sub(r"(\d+)x(\d+)x(\d+)", form, ANSWERS)
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "sep=;\r\n" + ANSWERS.replace(",", ";").replace("30840", "30.840").replace("\n", "\r\n"),
+        ANSWERS.replace(",", "\t").encode("utf-16"),
+        ANSWERS.replace("\n", "\r").encode("utf-8-sig"),
+        "Homework 3, part a,,,\n,,,\n" + ANSWERS.lower() + ",,,\n",
+        ANSWERS.replace(
+            "layer,shape,size,params", "Layer,Activation shape,Activation Size,# Parameters"
+        ),
+        each_shape(r'"(\1, \2, \3)"')
+        .replace("30840", '"30,840"')
+        .replace("FC3,120", 'FC3,"(120, 1)"'),
+        each_shape(r"(None, \1, \2, \3)"),
+        each_shape(r"\1 × \2 × \3").replace("30840", "30\u00a0840").encode("cp1252"),
+        each_shape(r"\1 X \2 X \3").replace("456", "(5*5*3+1)*6 = 456").replace(",0\n", ",-\n"),
+        ANSWERS.replace("CONV1", '"CONV1 (f=5, s=1)"')
+        .replace("POOL1", "Pool 1")
+        .replace("850", "850.00"),
+        "".join(f"| {line.replace(',', ' | ')} |\n" for line in ANSWERS.splitlines()).replace(
+            "\n", "\n|--|--|--|--|\n", 1
+        ),
+    ],
+)
+def test_a_sheet_reads_the_same_however_it_was_saved(mark, sheet):
+    ran = mark(sheet)
+    assert (tallies(ran), ran.json["diagnostics"]) == ([[10, 8, 2, 1]], [])
+
+
+@pytest.mark.parametrize("source", ["lenet", "resnet18", "unet", "28x28x1 conv 4 f=3 name==x fc 3"])
+def test_our_own_table_is_all_right(cli, mark, source):
+    sheet = cli(f"table {source} --columns all --forward off -f csv").out
+    ran = mark(sheet, source=source)
+    assert (ran.code, ran.json["diagnostics"]) == (0, [])
+
+
+def test_the_question_sheet_is_all_blank(cli, mark):
+    assert tallies(mark(cli("table lenet --blank -f csv").out)) == [[0, 0, 0, 7 * 3]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named", "tally"),
+    [
+        ("FC4,", "FC9,", "`FC9`", [8, 8, 2, 0]),
+        ("456", "many", "not many", [9, 8, 3, 1]),
+        ("30840", "30,840", "more cells than the header", [8, 7, 2, 1]),
+        ("Softmax", "FC3", "second row for FC3", [7, 8, 2, 1]),
+    ],
+)
+def test_what_cannot_be_read_is_named_and_the_rest_is_marked(mark, old, new, named, tally):
+    ran = mark(ANSWERS.replace(old, new))
+    [error] = ran.errors
+    line = ANSWERS[: ANSWERS.index(old)].count("\n") + 1
+    assert (named in error["message"], error["line"], tallies(ran)) == (True, line, [tally])
+
+
+CLASS = """student,layer,params
+=1+1,CONV1,450
+,CONV2,2400
+[b]|\\x{\x1b,CONV1,456
+[b]|\\x{\x1b,CONV2,2400
+Zoë,CONV1,456
+"""
+
+
+def test_a_class_gets_a_line_each_and_its_commonest_slips(mark):
+    assert tallies(mark(CLASS)) == [[0, 0, 2, 0], [1, 0, 1, 0], [1, 0, 0, 1]]
+    assert "2 students: the bias forgotten" in mark(CLASS, "-f", "rich").out
+    assert tallies(mark(CLASS, "--student", "zoë", "--json")) == [[1, 0, 0, 1]]
+
+
+def test_students_text_stays_text(mark):
+    rows = list(csv.reader(io.StringIO(mark(CLASS, "-f", "csv").out)))
+    assert [row[0] for row in rows[1:]] == ["'=1+1", "[b]|\\x{\\x1b", "Zoë"]
+    assert "[b]|\\x{\\x1b" in mark(CLASS, "-f", "rich").out
+    assert r"\[b\]\|\\x{" in mark(CLASS, "-f", "markdown").out
+    assert r"\textbar{}\textbackslash{}x\{" in mark(CLASS, "-f", "latex").out
+    assert ",'=SUM(A1)," in mark("layer,params\nCONV1,=SUM(A1)", "-f", "csv").out
+
+
+def test_one_bad_file_does_not_stop_the_others(cli, tmp_path):
+    (tmp_path / "good.csv").write_text(ANSWERS)
+    (tmp_path / "book.xlsx").write_bytes(b"PK\x03\x04")
+    ran = cli("mark lenet book.xlsx good.csv --json")
+    assert (tallies(ran), "workbook" in ran.errors[0]["message"]) == ([[10, 8, 2, 1]], True)
+
+
+def test_a_damaged_sheet_is_never_our_bug(mark):
+    pieces = [
+        *',;"\n()[]x×=-./\0',
+        "0",
+        "9" * 70,
+        "1e999",
+        "Total",
+        "layer",
+        "student",
+        "jump",
+        "rf",
+        "1/3",
+        "²",
+    ]
+    for seed in range(120):
+        chance, text = random.Random(seed), ANSWERS
+        for _ in range(chance.randint(1, 8)):
+            at = chance.randrange(len(text))
+            text = text[:at] + chance.choice(pieces) + text[at + chance.randint(0, 4) :]
+        format = chance.choice(["rich", "json", "csv", "markdown", "latex"])
+        assert mark(text, "-f", format).code == 1, text
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        lambda: "layer,params\n" + "CONV1,456\n" * 1_100_000,
+        lambda: "student,layer,params\n" + "".join(f"{n},CONV1,456\n" for n in range(100_000)),
+        lambda: "layer,params\n" + "".join(f"x{n},456\n" for n in range(500_000)),
+        lambda: 'layer,params\nCONV1,"' + "9" * 5_000_000,
+        lambda: "layer,shape\nCONV1," + "(," * 2_000_000,
+    ],
+    ids=["bytes", "students", "unknown layers", "long cell", "long row"],
+)
+def test_a_huge_sheet_is_refused_under_a_cap(tmp_path, sheet):
+    (tmp_path / "a.csv").write_text(sheet())
+    ran = capped("mark", "lenet", tmp_path / "a.csv")
+    assert ran.code == 1
+    assert ran.errors[-1]["code"] in ("limit", "unreadable-answer")
