@@ -72,7 +72,9 @@ def test_a_spec_that_does_not_parse_is_an_error(cli, tmp_path, name, text):
     [
         "input: 4\nlayer:\n  - fc 2\n",
         "layer:\n  - {type: input, shape: 4}\n  - fc 2\n",
-        "input: 8x8x1\nnetwork:\n  - conv 2 f=3\n",
+        "input: 8x8x1\nstack:\n  - conv 2 f=3\n",
+        "image_size: 4x4x1\nmodel:\n  - conv 2 f=5\n",
+        "net:\n  input: 4x4x1\n  layers: [conv 2 f=5]\n",
         "input: 4\n  layers:\n  - fc 2\n",
         "input:\n  height: 8\n  width: 8\n  layers:\n    - relu\n",
         "input: 4\ndescription: |\n  Small.\n  layers:\n  - fc 2\n",
@@ -105,6 +107,9 @@ def test_whatever_was_meant_as_a_spec_is_checked(cli, tmp_path, text):
         "name: Build\ninputs:\n  version: {default: 3}\n",
         "- input: 3\n  output: 9\n",
         "players: [a, b]\n",
+        "model: resnet18\ninput_size: 224\n",
+        "model: [small, large]\nlabels: [input]\n",
+        "ch: 3  # input\nbackbone: [[-1, 1, Conv, [64, 3]]]\nhead: [[-1, 1, Conv, [8, 1]]]\n",
         "",
     ],
 )

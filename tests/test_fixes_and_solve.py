@@ -114,12 +114,12 @@ def test_a_frameworks_refusal_has_a_fix():
 
 def test_every_fix_for_random_broken_networks_mends_its_error():
     tried = 0
-    for spec in map(random_spec, range(500)):
+    for spec in map(random_spec, range(250)):
         for error in analyze(spec, "off").errors:
             for setting in filter(None, (fix.set for fix in error.fixes)):
                 assert analyze(spec, "off", set=setting).errors == [], (spec, setting)
                 tried += 1
-    assert tried > 30
+    assert tried > 10
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,13 @@ def test_the_other_figures_are_updated_beside_one_that_must_stay(cli):
     assert (ran.code, after.decode()) == (1, text.replace("@", "10"))
 
 
+def test_a_spec_inside_a_larger_file(cli):
+    text = "epochs: 1\nmodel:\n  input: 4\n  layers: [fc 2]\n  expect: {params: @}\n"
+    Path("run.yaml").write_text(text.replace("@", "1"))
+    assert cli("check run.yaml:model --update").code == 0
+    assert Path("run.yaml").read_text() == text.replace("@", "10")
+
+
 def test_a_failed_write_leaves_the_file_whole(cli, monkeypatch):
     def full(path, target):
         raise OSError(28, "No space left on device")

@@ -6,7 +6,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from convcalc.checks.claims import expected, holds
-from convcalc.diagnostics import Source, Span, SpecError
+from convcalc.diagnostics import Source, Span, SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
 from convcalc.spec.build import build
@@ -32,13 +32,14 @@ class Update(NamedTuple):
     edits: list[Edit]
 
 
-def updated(network: Network) -> tuple[bytes, list[Update]]:
-    """The file with its stale figures made right, and those figures.
+def updated(network: Network, key: str = "") -> tuple[bytes, list[Update]]:
+    """The file with its stale figures made right, and those figures. `key` holds the spec, in a
+    larger file.
 
     A figure stays as it is if anything else would change with it: a budget or a layer that shares
     its anchor, or another use of its block.
     """
-    file = _File(network.document.source)
+    file = _File(network.document.source, key)
     updates = [
         Update(claim, right, edits)
         for claim, right in _stale(network)
@@ -93,8 +94,8 @@ def _changes_only(updates: Sequence[Update], network: Network, file: "_File") ->
 
     changed = {key(update.claim) for update in updates}
     try:
-        after = build(read_yaml(Source(network.document.source.name, file.with_updates(updates))))
-    except SpecError:
+        after = build(read_yaml(Source(file.source.name, file.with_updates(updates)), file.key))
+    except (SpecError, UsageError):
         return False
     return the_rest(after) == the_rest(network) and changed.isdisjoint(
         key(claim) for claim, _ in _stale(after)
@@ -104,8 +105,8 @@ def _changes_only(updates: Sequence[Update], network: Network, file: "_File") ->
 class _File:
     """A spec's text, with its byte order mark and line ends."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Source, key: str) -> None:
+        self.source, self.key = source, key
         self.encoding = _ENCODINGS.get(source.data[:2], "utf-8")
         self.text = source.data.decode(self.encoding, errors="surrogateescape")
         self.line_starts = [0, *(found.end() for found in _LINE_END.finditer(self.text))]

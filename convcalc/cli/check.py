@@ -11,7 +11,7 @@ import typer
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import code_for
 from convcalc.cli.targets import Exclude, gather, naming
-from convcalc.diagnostics import SpecError, UsageError
+from convcalc.diagnostics import Diagnostic, Span, SpecError, UsageError
 from convcalc.wording import counted, listed
 
 if TYPE_CHECKING:
@@ -52,7 +52,6 @@ def command(
     from convcalc.report.verdict import Verdict
     from convcalc.spec.words import looks_like_words
 
-    options.refuse_options(paths)
     in_words = not os.path.exists(paths[0]) and looks_like_words(" ".join(paths))
     changes = replace(options.read_changes(input, settings), keep_claims=True)
     if update:
@@ -67,7 +66,7 @@ def command(
                 verdict.skipped[target.name] = target.why_skipped
                 continue
             analysis = analyze(network, forward=forward)
-            if update and not analysis.is_broken and _update(network, verdict):
+            if update and not analysis.is_broken and _update(target.name, network, verdict):
                 analysis = analyze(target.read(changes, bundled=False) or network, forward=forward)
             verdict.claims += len(network.claims)
             found = analysis.diagnostics
@@ -104,13 +103,14 @@ def _refuse_to_update(changes: "Changes", *, has_files: bool) -> None:
         )
 
 
-def _update(network: "Network", verdict: "Verdict") -> bool:
+def _update(name: str, network: "Network", verdict: "Verdict") -> bool:
     """Whether the network's file was rewritten."""
     from convcalc.checks.updating import updated
-    from convcalc.diagnostics import Diagnostic, Span
+    from convcalc.importers.formats import PART_OF_FILE
 
     source = network.document.source
-    data, updates = updated(network)
+    part = PART_OF_FILE.fullmatch(name)
+    data, updates = updated(network, part[2] if part else "")
     if not updates:
         return False
     try:

@@ -69,7 +69,6 @@ def command(
     from convcalc.report import comparison
     from convcalc.spec.words import looks_like_words
 
-    options.refuse_options(sources)
     is_unquoted = " " not in sources[0] and not os.path.exists(sources[0])
     if is_unquoted and looks_like_words(" ".join(sources)):
         sources = [" ".join(sources)]

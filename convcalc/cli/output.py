@@ -42,6 +42,13 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="convcalc")
 
 
+def encodable(text: str) -> str:
+    """`text` with plain symbols for those that standard output cannot encode."""
+    codecs.register_error("convcalc", _in_plain_characters)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "convcalc").decode(encoding)
+
+
 def show(render: Callable[[int], Iterable["Line"]], *, error: bool = False) -> None:
     """Prints the lines that `render` makes for the width there is; a pipe has no width."""
     from rich.console import Console

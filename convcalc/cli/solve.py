@@ -73,7 +73,6 @@ def command(
         raise UsageError("--at says which layer --want is about, so it needs --want")
     as_json = json or format == "json"
     with ending.errors_as({"solutions": []} if as_json else None):
-        options.refuse_options(source)
         subject = Subject(Target(" ".join(source)), options.read_changes(input, settings, args))
         solution = _solution(subject, key, Goal(shape, at), most)
     if not as_json:

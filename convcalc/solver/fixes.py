@@ -25,7 +25,8 @@ def diagnose(analysis: Analysis) -> None:
     trials = Trials(analysis.network)
     _drop_echoes_of_layout(analysis, trials)
     faults = [at for at, found in enumerate(analysis.diagnostics) if "key" in found.facts]
-    for at in faults[:_MOST_ERRORS]:
+    # Each fix is tried on the whole network, so a very long one gets them for fewer errors.
+    for at in faults[: min(_MOST_ERRORS, 1 + 5000 // len(trials.shapes))]:
         error = analysis.diagnostics[at]
         repair = Repair(trials, error)
         tried, advice = _fixes(repair), [*map(Fix, _advice(repair))]

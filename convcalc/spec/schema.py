@@ -8,6 +8,7 @@ from convcalc.layers.base import Declared
 from convcalc.layers.catalog import NAMES, TYPES, spelling_of
 from convcalc.spec.declarations import Budget, Header, LayerExpect, NetworkExpect, Wiring
 from convcalc.spec.entries import spellings_for
+from convcalc.spec.outermost import _HOLDERS as HOLDERS
 
 Schema = dict[str, Any]
 
@@ -57,7 +58,7 @@ def _keys(
     own = {
         "pattern": _pattern(each for each in spellings if not is_layer or each not in _EVERY_LAYER)
     }
-    spellings_taken = [_ref("key_of_every_layer")] * is_layer + [own, _ref("dotted_key")]
+    spellings_taken = [_ref("key_of_every_layer")] * is_layer + [own, _ref("joined_key")]
     # The patterns decide, but what a person is shown is the list.
     names = {"if": {"anyOf": spellings_taken}, "else": {"enum": list(fields)}}
     return {"type": "object", "properties": fields, "propertyNames": names}
@@ -110,7 +111,8 @@ def spec_schema() -> Schema:
         for same, spelled in shapes.items()
     }
     definitions["key_of_every_layer"] = {"pattern": _pattern(_EVERY_LAYER)}
-    definitions["dotted_key"] = {"pattern": r"^(expect|budget|args)\."}
+    # `expect.params`, `expected_shape`, and what YAML makes of the end of `(3, 3)` inside { }.
+    definitions["joined_key"] = {"pattern": r"^(expect(ed)?[._]|(budget|args)\.|-?\d+\)*$)"}
     definitions["expect"] = _figures(LayerExpect)
     definitions["layer"] = {
         "type": ["object", "string", "array"],
@@ -145,6 +147,6 @@ def spec_schema() -> Schema:
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "convcalc spec",
-        **_keys([Header], Header.spellings(), special),
+        **_keys([Header], dict.fromkeys(HOLDERS, "layers") | Header.spellings(), special),
         "definitions": definitions,
     }
