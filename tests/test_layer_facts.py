@@ -46,12 +46,8 @@ def test_canonical_forms_give_the_same_shape_and_counts():
     seen = set()
     for seed in range(400):
         for row in analyze(random_spec(seed, EVERY_KIND), "off").rows[1:]:
-            given = row.arriving or [row.output]
-            shapes, macs = (
-                given if row.one_frame.layer.undoes else given[: len(row.node.inputs) or 1],
-                0,
-            )
-            for form in row.layer.canonical(*given):
+            shapes, macs = row.arriving or [row.output], 0
+            for form in row.layer.canonical(*shapes):
                 macs, shapes = macs + (form.macs(*shapes) or 0), [form.output_shape(*shapes)]
             assert (shapes[0].size, macs) == (row.size, row.least_macs)
             seen.add(type(row.layer))

@@ -85,9 +85,7 @@ class Analysis:
         return Totals(
             params=params,
             trainable=trainable,
-            macs=None
-            if getattr(header, "incomplete", False) or any(row.macs is None for row in rows)
-            else macs,
+            macs=None if header.incomplete or any(row.macs is None for row in rows) else macs,
             weight_layers=sum(row.is_weight_layer for row in rows),
             weight_bytes=sum(row.weight_bytes for row in rows) + unused_bytes,
             peak_activation_bytes=peak_activations(self, self.activation_bytes),

@@ -99,7 +99,7 @@ def attention(layer: layers.Attention, x: Array, turn: Turn) -> Array:
     values = by_head(context[-1], layer.value_dim or key_dim)
     scores = turn.multiply(queries, keys.swapaxes(2, 3)) / key_dim**0.5
     if layer.causal and len(x):
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(scores.shape[2], scores.shape[3]) > 0, scores, -np.inf)
     mixed = turn.multiply(np.exp(log_softmax(scores, -1)), values)
     joined = reshaped(mixed.swapaxes(1, 2), (*x.shape[1:-1], -1))
     return _project(layer, joined, layer.units or x.shape[-1], turn)

@@ -9,7 +9,6 @@ from convcalc.layers.facts import (
     Evident,
     Hidden,
     Incidental,
-    NamesAxes,
     Reach,
     Shown,
     Uncompared,
@@ -76,7 +75,7 @@ class Softmax(Layer):
     family = FUNCTION
     aliases = {"axis": "dim"}
 
-    axis: NamesAxes[Axis | None] = None
+    axis: Axis | None = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         shape.position(self.axis)
@@ -119,9 +118,6 @@ class PRelu(Cellwise):
                 received=shape.channels,
             )
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return [self.but(num_parameters=prod(self.parameters(shape)[0].shape), shared_axes=None)]
-
 
 class Dropout(Elementwise):
     main_key = "rate"
@@ -143,7 +139,7 @@ class Rescale(Cellwise):
 
     factor: Hidden[Reals] = (1.0,)
     offset: Hidden[Reals] = (0.0,)
-    axis: NamesAxes[Axes | None] = None
+    axis: Axes | None = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         check_counts(prod(shape.sizes(self.axis)), factor=self.factor, offset=self.offset)

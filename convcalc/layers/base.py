@@ -200,7 +200,10 @@ class Layer(Declared):
         raise NotImplementedError
 
     def canonical(self, shape: Shape, *others: Shape) -> list["Layer"]:
-        """Layers that do the same, one after another, each in the one spelling that `diff` uses."""
+        """Layers that do the same, one after another, each in the one spelling that `diff` uses.
+
+        Only those layers need it that `diff` compares by their keys.
+        """
         return [self]
 
     def but(self, **changes: Any) -> Self:

@@ -54,6 +54,3 @@ class Dense(Layer):
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [(None,) if self.flattens else shape.same_cells([len(shape.axes) - 1])]
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return [self.but(bias=bool(self.bias))]

@@ -42,8 +42,6 @@ class Mark(Enum):
 
     PER_AXIS = auto()
     """It holds one value, or one for each spatial axis."""
-    AXES = auto()
-    """It names axes, which mean something else in another layout."""
     HIDDEN = auto()
     """The Settings column leaves it out."""
     EVIDENT = auto()
@@ -54,7 +52,6 @@ class Mark(Enum):
 
 
 PerAxis = Annotated[T, Mark.PER_AXIS]
-NamesAxes = Annotated[T, Mark.AXES]
 Hidden = Annotated[T, Mark.HIDDEN]
 Evident = Annotated[T, Mark.HIDDEN, Mark.EVIDENT]
 Shown = Annotated[T, Mark.ALWAYS_SHOWN]

@@ -72,7 +72,3 @@ class PerFrame(Layer):
             )
             for reach in self.layer.reach(*self.one_frame(shape, *others))
         ]
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        forms = self.layer.canonical(*self.one_frame(shape, *others))
-        return [self.around(form, self.per_frame) for form in forms]

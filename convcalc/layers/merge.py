@@ -6,7 +6,6 @@ from itertools import zip_longest
 from convcalc.layers.base import Layer, Shape, ShapeError
 from convcalc.layers.facts import (
     MERGE,
-    NamesAxes,
     Reach,
 )
 from convcalc.layers.fields import Axis
@@ -57,7 +56,7 @@ class Arithmetic(Merge):
 class Concat(Merge):
     aliases = {"axis": "dim"}
 
-    axis: NamesAxes[Axis | None] = None
+    axis: Axis | None = None
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         shapes = (shape, *others)

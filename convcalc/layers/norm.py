@@ -12,7 +12,6 @@ from convcalc.layers.facts import (
     Evident,
     Hidden,
     Incidental,
-    NamesAxes,
     Reach,
     Uncompared,
 )
@@ -66,15 +65,11 @@ class Affine(Layer):
         """Those along which it takes statistics from the sample itself."""
         return range(len(shape.axes))
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        learned = {"scale": self.affine and self.scale, "bias": self.affine and self.bias}
-        return [self.but(affine=True, **learned)]
-
 
 class Scale(Affine):
     """A learned factor per channel; `axis: []` is one factor for all."""
 
-    axis: NamesAxes[Axes | None] = None
+    axis: Axes | None = None
     bias: Flag = False
 
     def feature_axes(self, shape: Shape) -> list[int]:
@@ -82,10 +77,6 @@ class Scale(Affine):
 
     def mixed_axes(self, shape: Shape) -> Sequence[int]:
         return ()
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        axes = tuple(at + 1 for at in self.feature_axes(shape))
-        return [each.but(axis=axes) for each in super().canonical(shape)]
 
 
 class BatchNorm(Scale):
@@ -143,11 +134,6 @@ class GroupNorm(Affine):
         check_groups(self.groups, shape.channels)
         return shape
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        if self.groups == shape.channels and shape.spatial:
-            return self.as_a(InstanceNorm, "instancenorm").canonical(shape)
-        return super().canonical(shape)
-
 
 class InstanceNorm(Affine, Spatial):
     affine: Flag = False
@@ -186,7 +172,7 @@ class Normalize(Cellwise):
 
     aliases = {"variance": "var"}
 
-    axis: NamesAxes[Axes | None] = None
+    axis: Axes | None = None
     mean: Hidden[Reals | None] = None
     variance: Hidden[Reals | None] = None
 

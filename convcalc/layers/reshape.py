@@ -10,7 +10,6 @@ from convcalc.layers.facts import (
     ARRANGING,
     Along,
     Evident,
-    NamesAxes,
     Reach,
     Uncompared,
     Window,
@@ -61,7 +60,7 @@ class Permute(Layer):
     main_key = "axes"
     aliases = {"axes": "dims order perm"}
 
-    axes: NamesAxes[Axes]
+    axes: Axes
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         order = shape.positions(self.axes, "axes")
@@ -86,7 +85,7 @@ class Slice(Layer):
     aliases = {"channels": "range", "axis": "dim"}
 
     channels: Range
-    axis: NamesAxes[Axis | None] = None
+    axis: Axis | None = None
     step: Count = 1
 
     def bounds(self, shape: Shape) -> tuple[int, int]:
@@ -109,9 +108,6 @@ class Slice(Layer):
             Window(stride=self.step, before=-self.bounds(shape)[0]),
         )
         return [tuple(Along(at, window if at == cut else None) for at in range(len(shape.axes)))]
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return [self.but(channels=self.bounds(shape))]
 
 
 class ChannelShuffle(Layer):
@@ -137,7 +133,7 @@ class Roll(Layer):
     aliases = {"shift": "shifts", "axis": "axes dim dims"}
 
     shift: Shifts
-    axis: NamesAxes[Axes | None] = None
+    axis: Axes | None = None
 
     def shifts(self, shape: Shape) -> dict[int, int]:
         """By position. One number serves every axis that is named."""
@@ -154,11 +150,6 @@ class Roll(Layer):
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells(self.shifts(shape))]
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        shifts = sorted(self.shifts(shape).items())
-        moves = {at + 1: left for at, cells in shifts if (left := cells % shape.axes[at])}
-        return [self.but(shift=tuple(moves.values()), axis=tuple(moves))] if moves else []
-
 
 class Reduce(Layer):
     """The mean, sum, maximum or Euclidean length along some axes."""
@@ -168,7 +159,7 @@ class Reduce(Layer):
     main_key = "axis"
     aliases = {"axis": "axes dim", "keepdims": "keepdim"}
 
-    axis: NamesAxes[Axes | None] = None
+    axis: Axes | None = None
     mode: Annotated[str, choice("mean", "sum", "max", "l2", avg="mean")] = "mean"
     keepdims: Evident[Uncompared[Flag]] = False
 

@@ -63,10 +63,6 @@ class Pad(Spatial):
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.through(Window(before=before) for before, _ in self.sides(shape))]
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        sides = tuple(self.sides(shape))
-        return [self.but(padding=sides)] if any(map(any, sides)) else []
-
 
 class Crop(Spatial):
     """Trims `amount`, or keeps a centre of `size`, or of the size of the layer that `like` names."""
@@ -98,9 +94,6 @@ class Crop(Spatial):
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return self.as_padding(shape, *others).reach(shape)
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return self.as_padding(shape, *others).canonical(shape)
 
     def as_padding(self, shape: Shape, *like: Shape) -> Pad:
         sides = self.sides(shape, *like)

@@ -135,9 +135,6 @@ class Recurrent(OverSteps):
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return shape.axes[0] * (self.gates + 2) * self.units
 
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return [self.but(recurrent_bias=self.bias_count == 2)]
-
 
 class Gru(Recurrent):
     reset_after: Flag = True
@@ -225,9 +222,6 @@ class Attention(OverSteps):
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         steps, projections = self.steps(shape, *others), self.projections(shape, *others)
         return 4 * self.heads * prod(steps) + max(steps) * sum(gives for _, gives in projections)
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        return [self.but(**self.widths(shape)._asdict())]
 
 
 def _keys_and_values(query: Shape, *others: Shape) -> tuple[Shape, Shape]:

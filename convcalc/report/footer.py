@@ -78,7 +78,7 @@ def _parameters(analysis: Analysis, totals: Totals, shown: Container[str]) -> It
     if network.document.stored_weights:
         total = f"{counted(totals.params, 'weight')} that the file stores"
     yield "Total", total + _split(analysis, totals), "bold"
-    if getattr(network.header, "incomplete", False):
+    if network.header.incomplete:
         yield "", f"{totals.unused_params:,} of them are in layers after the last row", ""
     elif totals.unused_params:
         reason = "as the forward pass never uses them"
@@ -126,7 +126,7 @@ def _memory(analysis: Analysis, totals: Totals) -> Iterator[Item]:
         if count
     )
     yield "Memory", f"{_bytes(totals.weight_bytes)} of {listed(dtypes) or header.dtype} weights", ""
-    if getattr(header, "incomplete", False):
+    if header.incomplete:
         return
     batch = f"for a batch of {analysis.batch:,}"
     yield "", f"{_bytes(totals.peak_activation_bytes)} of activations at the peak, {batch}", ""

@@ -16,7 +16,7 @@ from convcalc.wording import counted
 def shape_text(axes: Sequence[int], convention: str) -> str:
     if len(axes) == 1:
         return f"({axes[0]}, 1)" if convention == "textbook" else f"({axes[0]},)"
-    return f"({', '.join(map(str, axes))})"
+    return f"({', '.join(map(format, axes))})"
 
 
 @dataclass
@@ -57,9 +57,9 @@ class ReportRow:
     def jump(self) -> tuple[float, ...] | None:
         """Below 1 where a map is finer than the input."""
         steps = self.analysis.jumps[self.last.position]
-        return steps and tuple(
-            int(each) if each.denominator == 1 else float(each) for each in steps
-        )
+        if steps is None:
+            return None
+        return tuple(int(each) if each.denominator == 1 else float(each) for each in steps)
 
     @property
     def shape_text(self) -> str:
