@@ -113,7 +113,7 @@ def run(
         first = analysis.stated[0]
         message = f"{first.name} is a `custom` row, which states figures but computes no values"
         raise SpecError(first.node.finding("cannot-run", message))
-    if getattr(analysis.network.header, "incomplete", False):
+    if analysis.network.header.incomplete:
         raise refuse("cannot-run", "not all of the model could be read, so it cannot be run", None)
     samples = None if data is None else read_samples(data, rows[0].shape)
     has_numbers = any(

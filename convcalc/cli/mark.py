@@ -107,7 +107,6 @@ def _split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
         raise UsageError(f"the network comes first: convcalc mark SOURCE {words[0]}")
     named = (at for at, word in enumerate(words) if at and word.lower().endswith(_SHEETS))
     first = next(named, len(words) - 1)
-    options.refuse_options(words[first:])
     return words[:first], words[first:]
 
 

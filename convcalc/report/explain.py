@@ -25,7 +25,7 @@ def explanation(
     analysis: Analysis, layer: str | None = None, *, letters: bool = False
 ) -> list[Section]:
     """With `letters`, only the sums: what is said in words depends on the numbers."""
-    if getattr(analysis.network.document, "one_formula", False):
+    if analysis.network.document.one_formula:
         sections = _formula_alone(analysis)
     else:
         sections = _sections(analysis, layer, with_lessons=not letters)

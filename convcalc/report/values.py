@@ -86,7 +86,7 @@ def _readings(row: Row, analysis: Analysis) -> Iterator[str]:
         block = typed.shape[-len(row.shape) :] if isinstance(typed, Numbers) else ()
         if len(block) == len(row.shape) > 2 and min(block) == max(block) > 1:
             what = f"The {by(block)} {key} were read"
-            if context.channels_first or getattr(context, "per_channel", False):
+            if context.channels_first or context.per_channel:
                 yield f"{what} as one matrix per channel."
             else:
                 yield (

@@ -47,8 +47,9 @@ DESCRIPTIONS = {
     "field-of-one-layer": "the layer's own window, without the layers before it",
 }
 
-# Near a small number, two slips can give almost any other by chance.
+# Among small numbers, two slips give almost any count by chance, and one slip any size.
 _SMALLEST_FOR_PAIRS = 100
+_SMALLEST_SIZE = 40
 
 Names = tuple[str, ...]
 Changes = Mapping[str, tuple[str, Any]]
@@ -276,7 +277,7 @@ def _wrong_depths(row: Row) -> dict[str, int]:
 def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
     """`given` is a shape, or an activation size."""
     right = row.output
-    if not row.arriving:
+    if not row.arriving or (isinstance(given, int) and given < _SMALLEST_SIZE):
         return []
     if isinstance(row.layer, layers.Flatten):
         face = prod(row.arriving[0].spatial)
