@@ -4,11 +4,22 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.importers.builder import Tensor
-from convcalc.importers.keras.site import Settings, Site
+from convcalc.importers.keras.site import Inexact, Settings, Site, digest
 from convcalc.importers.operations import FUNCTIONS, clip_keys
 from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.values import folded
 from convcalc.wording import shown
+
+_CELLWISE = """
+    celu hardshrink softshrink tanhshrink squareplus sparseplus sparsesigmoid threshold
+    thresholdedrelu sin cos tan sinh cosh arctan erf floor ceil round sign log1p expm1 log2 log10
+""".split()  # noqa: SIM905
+
+
+def _cellwise(site: Site, name: str) -> list[Settings]:
+    """A function that keeps the shape, and that no layer type stands for."""
+    numbers = {key: value for key, value in site.settings.items() if type(value) in (int, float)}
+    return [{"type": "custom", "operation": name, "arguments": digest(numbers), "cellwise": True}]
 
 
 def steps_of(site: Site, name: str) -> list[Settings] | None:
@@ -38,14 +49,14 @@ def steps_of(site: Site, name: str) -> list[Settings] | None:
             return [clip_keys(-1, 1)]
         case "linear":
             return []
-    return FUNCTIONS.get(word)
+    return _cellwise(site, word) if word in _CELLWISE else FUNCTIONS.get(word)
 
 
 def _relu(site: Site) -> list[Settings]:
     if site.number("threshold", default=0):
-        raise site.unsupported("with a threshold")
+        return _cellwise(site, "relu")
     most = site.get("max_value")
-    if slope := site.number("negative_slope", default=0):
+    if slope := site.number("negative_slope", "alpha", default=0):
         capped = [] if most is None else [{"type": "clip", "max": most}]
         return [{"type": "leaky_relu", "alpha": slope}, *capped]
     return [clip_keys(0, most)]
@@ -54,7 +65,7 @@ def _relu(site: Site) -> list[Settings]:
 def _softmax(site: Site, kind: str) -> Settings:
     axes = site.integers(site.get("axis", default=-1), "axis")
     if len(axes) != 1:
-        raise site.unsupported("over several axes")
+        raise Inexact
     is_default = axes == [-1] and not site.builder.context.channels_first
     return {"type": kind, "axis": None if is_default else axes[0]}
 
@@ -65,6 +76,8 @@ def activation_of(site: Site) -> list[Settings]:
     match site.get("activation", default="linear"):
         case str(name) | {"class_name": "function", "config": str(name)}:
             pass
+        case {"class_name": "own function", "config": str(name)}:
+            return _cellwise(replace(site, settings={}), name)
         case {"class_name": "Activation", "config": dict(settings)}:
             return activation_of(replace(site, settings=settings))
         case {"class_name": str(name), "config": dict(settings)}:
@@ -72,9 +85,10 @@ def activation_of(site: Site) -> list[Settings]:
         case other:
             raise site.malformed(f"cannot have the activation {shown(other)}")
     steps = steps_of(replace(site, settings=settings), name)
-    if steps is None:
-        raise site.unsupported(f"with the activation `{shown(name)}`")
-    return steps
+    if steps is None and (name == "glu" or settings):  # a layer may hold weights
+        raise Inexact
+    # Keras itself takes any other function to keep the shape.
+    return _cellwise(replace(site, settings={}), name) if steps is None else steps
 
 
 def add_steps(site: Site, x: Tensor, steps: list[Settings]) -> Tensor:

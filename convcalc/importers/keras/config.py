@@ -1,13 +1,18 @@
 """Both dialects of Keras's JSON as one structure: models, their layers, and the layers' calls."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Span, SpecError, refuse
+from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
 from convcalc.importers.keras.files import Output, as_output
 from convcalc.spec.document import MOST_LAYERS, MOST_NESTING
 from convcalc.wording import shown
+
+EXPORTED = "convcalc>"
+"""Before a layer type, it names a class that `convert` wrote, whose settings are the spec's keys."""
+_KEEP_SHAPE = ("Activation", "ReLU", "LeakyReLU", "Softmax", "Dropout", "SpatialDropout2D")
 
 
 class SavedCall(NamedTuple):
@@ -15,6 +20,15 @@ class SavedCall(NamedTuple):
 
     args: list[Any]
     kwargs: dict[str, Any]
+
+
+class Weight(NamedTuple):
+    """A tensor that a file stores or a live layer holds."""
+
+    size: int
+    dtype: str
+    is_trained: bool = True
+    """False for a statistic, or for a live weight that is frozen."""
 
 
 @dataclass(slots=True, eq=False)
@@ -25,11 +39,11 @@ class Saved:
     kind: str
     """The name of its class."""
     config: dict[str, Any]
-    module: str | None
+    module: str | None = None
     """None in an .h5 file, which leaves it out."""
-    shared_id: int | None
+    shared_id: int | None = None
     """Equal in the copies of a layer that belongs to several models."""
-    batch_shape: Any
+    batch_shape: Any = None
     calls: list[SavedCall] = field(default_factory=list)
     layers: "list[Saved] | None" = None
     """A model's layers."""
@@ -38,16 +52,51 @@ class Saved:
     """A functional model's Outputs, alone or in lists and mappings."""
     size: int = 1
     """The calls that one call of it makes, itself included."""
+    weights: list[Weight] | None = None
+    """None where they are not known."""
+    is_foreign: bool = False
+    """Whether it is someone's own class, whatever it is called."""
+    arriving: dict[int, list[Any]] = field(default_factory=dict)
+    """For each call, the batch shapes that it was saved for."""
+    leaving: dict[int, dict[int, Any]] = field(default_factory=dict)
+    """For each call, the outputs that are used, with their batch shapes where those are told."""
+
+    # Only code and live models have the rest.
+    span: Span | None = None
+    identity: Hashable = None
+    trace: "Callable[[SavedCall], Saved | None] | None" = None
+    """The model that its own code amounts to for a call, if that can be followed."""
+    measure: Callable[[SavedCall], list[Any]] | None = None
+    """Asks Keras for the batch shapes of a call's outputs, and fills in `weights`."""
+    parts: "list[Saved]" = field(default_factory=list)
+    """The layers that one with its own code holds."""
+    failure: Diagnostic | None = None
+    """Why a model that was being built stops short."""
 
     def walk(self) -> "Iterator[Saved]":
         yield self
         for layer in self.layers or ():
             yield from layer.walk()
 
+    def tell(self, call: int, position: int, shape: Any) -> None:
+        """Notes an output's shape, here and in the layer within that gives it."""
+        told = self.leaving.setdefault(call, {})
+        told[position] = shape = told.get(position) or shape
+        if self.outputs is not None:
+            for end in list(leaves(self.outputs))[position : position + 1]:
+                for layer in (each for each in self.layers or () if each.name == end.layer):
+                    layer.tell(end.call, end.position, shape)
+        elif self.layers:
+            is_framed = self.kind == "TimeDistributed" and isinstance(shape, list)
+            self.layers[-1].tell(0, position, shape[:1] + shape[2:] if is_framed else shape)
+
 
 class Config(NamedTuple):
     model: Saved
     is_keras2: bool
+    stated_by: str = "the Keras file"
+    unused: Callable[[Set[Saved]], list[Weight]] | None = None
+    """Of a live model: the weights that none of these layers has."""
 
 
 def leaves(value: Any) -> Iterator[Any]:
@@ -61,19 +110,41 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
+    """The same lists and mappings, with `change` applied to what they hold."""
+    if isinstance(value, dict):
+        return {key: mapped(item, change) for key, item in value.items()}
+    return [mapped(item, change) for item in value] if isinstance(value, list) else change(value)
+
+
+def snake_case(kind: str) -> str:
+    """As Keras names a layer after its class."""
+    parted = re.sub(r"(.)([A-Z][a-z]+)", r"\1_\2", re.sub(r"\W+", "", kind))
+    return re.sub(r"([a-z])([A-Z])", r"\1_\2", parted).lower()
+
+
 def malformed(what: str, span: Span) -> SpecError:
     return refuse("bad-model", f"the model's configuration is malformed: {what}", span)
 
 
 def read_config(root: Any, span: Span) -> Config:
+    match root:
+        case {"modelTopology": {"node": _}}:
+            message = "the file is a TensorFlow.js graph model, which no longer has layers"
+            raise refuse("bad-model", message, span, "give the Keras model that it was made from")
+        case {"modelTopology": {"model_config": inner} | inner}:  # TensorFlow.js
+            root = inner
     model = _read_layer(root, "the model", span)
+    if any(map(_is_keras1, model.walk())):
+        message = "the model was saved by Keras 1, whose settings have other names and meanings"
+        raise refuse("bad-model", message, span, "load it with Keras 2.2, and save it again")
     if model.layers is None:
         raise refuse(
             "unsupported-operation",
             f"`{shown(model.kind)}` is not a Sequential or functional model, "
             "so the file does not say how its layers are connected",
             span,
-            "for a subclass of Model, save keras.Model(x, model.call(x)), where x is a keras.Input",
+            "give the script that defines it, as in model.py:Net, or call convcalc.summary(model)",
         )
     _mark_first_copies(model)
     # Keras 3 never writes the first two, and writes `trainable` for every model.
@@ -83,6 +154,11 @@ def read_config(root: Any, span: Span) -> Config:
         for layer in model.walk()
     )
     return Config(model, is_keras2 and not str(root.get("keras_version")).startswith("3"))
+
+
+def _is_keras1(layer: Saved) -> bool:
+    is_old_dense = layer.kind == "Dense" and "output_dim" in layer.config
+    return is_old_dense or (layer.module is None and "border_mode" in layer.config)
 
 
 def _mark_first_copies(model: Saved) -> None:
@@ -131,7 +207,56 @@ def _read_layer(entry: Any, where: str, span: Span, depth: int = 0) -> Saved:
     )
     if kind in ("Sequential", "Pipeline", "Functional", "Model") or "input_layers" in config:
         _read_model(layer, entry, span, depth)
+    elif kind == "TimeDistributed":
+        layer.layers = [_read_layer(config.get("layer"), f"the layer of {name}", span, depth + 1)]
+        layer.size += layer.layers[0].size
+    if layer.module is not None:
+        layer.is_foreign = not is_keras_own(layer.module)
+    if str(registered := entry.get("registered_name")).startswith(EXPORTED):
+        layer.kind, layer.is_foreign = registered, False
+    match entry:
+        case {"build_config": {"input_shape": [[*_], *_] as shapes}}:
+            layer.arriving[0] = shapes
+        case {"build_config": {"input_shape": [_, *_] as shape}}:
+            layer.arriving[0] = [shape]
     return layer
+
+
+def is_keras_own(module: str) -> bool:
+    return module.partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+
+
+def _tell_in_sequence(layers: list[Saved]) -> None:
+    """A layer gives the shape that the next one was built for."""
+    shape = None
+    for layer in reversed(layers):
+        layer.tell(0, 0, shape)
+        if 0 in layer.arriving and layer.shared_id is None:
+            shape = layer.arriving[0][0]
+        elif layer.is_foreign or layer.kind not in _KEEP_SHAPE:
+            shape = None
+
+
+def tell_in_graph(model: Saved) -> None:
+    """A call gives the shape that its readers were saved with."""
+    named = {layer.name: layer for layer in model.layers or ()}
+    used = list(leaves(model.outputs))
+    for layer in named.values():
+        built = layer.arriving.pop(0, [])
+        for number, call in enumerate(layer.calls):
+            reads = [leaf for leaf in leaves(list(call)) if isinstance(leaf, Output)]
+            is_built_so = len(layer.calls) == 1 and layer.shared_id is None
+            if is_built_so and len(built) == len(reads):  # all that Keras 2 tells
+                reads = [
+                    read._replace(shape=read.shape or shape)
+                    for read, shape in zip(reads, built, strict=True)
+                ]
+            if all(read.shape for read in reads):
+                layer.arriving[number] = [read.shape for read in reads]
+            used += reads
+    for output in used:
+        if output.layer in named:
+            named[output.layer].tell(output.call, output.position, output.shape)
 
 
 def _read_model(model: Saved, entry: dict[str, Any], span: Span, depth: int) -> None:
@@ -147,6 +272,7 @@ def _read_model(model: Saved, entry: dict[str, Any], span: Span, depth: int) -> 
     ]
     if model.kind in ("Sequential", "Pipeline"):
         model.size += sum(layer.size for layer in model.layers)
+        _tell_in_sequence(model.layers)
         built = entry.get("build_config")
         model.batch_shape = (
             (model.layers and model.layers[0].batch_shape)
@@ -155,6 +281,7 @@ def _read_model(model: Saved, entry: dict[str, Any], span: Span, depth: int) -> 
         )
     else:
         _read_graph(model, model.layers, entries, span)
+        tell_in_graph(model)
         model.size += sum(layer.size * len(layer.calls) for layer in model.layers)
     _check_size(model.size - 1, span)
 

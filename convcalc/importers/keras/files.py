@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from convcalc.diagnostics import Source, Span, SpecError, refuse
+from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.wording import byte_size
 
 # Ten times the largest of keras.applications.
@@ -22,6 +22,8 @@ class Output(NamedTuple):
     layer: str
     call: int
     position: int
+    shape: Any = None
+    """With the batch axis, where the file tells it."""
 
 
 def as_output(value: Any) -> Output | None:
@@ -61,7 +63,7 @@ def config_bytes(path: Path) -> bytes:
             return file.read(MOST_BYTES + 1)
         try:
             config = _from_zip(file) if start.startswith(b"PK") else _from_hdf5(file)
-        except SpecError:
+        except (SpecError, UsageError):
             raise
         except Exception as error:  # both libraries raise a dozen types for damaged files
             message = f"the file is damaged or cut short ({error})"
@@ -86,7 +88,10 @@ def _from_zip(file: IO[bytes]) -> bytes | None:
 
 
 def _from_hdf5(file: IO[bytes]) -> bytes | None:
-    import h5py
+    try:
+        import h5py
+    except (ImportError, ValueError):  # the second, if it was built for another NumPy
+        raise UsageError("reading an HDF5 file needs h5py: run pip install -U h5py") from None
 
     with h5py.File(file, "r") as archive:
         config = archive.attrs.get("model_config")
@@ -103,19 +108,23 @@ def parse(data: bytes, span: Span) -> Any:
     ):
         raise _too_large(span)
     try:
-        return json.loads(data, object_hook=_unwrapped)
+        root = json.loads(data, object_hook=unwrapped)
     except ValueError as error:
         message = f"the model's configuration is not valid JSON ({error})"
         raise refuse("bad-model", message, span) from None
+    if isinstance(root, str):  # json.dump(model.to_json(), file)
+        return parse(root.encode(errors="replace"), span)
+    return root
 
 
-def _unwrapped(fields: dict[str, Any]) -> Any:
+def unwrapped(fields: dict[str, Any]) -> Any:
     """Python's values, out of the wrappers that Keras writes around them."""
     if str(fields.get("class_name", ""))[:2] != "__":
         return fields
     match fields:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": history}}:
-            return as_output(history) or fields
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": history} as tensor}:
+            output = as_output(history)
+            return output._replace(shape=tensor.get("shape")) if output else fields
         case {"class_name": "__slice__", "config": bounds}:
             return bounds
         case {"class_name": "__ellipsis__"}:

@@ -2,21 +2,27 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Diagnostic, Span
+from convcalc.diagnostics import Span, SpecError
 from convcalc.importers.builder import Tensor
-from convcalc.importers.keras.config import Config, Saved, SavedCall, leaves, malformed
+from convcalc.importers.keras.config import Saved, SavedCall, leaves, malformed, mapped
 from convcalc.importers.keras.files import Output
-from convcalc.importers.keras.inputs import input_shapes
-from convcalc.importers.keras.layers import add_layer, dtype_of, unknown
+from convcalc.importers.keras.layers import add_layer, dtype_of
 from convcalc.importers.keras.operators import add_operator
-from convcalc.importers.keras.site import KerasBuilder, NoShape, Site
-from convcalc.spec.document import Document
+from convcalc.importers.keras.site import (
+    Inexact,
+    KerasBuilder,
+    Site,
+    Unread,
+    tensors_in,
+    with_frames,
+    without_frames,
+)
+from convcalc.importers.keras.stated import add_stated, with_stored_weights
 
-_KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _TF_OPERATORS = ("TFOpLambda", "SlicingOpLambda")
+_REAL_MASKS = ("attention_mask", "use_causal_mask")
 
 Results = dict[tuple[str, int], list[Any]]
 """What each call of each layer gave."""
@@ -25,64 +31,37 @@ Results = dict[tuple[str, int], list[Any]]
 class Nesting(NamedTuple):
     """Where a call stands among the models around it."""
 
-    name: str
-    identities: tuple[Hashable, ...]
-    trainable: bool
+    name: str = ""
+    identities: tuple[Hashable, ...] = (None,)
+    trainable: bool = True
+    number: int = 0
+    """Which of its layer's calls it is."""
 
 
-def translate(config: Config, input: Any, span: Span) -> Document:
-    model = config.model
-    builder = KerasBuilder(
-        span.source, model.name, "keras", channels_first=_is_channels_first(model)
-    )
-    builder.is_keras2 = config.is_keras2
-    shapes = input_shapes(builder, _batch_shapes(model, span), input)
-    inputs = [builder.input(name, axes) for name, axes in shapes.items()]
-    try:
-        top = Nesting("", (None,), model.config.get("trainable") is not False)
-        outputs = _run_model(builder, model, inputs, top)
-    except NoShape as stop:
-        message = f"`{stop}` and the layers after it were not read, as its input had no shape"
-        return replace(builder.document(), unfinished=Diagnostic("bad-model", message, span))
-    builder.end_with([each.name for each in outputs if isinstance(each, Tensor)])
-    dtypes = {dtype_of(layer.config) for layer in model.walk() if "use_bias" in layer.config}
-    builder.take_dtype(dtypes)
-    return builder.document()
-
-
-def _is_channels_first(model: Saved) -> bool:
-    """The layout of most convolutions and pools; other layers only repeat Keras's default."""
-    votes = Counter(
-        layer.config.get("data_format") == "channels_first"
-        for layer in model.walk()
-        if layer.kind[-2:] in ("1D", "2D", "3D") or layer.kind.endswith("DTranspose")
-        if "data_format" in layer.config
-    )
-    return votes[True] > votes[False]
-
-
-def _batch_shapes(model: Saved, span: Span) -> dict[str, Any]:
-    layers = model.layers or []
-    if model.inputs is None:
-        if layers and layers[0].kind == "InputLayer":
-            return {layers[0].name: model.batch_shape}
-        taken = any(layer.name == "input" for layer in layers)
-        return {"model_input" if taken else "input": model.batch_shape}
-    shapes = {layer.name: layer.batch_shape for layer in layers if layer.kind == "InputLayer"}
-    names = [end.layer for end in leaves(model.inputs)]
-    if not shapes.keys() >= set(names):
-        raise malformed(f"an input of {model.name} is not an InputLayer", span)
-    return {name: shapes[name] for name in names}
-
-
-def _run_model(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
+def run_model(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
     if model.inputs is not None:
-        return _run_graph(builder, model, inputs, place)
-    for position, layer in enumerate(model.layers or ()):
-        if layer.kind != "InputLayer":
-            inner = _within(builder, place, layer, position, 0)
-            inputs = _run_call(builder, layer, SavedCall([inputs], {}), inner)
+        inputs = _run_graph(builder, model, inputs, place)
+    else:
+        for position, layer in enumerate(model.layers or ()):
+            if layer.kind != "InputLayer":
+                inner = _within(builder, model, place, position, 0)
+                inputs = run_call(builder, layer, SavedCall([inputs], {}), inner)
+                inputs = inputs if len(inputs) > 1 else inputs[0]
+    if model.failure:
+        raise Unread(model.failure)
     return list(leaves(inputs))
+
+
+def _run_frames(site: Site, wrapper: Saved, inputs: Any, place: Nesting) -> list[Any]:
+    builder, outside = site.builder, site.builder.frames
+    if not (tensors := tensors_in(inputs)) or any(len(site.axes(x)) < 2 for x in tensors):
+        raise site.malformed("needs an input with an axis of frames, and at least one more")
+    count = site.axes(tensors[0])[:1]
+    frame = mapped(inputs, lambda x: without_frames(x, 1) if isinstance(x, Tensor) else x)
+    builder.frames += count
+    outputs = run_model(builder, wrapper, frame, place)
+    builder.frames = outside
+    return [with_frames(x, count) for x in tensors_in(outputs)]
 
 
 def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
@@ -96,21 +75,20 @@ def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting)
     results: Results = {(end.layer, end.call): [x] for end, x in zip(ends, given, strict=True)}
 
     def resolved(value: Any) -> Any:
-        if isinstance(value, Output):
-            outputs = results.get((value.layer, value.call), [])
-            if not 0 <= value.position < len(outputs):
-                what = f"{model.name} reads an output of {value.layer} that does not exist"
-                raise malformed(what, span)
-            return outputs[value.position]
-        if isinstance(value, dict):
-            return {key: resolved(item) for key, item in value.items()}
-        return [*map(resolved, value)] if isinstance(value, list) else value
+        if not isinstance(value, Output):
+            return value
+        outputs = results.get((value.layer, value.call), [])
+        if not 0 <= value.position < len(outputs):
+            what = f"{model.name} reads an output of {value.layer} that does not exist"
+            raise malformed(what, span)
+        return outputs[value.position]
 
     for position, layer, number in _in_order(model, span):
-        call = SavedCall(*resolved(list(layer.calls[number])))
-        inner = _within(builder, place, layer, position, number)
-        results[layer.name, number] = _run_call(builder, layer, call, inner)
-    return [resolved(end) for end in leaves(model.outputs)]
+        call = SavedCall(*mapped(list(layer.calls[number]), resolved))
+        inner = _within(builder, model, place, position, number)
+        results[layer.name, number] = run_call(builder, layer, call, inner)
+    # The last call of a model that failed has no outputs to look up.
+    return [] if model.failure else [resolved(end) for end in leaves(model.outputs)]
 
 
 def _in_order(model: Saved, span: Span) -> Iterator[tuple[int, Saved, int]]:
@@ -141,32 +119,77 @@ def _in_order(model: Saved, span: Span) -> Iterator[tuple[int, Saved, int]]:
 
 
 def _within(
-    builder: KerasBuilder, outer: Nesting, layer: Saved, position: int, number: int
+    builder: KerasBuilder, model: Saved, outer: Nesting, position: int, number: int
 ) -> Nesting:
+    layer = (model.layers or [])[position]
     name = layer.name if number == 0 else f"{layer.name}_call{number + 1}"
+    # A wrapper around one layer, or a Lambda of one operator, lends that its name.
+    is_lone = model.kind == "TimeDistributed" or (model.kind == "Lambda" and model.size == 2)
+    name = name if not outer.name else outer.name if is_lone else f"{outer.name}.{name}"
     # The latest of a model's identities is enough: a shared one replaces those from around it.
-    identities: tuple[Hashable, ...] = ((outer.identities[-1], position),)
+    identities: tuple[Hashable, ...] = (layer.identity or (outer.identities[-1], position),)
     if layer.shared_id is not None:
         identities += (layer.shared_id,)
     # In Keras 3 a layer can be thawed inside a frozen nested model; in Keras 2 it cannot.
-    passes_down = layer.layers is not None and not builder.is_keras2
-    trainable = outer.trainable and (passes_down or layer.config.get("trainable") is not False)
-    return Nesting(f"{outer.name}.{name}" if outer.name else name, identities, trainable)
+    passes_down = bool(layer.layers or layer.trace) and not builder.is_keras2
+    trainable = outer.trainable and (passes_down or bool(layer.config.get("trainable", True)))
+    return Nesting(name, identities, trainable, number)
 
 
-def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
-    args = call.args or [call.kwargs.get("inputs", call.kwargs.get("x"))]
+def run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
+    """The outputs, as layers where those are exact, and otherwise as stated rows."""
+    span = layer.span or Span(builder.source)
+    name = place.name or layer.name
+    site = Site(builder, name, layer.kind, layer.config, place.identities, place.trainable, span)
+    if (dtype := dtype_of(layer.config)) != builder.header.get("dtype", "float32"):
+        site.dtype = dtype
+    # A mask decides which steps count, and changes no figure.
+    masks = [key for key in call.kwargs if key.endswith("mask") and key not in _REAL_MASKS]
+    builder.spare.update(x.name for key in masks for x in tensors_in(call.kwargs[key]))
+    kwargs = {key: value for key, value in call.kwargs.items() if key not in masks}
+    first = next((key for key in ("inputs", "x", "sequences") if key in kwargs), "")
+    plain = SavedCall(call.args or [kwargs.pop(first, None)], kwargs)
+    if layer.kind == "TimeDistributed" and layer.layers:
+        return _run_frames(site, layer, plain.args[0], place)
     if layer.layers is not None:
-        return _run_model(builder, layer, args[0], place)
-    site = Site(builder, place.name, layer.kind, layer.config, place.identities, place.trainable)
-    if layer.module is not None and layer.module.partition(".")[0] not in _KERAS_PACKAGES:
-        raise unknown(replace(site, kind=f"the custom layer {layer.kind}"))
+        return run_model(builder, layer, plain.args[0], place)
+    before = len(builder.layers)
+    try:
+        if layer.trace:
+            return _run_traced(site, layer, call, place)
+        results = with_stored_weights(site, layer, plain, before, _add(site, layer, plain))
+    except Inexact:
+        builder.forget_since(before)
+        results = add_stated(site, layer, call, place.number)
+    builder.done.add(layer)
+    return results
+
+
+def _run_traced(site: Site, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
+    inputs, frames = tensors_in(list(call)), site.builder.frames
+    for x in inputs:
+        site.axes(x)
+    if not (layer.trace and (model := layer.trace(call))):
+        raise Inexact
+    try:
+        return run_model(site.builder, model, inputs, place)
+    except SpecError:  # such as a batch axis that is folded within the layer
+        if not layer.measure or model.failure:
+            raise
+        site.builder.frames = frames
+        raise Inexact from None
+
+
+def _add(site: Site, layer: Saved, call: SavedCall) -> list[Any]:
+    if layer.is_foreign:
+        raise Inexact
     if layer.kind in _TF_OPERATORS:
         site.kind = f"tf.{site['function']}"
-    elif not _is_operator(builder, layer):
-        return [add_layer(site, [*args, *(call.kwargs.values() if call.args else ())])]
+    elif not _is_operator(site.builder, layer):
+        return add_layer(site, *call)
     site.settings = layer.config | call.kwargs
-    result = add_operator(site, args)
+    layer.weights = layer.weights or []
+    result = add_operator(site, call.args)
     is_several = isinstance(result, list) and {type(each) for each in result} == {Tensor}
     return result if is_several else [result]
 

@@ -1,46 +1,120 @@
-"""The shapes of a model's inputs, from the file and from --input."""
+"""The shapes of a model's inputs, from the model and from --input."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from convcalc.diagnostics import Span, UsageError
-from convcalc.importers.keras.config import malformed
+from convcalc.importers.keras.config import Saved, leaves, malformed
 from convcalc.importers.keras.site import KerasBuilder
-from convcalc.wording import by, shown
+from convcalc.layers import values
+from convcalc.spec.document import span_of
+from convcalc.spec.inputs import NamedAxes
+from convcalc.wording import by, counted, shown
 
 Open = list[int | None]
 
 
-def input_shapes(
-    builder: KerasBuilder, batch_shapes: Mapping[str, Any], given: Any
-) -> dict[str, tuple[int, ...]]:
-    """`given` maps inputs' names to shapes, or is one shape: that of the first input with open
-    sizes, else of the first input. It also fills the open sizes of other inputs of its rank."""
+def add_inputs(builder: KerasBuilder, model: Saved, given: Any) -> Any:
+    """Adds their rows, and returns the tensors as the model takes them."""
+    batch_shapes = _batch_shapes(model, given, Span(builder.source))
     saved = {name: _saved(builder, name, shape) for name, shape in batch_shapes.items()}
-    if isinstance(given, dict) and given.keys() & saved.keys():
+    shapes = _input_shapes(builder, model, saved, given)
+    builder.has_own_input = all(
+        len(saved[name]) == len(axes)
+        and all(own in (None, size) for own, size in zip(saved[name], axes, strict=True))
+        for name, axes in shapes.items()
+    )
+    spans = {layer.name: layer.span for layer in model.layers or ()}
+    inputs = {
+        name: builder.input(name, axes, span_of(given) or spans.get(name))
+        for name, axes in shapes.items()
+    }
+    if model.layers is None and _is_named(model.batch_shape or given):
+        return inputs
+    return [*inputs.values()] if len(inputs) > 1 else inputs.popitem()[1]
+
+
+def _is_named(shapes: Any) -> bool:
+    """Whether these are shapes by their inputs' names, and not one shape's named axes."""
+    return isinstance(shapes, dict) and not shapes.keys() <= NamedAxes.spellings().keys()
+
+
+def _is_listed(shapes: Any) -> bool:
+    return isinstance(shapes, list | tuple) and any(
+        isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in shapes
+    )
+
+
+def _batch_shapes(model: Saved, given: Any, span: Span) -> dict[str, Any]:
+    layers = model.layers or []
+    if model.layers is None:  # a subclass, which takes what it was built with, or is given
+        own = model.batch_shape
+        if _is_named(like := own or given):
+            return {str(name): own and own[name] for name in like}
+        if _is_listed(like):
+            return {f"input_{at + 1}": own and own[at] for at in range(len(like))}
+    if model.inputs is None:
+        if layers and layers[0].kind == "InputLayer":
+            return {layers[0].name: model.batch_shape}
+        taken = any(layer.name == "input" for layer in layers)
+        return {"model_input" if taken else "input": model.batch_shape}
+    shapes = {layer.name: layer.batch_shape for layer in layers if layer.kind == "InputLayer"}
+    names = [end.layer for end in leaves(model.inputs)]
+    if not shapes.keys() >= set(names):
+        raise malformed(f"an input of {model.name} is not an InputLayer", span)
+    return {name: shapes[name] for name in names}
+
+
+def _input_shapes(
+    builder: KerasBuilder, model: Saved, saved: Mapping[str, Open], given: Any
+) -> dict[str, tuple[int, ...]]:
+    """`given` has a shape for each input, by name or in order, or is one shape: that of the first
+    input with open sizes, else of the first. It also fills the open sizes of others of its rank."""
+    if isinstance(given, dict) and (given.keys() & saved.keys() or _is_named(given)):
         if strangers := [name for name in given if name not in saved]:
             raise UsageError(f"the model has no input named `{shown(strangers[0])}`")
+    elif _is_listed(given):
+        if len(given) != len(saved):
+            raise UsageError(f"the model has {counted(len(saved), 'input')}, not {len(given)}")
+        given = dict(zip(saved, given, strict=True))
     elif given is None:
         given = {}
     else:
         unsized = [name for name, axes in saved.items() if not axes or None in axes]
         given = {(unsized or list(saved))[0]: given}
-    shapes = {
-        str(name): builder.given_axes(shape, _dims(saved[name])) for name, shape in given.items()
-    }
-    model = next(iter(shapes.values()), ())
+    shapes = {str(name): _given(builder, model, saved[name], each) for name, each in given.items()}
+    first = next(iter(shapes.values()), ())
     for name, axes in saved.items():
         if name not in shapes:
-            if len(axes) == len(model):
-                axes = [own or other for own, other in zip(axes, model, strict=True)]
+            if len(axes) == len(first):
+                axes = [own or other for own, other in zip(axes, first, strict=True)]
             if not axes or None in axes:
                 raise _needs_input(builder, name, saved)
             shapes[name] = tuple(filter(None, axes))
     return {name: shapes[name] for name in saved}
 
 
-def _dims(axes: Open) -> int | None:
-    return len(axes) - 1 if 1 < len(axes) <= 4 else None
+def _given(builder: KerasBuilder, model: Saved, saved: Open, shape: Any) -> tuple[int, ...]:
+    rank = len(saved) or _rank_taken(model)
+    with suppress(ValueError):
+        axes = values.sizes(shape)
+        if not rank or (rank == 1 and len(axes) <= 2):
+            return axes[-rank:]
+    return builder.given_axes(shape, rank - 1 if 1 < rank <= 4 else None)
+
+
+def _rank_taken(model: Saved) -> int:
+    """How many axes a sample has, if the first layers tell."""
+    frames = 0
+    for layer in (*model.walk(), *model.parts):
+        frames += layer.kind == "TimeDistributed" or layer.kind.startswith("ConvLSTM")
+        if window := re.search(r"([123])D(Transpose)?$", layer.kind):
+            return frames + int(window[1]) + 1
+        if layer.kind in ("Dense", "Flatten", "Reshape", "Embedding", "Lambda"):
+            break
+    return 0
 
 
 def _saved(builder: KerasBuilder, name: str, batch_shape: Any) -> Open:
@@ -71,6 +145,6 @@ def _needs_input(builder: KerasBuilder, name: str, saved: Mapping[str, Open]) ->
     problem = (
         f"the input `{name}` is {by(size or '?' for size in saved[name])}, with sizes left open"
         if saved[name]
-        else "the model was saved before it had an input shape"
+        else "the model does not know its input"
     )
     return UsageError(f"{problem}; give the shape, as in --input {shapes}")

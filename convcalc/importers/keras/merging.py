@@ -1,17 +1,20 @@
 """Arithmetic on tensors and constants, which Keras has both as layers and as operators."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from math import prod
 from typing import Any
 
 from convcalc.importers.builder import Tensor
-from convcalc.importers.keras.site import Site
+from convcalc.importers.keras.site import Inexact, Site, digest
 from convcalc.layers.values import numbers
+from convcalc.wording import by
 
 
 def tensors(site: Site, operands: Any) -> list[Tensor]:
     if not (isinstance(operands, list) and {type(each) for each in operands} == {Tensor}):
-        raise site.unsupported("of anything but a list of tensors")
+        raise Inexact
     return operands
 
 
@@ -27,16 +30,28 @@ def arithmetic(site: Site, kind: str, operands: Any) -> Tensor:
         case [Tensor() as x]:
             return site.add("identity", x)
         case [Tensor() as x, constant] if not isinstance(constant, Tensor):
-            return site.with_numbers(kind, x, _per_channel(site, x, constant))
+            return _with_constant(site, kind, x, constant, come_first=False)
         case [constant, Tensor() as x] if not isinstance(constant, Tensor):
-            return site.with_numbers(kind, x, _per_channel(site, x, constant), come_first=True)
+            return _with_constant(site, kind, x, constant, come_first=True)
     if kind == "power":
-        raise site.unsupported("with an exponent that is not a constant")
-    inputs = _aligned(site, tensors(site, operands))
-    if kind != "minimum":
-        return site.add(kind, *inputs)
-    negated = [site.add("rescale", x, part="negated", factor=-1) for x in inputs]
-    return site.add("rescale", site.add("maximum", *negated, part="maximum"), factor=-1)
+        raise Inexact
+    return site.add(kind, *_aligned(site, tensors(site, operands)))
+
+
+def dot(site: Site, operands: Any) -> Tensor:
+    axes = site.integers(site["axes"], "axes")
+    inputs = tensors(site, operands)
+    ranks = {len(site.axes(x)) for x in inputs}
+    if len(inputs) != 2 or ranks not in ({1}, {2}) or site.flag("normalize"):
+        raise Inexact
+    if ranks == {2}:  # a product sums over the first one's columns and the second one's rows
+        inputs = [
+            x
+            if site.position(axis, 2) == summed
+            else site.add("permute", x, part="in", axes=[2, 1])
+            for x, axis, summed in zip(inputs, axes * 2, (1, 0), strict=False)
+        ]
+    return site.add("matmul", *inputs)
 
 
 def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -51,16 +66,26 @@ def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-def _per_channel(site: Site, x: Tensor, constant: Any) -> tuple[float, ...]:
+def _with_constant(site: Site, kind: str, x: Tensor, constant: Any, *, come_first: bool) -> Tensor:
     try:
         shape, values = numbers(constant)
     except ValueError:
-        raise site.unsupported("with a constant that is not finite numbers") from None
-    if shape:
-        axes = site.axes(x)
-        from_end = len(axes) if site.builder.context.channels_first else 1
-        along_channels = shape[-from_end] if from_end <= len(shape) else 1
-        stretches = len(values) > 1 and axes[-from_end] == 1
-        if along_channels != prod(shape) or len(shape) > len(axes) + 1 or stretches:
-            raise site.unsupported("with a constant that is not one number, or one per channel")
-    return values
+        raise Inexact from None
+    if not shape or _is_per_channel(site, x, shape):
+        with suppress(Inexact):
+            return site.with_numbers(kind, x, values, come_first=come_first)
+    pairs = list(zip_longest(reversed((1, *site.axes(x))), reversed(shape), fillvalue=1))[::-1]
+    if len(pairs) > len(site.axes(x)) + 1 or pairs[0] != (1, 1):
+        raise site.moves_batch()
+    if any(1 not in pair and pair[0] != pair[1] for pair in pairs):
+        raise site.malformed(f"cannot combine {by(site.axes(x))} with a {by(shape)} constant")
+    sizes = [*map(max, pairs[1:])]
+    return site.custom(sizes, x, arguments=digest([constant, come_first]), cellwise=True)
+
+
+def _is_per_channel(site: Site, x: Tensor, shape: Sequence[int]) -> bool:
+    axes = site.axes(x)
+    from_end = len(axes) if site.builder.context.channels_first else 1
+    along_channels = shape[-from_end] if from_end <= len(shape) else 1
+    stretches = prod(shape) > 1 and axes[-from_end] == 1
+    return along_channels == prod(shape) and len(shape) <= len(axes) + 1 and not stretches

@@ -1,14 +1,15 @@
 """Keras's normalisation layers."""
 
 from collections.abc import Callable
+from math import prod
 
 from convcalc.importers.builder import Tensor
-from convcalc.importers.keras.site import Settings, Site
+from convcalc.importers.keras.site import Inexact, Settings, Site
 from convcalc.layers.values import numbers
 
 
 def _affine(site: Site) -> Settings:
-    switches = {"scale": site.get("scale"), "bias": site.get("center")}
+    switches = {"scale": site.flag("scale", True), "bias": site.flag("center", True)}
     return {"eps": site.get("epsilon"), **{k: v for k, v in switches.items() if v is not True}}
 
 
@@ -18,16 +19,18 @@ def _batch(site: Site, x: Tensor) -> Tensor:
         x,
         axis=site.axis(x, site.get("axis", default=-1)),
         momentum=site.get("momentum"),
-        renorm=site.get("renorm") or None,
+        renorm=site.flag("renorm") or None,
         **_affine(site),
     )
 
 
 def _layer(site: Site, x: Tensor) -> Tensor:
-    keys: Settings = _affine(site) | (
-        {"scale": None, "bias": False} if site.get("rms_scaling") else {}
-    )
-    return site.add("layernorm", x, axis=site.axis(x, site.get("axis", default=-1)), **keys)
+    axis = site.get("axis", default=-1)
+    if site.flag("rms_scaling"):
+        axes = site.axes(x)
+        count = prod(axes[site.position(at, len(axes))] for at in site.integers(axis, "axis"))
+        return site.custom(axes, x, params=count, macs=0)
+    return site.add("layernorm", x, axis=site.axis(x, axis), **_affine(site))
 
 
 def _group(site: Site, x: Tensor) -> Tensor:
@@ -43,7 +46,8 @@ def _group(site: Site, x: Tensor) -> Tensor:
         return add(x)
     last = len(site.axes(x)) - 1
     if (position := site.position(axis, last + 1)) not in (0, last):
-        raise site.unsupported("along an axis that is neither the first nor the last")
+        count = site.axes(x)[position] * (site.flag("scale", True) + site.flag("center", True))
+        return site.custom(site.axes(x), x, params=count, macs=0)
     if not last:
         return add(x)
     return site.in_layout(x, last, add, "channels_last" if position else "channels_first")
@@ -55,7 +59,7 @@ def _stored(site: Site, x: Tensor) -> Tensor:
     if not site.get("invert"):
         return site.add("normalize", x, axis=axis, mean=mean, variance=variance)
     if axis or mean is None:
-        raise site.unsupported("with `invert`, unless it is given a mean for each channel")
+        raise Inexact
     try:
         deviations = [abs(each) ** 0.5 for each in numbers(variance).flat]
     except ValueError as error:

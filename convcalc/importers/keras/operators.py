@@ -9,7 +9,7 @@ from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import add_steps, steps_of
 from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
 from convcalc.importers.keras.normalization import unit_length
-from convcalc.importers.keras.site import Settings, Site
+from convcalc.importers.keras.site import Inexact, Settings, Site
 from convcalc.importers.keras.spatial import resize
 from convcalc.layers.values import folded
 from convcalc.wording import shown
@@ -43,14 +43,36 @@ def add_operator(site: Site, args: list[Any]) -> Any:
             return concatenate(site, first, site.get("axis", default=0))
         case "stack":
             return _stack(site, tensors(site, first))
+        case "matmul":
+            return _matmul(site, tensors(site, [first, site.get("b", default=second)]))
         case "getitem":
             return _index(site, first, second)
     steps = steps_of(site, name)
     if name not in _UNARY and steps is None:
-        raise site.unsupported()
+        raise Inexact
     if not isinstance(first, Tensor) or len(args) > 1:
-        raise site.unsupported("of anything but one tensor")
+        raise Inexact
     return _UNARY[name](site, first) if steps is None else add_steps(site, first, steps)
+
+
+def _matmul(site: Site, inputs: list[Tensor]) -> Tensor:
+    one, other = (len(site.axes(x)) for x in inputs)
+    if one != other or one < 2:
+        raise site.moves_batch()
+    if site.get("adjoint_a") or site.get("adjoint_b"):
+        raise Inexact
+    swapped = [*range(1, one - 1), one, one - 1]
+    inputs = [
+        site.add("permute", x, part="in", axes=swapped) if site.flag(f"transpose_{which}") else x
+        for x, which in zip(inputs, "ab", strict=True)
+    ]
+    return site.add("matmul", *inputs)
+
+
+def _roll(site: Site, x: Tensor) -> Tensor:
+    axes = [at + 1 for at in _positions(site, x)]
+    shifts = site.integers(site["shift"], "shift")
+    return site.add("roll", x, shift=shifts if shifts[1:] else shifts * len(axes), axis=axes)
 
 
 def _with_axis(site: Site, x: Tensor, part: str = "") -> Tensor:
@@ -79,7 +101,7 @@ def _index(site: Site, x: Any, key: Any) -> Any:
     if isinstance(x, list) and type(key) is int and -len(x) <= key < len(x):
         return x[key]  # a size out of tf.shape
     if not isinstance(x, Tensor):
-        raise site.unsupported("of anything but a tensor")
+        raise Inexact
     try:
         batch, *items = site.written_out(
             x, [*map(_as_slice, key if isinstance(key, list) else [key])]
@@ -87,7 +109,7 @@ def _index(site: Site, x: Any, key: Any) -> Any:
     except IndexError as error:
         raise site.malformed(str(error)) from None
     if batch != slice(None) or ... in items:
-        raise site.unsupported("along the batch axis")
+        raise site.moves_batch()
     return site.indexed(x, items)
 
 
@@ -105,9 +127,9 @@ def _as_slice(item: Any) -> Any:
 def _reduce(mode: str, site: Site, x: Tensor) -> Tensor:
     positions, keeps = _positions(site, x), bool(site.get("keepdims"))
     if site.get("initial") is not None:
-        raise site.unsupported("with an initial value")
+        raise Inexact
     if not keeps and len(positions) == len(site.axes(x)):
-        raise site.unsupported("that leaves a sample no axis", "pass keepdims=True")
+        return site.custom([1], x)
     return site.reduced(x, mode, [at + 1 for at in positions], keeps)
 
 
@@ -115,14 +137,14 @@ def _reshape(site: Site, x: Tensor) -> Tensor:
     match site.get("newshape", "shape"):
         case [batch, *sizes] if sizes and batch in (-1, None, site.builder.batch):
             return site.add("reshape", x, shape=site.integers(sizes, "shape"))
-    raise site.unsupported("that changes the batch axis")
+    raise site.moves_batch()
 
 
 def _transpose(site: Site, x: Tensor) -> Tensor:
     match site.get("axes", "perm"):
         case [0, *axes]:
             return site.add("permute", x, axes=axes)
-    raise site.unsupported("that moves the batch axis")
+    raise site.moves_batch()
 
 
 def _swap_axes(site: Site, x: Tensor) -> Tensor:
@@ -135,7 +157,7 @@ def _swap_axes(site: Site, x: Tensor) -> Tensor:
 def _pad(site: Site, x: Tensor) -> Tensor:
     mode = shown(site.get("mode", default="constant")).lower()
     if mode not in _PAD_MODES:
-        raise site.unsupported(f"in the mode `{mode}`")
+        raise Inexact
     keys: Settings = {"mode": _PAD_MODES[mode], "value": site.get("constant_values") or None}
     match site.get("pad_width", "paddings"):
         case [[0, 0], [0, 0], *sides] if site.builder.context.channels_first:
@@ -145,7 +167,7 @@ def _pad(site: Site, x: Tensor) -> Tensor:
         case [[0, 0], [0, 0], *sides]:
             layout = "channels_first"
         case _:
-            raise site.unsupported("of the batch, or of every axis")
+            raise Inexact
     dims = len(sides)
     return site.in_layout(
         x, dims, lambda x: site.add("pad", x, padding=sides, dims=dims, **keys), layout
@@ -158,7 +180,7 @@ def _split(site: Site, x: Tensor) -> list[Tensor]:
     numbers = site.integers(cuts, "parts")
     if not isinstance(cuts, list):
         if not 0 < cuts <= 4096 or size % cuts:
-            raise site.unsupported(f"of {size} cells into {shown(cuts)} equal parts")
+            raise site.malformed(f"cannot split {size} cells into {shown(cuts)} equal parts")
         bounds = [*range(0, size + 1, size // cuts)]
     elif site.get("num_or_size_splits"):  # TensorFlow takes sizes, and Keras positions
         bounds = [0, *accumulate(size - sum(numbers) - 1 if n == -1 else n for n in numbers)]
@@ -172,7 +194,7 @@ def _split(site: Site, x: Tensor) -> list[Tensor]:
 def _depth_to_space(site: Site, x: Tensor) -> Tensor:
     [block] = site.sizes(site["block_size"], 1)
     if len(site.axes(x)) != 3 or site.get("data_format") in ("NCHW", "channels_first"):
-        raise site.unsupported("of anything but channels-last images")
+        raise Inexact
     height, width, _ = site.axes(x)
     x = site.add("reshape", x, part="blocks", shape=[height, width, block, block, -1])
     x = site.add("permute", x, part="rows", axes=[1, 3, 2, 4, 5])
@@ -181,7 +203,7 @@ def _depth_to_space(site: Site, x: Tensor) -> Tensor:
 
 def _unit_length(site: Site, x: Tensor) -> Tensor:
     if site.get("axis") is None or site.get("order", default=2) != 2:
-        raise site.unsupported("other than to a Euclidean length of 1 along an axis")
+        raise Inexact
     return unit_length(site, x)
 
 
@@ -204,6 +226,7 @@ _UNARY: dict[str, Callable[[Site, Tensor], Any]] = {
     "swapaxes": _swap_axes,
     "pad": _pad,
     "split": _split,
+    "roll": _roll,
     "resize": resize,
     "depthtospace": _depth_to_space,
     "normalize": _unit_length,

@@ -1,33 +1,120 @@
 """One call of a layer or an operator: its settings, and the rows that it becomes."""
 
-from collections.abc import Callable, Hashable, Sequence
+import json
+import zlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
+from math import prod
+from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Span, SpecError
+from convcalc.diagnostics import Diagnostic, Source, Span, SpecError
 from convcalc.importers.builder import Builder, Tensor
-from convcalc.importers.keras.config import malformed
+from convcalc.importers.keras.config import Saved, leaves, malformed
 from convcalc.importers.operations import Operations
+from convcalc.layers import Layer, Shape
+from convcalc.layers.catalog import TYPES
 from convcalc.wording import shown
 
 Settings = dict[str, Any]
 
-_WEIGHTED = frozenset(
-    [
-        *("conv", "depthwise_conv", "separable_conv", "conv_transpose", "dense", "prelu"),
-        *("batchnorm", "layernorm", "groupnorm", "instancenorm", "scale", "normalize"),
-    ]
-)
+_INCIDENTAL = ("name", "trainable", "dtype")
 
 
-class NoShape(Exception):
-    """The translation depends on a shape, and the model is broken before it."""
+class Inexact(Exception):
+    """No layer type says exactly what a call does, so it becomes a `custom` row."""
+
+
+class Unread(Exception):
+    """The translation cannot go on. The rows so far stand."""
+
+    def __init__(self, why: Diagnostic) -> None:
+        self.why = why
+
+
+class Figures(NamedTuple):
+    params: int
+    trainable: int
+    biases: int
+    macs: int
 
 
 class KerasBuilder(Builder):
-    is_keras2 = False
-    batch: int | None = None
-    """The batch size, if the model fixes one."""
+    """Inside a TimeDistributed, its tensors have the shape of one frame."""
+
+    def __init__(self, source: Source, name: str, *, channels_first: bool) -> None:
+        super().__init__(source, name, "keras", channels_first=channels_first)
+        self.is_keras2 = False
+        self.batch: int | None = None
+        """The batch size, if the model fixes one."""
+        self.has_own_input = True
+        """Whether the input is one that the model was built for."""
+        self.stated: Mapping[str, Any] = {}
+        """What `--set` gave for `ROW.shape` and `ROW.params`."""
+        self.frames: tuple[int, ...] = ()
+        self.twins: dict[Hashable, list[str]] = {}
+        self.done: set[Saved] = set()
+        self._inputs: dict[str, tuple[Tensor, ...]] = {}
+
+    def row(self, kind: str, name: str, *inputs: Tensor, **keys: Any) -> Tensor:
+        whole = [with_frames(x, self.frames) for x in inputs]
+        keys.setdefault("per_frame", len(self.frames) or None)
+        row = self.add(kind, name, *whole, **keys)
+        self._inputs[row.name] = tuple(whole)
+        return without_frames(row, len(self.frames))
+
+    def rows_since(self, count: int) -> list[str]:
+        return [*islice(reversed(self.layers), len(self.layers) - count)]
+
+    def figures_since(self, count: int) -> Figures:
+        """Of the rows after the first `count`, none of which is broken."""
+        params = trainable = biases = macs = 0
+        for name in self.rows_since(count):
+            layer = self.layer(name)
+            shapes = [x.shape for x in self._inputs[name] if x.shape] or [Shape(())]
+            tensors = layer.parameters(*shapes)
+            if layer.activation:
+                tensors = [*tensors, *layer.activation.parameters(layer.output_shape(*shapes))]
+            for role, shape in tensors:
+                params += prod(shape)
+                trainable += prod(shape) * (role != "statistic" and layer.trainable)
+                biases += prod(shape) * (role == "bias")
+            macs += layer.macs(*shapes) or 0
+        return Figures(params, trainable, biases, macs // prod(self.frames))
+
+    def forget_since(self, count: int) -> None:
+        if gone := set(self.rows_since(count)):
+            for name in gone:
+                del self.layers[name]
+            self.spare -= gone
+            self._owners = {key: row for key, row in self._owners.items() if row not in gone}
+
+
+def with_frames(x: Tensor, frames: tuple[int, ...]) -> Tensor:
+    return x._replace(shape=x.shape and x.shape.with_axes(frames + x.shape.axes)) if frames else x
+
+
+def without_frames(x: Tensor, count: int) -> Tensor:
+    return x._replace(shape=x.shape and x.shape.with_axes(x.shape.axes[count:])) if count else x
+
+
+def digest(value: Any) -> str:
+    """Short, and equal for equal settings."""
+    text = json.dumps(value, sort_keys=True, default=lambda each: type(each).__name__)
+    return f"#{zlib.crc32(text.encode()):08x}"
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def _may_have_weights(keys: Any) -> bool:
+    if not isinstance(keys, dict):
+        return False
+    if keys["type"] == "custom":
+        return bool(keys.get("params"))
+    has_own = TYPES[keys["type"]].parameters is not Layer.parameters
+    return has_own or _may_have_weights(keys.get("activation"))
 
 
 @dataclass
@@ -39,12 +126,15 @@ class Site(Operations[Tensor]):
     identities: Sequence[Hashable]
     """Calls that have one of these in common use the same weights."""
     trainable: bool
+    span: Span
+    dtype: str | None = None
+    """Of its weights, unless it is the model's."""
 
     def __post_init__(self) -> None:
         self.channels_first = self.builder.context.channels_first
 
-    def refusal(self, detail: str) -> SpecError:
-        return self.unsupported(detail)
+    def refusal(self, detail: str) -> Inexact:
+        return Inexact()
 
     def unchanged(self, x: Tensor) -> Tensor:
         """Every layer of the file has a row."""
@@ -81,22 +171,29 @@ class Site(Operations[Tensor]):
         return sizes
 
     def malformed(self, problem: str) -> SpecError:
-        return malformed(f"{self.name} ({shown(self.kind)}) {problem}", Span(self.builder.source))
+        return malformed(f"{self.name} ({shown(self.kind)}) {problem}", self.span)
 
-    def unsupported(self, detail: str = "", *advice: str) -> SpecError:
-        what = f"{shown(self.kind, 80)} {detail}".strip()
-        return self.builder.unsupported(f"{what}, in the layer `{self.name}`", None, *advice)
+    def moves_batch(self) -> SpecError:
+        what = f"{shown(self.kind, 80)} along the batch axis, in the layer `{self.name}`"
+        return self.builder.unsupported(what, self.span)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        """Keras takes any value for its truth, and saves it as it was given."""
+        return bool(self.settings.get(key, default))
 
     def axes(self, x: Tensor) -> tuple[int, ...]:
         if x.shape is None:
-            raise NoShape(self.name)
+            message = (
+                f"`{self.name}` and the layers after it were not read, as its input had no shape"
+            )
+            raise Unread(Diagnostic("bad-model", message, self.span))
         return x.shape.axes
 
     def axis(self, x: Tensor, value: Any) -> Any:
         """A Keras axis, or several, for a key whose default is the channels."""
         axes = self.integers(value, "axis")
         if 0 in axes:
-            raise self.unsupported("along the batch axis")
+            raise self.moves_batch()
         if len(axes) != 1:
             return axes
         return self.axis_key(x, axes[0]) if x.shape else axes[0]
@@ -106,7 +203,7 @@ class Site(Operations[Tensor]):
         if type(value) is not int or not -rank - 1 <= value <= rank:
             raise self.malformed(f"has no axis {shown(value)}")
         if value % (rank + 1) == 0:
-            raise self.unsupported("along the batch axis")
+            raise self.moves_batch()
         return value % (rank + 1) - 1
 
     def part(self, part: str) -> "Site":
@@ -116,14 +213,35 @@ class Site(Operations[Tensor]):
     def add(self, kind: str, *inputs: Tensor, part: str = "", **keys: Any) -> Tensor:
         """A row with the layer's name, or, for a step before or after it, with `part` added."""
         name = f"{self.name}_{part}" if part else self.name
-        fused = keys.get("activation")
-        if kind not in _WEIGHTED and not (isinstance(fused, dict) and fused["type"] in _WEIGHTED):
-            return self.builder.add(kind, name, *inputs, **keys)
-        row = self.builder.add(
-            kind, name, *inputs, **keys, trainable=None if self.trainable else False
-        )
-        self.builder.share(row.name, [(each, part) for each in self.identities])
+        row = self.builder.row(kind, name, *inputs, span=self.span, **keys)
+        if not part:
+            twins = self.builder.twins
+            known = (twins[each, kind] for each in self.identities if (each, kind) in twins)
+            rows = next(known, [])
+            rows.append(row.name)
+            twins.update({(each, kind): rows for each in self.identities})
+        if _may_have_weights(keys | {"type": kind}):
+            own = {"trainable": None if self.trainable else False, "dtype": self.dtype}
+            self.builder.layers[row.name].update(
+                (key, value) for key, value in own.items() if value is not None and key not in keys
+            )
+            self.builder.share(row.name, [(each, part) for each in self.identities])
         return row
+
+    @property
+    def arguments(self) -> Settings:
+        """The settings that bear on what it computes."""
+        return {key: value for key, value in self.settings.items() if key not in _INCIDENTAL}
+
+    def custom(self, shape: Sequence[int], *inputs: Tensor, **keys: Any) -> Tensor:
+        """A row whose figures are stated, for the shapes that reach it."""
+        facts: Settings = {
+            "operation": self.kind,
+            "arguments": digest(self.arguments),
+            "shape": list(shape),
+            "receives": [list(self.axes(x)) for x in inputs],
+        }
+        return self.add("custom", *inputs, **facts | keys)
 
     def in_layout(
         self, x: Tensor, dims: int, add: Callable[[Tensor], Tensor], data_format: Any = None

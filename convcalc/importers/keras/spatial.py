@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import lt
+from operator import lt, mod, mul
 from typing import Any
 
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import activation_of, add_steps
-from convcalc.importers.keras.site import Settings, Site
-from convcalc.wording import shown
+from convcalc.importers.keras.site import Inexact, Settings, Site
 
 
 def _unless(value: Any, default: Any) -> Any:
@@ -17,13 +16,13 @@ def _unless(value: Any, default: Any) -> Any:
     return None if is_default else value
 
 
-def _convolution(kind: str, site: Site, dims: int) -> Settings:
+def convolution(kind: str, site: Site, dims: int) -> Settings:
     keys = {
         "kernel": site["kernel_size"],
         "stride": _unless(site.get("strides"), 1),
         "padding": _unless(site.get("padding"), "valid"),
         "dilation": _unless(site.get("dilation_rate"), 1),
-        "bias": _unless(site.get("use_bias"), True),
+        "bias": _unless(site.flag("use_bias", True), True),
     }
     if kind in ("depthwise_conv", "separable_conv"):
         keys["multiplier"] = _unless(site.get("depth_multiplier"), 1)
@@ -40,7 +39,7 @@ def _pool(kind: str, site: Site, dims: int) -> Settings:
 
 
 def _global_pool(kind: str, site: Site, dims: int) -> Settings:
-    return {"keepdims": _unless(site.get("keepdims"), False)}
+    return {"keepdims": site.flag("keepdims") or None}
 
 
 def _adaptive_pool(kind: str, site: Site, dims: int) -> Settings:
@@ -53,22 +52,15 @@ def _border(kind: str, site: Site, dims: int) -> Settings:
 
 
 def _upsampling(kind: str, site: Site, dims: int) -> Settings:
-    return {"scale": site["size"], "mode": _interpolation(site, "nearest")}
-
-
-def _interpolation(site: Site, default: str) -> str:
-    mode = site.get("interpolation", "method", default=default)
-    if mode not in ("nearest", "bilinear", "bicubic"):
-        raise site.unsupported(f"with `{shown(mode)}` interpolation")
-    return str(mode)
+    return {"scale": site["size"], "mode": site.get("interpolation", default="nearest")}
 
 
 _Reader = Callable[[str, Site, int], Settings]
 _FAMILIES: dict[str, tuple[str, _Reader]] = {
-    "Conv#": ("conv", _convolution),
-    "DepthwiseConv#": ("depthwise_conv", _convolution),
-    "SeparableConv#": ("separable_conv", _convolution),
-    "Conv#Transpose": ("conv_transpose", _convolution),
+    "Conv#": ("conv", convolution),
+    "DepthwiseConv#": ("depthwise_conv", convolution),
+    "SeparableConv#": ("separable_conv", convolution),
+    "Conv#Transpose": ("conv_transpose", convolution),
     "MaxPooling#": ("maxpool", _pool),
     "AveragePooling#": ("avgpool", _pool),
     "GlobalMaxPooling#": ("global_maxpool", _global_pool),
@@ -94,7 +86,7 @@ def _add(kind: str, read: _Reader, dims: int, site: Site, x: Tensor) -> Tensor:
 def _image_size(site: Site, x: Tensor) -> tuple[int, int]:
     axes = site.axes(x)
     if len(axes) != 3:
-        raise site.unsupported("of anything but images")
+        raise Inexact
     return (axes[1], axes[2]) if site.builder.context.channels_first else (axes[0], axes[1])
 
 
@@ -109,13 +101,31 @@ def _resized(site: Site, x: Tensor, size: list[int], fit: str | None) -> Tensor:
         else:
             sides = [max(tall - height, 0) // 2, max(wide - width, 0) // 2]
             x = site.add("pad", x, part="pad", padding=sides, value=site.get("fill_value"), dims=2)
-    return site.add("upsample", x, size=size, mode=_interpolation(site, "bilinear"), dims=2)
+    mode = site.get("interpolation", "method", default="bilinear")
+    is_whole = x.shape and not any(map(mod, size, _image_size(site, x)))
+    if (mode == "bilinear" and not site.flag("antialias")) or (mode == "nearest" and is_whole):
+        return site.add("upsample", x, size=size, mode=mode, dims=2)
+    return _sampled_otherwise(site, x, size)
+
+
+def _sampled_otherwise(site: Site, x: Tensor, size: list[int]) -> Tensor:
+    axes = site.axes(x)
+    return site.custom([axes[0], *size] if site.channels_first else [*size, axes[-1]], x)
+
+
+def _upsampled_image(site: Site, x: Tensor) -> Tensor:
+    if site.get("interpolation", default="nearest") in ("nearest", "bilinear"):
+        return _add("upsample", _upsampling, 2, site, x)
+    scale = site.integers(site["size"], "size") * 2
+    return site.in_layout(
+        x, 2, lambda x: _sampled_otherwise(site, x, [*map(mul, _image_size(site, x), scale)])
+    )
 
 
 def resize(site: Site, x: Tensor) -> Tensor:
     size = site.sizes(site.get("size") or [site["height"], site["width"]], 2)
     if site.get("preserve_aspect_ratio"):
-        raise site.unsupported("with `preserve_aspect_ratio`")
+        raise Inexact
     fit = next((way for way in ("crop", "pad") if site.get(f"{way}_to_aspect_ratio")), None)
     return site.in_layout(x, 2, lambda x: _resized(site, x, size, fit))
 
@@ -138,6 +148,7 @@ LAYERS: dict[str, Callable[[Site, Tensor], Tensor]] = {
         for name, (kind, read) in _FAMILIES.items()
         for dims in (1, 2, 3)
     },
+    "UpSampling2D": _upsampled_image,
     "Resizing": resize,
     "CenterCrop": _crop_to_size,
     "RandomCrop": _crop_to_size,

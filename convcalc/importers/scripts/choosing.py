@@ -7,7 +7,7 @@ from convcalc.diagnostics import UsageError
 from convcalc.importers.scripts.calls import Arguments
 from convcalc.importers.scripts.mentions import functions_in, mentions
 from convcalc.importers.scripts.survey import Survey
-from convcalc.importers.scripts.things import Clause, Thing, Things, within
+from convcalc.importers.scripts.things import UNBOUND, Clause, Thing, Things, within
 from convcalc.wording import listed
 
 _LOSS = re.compile(r"Loss|Criterion", re.IGNORECASE)
@@ -40,6 +40,11 @@ def outermost_models(survey: Survey, layers: re.Pattern[str], models: re.Pattern
     return [
         name for name in found if not any(is_within(name, each) for each in found if each != name)
     ]
+
+
+def stands_for_model(survey: Survey, name: str, layers: re.Pattern[str]) -> bool:
+    things = survey.entry.scope.names.get(name, UNBOUND).things
+    return any(_is_model(survey, each, layers) for each in things)
 
 
 def only_model(names: list[str], file: str) -> str:

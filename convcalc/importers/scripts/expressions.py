@@ -48,7 +48,8 @@ class Expressions:
         clause.needs.update(stars)
         if binding.things or not stars or name in __builtins__:  # type: ignore[operator]
             return binding.things
-        return self.objects.library(f"{getattr(stars[-1].node, 'module', '')}.{name}")
+        origins = (getattr(star.node, "module", "") for star in stars)
+        return union(self.objects.library(f"{origin}.{name}") for origin in origins)
 
     def bind(self, name: str, things: Things, scope: Scope) -> None:
         clause, is_sure = self.objects.clause, name not in scope.declared_outside

@@ -16,6 +16,10 @@ class Refusal(BaseException):
         self.advice = advice
 
 
+class Interruption(Refusal):
+    """A framework's reader raises it through the model's code, and catches it itself."""
+
+
 class Unsupported(Refusal):
     """`what` completes "convcalc cannot express"; the tracer adds the module that it is in."""
 

@@ -76,6 +76,19 @@ class Objects:
             if not thing.library:
                 thing.attributes[name] = thing.attributes.get(name, NOTHING) | value
         self.change(things, name)
+        if name in vocabulary.SPREADS:
+            self._spread(things, name)
+
+    def _spread(self, things: Things, name: str) -> None:
+        """To the layers that a model was made of, which other models may be made of too."""
+        wholes = set()
+        for thing in things:
+            while thing.whole:
+                thing = thing.whole
+            wholes.add(thing)
+        for each in within(wholes) - {CONSTANT}:
+            if not (each.library or each.code or each.module or each.kind in ("result", "literal")):
+                self._record(each, name, "model")
 
     def change(
         self,

@@ -1,17 +1,18 @@
 """The user's code, found by a SOURCE such as `train.py`, `lab.ipynb:Net` or `package.module:make`."""
 
 import ast
+import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module, invalidate_caches
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from convcalc.diagnostics import Source, UsageError
+from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.scripts.choosing import only_model, outermost_models
-from convcalc.importers.scripts.failures import FAILURES, explained
+from convcalc.importers.scripts.failures import FAILURES, Interruption, explained
 from convcalc.importers.scripts.guard import UNSEEN, Guard
 from convcalc.importers.scripts.modules import entry_module, find_own, package_root
 from convcalc.importers.scripts.patching import finding_first, patching
@@ -20,6 +21,7 @@ from convcalc.importers.scripts.running import Runner
 from convcalc.importers.scripts.selection import Selection
 from convcalc.importers.scripts.surroundings import surroundings
 from convcalc.importers.scripts.survey import Survey
+from convcalc.importers.scripts.usage import Usage, usage_of
 from convcalc.wording import listed, nearest
 
 T = TypeVar("T")
@@ -29,7 +31,7 @@ SUFFIXES = (".py", ".ipynb")
 class Framework(NamedTuple):
     """All that finding a model needs to know about its framework."""
 
-    package: str
+    package: str | tuple[str, ...]
     layers: re.Pattern[str]
     """Matches the dotted names of the classes and functions that make a layer or a model."""
     models: re.Pattern[str]
@@ -40,24 +42,17 @@ class Framework(NamedTuple):
     """What the user's code runs in."""
 
 
-class Session:
-    """It outlives the building of the model, as `forward` is the user's code too."""
+class Script:
+    """Where a SOURCE's code lies. `file` is None for a module that is installed."""
 
-    def __init__(self, source: str, framework: Framework, places: Places) -> None:
-        self.source, self.framework, self.places = source, framework, places
+    def __init__(self, source: str) -> None:
         self.where, self.name = source, ""
         if not source.lower().endswith(SUFFIXES):
             self.where, _, self.name = source.rpartition(":")
         invalidate_caches()
-        self._file = self._own_file()
-        near = [self._file.parent, package_root(self._file)] if self._file else []
-        self._folders = [*map(str, dict.fromkeys([*near, Path.cwd()]))]
-        self._path = [*self._folders, *sys.path]
-        self._guard = Guard(self._folders)
-        self._runner: Runner | None = None
-        if self._file:
-            selection = Selection(self._survey(self._file), framework.layers)
-            self._runner = Runner(selection, self._guard, framework.is_model)
+        self.file = self._own_file()
+        near = [self.file.parent, package_root(self.file)] if self.file else []
+        self.folders = [*map(str, dict.fromkeys([*near, Path.cwd()]))]
 
     def _own_file(self) -> Path | None:
         if self.where.lower().endswith(SUFFIXES):
@@ -71,11 +66,47 @@ class Session:
             folders = module.folders or []
         return module.path if module else None
 
-    def _survey(self, file: Path) -> Survey:
-        """A class or a function is as an import gives it, and an instance as the script leaves it."""
-        survey = Survey(entry_module(file), self._folders, obeys_main=True)
+    def survey(self, *, obeys_main: bool) -> Survey:
+        assert self.file
+        with within_depth(self.where):
+            survey = Survey(entry_module(self.file), self.folders, obeys_main=obeys_main)
         if error := survey.entry.error:
-            raise explained(error, f"while reading {self.where}", self.places, Source(self.where))
+            raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
+        return survey
+
+
+@contextmanager
+def within_depth(file: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise refuse("limit", "the code is nested too deeply", Span(Source(file))) from None
+
+
+class Session(Script):
+    """It outlives the building of the model, as `forward` is the user's code too."""
+
+    def __init__(self, source: str, framework: Framework, places: Places) -> None:
+        super().__init__(source)
+        self.source, self.framework, self.places = source, framework, places
+        self._path = [*self.folders, *sys.path]
+        self._guard = Guard(self.folders)
+        self._runner: Runner | None = None
+        if self.file:
+            with within_depth(self.where):
+                self._runner = Runner(self._selection(), self._guard, framework.is_model)
+
+    def _selection(self) -> Selection:
+        selection = Selection(survey := self._survey(), self.framework.layers)
+        selection.want_name(survey.entry, self.name.partition(".")[0])
+        packages = self.framework.package
+        for package in [packages] if isinstance(packages, str) else packages:
+            selection.want_objects(survey.objects.library(package))
+        return selection
+
+    def _survey(self) -> Survey:
+        """A class or a function is as an import gives it, and an instance as the script leaves it."""
+        survey = self.survey(obeys_main=True)
         is_named = bool(self.name)
         self.name = self.name or only_model(self._models(survey), self.where)
         clauses = survey.entry.history.get(self.name.partition(".")[0], [])
@@ -87,7 +118,11 @@ class Session:
         has_main = any(each.is_under_main for each in survey.entry.statements)
         if is_named and not (is_definition and has_main):
             return survey
-        return Survey(entry_module(file), self._folders, obeys_main=not is_definition)
+        return self.survey(obeys_main=not is_definition)
+
+    def usage(self) -> Usage | None:
+        """What the statements that are to run take from libraries. None for an installed module."""
+        return self._runner and usage_of(self._runner.selection.clauses)
 
     def _models(self, survey: Survey) -> list[str]:
         return outermost_models(survey, self.framework.layers, self.framework.models)
@@ -124,30 +159,49 @@ class Session:
                 sys.modules.pop(name, None)
             sys.modules.update(hidden)
 
-    def find(self) -> object:
-        """What the source names: a class, a function or an instance."""
+    def explained(self, error: BaseException, doing: str) -> SpecError:
+        return explained(error, doing, self.places, Source(self.source))
+
+    def run(self, action: Callable[[], T], doing: str) -> T:
+        """As `call`, with what the user's code raises as a diagnostic."""
         try:
-            return self.call(self._find)
-        except UsageError:
+            return self.call(action)
+        except (UsageError, SpecError):
             raise
         except FAILURES as error:
+            if isinstance(cause := getattr(error, "cause", error), Interruption):
+                raise cause from None
             if isinstance(error, ModuleNotFoundError) and f"{self.where}.".startswith(
                 f"{error.name}."
             ):
                 raise UsageError(
                     f"there is no module {error.name}; install it, or name a file, as in model.py:Net"
                 ) from None
-            doing = f"while importing {self.where}"
-            raise explained(error, doing, self.places, Source(self.source)) from None
+            raise self.explained(error, doing) from None
+
+    def find(self) -> object:
+        """What the source names: a class, a function or an instance."""
+        return self.run(self._find, f"while importing {self.where}")
+
+    def built(self, args: Mapping[str, Any], kind: type[T], called: str) -> T:
+        """What the source names, called with `args` unless it is of `kind` already."""
+
+        def build() -> T:
+            found = self._find()
+            if isinstance(found, kind) and args:
+                raise UsageError(f"`{self.name}` is already built, so it takes no --arg")
+            if callable(found) and not isinstance(found, kind):
+                check_arguments(found, self.name, args)
+                found = found(**args)
+            if not isinstance(found, kind):
+                raise UsageError(f"`{self.name}` gives a {type(found).__name__}, not {called}")
+            return found
+
+        return self.run(build, f"while building {self.name}")
 
     def _find(self) -> object:
-        found: object
-        if runner := self._runner:
-            runner.selection.want_name(runner.survey.entry, self.name.partition(".")[0])
-            runner.selection.want_objects(runner.survey.objects.library(self.framework.package))
-            found = runner.load_entry()
-        else:
-            found = import_module(self.where)
+        runner = self._runner
+        found: object = runner.load_entry() if runner else import_module(self.where)
         for at, part in enumerate(self.name.split(".")):
             if not hasattr(found, part):
                 known = [*runner.survey.entry.history] if runner and not at else dir(found)
@@ -161,3 +215,14 @@ class Session:
             return f"; did you mean `{names[close]}`?"
         models = self._models(self._runner.survey) if self._runner else []
         return f"; it has {listed(models)}" if models else ""
+
+
+def check_arguments(factory: Callable[..., Any], name: str, args: Mapping[str, Any]) -> None:
+    try:
+        inspect.signature(factory).bind(**args)
+    except ValueError:
+        return  # a built-in, which has no signature
+    except TypeError as error:
+        raise UsageError(
+            f"cannot call `{name}`: {error}; arguments are given as --arg NAME=VALUE"
+        ) from None

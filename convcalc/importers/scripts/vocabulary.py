@@ -60,7 +60,7 @@ _KNOWN_LIBRARIES = sys.stdlib_module_names | set(
 )
 
 SETTING = re.compile(
-    r".*\.(set_default_dtype|set_image_data_format|set_floatx|set_\w+_policy|set_layer_config)$"
+    r".*\.(set_default_dtype|set_image_data_format|set_floatx|set_\w+_policy|set_layer_config|set_image_dim_ordering)$"
 )
 """Calls that change how a library builds every later layer."""
 
@@ -74,6 +74,9 @@ DRAWS_CHOICE = _names("randint choice permutation shuffle")
 
 VALUES = frozenset({"data", "grad", "shape", "device", "dtype"})
 """Attributes through which a model's layers cannot be reached."""
+
+SPREADS = frozenset({"trainable"})
+"""Attributes that Keras passes on to all the layers of a model."""
 
 RUN_BY_FRAMEWORK = re.compile(r"__\w+__|forward|call|build")
 

@@ -1,0 +1,115 @@
+"""Keras code in a script or a notebook. The stand-in reads it, unless it needs Keras itself."""
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from convcalc.diagnostics import Source, UsageError
+from convcalc.importers.keras import Reader
+from convcalc.importers.keras.config import Config, Saved
+from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
+from convcalc.importers.keras.standin.layers import Layer
+from convcalc.importers.keras.standin.models import Model
+from convcalc.importers.keras.standin.modules import provided, standing_in
+from convcalc.importers.keras.standin.symbols import Broken, saved_of
+from convcalc.importers.keras.standin.unknown import NeedsKeras, Settings
+from convcalc.importers.keras.translation import translate, with_stated
+from convcalc.importers.keras.wiring import functional, sources_of
+from convcalc.importers.scripts.places import Places
+from convcalc.importers.scripts.session import Framework, Session
+from convcalc.importers.scripts.usage import Usage
+from convcalc.importers.scripts.vocabulary import is_known
+from convcalc.spec.document import Document
+
+# Of layers, models and tensors: what the stand-in has no true answer for.
+_LACKING = """
+    add_loss add_weight bias built compute_output_shape count_params enable_lora from_config
+    get_config get_weights kernel non_trainable_weights quantize to_json trainable_variables
+    trainable_weights variables weights
+""".split()  # noqa: SIM905
+
+
+def read_code(source: str, args: Mapping[str, Any]) -> Reader:
+    places = Places()
+    settings = _configured(Settings(places))
+    context = partial(standing_in, settings)
+    framework = Framework(PACKAGES, LAYERS, MODELS, lambda each: isinstance(each, Layer), context)
+    session = Session(source, framework, places)
+    try:
+        if _needs_more(session.usage()) and find_spec("keras"):
+            from convcalc.importers.keras.installed import WithKeras
+
+            translation = (installed := WithKeras(source)).translation(args)
+            session = installed.session
+        else:
+            config = Config(_recorded(session, args), False, "Keras's rules")
+            translation = partial(translate, config, Source(source))
+    except NeedsKeras as needs:
+        raise _missing(needs, session) from None
+
+    def translated(input: Any, stated: Mapping[str, Any]) -> Document:
+        try:
+            return translation(input, stated)
+        except NeedsKeras as needs:
+            raise _missing(needs, session) from None
+
+    return partial(with_stated, translated)
+
+
+def _recorded(session: Session, args: Mapping[str, Any]) -> Saved:
+    doing = f"while building {session.name}"
+    try:
+        saved = session.run(partial(_saved, session.built(args, Layer, "a Keras model")), doing)
+    except Broken as broken:
+        saved, end = Saved("", "Functional", {}), broken.symbol
+        session.run(partial(functional, saved, sources_of(end), end, saved_of), doing)
+        [saved.failure] = session.explained(broken, doing).diagnostics
+    saved.name = session.name
+    return saved
+
+
+def _saved(layer: Layer) -> Saved:
+    saved = layer.saved()
+    return saved if isinstance(layer, Model) else Saved("", "Sequential", {}, layers=[saved])
+
+
+def _configured(settings: Settings) -> Settings:
+    """With the user's keras.json, as Keras would start."""
+    home = Path(os.environ.get("KERAS_HOME") or os.path.expanduser("~/.keras"))
+    with suppress(OSError, ValueError, AttributeError):
+        config = json.loads((home / "keras.json").read_bytes())
+        settings.data_format = config.get("image_data_format", settings.data_format)
+        settings.dtype = config.get("floatx", settings.dtype)
+    return settings
+
+
+def _needs_more(usage: Usage | None) -> bool:
+    """No statement may run twice, so this is settled before any has."""
+    if usage is None or not usage.attributes.isdisjoint(_LACKING):
+        return True
+    return any(LAYERS.search(base) or base.endswith(".Layer") for base in usage.bases) or not all(
+        any(map(_is_at_hand, meanings)) for meanings in usage.names
+    )
+
+
+def _is_at_hand(dotted: str) -> bool:
+    """A library that convcalc does not know may import Keras itself."""
+    return provided(dotted) is not None if dotted.startswith(PACKAGES) else is_known(dotted)
+
+
+def _missing(needs: NeedsKeras, session: Session) -> UsageError:
+    [found] = session.explained(needs, "").diagnostics
+    place = (
+        f"{found.span.source.name}:{found.span.line}: " if found.span and found.span.line else ""
+    )
+    if "`tensorflow." in needs.message and ".keras." not in needs.message:
+        return UsageError(f"{place}{needs.message} needs TensorFlow: run pip install tensorflow")
+    advice = "run pip install keras jax"
+    if find_spec("keras"):
+        advice = "pass the built model to convcalc.summary, or save it and give the .keras file"
+    return UsageError(f"{place}{needs.message} needs Keras itself: {advice}")

@@ -1,0 +1,195 @@
+"""The modules of `keras` and `tensorflow`, under each of the paths that their versions have had."""
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NoReturn
+
+from convcalc.importers.keras.layers import MERGES
+from convcalc.importers.keras.recognising import PACKAGES
+from convcalc.importers.keras.standin import datasets, functions
+from convcalc.importers.keras.standin.layers import (
+    ACTIVATIONS,
+    InputLayer,
+    Lambda,
+    Layer,
+    layer_class,
+)
+from convcalc.importers.keras.standin.models import Model, Sequential
+from convcalc.importers.keras.standin.unknown import ACTIVE, Inert, NeedsKeras, Settings
+from convcalc.importers.scripts.patching import finding_first
+from convcalc.spec.signatures import classes
+
+_ROOT = re.compile(r"(tensorflow\.(compat\.v\d\.|python\.|contrib\.)?|tf_)keras\b(\.src\b)?")
+_LIBRARIES = {
+    **dict.fromkeys(["keras.ops", "keras.ops.nn", "keras.ops.numpy", "keras.ops.image"], "ops"),
+    **dict.fromkeys(["tensorflow", "tensorflow.nn", "tensorflow.math", "tensorflow.image"], "tf"),
+    "tensorflow.linalg": "tf",
+    "keras.backend": "backend",
+    "keras.activations": "activations",
+}
+# What has no bearing on a figure, with the names that `import *` is likely to be wanted for.
+_INERT = {
+    "optimizers": "Adam AdamW SGD RMSprop Adadelta Adagrad Adamax Nadam schedules",
+    "callbacks": """Callback ModelCheckpoint EarlyStopping ReduceLROnPlateau LearningRateScheduler
+        TensorBoard CSVLogger""",
+    "regularizers": "l1 l2 l1_l2 L1 L2 L1L2",
+    "initializers": """RandomNormal RandomUniform TruncatedNormal Constant Zeros Ones
+        VarianceScaling HeNormal HeUniform GlorotNormal GlorotUniform he_normal he_uniform
+        glorot_normal glorot_uniform""",
+    "constraints": "max_norm MaxNorm non_neg NonNeg unit_norm UnitNorm",
+    "losses": """binary_crossentropy categorical_crossentropy sparse_categorical_crossentropy
+        mean_squared_error BinaryCrossentropy CategoricalCrossentropy SparseCategoricalCrossentropy""",
+    "metrics": "AUC Precision Recall MeanIoU categorical_accuracy top_k_categorical_accuracy",
+}
+_IS_INERT = re.compile(
+    rf"\.({'|'.join(_INERT)}|distribute|logging)\.|\.(plot_model|set_random_seed|set_seed"
+    r"|name_scope|device|\w+_initializer|set_learning_phase)$"
+)
+_DTYPES = re.compile(r"tensorflow\.(b?float|u?int)\d+$")
+
+
+def _set(key: str, value: Any) -> None:
+    setattr(ACTIVE[-1], key, value)
+
+
+def _merge(kind: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    made = layer_class(kind)
+    assert made
+    return made(*args, **kwargs)(inputs)
+
+
+_ANYWHERE: dict[str, Any] = {
+    "Input": lambda *args, **kwargs: InputLayer(*args, **kwargs).output,
+    "InputLayer": InputLayer,
+    "Layer": Layer,
+    "Lambda": Lambda,
+    "Model": Model,
+    "Sequential": Sequential,
+}
+_SETTINGS: dict[str, Any] = {
+    "image_data_format": lambda: ACTIVE[-1].data_format,
+    "set_image_data_format": partial(_set, "data_format"),
+    "floatx": lambda: ACTIVE[-1].dtype.rpartition("_")[2],
+    "set_floatx": partial(_set, "dtype"),
+    "set_global_policy": partial(_set, "dtype"),
+    "set_dtype_policy": partial(_set, "dtype"),
+    "clear_session": lambda **_: ACTIVE[-1].names.clear(),
+    "epsilon": lambda: 1e-7,
+}
+_MERGING = {kind.lower(): partial(_merge, kind) for kind in MERGES}
+
+
+def _in_layers(name: str) -> Any:
+    if found := _MERGING.get(name) or layer_class(name):
+        return found
+    if close := next((each for each in classes("keras") if each.lower() == name.lower()), None):
+        return None if name.islower() else partial(_misspelt, name, close)
+    return None
+
+
+def _misspelt(name: str, close: str, *args: Any, **kwargs: Any) -> NoReturn:
+    raise AttributeError(f"Keras has no layer `{name}`; did you mean `{close}`?")
+
+
+def provided(dotted: str) -> Any:
+    """What the stand-in has under a name such as `tensorflow.keras.layers.Dense`, or None."""
+    dotted = _ROOT.sub("keras", dotted, count=1)
+    owner, _, name = dotted.rpartition(".")
+    if _IS_INERT.search(dotted):
+        return Inert(f"`{dotted}`")
+    if _DTYPES.match(dotted):
+        return name
+    if dotted == "keras.backend.backend":
+        return lambda: "tensorflow"
+    if owner.startswith("keras") and ".applications" not in owner:
+        if found := _ANYWHERE.get(name) or _SETTINGS.get(name) or datasets.provided(dotted):
+            return found
+        if owner.startswith("keras.layers"):
+            return _in_layers(name)
+    return functions.function(_LIBRARIES[owner], name) if owner in _LIBRARIES else None
+
+
+class _Absent(ModuleType):
+    """A module, or something in one, that only the real package has."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        dotted = f"{self.__name__}.{name}"
+        return name if _DTYPES.match(dotted) else type(self)(dotted)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NeedsKeras(f"`{self.__name__}`")
+
+    __mro_entries__ = __iter__ = __call__
+
+
+class _Name(_Absent):
+    def __getattr__(self, name: str) -> Any:
+        area = self.__name__.rpartition(".")[2]
+        if name == "__all__":
+            own = [
+                *filter(_in_layers, [*classes("keras"), *_MERGING, "MaxPool2D", "Convolution2D"])
+            ]
+            everywhere = [*_ANYWHERE] * (area in ("keras", "layers", "models"))
+            return [*everywhere, *own * (".layers" in self.__name__), *_INERT.get(area, "").split()]
+        if name == "__version__":
+            return "2.16.0" if area == "tensorflow" else "3.0.0"
+        found = None if name.startswith("__") else provided(f"{self.__name__}.{name}")
+        return super().__getattr__(name) if found is None else found
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        is_ours = name.partition(".")[0] in PACKAGES
+        return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _Name(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+
+def _taken_out() -> dict[str, ModuleType]:
+    names = [name for name in sys.modules if name.partition(".")[0] in PACKAGES]
+    return {name: sys.modules.pop(name) for name in names}
+
+
+@contextmanager
+def standing_in(settings: Settings) -> Iterator[None]:
+    real = _taken_out()
+    ACTIVE.append(settings)
+    try:
+        with finding_first(_Finder()):
+            yield
+    finally:
+        ACTIVE.pop()
+        _taken_out()
+        sys.modules.update(real)
+
+
+@contextmanager
+def around_keras(keras: ModuleType) -> Iterator[None]:
+    """Lets code that imports `tensorflow.keras` run on a Keras 3 that has another backend."""
+    shell = {name: _Absent(name) for name in ("tensorflow", "tensorflow.nn")}
+    vars(shell["tensorflow"]).update(keras=keras, nn=shell["tensorflow.nn"], __path__=[])
+    vars(shell["tensorflow.nn"]).update(
+        {name: getattr(keras.ops, name) for name in ACTIVATIONS if hasattr(keras.ops, name)}
+    )
+    own = {
+        f"tensorflow.{name}": each
+        for name, each in sys.modules.items()
+        if name.partition(".")[0] == "keras"
+    }
+    sys.modules.update({**shell, **own})
+    try:
+        yield
+    finally:
+        for name in (*shell, *own):
+            sys.modules.pop(name, None)

@@ -1,0 +1,157 @@
+"""`custom` rows, whose figures come from the file, from Keras or from `--set`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from convcalc.diagnostics import Diagnostic, Fix, UsageError
+from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped
+from convcalc.importers.keras.layers import policy_of
+from convcalc.importers.keras.site import Inexact, Site, Unread, digest, tensors_in
+from convcalc.layers import values
+from convcalc.wording import shown
+
+_MULTIPLIES = re.compile(
+    r"lambda|attention|dot|matmul|einsum|conv(?!ert)|correlate|inner|outer|fft|spectrogram",
+    re.IGNORECASE,
+)
+
+
+def with_stored_weights(
+    site: Site, layer: Saved, call: SavedCall, before: int, results: list[Any]
+) -> list[Any]:
+    """`results` are of the rows after the first `before`. They stand if those hold the weights
+    that the layer is known to have."""
+    builder = site.builder
+    is_altered = site.get("lora_rank") or "_from_" in policy_of(layer.config)
+    if is_altered and (layer.weights is None or not builder.has_own_input):
+        raise Inexact
+    if not (layer.weights and builder.has_own_input and all(x.shape for x in tensors_in(results))):
+        return results
+    figures = builder.figures_since(before)
+    trained = sum(each.size for each in layer.weights if each.is_trained) * site.trainable
+    # Only a live layer tells which of its weights are trained.
+    is_as_trained = not layer.measure or figures.trainable == trained
+    if (
+        figures.params == sum(each.size for each in layer.weights)
+        and is_as_trained
+        and not is_altered
+    ):
+        return results
+    if (layer.module is None and not is_altered) or len(results) > 1:
+        layer.is_foreign = True
+        raise Inexact
+    builder.forget_since(before)
+    return [_with_weights(site, layer.weights, site.axes(results[0]), call, macs=figures.macs)]
+
+
+def add_stated(site: Site, layer: Saved, call: SavedCall, number: int) -> list[Any]:
+    inputs = tensors_in(list(call))
+    arriving = [site.axes(x) for x in inputs]
+    told = layer.leaving.get(number) or {0: None}
+    saved_for = layer.arriving.get(number)
+    if not (_fits(saved_for, arriving) if saved_for else site.builder.has_own_input):
+        told = dict.fromkeys(told)
+    is_told = all(isinstance(shape, list) and None not in shape[1:] for shape in told.values())
+    if layer.measure and not (is_told and layer.weights is not None):
+        told = dict(enumerate(layer.measure(call)))
+    if max(told) >= 4096 or min(told) < 0:
+        raise site.malformed(f"has no output {max(told, key=abs)}")
+    results: list[Any] = [None] * (max(told) + 1)
+    weights = [] if layer.kind == "Lambda" and layer.weights is None else layer.weights
+    multiplies = layer.is_foreign or layer.module is None or _MULTIPLIES.search(site.kind)
+    keys = {"macs": "unknown" if multiplies or weights != [] else None}
+    for position, shape in sorted(told.items()):
+        part = f"part{position + 1}" if results[1:] else ""
+        name = f"{site.name}_{part}" if part else site.name
+        axes = _shape(site, name, shape, arriving)
+        if weights is None:
+            weights = [Weight(_params(site, name), site.dtype or "float32")]
+        results[position] = _with_weights(site, weights, axes, call, part=part, **keys)
+        if not weights and part:
+            site.builder.spare.add(results[position].name)
+        weights, keys = [], {}  # the first row has them all
+    return results
+
+
+def _fits(saved: Sequence[Any], arriving: Sequence[tuple[int, ...]]) -> bool:
+    return len(saved) == len(arriving) and all(
+        isinstance(shape, list)
+        and len(sizes := shape[1:] or [1]) == len(axes)
+        and all(size in (None, own) for size, own in zip(sizes, axes, strict=True))
+        for shape, axes in zip(saved, arriving, strict=True)
+    )
+
+
+def _shape(site: Site, name: str, told: Any, arriving: list[tuple[int, ...]]) -> Sequence[int]:
+    if (key := f"{name}.shape") in site.builder.stated:
+        return _setting(key, values.several, site.builder.stated[key], values.total)  # type: ignore[no-any-return]
+    if site.kind == "Lambda" and not told and site.builder.has_own_input:
+        told = [None, *own] if isinstance(own := site.get("output_shape"), list) else None
+    if isinstance(told, list) and all(type(size) is int for size in told[1:]):
+        if not told or told[0] not in (None, site.builder.batch):
+            raise site.moves_batch()
+        return told[1:] or [1]
+    message = (
+        f"nothing tells the shape that `{name}` ({shown(site.kind)}) gives"
+        f"{'' if site.builder.has_own_input else ' for this input'}, so the table stops before it"
+    )
+    example = "x".join(map(str, arriving[0])) if arriving else "8x8x16"
+    advice = f"give that shape; if it is its input's: --set {key}={example}"
+    raise Unread(Diagnostic("unknown-shape", message, site.span, fixes=(Fix(advice),)))
+
+
+def _params(site: Site, name: str) -> int:
+    if (key := f"{name}.params") in site.builder.stated:
+        return _setting(key, values.total, site.builder.stated[key])  # type: ignore[no-any-return]
+    message = f"nothing tells how many parameters `{name}` ({shown(site.kind)}) has"
+    advice = (
+        f"give their number; if it has none: --set {key}=0",
+        'give a file with the weights, from model.save("model.keras")',
+    )
+    raise Unread(
+        Diagnostic("unsupported-operation", message, site.span, fixes=tuple(map(Fix, advice)))
+    )
+
+
+def _setting(key: str, read: Any, *arguments: Any) -> Any:
+    try:
+        return read(*arguments)
+    except ValueError as error:
+        raise UsageError(f"--set {key} {error}") from None
+
+
+def _with_weights(
+    site: Site, weights: Sequence[Weight], shape: Sequence[int], call: SavedCall, **keys: Any
+) -> Tensor:
+    """A row has one type of weight, so those of each other type get a row before it."""
+    sizes: Counter[str] = Counter()
+    frozen: Counter[str] = Counter()
+    for each in weights:
+        sizes[each.dtype] += each.size
+        frozen[each.dtype] += 0 if each.is_trained else each.size
+
+    def counts(dtype: str) -> dict[str, Any]:
+        own = None if dtype == site.builder.header.get("dtype", "float32") else dtype
+        trainable = None if site.trainable and site.flag("trainable", True) else False
+        return {
+            "params": sizes[dtype],
+            "frozen": frozen[dtype] or None,
+            "dtype": own,
+            "trainable": trainable,
+        }
+
+    dtypes = [dtype for dtype, _ in sizes.most_common()]
+    others = [
+        site.custom([1], part=dtype, operation="weights", macs=0, batched=False, **counts(dtype))
+        for dtype in dtypes[1:]
+    ]
+    constants = digest(
+        [site.arguments, mapped(list(call), lambda x: None if isinstance(x, Tensor) else x)]
+    )
+    inputs = [*tensors_in(list(call)), *others]
+    return site.custom(
+        shape, *inputs, arguments=constants, **keys, **counts(dtypes[0]) if dtypes else {}
+    )

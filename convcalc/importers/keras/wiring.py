@@ -1,0 +1,131 @@
+"""From symbolic tensors to the structure in `config`, for Keras's own and for the stand-in's.
+
+Both keep their origin as Keras does: `_keras_history` is (layer, call, output), and a layer's
+`_inbound_nodes` has each call's `arguments`.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from convcalc.importers.keras.config import Saved, SavedCall, leaves, mapped, tell_in_graph
+from convcalc.importers.keras.files import Output
+
+Describe = Callable[[Any], Saved]
+
+
+def is_symbol(value: Any) -> bool:
+    return "_keras_history" in getattr(value, "__dict__", ())
+
+
+def plain(value: Any) -> Any:
+    """As it would come back from a saved file."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [*map(plain, value)]
+    if isinstance(value, slice):
+        return plain({"start": value.start, "stop": value.stop, "step": value.step})
+    is_array = type(value).__module__.startswith(("numpy", "jaxlib")) and hasattr(value, "tolist")
+    return value.tolist() if is_array else value
+
+
+def symbols_in(value: Any) -> list[Any]:
+    return [*filter(is_symbol, leaves(plain(value)))]
+
+
+def node_of(symbol: Any) -> Any:
+    layer, call, _ = symbol._keras_history
+    return layer._inbound_nodes[call]
+
+
+def reads_of(node: Any) -> list[Any]:
+    return symbols_in([node.arguments.args, node.arguments.kwargs])
+
+
+def _origin(symbol: Any) -> tuple[int, int, int]:
+    layer, call, position = symbol._keras_history
+    return id(layer), call, position
+
+
+def nodes_before(outputs: Any, is_given: Callable[[Any], bool]) -> Iterator[tuple[Any, bool]]:
+    """Depth first, each node on being met (False) and once all that it reads is done (True)."""
+    seen: set[Any] = set()
+    pending = [(each, False) for each in reversed(symbols_in(outputs))]
+    while pending:
+        symbol, is_done = pending.pop()
+        node = node_of(symbol)
+        if is_done:
+            yield node, True
+        elif node not in seen and not is_given(symbol):
+            seen.add(node)
+            yield node, False
+            pending += [(symbol, True), *((each, False) for each in reversed(reads_of(node)))]
+
+
+def sources_of(outputs: Any) -> list[Any]:
+    """The inputs that these come from."""
+    nodes = (node for node, is_done in nodes_before(outputs, lambda _: False) if is_done)
+    return [node.outputs[0] for node in nodes if not reads_of(node)]
+
+
+def calls_between(inputs: Any, outputs: Any) -> dict[Any, list[Any]]:
+    """Each layer with its nodes, in the order of Keras's `model.layers`: furthest from the
+    outputs first. An input that is no Input's own counts as no call."""
+    cuts = {_origin(each) for each in symbols_in(inputs) if reads_of(node_of(each))}
+    steps = list(nodes_before(outputs, lambda each: _origin(each) in cuts))
+    calls: dict[Any, list[Any]] = {node.operation: [] for node, _ in steps}
+    depths = dict.fromkeys(calls, 0)
+    node_depths: dict[Any, int] = {}
+    for node in (node for node, is_done in reversed(steps) if is_done):
+        depth = depths[node.operation] = max(node_depths.get(node, 0), depths[node.operation])
+        calls[node.operation].append(node)
+        for parent in map(node_of, reads_of(node)):
+            node_depths[parent] = max(depth + 1, node_depths.get(parent, 0))
+    return {
+        layer: sorted(calls[layer], key=layer._inbound_nodes.index)
+        for layer in sorted(calls, key=lambda layer: -depths[layer])
+    }
+
+
+def functional(model: Saved, inputs: Any, outputs: Any, describe: Describe) -> Saved:
+    """Fills `model` in. Raises ValueError where Keras would refuse the graph."""
+    calls = {
+        layer: nodes
+        for layer, nodes in calls_between(inputs, outputs).items()
+        if reads_of(nodes[0])
+    }
+    model.layers, given = [], {}
+    for number, symbol in enumerate(symbols_in(inputs), 1):
+        node = node_of(symbol)
+        layer = (
+            Saved(f"input_{number}", "InputLayer", {})
+            if reads_of(node)
+            else describe(node.operation)
+        )
+        layer.batch_shape = layer.batch_shape or (list(symbol.shape) if reads_of(node) else None)
+        model.layers.append(layer)
+        given[_origin(symbol)] = Output(layer.name, 0, 0, layer.batch_shape)
+    numbers = {node: number for nodes in calls.values() for number, node in enumerate(nodes)}
+
+    def output(value: Any) -> Any:
+        if not is_symbol(value):
+            return value
+        if _origin(value) in given:
+            return given[_origin(value)]
+        layer, _, position = value._keras_history
+        if (number := numbers.get(node_of(value))) is None:
+            raise ValueError(f"the outputs depend on `{layer.name}`, which is not among the inputs")
+        return Output(layer.name, number, position, plain(getattr(value, "_shape", None)))
+
+    for layer, nodes in calls.items():
+        model.layers.append(saved := describe(layer))
+        arguments = ([node.arguments.args, node.arguments.kwargs] for node in nodes)
+        saved.calls = [SavedCall(*mapped(plain(each), output)) for each in arguments]
+    names = [layer.name for layer in model.layers]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"two layers of the model are named `{twice}`")
+    model.inputs, model.outputs = (mapped(plain(ends), output) for ends in (inputs, outputs))
+    model.size += sum(layer.size * len(layer.calls) for layer in model.layers)
+    tell_in_graph(model)
+    return model
