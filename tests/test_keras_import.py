@@ -6,14 +6,15 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
 
-import h5py
 import pytest
 from data.keras.answers import differences
-from support import DATA, analyze
+from support import DATA, analyze, cases, check_case
 
 from convcalc.diagnostics import SpecError, UsageError
 
+NEEDS_H5PY = pytest.mark.skipif(not find_spec("h5py"), reason="h5py is not installed")
 FOLDER = DATA / "keras"
 ANSWERS = {
     f"{dialect}/{file}": answer
@@ -21,6 +22,10 @@ ANSWERS = {
     for answer in map(json.loads, (FOLDER / dialect / "answers.jsonl").read_text().splitlines())
     for file in answer["files"]
 }
+
+
+def marked(file):
+    return pytest.param(file, marks=[NEEDS_H5PY] * file.endswith(".h5"))
 
 
 def saved(name):
@@ -56,21 +61,42 @@ def refusal(ran):
     return error["code"], error["message"]
 
 
-@pytest.mark.parametrize("file", ANSWERS)
+@pytest.mark.parametrize("file", map(marked, ANSWERS))
 def test_a_saved_model_has_the_totals_shapes_and_values_that_keras_gave(file):
     assert differences(FOLDER / file, ANSWERS[file]) == []
 
 
-def test_no_framework_is_imported_and_h5py_only_for_hdf5():
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case["args"][0], marks=marked(case["args"][0]).marks)
+        for case in cases("models")
+        if case["args"][0].endswith((".json", ".h5", ".keras"))
+    ],
+)
+def test_cases(cli, case):
+    check_case(cli("table", DATA / "models" / case["args"][0], "--json"), case)
+
+
+def test_without_h5py_only_an_hdf5_file_cannot_be_read(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    assert differences(FOLDER / "keras3/nested.keras", ANSWERS["keras3/nested.keras"]) == []
+    ran = cli("table", FOLDER / "keras3/nested.h5")
+    assert (ran.code, "pip install" in ran.err) == (2, True)
+
+
+@NEEDS_H5PY
+def test_no_framework_is_imported_and_h5py_only_for_weights():
     script = (
         "import sys, convcalc; convcalc.load(sys.argv[1]);"
         "print(sorted({'keras', 'tensorflow', 'jax', 'torch', 'h5py'} & sys.modules.keys()))"
     )
-    for file, loaded in ("sequential.keras", "[]"), ("sequential.h5", "['h5py']"):
+    for file, loaded in ("sequential.json", "[]"), ("sequential.h5", "['h5py']"):
         command = [sys.executable, "-c", script, FOLDER / "keras3" / file]
         assert subprocess.check_output(command, text=True).strip() == loaded
 
 
+@NEEDS_H5PY
 def test_hdf5_under_the_suffix_keras_is_read(tmp_path):
     path = shutil.copy(FOLDER / "keras2/sequential.h5", tmp_path / "old.keras")
     assert differences(path, ANSWERS["keras2/sequential.h5"]) == []
@@ -114,7 +140,7 @@ def test_input_fills_every_open_input_or_names_each(read):
 
 
 def test_a_model_that_breaks_on_another_input_gets_its_table_and_a_fix(cli):
-    ran = cli("table", FOLDER / "keras2/sequential.h5", "--json", "--input", "3x3x1")
+    ran = cli("table", FOLDER / "keras2/sequential.keras", "--json", "--input", "3x3x1")
     assert refusal(ran)[0] == "kernel-too-large"
     assert ran.errors[0]["layer"] == "pool"
     assert ran.errors[0]["fixes"]
@@ -134,13 +160,55 @@ def test_a_model_that_was_read_only_up_to_its_fault_never_gets_totals(read):
     assert (mended.code, mended.json["totals"]) == (1, None)
 
 
-@pytest.mark.parametrize("kind", ["Lambda", "LSTM", "MyBlock", "LayerScale"])
-def test_a_layer_that_cannot_be_expressed_is_named_with_its_place(read, kind):
-    config = sequential([8, 8, 1], CONV, sequential(None, layer(kind, "odd"), name="head"))
-    code, message = refusal(read(config))
-    assert code == "unsupported-operation"
-    assert kind in message
-    assert "`head.odd`" in message
+DENSE = layer("Dense", "dense", units=2)
+
+
+def test_a_shape_that_the_file_does_not_tell_is_asked_for(read):
+    config = sequential(
+        [8, 8, 1], CONV, sequential(None, layer("Lambda", "odd"), name="head"), DENSE
+    )
+    ran = read(config)
+    assert refusal(ran)[0] == "unsupported-operation"
+    assert [row["name"] for row in ran.json["layers"]] == ["image", "conv"]
+    assert "--set head.odd.shape=6x6x4" in ran.errors[0]["fixes"][0]["message"]
+    totals = read(config, "--set", "head.odd.shape=3x5").json["totals"]
+    assert (totals["params"], totals["macs"]) == ((3 * 3 + 1) * 4 + (5 + 1) * 2, None)
+
+
+@pytest.mark.parametrize("kind", ["MyBlock", "LayerScale"])
+def test_json_has_no_weights_to_count_a_custom_layer_by(read, kind):
+    built = {**DENSE, "build_config": {"input_shape": [None, 7]}}
+    config = sequential([8, 8, 1], layer(kind, "odd"), built)
+    ran = read(config)
+    assert (ran.json["totals"], kind in refusal(ran)[1]) == (None, True)
+    assert read(config, "--set", "odd.params=100").json["totals"]["params"] == 100 + (7 + 1) * 2
+
+
+def test_a_told_shape_holds_only_for_the_input_that_it_was_told_for(cli):
+    ran = cli("table", DATA / "models/lambdas.json", "--json", "--input", "20x20x3")
+    assert "`lambda` (Lambda) gives for this input" in refusal(ran)[1]
+
+
+@NEEDS_H5PY
+@pytest.mark.parametrize("options", [(), ("--input", "5x5x3")])
+def test_a_class_that_only_has_a_known_name_counts_by_its_tensors(cli, options):
+    file = DATA / "models/custom_dense.h5"
+    found = cli("table", file, "--json", *options).json
+    assert [each["code"] for each in found["diagnostics"]] == ["unknown-shape"]
+    assert (found["totals"]["params"], found["totals"]["macs"]) == (3 * 64 + 64 + 64 * 4 + 4, None)
+    last = cli("table", file, "--json", *options, "--set", "dense_4.shape=4").json["layers"][-1]
+    assert (last["type"], last["shape"], last["params"]) == ("custom", [4], 516)
+
+
+def test_keras_1_is_refused_by_name(read):
+    old = layer("Convolution2D", "c", nb_filter=4, nb_row=3, nb_col=3, border_mode="same")
+    for each in old, layer("MaxPooling2D", "p", pool_size=[2, 2], border_mode="same"):
+        assert "Keras 1" in refusal(read({"class_name": "Sequential", "config": [each]}))[1]
+
+
+def test_the_calls_of_one_layer_are_twins():
+    twins = analyze(FOLDER / "keras3/nested.json").network.document.twins
+    assert ("tower.pool", "tower_call2.pool") in twins
 
 
 def test_a_subclassed_model_is_refused(read):
@@ -155,7 +223,7 @@ def test_a_name_stays_text(read, name):
     assert [(row["name"], row["from"]) for row in rows[1:]] == [(name, ["image"]), ("conv", [name])]
 
 
-@pytest.mark.parametrize("file", ["sequential.keras", "sequential.h5", "sequential.json"])
+@pytest.mark.parametrize("file", ["sequential.keras", marked("sequential.h5"), "sequential.json"])
 @pytest.mark.parametrize("kept", [0.1, 0.5, 0.99])
 def test_a_file_that_was_cut_short_is_refused(cli, tmp_path, file, kept):
     data = (FOLDER / "keras3" / file).read_bytes()
@@ -163,6 +231,7 @@ def test_a_file_that_was_cut_short_is_refused(cli, tmp_path, file, kept):
     assert refusal(cli("table", file, "--json"))[0] == "bad-model"
 
 
+@NEEDS_H5PY
 def test_weights_alone_and_other_files_are_refused(cli, tmp_path):
     with zipfile.ZipFile(FOLDER / "keras3/sequential.keras") as archive:
         archive.extract("model.weights.h5", tmp_path)
@@ -176,6 +245,7 @@ def test_weights_alone_and_other_files_are_refused(cli, tmp_path):
 
 
 def test_an_oversized_configuration_is_refused(cli, tmp_path):
+    h5py = pytest.importorskip("h5py")
     text = json.dumps(sequential([8, 8, 1], CONV))
     with zipfile.ZipFile(tmp_path / "large.keras", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("config.json", text + " " * 40_000_000)
