@@ -152,3 +152,19 @@ def test_a_learned_tensor_is_a_weight_and_does_not_grow_with_the_batch(cli):
 )
 def test_advice_on_convnets_is_not_given_to_other_models(words):
     assert analyze(words).diagnostics == []
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "200000x1 rnn 1",
+        "2000000000x512 lstm 4096 bidirectional=true",
+        "20000x1 attention 1 causal=true",
+        "9 embedding 2000000 vocabulary=2000000000",
+        "4x4x1 custom op=f shape=90000x90000x90000 relu",
+        "90000x90000x4 maxpool 2 max_unpool like=maxpool1",
+    ],
+)
+def test_large_layers_are_confirmed_without_values(words):
+    analysis = analyze(words)
+    assert (analysis.errors, analysis.forward) == ([], "shapes")

@@ -8,6 +8,7 @@ from convcalc.checks.claims import NOUNS
 from convcalc.diagnostics import Diagnostic, Fix, SpecError
 from convcalc.engine.analysis import Analysis, peak_activations
 from convcalc.engine.row import Row
+from convcalc.layers.facts import RECURRENT
 from convcalc.wording import by, byte_size
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ DEFAULT_MAX_MEMORY = 4 * 2**30
 # Below these, real values cost a few milliseconds.
 _CHEAP_MACS = 50_000_000
 _CHEAP_VALUES = 1_000_000
+_CHEAP_STEPS = 1_000
 
 
 def _weights_held(row: Row) -> int:
@@ -62,6 +64,8 @@ def _is_cheap(rows: list[Row]) -> bool:
         sum(row.least_macs for row in rows) <= _CHEAP_MACS
         and sum(row.size + _weights_held(row) for row in rows) <= _CHEAP_VALUES
         and max(map(_scratch, rows)) <= 2 * _CHEAP_VALUES
+        and sum(row.one_frame.arriving[0].axes[0] for row in rows if row.layer.family is RECURRENT)
+        <= _CHEAP_STEPS
     )
 
 

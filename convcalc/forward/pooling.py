@@ -68,19 +68,23 @@ def pool(layer: Pool, x: Array, turn: Turn) -> Array:
 
 def _places_of_maxima(layer: Pool, maps: Array, pooled: Array) -> Array:
     """For each window, the place of its first largest value in the flattened map."""
-    count = maps.ndim - 2
-    strides = each_axis(layer.stride, maps)
-    sides = [(a, b + s) for (a, b), s in zip(sides_of(layer, maps), strides, strict=True)]
-    places = np.arange(prod(maps.shape[2:]), dtype=float).reshape(1, 1, *maps.shape[2:])
-
-    def windows(x: Array, fill: float) -> Array:
-        x = pad(x, sides, value=fill)
-        for axis, (taps, stride) in enumerate(zip(taps_of(layer, maps), strides, strict=True), 2):
-            x = slide(x, axis, taps, stride, pooled.shape[axis] * stride)
-        return x.reshape(*x.shape[: 2 + count], -1)
-
-    largest = windows(maps, -np.inf).argmax(-1)[..., None]
-    return np.take_along_axis(windows(places, 0), largest, -1)[..., 0].astype(int)
+    places = np.arange(prod(maps.shape[2:]), dtype=float).reshape(maps.shape[2:])
+    places = np.broadcast_to(places, maps.shape)
+    settings = zip(
+        taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps), strict=True
+    )
+    # From the last axis to the first, so that a tie goes to the earliest cell.
+    for axis, (taps, stride, (before, after)) in reversed([*enumerate(settings, start=2)]):
+        stop = pooled.shape[axis] * stride
+        values, origins = (
+            slide(_pad_axis(each, axis, before, after + stride, fill), axis, taps, stride, stop)
+            for each, fill in ((maps, -np.inf), (places, 0))
+        )
+        maps, places = values[..., 0], origins[..., 0]
+        for tap in range(1, len(taps)):
+            places = np.where(values[..., tap] > maps, origins[..., tap], places)
+            maps = np.maximum(maps, values[..., tap])
+    return places.astype(int)
 
 
 @OPERATIONS.of(MaxUnpool)
