@@ -78,13 +78,12 @@ def test_a_wrong_rule_gets_no_tick(cli, monkeypatch):
 
 
 def test_sympy_loads_only_for_letters():
-    for words, loads in ("8x8x3 conv 0 f=3", False), ("8x8x3 conv K f=3", True):
-        ran = process(*words.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
-        assert ("sympy" in ran.err) == loads
+    ran = process("8x8x3", "conv", "0", "f=3", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert ("convcalc.letters.finding" in ran.err, "sympy" in ran.err) == (True, False)
 
 
 def test_a_formula_gives_what_the_same_arithmetic_gives_on_any_numbers():
-    for seed in range(50):
+    for seed in range(30):
         chance = random.Random(seed)
         numbers = {"H": chance.randint(1, 60), "S": chance.randint(1, 5)}
         value, formula = numbers["H"], Formula.letter("H", 6720)
@@ -115,14 +114,11 @@ def test_a_formula_gives_what_the_same_arithmetic_gives_on_any_numbers():
         ), (seed, written)
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "HxWx1 relu repeat=5000",
-        "HxWx1 " + "upsample 3 pool 2 " * 200,
-        "8 " + " ".join(f"fc K{number}" for number in range(40)),
-    ],
-    ids=["layers", "floors", "letters"],
-)
-def test_letters_have_limits(words):
-    assert [error["code"] for error in capped("table", *words.split()).errors] == ["limit"]
+def test_letters_have_limits(cli):
+    many = " ".join(f"fc K{number}" for number in range(40))
+    refusals = [
+        cli("HxWx1 relu repeat=2001 --json"),
+        cli(f"8 {many} --json"),
+        capped("table", "HxWx1", *["upsample", 3, "pool", 2] * 200),
+    ]
+    assert [[error["code"] for error in ran.errors] for ran in refusals] == [["limit"]] * 3

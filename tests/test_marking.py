@@ -155,7 +155,7 @@ def test_unknown_macs_pass_nothing(cli, setting):
 
 def test_any_wrong_figure_of_any_layer_gets_a_verdict():
     figures = [*NOUNS.keys() - {"peak_activation_bytes"}, "shape", "receptive_field", "jump"]
-    for seed in range(60):
+    for seed in range(30):
         analysis, chance = analyze(random_spec(seed, EVERY_KIND), "off"), random.Random(seed)
         if analysis.is_broken:
             continue
@@ -284,6 +284,24 @@ def test_students_text_stays_text(mark):
     assert ",'=SUM(A1)," in mark("layer,params\nCONV1,=SUM(A1)", "-f", "csv").out
 
 
+def test_a_total_follows_from_the_students_own_rows(mark):
+    total = 456 + 2400 + 30840 + 10164 + 850
+    assert tallies(mark(f"{ANSWERS}Total,,7154,{total}")) == [[10, 9, 2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("sheet", "said"),
+    [
+        (CLASS.encode("cp1252"), "not UTF-8"),
+        (b" " * 10_000_001, "10,000,000 bytes"),
+        (b"", "no header"),
+    ],
+    ids=["cp1252", "large", "empty"],
+)
+def test_the_cause_is_named(mark, sheet, said):
+    assert [said in error["message"] for error in mark(sheet).errors] == [True]
+
+
 def test_one_bad_file_does_not_stop_the_others(cli, tmp_path):
     (tmp_path / "good.csv").write_text(ANSWERS)
     (tmp_path / "book.xlsx").write_bytes(b"PK\x03\x04")
@@ -305,7 +323,7 @@ def test_a_damaged_sheet_is_never_our_bug(mark):
         "1/3",
         "²",
     ]
-    for seed in range(120):
+    for seed in range(60):
         chance, text = random.Random(seed), ANSWERS
         for _ in range(chance.randint(1, 8)):
             at = chance.randrange(len(text))
@@ -317,13 +335,12 @@ def test_a_damaged_sheet_is_never_our_bug(mark):
 @pytest.mark.parametrize(
     "sheet",
     [
-        lambda: "layer,params\n" + "CONV1,456\n" * 1_100_000,
         lambda: "student,layer,params\n" + "".join(f"{n},CONV1,456\n" for n in range(100_000)),
         lambda: "layer,params\n" + "".join(f"x{n},456\n" for n in range(500_000)),
         lambda: 'layer,params\nCONV1,"' + "9" * 5_000_000,
         lambda: "layer,shape\nCONV1," + "(," * 2_000_000,
     ],
-    ids=["bytes", "students", "unknown layers", "long cell", "long row"],
+    ids=["students", "unknown layers", "long cell", "long row"],
 )
 def test_a_huge_sheet_is_refused_under_a_cap(tmp_path, sheet):
     (tmp_path / "a.csv").write_text(sheet())

@@ -82,7 +82,11 @@ def figure_of(analysis: Analysis, figure: str, rows: Sequence[Row]) -> Any:
 
 def _is_unread(analysis: Analysis, figure: str) -> bool:
     """Of a model that could not be read to its end, the file tells only what it stores."""
-    return analysis.network.header.incomplete and figure not in ("params", "trainable", "weight_bytes")
+    return analysis.network.header.incomplete and figure not in (
+        "params",
+        "trainable",
+        "weight_bytes",
+    )
 
 
 def expected(analysis: Analysis, claim: Claim) -> Any:

@@ -215,6 +215,9 @@ class _Reader:
             raise SpecError(
                 *self.problems, Diagnostic("unreadable-answer", message, Span(self.source))
             )
+        if garbled := next((name for name in papers if "\ufffd" in name), None):
+            message = f"{self.source.name} is not UTF-8, so names such as {shown(papers[garbled].student)} lose a letter"
+            self.complain(self.header.line, "", message, advice="save it as CSV UTF-8")
         # Whoever left out a row that others have, left it blank.
         return [
             Paper(
@@ -257,13 +260,14 @@ class _Reader:
                 )
             return
         for figure in self.figures:
-            # A dash is a count of none, and no answer to anything else.
-            text = row[figure] * (figure in NOUNS or row[figure] not in _DASHES)
+            is_summed = figure in NOUNS and figure != "size"
+            if not (subject or is_summed):
+                continue  # the table has no total of it
+            # A dash says that a layer has none of something, and is no answer to the rest.
+            text = row[figure] * (is_summed or row[figure] not in _DASHES)
             claim = Claim(figure, None, None, subject, text)
-            if not text or text in _DASHES:
-                is_total = figure in NOUNS and figure not in ("size", "activation_bytes")
-                if not (subject or is_total) or expected(self.analysis, claim) is None:
-                    continue  # the table has nothing there either
+            if text in ("", *_DASHES) and expected(self.analysis, claim) is None:
+                continue  # nor has the table anything there
             if text:
                 try:
                     claim = claim._replace(value=_value(figure, text))

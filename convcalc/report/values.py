@@ -9,7 +9,7 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.forward.arrays import Array
 from convcalc.forward.cells import Cell
-from convcalc.layers import AvgPool, Flatten, Layer
+from convcalc.layers import AvgPool, Convolution, Flatten, Layer
 from convcalc.layers.values import Numbers
 from convcalc.report.rows import report_rows
 from convcalc.report.styled import Line, labelled, wrapped
@@ -80,11 +80,12 @@ def run_lines(
 
 def _readings(row: Row, analysis: Analysis) -> Iterator[str]:
     """A block whose sides are all equal could have been typed with its channels at either end."""
-    context = analysis.network.context
+    layer, context = row.layer, analysis.network.context
     for key in "values", "weights":
-        typed = getattr(row.layer, key, None)
+        typed = getattr(layer, key, None)
         block = typed.shape[-len(row.shape) :] if isinstance(typed, Numbers) else ()
-        if len(block) == len(row.shape) > 2 and min(block) == max(block) > 1:
+        is_flat = isinstance(layer, Convolution) and layer.filter_depth(row.arriving[0]) == 1
+        if len(block) == len(row.shape) > 2 and min(block) == max(block) > 1 and not is_flat:
             what = f"The {by(block)} {key} were read"
             if context.channels_first or context.per_channel:
                 yield f"{what} as one matrix per channel."
