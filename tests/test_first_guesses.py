@@ -1,10 +1,227 @@
 """What people type before they have read the manual works, or is told the line that does."""
 
+import re
+
+import numpy as np
 import pytest
-from support import DATA, cases, check_case
+from support import DATA, analyze, cases, check_case
+
+from convcalc.cli.app import COMMANDS
 
 
 @pytest.mark.parametrize("case", cases("typed"), ids=lambda case: case["args"][0])
 def test_typed_cases(cli, monkeypatch, case):
     monkeypatch.chdir(DATA / "typed")
     check_case(cli("table", *case["args"], "--json"), case)
+
+
+def params(ran):
+    assert ran.code == 0, ran.out + ran.err
+    return [row["params"] for row in ran.json["layers"][1:]]
+
+
+CONV, DENSE = (3 * 3 * 3 + 1) * 8, (3 * 3 * 8 + 1) * 10  # 8x8x3, conv 8 f=3, pool 2, fc 10
+SPECS = {
+    "names as types": "input: 8x8x3\nlayers:\n- conv1: {filters: 8, f: 3}\n- pool1: {size: 2}\n- fc1: 10",
+    "a name as the type": "input: 8x8x3\nlayers: [{type: CONV1, n: 8, f: 3}, POOL2, output: 10]",
+    "under one key": "input: 8x8x3\nmodel:\n  layers: [conv 8 f=3, pool, fc 10]",
+    "another word for layers": "input: 8x8x3\narchitecture: [conv 8 3x3, pool, fc 10]",
+    "settings one level down": "input: 8x8x3\nlayers:\n- {type: conv, params: {n: 8, f: 3}}\n- pool\n- fc 10",
+    "axes on the input": "layers: [{type: input, height: 8, width: 8, channels: 3}, conv 8 f=3, pool, fc 10]",
+    "a batch axis": "input: [16, 8, 8, 3]\nlayers: [conv2d 8 f=3, pool, fc 10]",
+    "calls in brackets": "input: 8x8x3\nlayers: [nn.Conv2d(3, 8, (3, 3)), nn.MaxPool2d(2, 2), fc 10]",
+    "named calls": "input: 8x8x3\nlayers:\n  a: nn.Conv2d(3, 8, 3)\n  b: nn.MaxPool2d(2)\n  c: fc 10",
+    "CS231n": "input: 8x8x3\npadding: 0\nlayers: [CONV3-8, POOL2, FC-10]",
+    "K beside F": "input: 8x8x3\nlayers: [CONV K=8 F=3 S=1 P=0, POOL F=2 S=2, FC 10]",
+    "words in a file": "# homework\nINPUT 8x8x3\nconv 8 f=3\npool 2\nfc 10\n",
+}
+
+
+@pytest.mark.parametrize("text", SPECS.values(), ids=SPECS)
+def test_guesses_at_a_spec(table, text):
+    assert params(table(text)) == [CONV, 0, DENSE]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "summary 8x8x3 conv 8 f=3 pool fc 10",
+        "conv 8 f=3 pool fc 10 --input 8x8x3",
+        "8x8x3 CONV3-8 POOL2 FC-10 p=0",
+        "8x8x3 CONV3-8 POOL2 FC-10 --set padding=valid",
+    ],
+)
+def test_guesses_in_words(cli, line):
+    assert params(cli(f"{line} --json")) == [CONV, 0, DENSE]
+
+
+@pytest.mark.parametrize(
+    ("layer", "code"),
+    [
+        ("{filters: 8, kernel: 3}", "missing-key"),
+        ("{type: conv, filters: 8, kernel: 3, init: he}", "unknown-key"),
+        ("{type: conv, filters:8, kernel: 3}", "yaml-syntax"),
+        ("Conv2d: [3, 3, 1]", "positional-arguments"),
+        ("CONV3-8", "missing-key"),
+    ],
+)
+def test_one_mistake_in_form_is_one_error(table, layer, code):
+    ran = table("input: 8x8x3\nlayers:\n" + f"  - {layer}\n" * 3)
+    assert [error["code"] for error in ran.errors] == [code]
+
+
+def test_the_padding_that_a_notation_leaves_out_is_said_once(cli):
+    words = "32x32x3 CONV5-10 CONV3-10 p=0 POOL2"
+    [error] = cli(f"{words} --json").errors
+    shapes = [analyze(words, set=fix["set"]).rows[-1].shape for fix in error["fixes"]]
+    assert shapes == [(15, 15, 10), (13, 13, 10)]
+
+
+def test_an_argument_named_padding_is_still_the_argument():
+    spec = {
+        "args": {"padding": 0},
+        "input": "8x8",
+        "layers": ["conv 1 f=3 p=$padding", "conv 1 f=3"],
+    }
+    assert analyze(spec, set={"padding": 1}).rows[-1].shape == (6, 6, 1)
+
+
+@pytest.mark.parametrize("words", ["8x8x1 POOL3", "8x8x1 FC3", "8x8x3 conv f=3 fc 10"])
+def test_a_number_that_may_be_a_name_or_a_count_left_out_is_asked_for(cli, words):
+    assert [error["code"] for error in cli(f"{words} --json").errors] == ["missing-key"]
+
+
+def test_a_sequence_is_not_taken_for_a_batch_of_shorter_ones(cli):
+    assert [each["code"] for each in cli("28x28x1 conv1d 4 f=3 --json").errors] == ["rank-mismatch"]
+
+
+def test_sizes_alone_need_no_filter_count(cli):
+    ran = cli("7x7 conv f=3 --json")
+    assert ran.json["layers"][1]["shape"] == [5, 5, 1]
+    assert [each["code"] for each in ran.json["diagnostics"]] == ["one-filter"]
+
+
+@pytest.mark.parametrize(
+    ("words", "size"), [("n=7 f=3 s=2", 3), ("W=227 F=11 S=4 P=0", 55), ("f=3 n=10 p=1 d=2", 8)]
+)
+def test_one_formula(cli, words, size):
+    ran = cli(words)
+    assert (ran.code, ran.out.split()[-2:]) == (0, ["=", str(size)])
+
+
+def test_a_total_after_the_last_layer_is_the_networks(cli):
+    words = "check 8x8x3 conv 8 f=3 pool fc 10 expect.total="
+    assert [cli(f"{words}{total}").code for total in (CONV + DENSE, DENSE)] == [0, 1]
+
+
+def test_values_and_weights_one_matrix_per_channel(cli):
+    rng = np.random.default_rng(0)
+    image, filters = rng.integers(0, 9, (3, 4, 4)), rng.integers(-2, 3, (2, 3, 3, 3))
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), axis=(1, 2))
+    expected = np.einsum("chwij,fcij->hwf", windows, filters).tolist()
+    for values, weights in (
+        (image, filters),
+        (image.transpose(1, 2, 0), filters.transpose(0, 2, 3, 1)),
+    ):
+        words = f"4x4x3 values={values.tolist()} conv 2 f=3 weights={weights.tolist()}"
+        assert cli("run", words, "--json").json["layers"][1]["values"] == expected
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (
+            "conv 3 16 3 p=1",
+            {"filters": 16, "kernel": (3,), "padding": ((1, 1),), "in_channels": 3},
+        ),
+        ("conv 16 3 2 1", {"filters": 16, "kernel": (3,), "stride": (2,), "padding": ((1, 1),)}),
+        ("conv 16 (3,5) bias=false", {"filters": 16, "kernel": (3, 5), "bias": False}),
+        (
+            "pool avg 3 2 p=1",
+            {"type": "avgpool", "kernel": (3,), "stride": (2,), "padding": ((1, 1),)},
+        ),
+        (
+            "{MaxPool2d: [3, 2], ceil_mode: true}",
+            {"kernel": (3,), "stride": (2,), "ceil_mode": True},
+        ),
+        ("{ConvTranspose2d: [3, 6, 3, 2, 1, 1]}", {"output_padding": (1,), "dilation": (1,)}),
+        ("{Conv2D: [4, [3, 3], 2], activation: relu}", {"filters": 4, "stride": (2,)}),
+        ("fc 192 10 bias=false", {"in_features": 192, "units": 10, "bias": False}),
+    ],
+)
+def test_an_offered_rewrite_means_what_was_typed(table, typed, meant):
+    [error] = table(f"input: 8x8x3\nlayers:\n  - {typed}").errors
+    [rewrite] = re.findall("`(.*)`", error["fixes"][0]["message"])
+    layer = analyze(f"8x8x3 {rewrite}").rows[1].layer
+    assert {key: getattr(layer, key) for key in meant} == meant
+    assert bool(layer.activation) == ("relu" in typed)
+
+
+@pytest.mark.parametrize("typed", ["conv 3 8 3 1 1 1 1 0 0", "conv 3 8 3 stride=2 kernel=3"])
+def test_no_rewrite_is_offered_that_would_lose_a_value(cli, typed):
+    [error] = cli(f"8x8x3 {typed} --json").errors
+    assert "`" not in error["fixes"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("guess", "line"),
+    [
+        ("analyze lenet", "table lenet"),
+        ("frobnicate lenet --json", "table lenet --json"),
+        ("chekc 4 fc 2", "check 4 fc 2"),
+        ("flops lenet", "table lenet --columns flops"),
+        ("list", "specs"),
+        ("lenet explain", "explain lenet"),
+        ("lenet --input 64 64 3", "table lenet --input 64x64x3"),
+        ("lenet --input=64, 64, 3 --json", "table lenet --input 64x64x3 --json"),
+        ("lenet --input-size 64 64 3", "table lenet --input 64x64x3"),
+        ("lenet --input_shape=64,64,3", "table lenet --input 64,64,3"),
+        ("lenet 64x64x3", "table lenet --input 64x64x3"),
+        ("lenet CONV1.p=2", "table lenet --set CONV1.p=2"),
+        ("lenet alexnet", "compare lenet alexnet"),
+        ("lenet --flops", "table lenet --columns flops"),
+        ("lenet --csv", "table lenet --format csv"),
+        ("--config lenet", "table lenet"),
+        ("lenet --colums macs", "table lenet --columns macs"),
+        ("check 4 fc 2 --max-params 1M", "check 4 fc 2 --set budget.params=1M"),
+        ("explain lenet CONV1", "explain lenet --layer CONV1"),
+    ],
+)
+def test_a_guessed_command_line_is_told_one_that_works(cli, guess, line):
+    ran = cli(guess)
+    assert (ran.code, ran.err.partition("; try: convcalc ")[2]) == (2, line + "\n")
+    assert cli(line).code == 0
+
+
+def test_input_may_be_given_once(cli):
+    ran = cli("lenet --input 32x32x3 --input=64x64x3")
+    assert (ran.code, ran.out, "twice" in ran.err) == (2, "", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "said"),
+    [
+        ("net.tflite", b"\x1c\0\0\0TFL3\xff", "TFLite"),
+        ("net.safetensors", b"\x08\0\0\0\0\0\0\0{}", "weights alone"),
+        ("yolo.cfg", b"[net]\nwidth=416\n", "Darknet"),
+        ("deploy.prototxt", b'layer {\n  type: "Convolution"\n}', "Caffe"),
+        ("yolo.yaml", b"nc: 80\nbackbone:\n- [-1, 1, Conv, [64, 3]]\nhead: []", "Ultralytics"),
+    ],
+)
+def test_a_format_that_is_not_read_is_named(cli, tmp_path, name, data, said):
+    (tmp_path / name).write_bytes(data)
+    ran = cli(name)
+    assert (ran.code, said in ran.err, "UTF-8" in ran.err) == (2, True, False)
+
+
+def test_a_training_configuration_is_told_how_to_name_its_network(cli, monkeypatch):
+    monkeypatch.chdir(DATA / "typed")
+    [error] = cli("training_config.yaml --json").errors
+    assert error["fixes"][0]["message"].endswith(" training_config.yaml:model")
+    ran = cli("training_config.yaml:net")
+    assert (ran.code, "`run`, `data` and `model`" in ran.err) == (2, True)
+
+
+def test_help_lists_every_command_with_the_table_first(cli):
+    listed = re.findall(r"^  (\w+)  +[A-Z]", cli("--help").out, re.MULTILINE)
+    assert (listed[0], sorted(listed)) == ("table", sorted(COMMANDS))

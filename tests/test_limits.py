@@ -45,6 +45,11 @@ TOO_MUCH = {
     "large file": START + "#" * 5_000_001,
     "long number": START + "  - fc: " + "9" * 6000,
     "large argument": START + f"  - fc: {2**31}",
+    "pasted tower": "nn.Linear(9**9**9, 1)",
+    "pasted squaring": "n = 9\n" + "n = n * n\n" * 99 + "Dense(n)",
+    "pasted doubling": "n = 9\n" + "n = (n, n)\n" * 99 + "Reshape(n)",
+    "pasted long sum": "Dense(" + "1 + " * 100_000 + "1)",
+    "pasted long code": "Dense(4)\n" * 100_000,
     "endless growth": "input: 4x4\nlayers: [upsample 1e9 repeat=1000]",
 }
 
@@ -74,6 +79,7 @@ def test_past_a_limit(tmp_path, text):
 
 
 def test_a_truncated_or_oversized_model_file(tmp_path):
+    pytest.importorskip("h5py")
     with (
         zipfile.ZipFile(tmp_path / "bomb.keras", "w", zipfile.ZIP_DEFLATED) as bomb,
         bomb.open("config.json", "w") as config,

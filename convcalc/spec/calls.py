@@ -161,6 +161,7 @@ _TRANSLATIONS: dict[str, Callable[[str, Arguments], tuple[str, Arguments] | None
     "InstanceNorm.d": lambda name, given: _without("momentum")(
         *_without("track_running_stats")(name, given)
     ),
+    "Cropping.D": lambda name, given: (name, {"cropping": int("2" not in name), **given}),
     "Hardtanh": lambda _, given: ("clip", {"min_val": -1, "max_val": 1, **given}),
     "GELU": lambda name, given: (name, {"approximate": given.get("approximate") == "tanh"}),
     "(Alpha|Gaussian)Dropout": lambda _, given: ("dropout", given),

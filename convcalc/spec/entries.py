@@ -6,17 +6,19 @@ from functools import cache
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
-from convcalc.layers import Dense, Layer, Sliding
+from convcalc.layers import Dense, Input, Layer, Sliding
 from convcalc.layers.base import Spatial
 from convcalc.layers.catalog import NAMES, POOL_MODES, TYPES, Spelling, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.declarations import Wiring
-from convcalc.spec.document import Text, span_of
+from convcalc.spec.document import Fields, Text, span_of
 from convcalc.spec.keys import Keys, as_one_mistake
-from convcalc.spec.notation import in_plain_terms, with_k_as_filters
+from convcalc.spec.notation import in_plain_terms, with_filters_named
 from convcalc.spec.positional import check_bare_values
 from convcalc.spec.words import MAIN, Typed
 from convcalc.wording import nearest, shown
+
+_AXES = ("height", "width", "depth", "length", "channels", "h", "w", "c")
 
 
 @dataclass(slots=True)
@@ -102,10 +104,13 @@ def read_entry(typed: Typed, blocks: Iterable[str] = ()) -> Entry:
     ):
         declaration = Dense
     if declaration.main_key == "filters":
-        pairs = with_k_as_filters(pairs)
+        pairs = with_filters_named(pairs)
+    elif declaration is Input and (axes := [pair for pair in pairs if folded(pair[0]) in _AXES]):
+        shape = Fields.at(dict(axes), span_of(axes[0][0]))
+        pairs = [("shape", shape), *(pair for pair in pairs if pair not in axes)]
     keys = Keys(spelling.type, spellings_for(declaration), typed.span, usual=_usual(declaration))
     if mains := [value for key, value in pairs if key == MAIN]:
-        check_bare_values(keys, declaration, spelling, typed, mains)
+        check_bare_values(keys, declaration, spelling, typed._replace(pairs=pairs), mains)
         main = Text.at(declaration.main_key or "", span_of(mains[0]))
         pairs = [pair for pair in pairs if pair[0] != MAIN]
         if not keys.problems:

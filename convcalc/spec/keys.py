@@ -15,6 +15,12 @@ from convcalc.wording import listed, nearest, shown
 
 D = TypeVar("D", bound=Declared)
 
+_HOW_TO_GIVE = {
+    "kernel": "give the filter's size: `f=3` in words, or `kernel: 3` in a file",
+    "filters": "give the number of filters: `conv 16` in words, or `filters: 16` in a file",
+    "units": "give the number of units: `fc 10` in words, or `units: 10` in a file",
+}
+
 
 @dataclass(slots=True)
 class Keys:
@@ -123,6 +129,10 @@ class Keys:
         fixes, facts = tuple(map(Fix, advice)), {"mistake": mistake} if mistake else {}
         self.problems.append(Diagnostic(code, message, span or self.span, fixes=fixes, facts=facts))
 
+    def _missing(self, key: str) -> Diagnostic:
+        advice = (Fix(_HOW_TO_GIVE[key]),) if key in _HOW_TO_GIVE else ()
+        return Diagnostic("missing-key", f"{self.owner} needs `{key}`", self.span, fixes=advice)
+
     def place(self, key: str | None) -> Span | None:
         return self.spans.get(key or "") or self.span
 
@@ -138,9 +148,7 @@ class Keys:
                 if detail["type"] == "missing":
                     # A misspelt key is the same mistake as the key that is then missing.
                     if not self.problems:
-                        problems.append(
-                            Diagnostic("missing-key", f"{self.owner} needs `{key}`", self.span)
-                        )
+                        problems.append(self._missing(key))
                 elif key in self.values and all(
                     each.span != self.place(key) for each in self.problems
                 ):

@@ -13,6 +13,7 @@ _NUMBERED = re.compile(r"([A-Za-z][A-Za-z_ ]*?(?:[123][dD])?)[-_ ]?\d+[a-z]?(?:[
 _CONV = re.compile(r"conv-?(\d+(?:[x×]\d+)?)[-–](\d+)", re.IGNORECASE)
 _POOL = re.compile(r"((?:max|avg)?[-_]?pool)([-–]?)(\d+)", re.IGNORECASE)
 _DENSE = re.compile(r"(fc|dense|softmax)[-–](\d+)", re.IGNORECASE)
+_WINDOW = re.compile(r"\d+(?:\s*[x×]\s*\d+)+")
 _ROLES = {"output": "dense", "out": "dense", "hidden": "dense"}
 
 
@@ -54,8 +55,12 @@ def in_plain_terms(typed: Typed) -> Typed:
     return typed
 
 
-def with_k_as_filters(pairs: list[tuple[str, object]]) -> list[tuple[str, object]]:
-    """Beside F, the kernel's size, CS231n's K is the number of filters."""
+def with_filters_named(pairs: list[tuple[str, object]]) -> list[tuple[str, object]]:
+    """Beside a kernel of 5x5, a number is the filters; and so is CS231n's K beside its F."""
+    bare = [value for key, value in pairs if key == MAIN]
+    kernels = [value for value in bare if isinstance(value, str) and _WINDOW.fullmatch(value)]
+    if len(bare) == 2 and len(kernels) == 1:
+        return [("kernel" if value is kernels[0] else key, value) for key, value in pairs]
     keys = [folded(key) for key, _ in pairs]
     has_filters = MAIN in keys or "filters" in map(Conv.spellings().get, keys)
     if has_filters or "k" not in keys or "f" not in keys:

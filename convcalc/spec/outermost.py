@@ -10,6 +10,7 @@ from convcalc.spec.document import Document, Fields, Text, span_of
 from convcalc.spec.notation import type_named_by
 from convcalc.wording import listed, nearest, shown
 
+_OF_THE_LAST_LAYER = ("output", "outputsize", "numclasses", "nclasses")
 _HOLDERS = ("model", "network", "net", "architecture", "arch", "cnn")
 
 
@@ -17,6 +18,7 @@ def spec_in(document: Document) -> Mapping[str, Any]:
     root = document.root
     keys = {folded(key): key for key in root}
     if "layers" in keys:
+        _check_strangers(document)
         return root
     if {"backbone", "head"} <= keys.keys() and isinstance(root[keys["head"]], list):
         raise UsageError(
@@ -44,6 +46,22 @@ def spec_in(document: Document) -> Mapping[str, Any]:
         message = f"{names} must stand under `layers`, not at the top level"
         raise refuse("missing-key", message, span_of(layers[0]), *advice)
     return root
+
+
+def _check_strangers(document: Document) -> None:
+    """Keys that are no slip for one of ours, but belong to a layer or to the training."""
+    known = Header.spellings()
+    unknown = [key for key in document.root if folded(key) not in known and "." not in key]
+    unknown = [key for key in unknown if key not in document.anchor_keys and "expect" not in key]
+    for key in unknown:
+        if folded(key) in _OF_THE_LAST_LAYER and (count := shown(document.root[key])).isdecimal():
+            advice = f"remove it, and end the layers with `- fc: {count}` if they lack that"
+            raise refuse("unknown-key", f"the spec has no key `{key}`", span_of(key), advice)
+    strangers = [key for key in unknown[:100] if not nearest(folded(key), list(known))]
+    if len(strangers) > 1:
+        names = listed((f"`{shown(key)}`" for key in strangers), "or", most=6)
+        advice = "remove them, or move the network under a key `model:` and read FILE:model"
+        raise refuse("unknown-key", f"the spec has no key {names}", span_of(strangers[0]), advice)
 
 
 def _has_layers(value: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from contextlib import suppress
 
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
@@ -111,10 +110,16 @@ class _Reader:
             raise self.code.needs_running(target if "." in name else value)
         names = [node.id for node in ast.walk(target) if isinstance(node, ast.Name)]
         known = {}
-        with suppress(SpecError):
+        try:
             found = self.code.value(value)
-            if name or (isinstance(found, tuple) and len(found) == len(names)):
-                known = dict(zip(names, [found] if name else found, strict=False))
+            if isinstance(target, ast.Name):
+                known = {name: found}
+            elif isinstance(target, ast.Tuple) and isinstance(found, tuple):
+                known = dict(zip(names, found, strict=True)) if len(found) == len(names) else {}
+        except SpecError as error:
+            # What no layer reads, such as the data, need not be known.
+            if error.diagnostics[0].code == "limit" and not isinstance(value, ast.List):
+                raise
         for each in names:
             self.variables[each] = None
             self.code.constants.pop(each, None)

@@ -47,15 +47,16 @@ def check_bare_values(
 
 def _with_names(keys: Keys, main: str, spelling: Spelling, typed: Typed, values: list[Any]) -> str:
     """The whole layer again, so that copying it loses nothing."""
-    named = [
-        pair for pair in typed.pairs if pair[0] != MAIN and folded(pair[0]) not in ("mode", "type")
-    ]
+    named = [pair for pair in typed.pairs if pair[0] != MAIN]
     taken = {keys.spellings.get(folded(key)) for key, _ in named}
     order = _frameworks_order(typed, keys) or _likely_order(main, typed, list(map(shown, values)))
     names = order[: len(values)]
     if len(names) == len(values) and not taken & {*names}:
         # A framework's name for the type also says its convention and dims.
-        kind = typed.type if spelling.framework or spelling.dims else spelling.type
+        is_telling = (spelling.framework or spelling.dims) and not folded(typed.type).startswith(
+            "pool"
+        )
+        kind = typed.type.replace(" ", "_") if is_telling else spelling.type
         if rewrite := as_words(kind, [*zip(names, values, strict=True), *named]):
             return f"name them, as in `{rewrite}`"
     return f"give each value its key, as in {main}=…"

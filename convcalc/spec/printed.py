@@ -67,6 +67,8 @@ def _layer(text: str, span: Span | None) -> Typed:
     match code.parse():
         case [ast.Expr(value=ast.Call(func=ast.Name(id=name)) as call)]:
             call.func = ast.copy_location(ast.Attribute(ast.Name("nn"), name), call.func)
+            if name.startswith("Upsampling"):  # it prints a `mode` that it does not take
+                call.keywords = [each for each in call.keywords if each.arg != "mode"]
             try:
                 return read_layer(call, code)
             except RecursionError:

@@ -1,6 +1,6 @@
 """The ways to write an item of `layers`, all brought to one form."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
@@ -50,6 +50,12 @@ def _items(layers: Any) -> Iterator[Any]:
         yield layers
 
 
+def _unpacked(key: str, value: Any) -> Iterable[tuple[str, Any]]:
+    """Many tools keep a layer's settings one level down, as in `params: {filters: 8}`."""
+    holds_settings = folded(key) in ("params", "parameters", "args", "kwargs", "config")
+    return value.items() if holds_settings and isinstance(value, dict) else [(key, value)]
+
+
 class _Named(Fields):
     """One item of a `layers` that maps names to layers."""
 
@@ -74,7 +80,10 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     if len(kinds) > 1:
         raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))
     if kinds:
-        return [Typed(kinds[0][1], [pair for pair in pairs if pair is not kinds[0]], span)]
+        pairs = [pair for pair in pairs if pair is not kinds[0]]
+        if any(isinstance(value, dict) for _, value in pairs):
+            pairs = [inner for pair in pairs for inner in _unpacked(*pair)]
+        return [Typed(kinds[0][1], pairs, span)]
 
     name = next((value for key, value in pairs if folded(key) == "name" and not is_named), None)
     if type_named_by(name) and not any(is_type(key) and key not in _ALSO_KEYS for key in item):

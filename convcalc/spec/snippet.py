@@ -26,7 +26,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 # What web pages and word processors put in place of plain characters.
 _PLAIN = str.maketrans("\xa0“”‘’−×", " \"\"''-*")
 _MARGIN = re.compile(r"\s*(?:```.*|[%!].*|(?:>>>|\.\.\.|In \[\d*\]:) \s*)?")
-AS_A_SCRIPT = "save the code as model.py, and run `convcalc model.py`"
+AS_A_SCRIPT = "save the code, with its imports, as model.py, and run `convcalc model.py`"
 
 
 class Snippet:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from convcalc.diagnostics import Diagnostic, Source, Span, refuse
 from convcalc.layers.catalog import ACTIVATIONS, POOL_MODES, spelling_of
 from convcalc.layers.values import folded
-from convcalc.spec.document import Document, Fields, Text, span_of
+from convcalc.spec.document import Document, Fields, RepeatedKey, Text, span_of
 from convcalc.spec.overrides import typed_value
 from convcalc.wording import shown
 
@@ -31,6 +31,8 @@ _CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
 _SEPARATORS = frozenset({"", "->", "→", "|"})
 # Types that the next word settles: `pool max`, `activation relu`.
 _SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
+_NOTATION = re.compile(r"conv\d+-\d+$", re.IGNORECASE)
+_DENSE = re.compile("fc|dense|softmax", re.IGNORECASE)
 _OF_THE_NETWORK = ("expect.total", "expect.totalparams")
 # The letters of ⌊(n + 2p − f)/s⌋ + 1, in any course's notation.
 _FORMULA = re.compile(r"(?=(?:.* )?[nwi] ?=)(?:[nwifkspd] ?= ?\S+(?: |$)){2,6}", re.IGNORECASE)
@@ -55,11 +57,13 @@ class Typed(NamedTuple):
 
 
 def looks_like_words(text: str) -> bool:
-    """Whether `text` starts with a shape, perhaps after some `key=value`."""
+    """Whether `text` starts with a shape or a layer, perhaps after some `key=value`."""
     if is_one_formula(text) or text.startswith("values="):
         return True
-    start = re.sub(r"^(?:[\w.]+=\S+\s+)*(?:input\s+)?", "", text.strip())
+    start = re.sub(r"^(?:[\w.]+=(?![\w.]+\()\S+\s+)*", "", text.strip())
     first, *more = _WORD.findall(start[:200]) or [""]
+    if more and not first.endswith(":") and (spelling_of(first) or _NOTATION.match(first)):
+        return True
     if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
         return True
     return bool(
@@ -92,9 +96,11 @@ def read_words(text: str) -> Document:
         root["input"] = Fields.at(given, span_of(*given.values()))
     root["layers"] = layers = _layers(words[len(head) :])
     for layer in layers[-1:]:
-        for pair in [pair for pair in layer.pairs if folded(pair[0]) in _OF_THE_NETWORK]:
+        # At the end of the line, these can only be about the whole network.
+        whole = _OF_THE_NETWORK + ("p", "padding") * bool(_DENSE.match(layer.type))
+        for pair in [each for each in layer.pairs if folded(each[0]) in whole]:
             layer.pairs.remove(pair)
-            root[pair[0]] = pair[1]
+            root[RepeatedKey.at(pair[0], span_of(pair[0]))] = pair[1]
     return Document(root, source, in_words=True)
 
 

@@ -1,0 +1,136 @@
+"""Pasted calls are read as their framework reads them, or refused. They are never run."""
+
+import json
+import random
+import re
+
+import pytest
+from support import DATA
+
+PYTORCH = (3 * 3 * 3 + 1) * 8 + (8 * 4 * 4 + 1) * 10
+SAME = {
+    "lines": "nn.Conv2d(3, 8, 3, 2, 1)\nnn.ReLU(True)\nnn.Flatten()\nnn.Linear(8 * 4 ** 2, 10)",
+    "the inside of a Sequential": "nn.Conv2d(3, 8, 3, 2, 1),\n      nn.Flatten(), nn.Linear(128, 10),",
+    "a script": """import torch.nn as nn
+width, classes = 8, 10
+side = 8 // 2
+body = [nn.Conv2d(3, width, 3, stride=2, padding=1)]
+body.append(nn.Flatten())
+model = nn.Sequential(*body, nn.Linear(width * side * side, classes)).to(device)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+loss = nn.CrossEntropyLoss()
+print(model)
+""",
+    "a prompt": ">>> m = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1),\n...   nn.Flatten(), nn.LazyLinear(10))",
+    "a fence": "```python\nself.net = nn.Sequential(OrderedDict([\n  ('c', nn.Conv2d(3, 8, 3, 2, 1)),\n"
+    "  ('f', nn.Flatten()), ('l', nn.Linear(128, 10))]))\n```",
+    "a web page": "Conv2d(3,\xa08, 3, 2, 1, padding_mode=“zeros”)\nFlatten()\nLinear(8 × 16, 10)",
+}
+
+
+def total(ran):
+    assert ran.code == 0, ran.out + ran.err
+    return ran.json["totals"]["params"]
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_ways_to_paste_one_network(cli, text):
+    assert total(cli("- --input 3x8x8 --json", stdin=text)) == PYTORCH
+
+
+def test_calls_as_words(cli):
+    calls = "nn.Conv2d(3, 8, 3, 2, 1)", "nn.Flatten()", "nn.Linear(8 * 4 * 4, 10)"
+    assert total(cli("3x8x8", *calls, "--json")) == PYTORCH
+    assert total(cli(*calls, "--input", "1x3x8x8", "--json")) == PYTORCH
+    assert cli("check", "3x8x8", calls[0], "expect.params=224").code == 0
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    ("name", "params"), [("keras_snippet.txt", 34826), ("printed_sequential.txt", 15770)]
+)
+def test_as_windows_saves_it(cli, tmp_path, name, params, encoding):
+    text = "# mon réseau\n" + (DATA / "typed" / name).read_text(encoding="utf-8")
+    (tmp_path / "net.txt").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    shape = ["--input", "1x28x28"] * name.startswith("printed")
+    assert total(cli("table", "net.txt", *shape, "--json")) == params
+
+
+def test_an_error_points_at_the_argument(cli):
+    text = "nn.Sequential(\n    nn.Conv2d(3, 8, 3),\n    nn.Flatten(), nn.Linear(8 * 5 * 5, 2))"
+    [error] = cli("- --input 3x8x8 --json", stdin=text).errors
+    assert (error["code"], error["line"], error["column"]) == ("in-features-mismatch", 3, 29)
+
+
+START = "model = Sequential([Input((8, 8, 3)), Conv2D(4, 3)])\n"
+REFUSED = [
+    ("self.a = nn.Conv2d(3, 3, 1)\nself.b = nn.ReLU()", "`forward`"),
+    ("Sequential(\n  (0): BasicBlock(\n    (a): ReLU()\n  )\n)", "`forward`"),
+    ('Model: "m"\n┃ Layer (type)    ┃ Output Shape ┃', "kernel sizes"),
+    ("class Net(nn.Module):\n  pass", "model.py"),
+    (START + "for n in 1, 2:\n    model.add(Dense(n))", "model.py"),
+    (START + "model.pop()", "model.py"),
+    (START + "model.trainable = False", "model.py"),
+    (START + "model.layers[0].trainable = False", "model.py"),
+    (START + "model = wrap(model)", "model.py"),
+    (START + "model.add(Block(3))", "model.py"),
+    (START + "model.add(Dense(classes))", "`classes`"),
+    (START + "n = 3\nn = len(labels)\nmodel.add(Dense(n))", "`n`"),
+    (START + "model.add(Dense(**options))", "model.py"),
+    (START + "model.add(MaxPooling2D(data_format='channels_first'))", "data_format"),
+    (START + "other = Sequential([Dense(3)])", "`model` and `other`"),
+    ("c = nn.Conv2d(3, 3, 1)\nnet = nn.Sequential(c, c)", "model.py"),
+    ("x = Input((8,))\nx = Dense(3)(x)\nx = tf.square(x)", "model.py"),
+    ("nn.Flatten(2)", "start_dim"),
+    ("nn.Conv2d(3, 8)", "needs `kernel_size`"),
+    ("nn.Conv2d(3, 8, 3, strides=2)", "`strides`"),
+    ("nn.Conv2D(3, 8, 3)", "`Conv2d`"),
+    ("nn.Linear(8 / 0, 2)", "zero"),
+    ("nn.Linear(8, 2", "not valid Python"),
+    ("nn.Linear(open('made', 'w').write('x'), 2)", "never run"),
+]
+
+
+@pytest.mark.parametrize(("text", "said"), REFUSED)
+def test_what_only_running_could_tell_is_refused(cli, tmp_path, text, said):
+    ran = cli("- --input 8x8x3 --json", stdin=text)
+    [error] = ran.errors
+    assert said in json.dumps(error, ensure_ascii=False)
+    assert (ran.code, error["line"] > 0, list(tmp_path.iterdir())) == (1, True, [])
+
+
+GRAPH = """inputs = keras.Input(shape=(8, 8, 3))
+x = layers.Conv2D(4, 3, padding="same", activation=layers.LeakyReLU(0.1))(inputs)
+x = layers.concatenate([x, inputs]) + layers.Bidirectional(LSTM(3))(x)
+m = nn.ZeroPad2d((1, 2, 0, 0))(torch.randn(1, 3, 8, 8))
+model = Model(inputs, TimeDistributed(Resizing(4, 4))(x))
+"""
+PIECES = [
+    *"()[],=*.-+:\n",
+    "**",
+    "0",
+    "-1",
+    "1e9",
+    "2.5",
+    "None",
+    "True",
+    "()",
+    "[]",
+    "'a'",
+    "(1, 2)",
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pasted_code_with_random_damage(cli, seed):
+    rng = random.Random(seed)
+    texts = [*SAME.values(), GRAPH, *(path.read_text() for path in (DATA / "typed").glob("*.txt"))]
+    words = re.findall(r"\w+", " ".join(texts))
+    for _ in range(100):
+        tokens = re.findall(r"\w+|\s+|.", rng.choice(texts))
+        for _ in range(rng.randint(1, 2)):
+            tokens[rng.randrange(len(tokens))] = rng.choice(
+                [rng.choice(PIECES), rng.choice(words), ""]
+            )
+        ran = cli("- --input 3x8x8 --forward off", stdin="".join(tokens))
+        assert ran.code in (0, 1, 2) and (ran.out or ran.err), ("".join(tokens), ran.err)
