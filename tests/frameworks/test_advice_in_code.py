@@ -1,0 +1,161 @@
+"""Answers, fixes and settings are written into the model's code, which the framework then runs."""
+
+from pathlib import Path
+
+import keras
+import pytest
+import torch
+
+TEMPLATE = """\
+import torch
+from torch import nn
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv2d(3, {first_filters}, {first_kernel}, padding={first_padding})
+        self.second = nn.Conv2d({second_in_channels}, 4, {second_kernel}, padding={second_padding})
+        self.pool = nn.MaxPool2d({pool_kernel}, {pool_stride}, {pool_padding})
+        self.fc = nn.Linear({fc_in_features}, 2)
+
+    def forward(self, x):
+        BODY
+"""
+USUAL = {
+    **{"first_filters": 4, "first_kernel": 3, "first_padding": 0},
+    **{"second_in_channels": 4, "second_kernel": 3, "second_padding": 0},
+    **{"pool_kernel": 2, "pool_stride": 2, "pool_padding": 0, "fc_in_features": 16},
+}
+BODIES = {
+    "twice": "return self.fc(self.pool(self.second(self.pool(self.first(x)))).flatten(1))",
+    "chunk": "a, b = self.first(x).chunk(2, 1); return self.second(a * b)",
+    "asserts": "assert x.shape[-1] % 7 != 3; return self.second(self.first(x))",
+    "views": "x = self.first(x); return self.second(x.view(len(x), 4, -1, x.shape[3]))",
+    "custom": "return self.fc(self.pool(self.first(x).cumsum(2)).flatten(1))",
+}
+SCALED = """\
+from torch import nn
+
+
+def net(width, depth=1, heads=1):
+    assert width % heads == 0
+    inner = [nn.Conv2d(width, width, 3) for _ in range(depth)]
+    return nn.Sequential(nn.Conv2d(3, width, 1), *inner)
+"""
+
+
+def code(body, settings):
+    values = {key.replace(".", "_"): value for key, value in settings.items() if key != "input"}
+    assert values.keys() <= USUAL.keys()
+    return TEMPLATE.replace("BODY", BODIES[body]).format(**USUAL | values)
+
+
+def output(body, settings):
+    """The shape that PyTorch gives with the settings written into the code, or None if it raises."""
+    names = {}
+    exec(code(body, settings), names)
+    try:
+        result = names["Net"]()(torch.zeros(1, *settings["input"]))
+    except (RuntimeError, AssertionError, ValueError):
+        return None
+    return list(result.shape[1:]) if result.numel() else None
+
+
+def ask(cli, command, body, settings, *options):
+    Path("model.py").write_text(code(body, settings))
+    shape = "x".join(map(str, settings["input"]))
+    return cli(command, "model.py:Net", "--input", shape, "--json", *options)
+
+
+@pytest.mark.parametrize(
+    ("body", "size", "key"),
+    [
+        ("twice", 32, "pool.stride"),
+        ("twice", 20, "pool.stride"),
+        ("twice", 26, "pool.kernel"),
+        ("twice", 12, "first.padding"),
+        ("chunk", 8, "first.filters"),
+        ("views", 8, "first.filters"),
+        ("custom", 9, "first.kernel"),
+        ("twice", 9, "input"),
+        ("asserts", 8, "input"),
+        ("views", 8, "input"),
+        ("custom", 6, "input"),
+    ],
+)
+def test_solve_gives_just_the_values_that_run(cli, body, size, key):
+    def settings(value):
+        return {"input": [3, size, size], key: [3, value, value] if key == "input" else value}
+
+    ran = ask(cli, "solve", body, {"input": [3, size, size]}, "--for", key, "--max", "30")
+    first = 0 if key.endswith("padding") else 1
+    assert ran.json["solutions"] == [n for n in range(first, 31) if output(body, settings(n))]
+
+
+@pytest.mark.parametrize(
+    ("body", "settings"),
+    [
+        ("twice", {"input": [3, 32, 32]}),
+        ("twice", {"input": [3, 7, 7]}),
+        ("twice", {"input": [3, 9, 9], "pool.stride": 3}),
+        ("chunk", {"input": [3, 8, 8]}),
+        ("asserts", {"input": [3, 2, 2], "second.kernel": 1}),
+        ("custom", {"input": [3, 12, 12]}),
+    ],
+)
+def test_every_fix_runs(cli, body, settings):
+    [error] = ask(cli, "table", body, settings).errors
+    fixes = [fix["set"] for fix in error["fixes"] if "set" in fix]
+    assert fixes and all(output(body, settings | fix) for fix in fixes), fixes
+
+
+@pytest.mark.parametrize(
+    ("body", "key", "values"),
+    [("chunk", "first.filters", (4, 7, 8, 16)), ("twice", "pool.stride", (1, 2, 3))],
+)
+def test_a_setting_gives_what_the_code_would(cli, body, key, values):
+    start = {"input": [3, 20, 20], "first.filters": 8 if body == "chunk" else 4}
+    for value in values:
+        ran = ask(cli, "table", body, start, "--set", f"{key}={value}")
+        shape = ran.json["layers"][-1]["shape"] if ran.code == 0 else None
+        assert shape == output(body, start | {key: value})
+
+
+def scaled(width, depth=1):
+    names = {}
+    exec(SCALED, names)
+    return sum(each.numel() for each in names["net"](width, depth).parameters())
+
+
+def test_a_model_is_scaled_to_a_budget(cli):
+    Path("model.py").write_text(SCALED)
+    source = "model.py:net --input 3x9x9 --json"
+    ran = cli(f"solve {source} --arg heads=3 --for width --set budget.params=2000")
+    assert ran.json["solutions"] == [n for n in range(3, 60, 3) if scaled(n) <= 2000]
+    assert ran.json["stopped_at"] < 60
+    ran = cli(f"solve {source} --arg width=2 --for depth --max 9")
+    assert ran.json["solutions"] == [0, 1, 2, 3, 4]  # each takes 2 cells of the 9
+    assert cli(f"solve {source} --arg width=2 --for breadth").code == 2
+
+
+def test_compare_varies_a_constructors_arguments(cli):
+    Path("model.py").write_text(SCALED)
+    varied = "--vary width=2,5 --vary depth=1,3 --vary input=5"
+    ran = cli(f"compare model.py:net --input 3x9x9 {varied} --json")
+    params = [row["totals"] and row["totals"]["params"] for row in ran.json["networks"]]
+    assert (ran.code, params) == (1, [scaled(2), None, scaled(5), None])
+
+
+def shared_pool(stride):
+    image, pool = keras.Input((24, 24, 1)), keras.layers.MaxPool2D(2, stride, name="pool")
+    return keras.Model(image, pool(pool(image)))
+
+
+def test_a_keras_layer_that_is_called_twice_changes_twice(cli):
+    shared_pool(2).save("net.keras")
+    sizes = {stride: shared_pool(stride).output_shape[1] for stride in range(1, 9)}
+    ran = cli("table net.keras --set pool.stride=3 --json")
+    assert ran.json["layers"][-1]["shape"][0] == sizes[3]
+    ran = cli("solve net.keras --for stride --want 1x1 --max 8 --json")
+    assert ran.json["solutions"] == [stride for stride, size in sizes.items() if size == 1]
