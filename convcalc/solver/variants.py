@@ -36,7 +36,10 @@ def changed(network: Network, settings: Mapping[str, Any], *, keep_claims: bool 
 def _in_place_of(old: Document, new: Document) -> Document:
     gc.collect(0)  # the command runs without the collector, and each reading leaves cycles
     return replace(
-        new, settings=old.settings, keeps_claims=old.keeps_claims, reread=new.reread or old.reread
+        new,
+        settings=(*old.settings, *new.settings),
+        keeps_claims=old.keeps_claims,
+        reread=new.reread or old.reread,
     )
 
 

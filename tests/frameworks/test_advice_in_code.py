@@ -159,3 +159,23 @@ def test_a_keras_layer_that_is_called_twice_changes_twice(cli):
     assert ran.json["layers"][-1]["shape"][0] == sizes[3]
     ran = cli("solve net.keras --for stride --want 1x1 --max 8 --json")
     assert ran.json["solutions"] == [stride for stride, size in sizes.items() if size == 1]
+
+
+GATED = """\
+import keras
+
+
+def net(filters=8):
+    image = keras.Input((6, 6, 1))
+    a, b = keras.ops.split(keras.layers.Conv2D(filters, 3, name="conv")(image), 2, -1)
+    return keras.Model(image, a * b)
+"""
+
+
+@pytest.mark.parametrize("key", ["conv.filters", "filters"])
+def test_a_keras_split_follows_the_layer_before_it(cli, key):
+    Path("model.py").write_text(GATED)
+    ran = cli(f"solve model.py:net --for {key} --max 9 --json")
+    assert ran.json["solutions"] == [2, 4, 6, 8]  # the halves must be equal
+    ran = cli(f"compare model.py:net --vary {key}=4,16 --set conv.kernel=1 --json")
+    assert [row["shape"] for row in ran.json["networks"]] == [[6, 6, 2], [6, 6, 8]]
