@@ -168,3 +168,15 @@ def test_advice_on_convnets_is_not_given_to_other_models(words):
 def test_large_layers_are_confirmed_without_values(words):
     analysis = analyze(words)
     assert (analysis.errors, analysis.forward) == ([], "shapes")
+
+
+@pytest.mark.parametrize("after", ["dense 2", "softmax", "reduce mode=max", "relu"])
+def test_a_detector_may_find_nothing(cli, after):
+    ran = cli(f"table 4x4x1 custom op=nms shape=0 {after} --columns all")
+    assert (ran.code, ran.err) == (0, "")
+
+
+def test_an_incomplete_model_has_exact_parameters_and_unknown_macs(table, cli):
+    totals = table("input: [4]\nincomplete: true\nunused_params: 7\nlayers: [fc 2]").json["totals"]
+    assert (totals["params"], totals["macs"]) == (5 * 2 + 7, None)
+    assert "7 of them are in layers after the last row" in cli("table net.yaml").out

@@ -124,6 +124,10 @@ def run_forward(analysis: Analysis, mode: Mode, max_memory: int, progress: Progr
         for _ in confirmed(analysis, SeededArrays() if on_values else EmptyArrays(), progress):
             pass
     except SpecError as error:
+        if empty := next((row for row in analysis.stated if not row.size), None):
+            # The maximum of no values is no number, though a framework may give it a shape.
+            analysis.forward_note = f"{empty.name} gives no values to work on"
+            return
         analysis.diagnostics += error.diagnostics
     except MemoryError:
         analysis.forward_note = "the arrays are too large for NumPy"

@@ -187,7 +187,7 @@ def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
     outputs, beyond = set(analysis.network.outputs), _beyond_convnet(analysis)
     for row in analysis.rows:
         before = row.arriving[0].size if row.arriving else 0
-        if before <= _STEEPEST_DROP * row.size or row.position in beyond:
+        if row.position in beyond or before <= _STEEPEST_DROP * row.size:
             continue
         is_global = (
             not row.is_weight_layer and row.size == row.frames * row.one_frame.output.channels

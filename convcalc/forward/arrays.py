@@ -59,5 +59,5 @@ class SeededArrays(EmptyArrays):
             return self.random.normal(0, self.std, shape).astype(self.dtype, copy=False)
         weights = self.random.random(shape, np.float32)
         weights -= 0.5
-        weights *= 2 * sqrt(6 / fan_in)
+        weights *= 2 * sqrt(6 / max(fan_in, 1))
         return weights.astype(self.dtype, copy=False)
