@@ -97,6 +97,11 @@ class _Watch:
         return [weights, np.array(bias.flat) if isinstance(bias, Numbers) else np.zeros(count)]
 
 
+def _exact(values: Array) -> Array:
+    """By hand 2 − 6·(1/3) is 0, where floating point leaves 1e-16."""
+    return np.where(np.abs(values) < 1e-12, 0.0, values)
+
+
 def run(
     analysis: Analysis,
     *,
@@ -132,6 +137,8 @@ def run(
     watch = _Watch(watched, rows) if watched and is_by_hand(watched.layer, watched.output) else None
     arrays = (_Remembering if watch else SeededArrays)(seed, std, samples, dtype)
     for result in confirmed(analysis, arrays, progress):
+        if has_numbers:
+            result = result._replace(values=_exact(result.values), scores=_exact(result.scores))
         if watch and isinstance(arrays, _Remembering):
             watch.see(result, arrays)
         first = result.values[0]

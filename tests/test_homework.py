@@ -166,6 +166,11 @@ def test_each_cell_worked_by_hand_comes_to_the_passes_value(cli, words):
         assert eval(cell["working"].replace("·", "*")) == pytest.approx(cell["value"], abs=0.01)
 
 
+def test_a_sum_that_is_0_by_hand_shows_no_rounding_error(cli):
+    ran = cli("run values=[[2,0],[5,6]] conv 1 f=2 weights=[[1,0],[0,-1/3]] --layer conv1")
+    assert ran.out.endswith("6·(-1/3) = 0\n\n  0\n")
+
+
 def test_a_blur_by_hand(cli):
     blur = "conv 1 f=2 weights=[[1/9,1/9],[1/9,-1/3]] bias=[-9] act=relu"
     out = cli(f"run input 2x2x1 values=[[9,18],[27,3]] {blur} --layer conv1").out

@@ -216,7 +216,8 @@ class _Reader:
                 *self.problems, Diagnostic("unreadable-answer", message, Span(self.source))
             )
         if garbled := next((name for name in papers if "\ufffd" in name), None):
-            message = f"{self.source.name} is not UTF-8, so names such as {shown(papers[garbled].student)} lose a letter"
+            name = shown(papers[garbled].student)
+            message = f"{self.source.name} is not UTF-8, so names such as {name} lose a letter"
             self.complain(self.header.line, "", message, advice="save it as CSV UTF-8")
         # Whoever left out a row that others have, left it blank.
         return [
