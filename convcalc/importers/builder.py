@@ -63,6 +63,8 @@ class Builder:
 
     def __init__(self, source: Source, name: str, convention: str, *, channels_first: bool) -> None:
         self.source = source
+        self.whole = Span(source)
+        """The place of a row that has none of its own."""
         self.context = Context(convention, channels_first)
         layout = "channels_first" if channels_first else "channels_last"
         self.header: dict[str, Any] = {"name": name, "convention": convention, "layout": layout}
@@ -102,11 +104,7 @@ class Builder:
     ) -> Tensor:
         """A taken name gets a number. Keys that are None are left out."""
         keys = {key: value for key, value in keys.items() if value is not None}
-        wiring = {
-            "from": [tensor.name for tensor in inputs],
-            **({"like": like.name} if like else {}),
-        }
-        tensor = self._append(name, {"type": kind, **wiring, **keys}, span)
+        tensor = self.place(kind, name, inputs, keys, span, like)
         shapes = [each.shape for each in (*inputs, *filter(None, [like]))]
         self._arriving[tensor.name] = shapes[0] if shapes else None
         if None in shapes:
@@ -119,6 +117,21 @@ class Builder:
             return tensor._replace(shape=layer.output_shape(*arriving))
         except (ShapeError, SpecError):
             return tensor  # the engine will say what is wrong
+
+    def place(
+        self,
+        kind: str,
+        name: str,
+        inputs: Sequence[Tensor],
+        keys: dict[str, Any],
+        span: Span | None,
+        like: Tensor | None = None,
+    ) -> Tensor:
+        """Adds a row without working out its shape."""
+        wiring: dict[str, Any] = {"from": [tensor.name for tensor in inputs]}
+        if like:
+            wiring["like"] = like.name
+        return self._append(name, {"type": kind, **wiring, **keys}, span)
 
     def custom(
         self,
@@ -151,7 +164,7 @@ class Builder:
         while unique in self.layers:
             self._uses[name] += 1
             unique = f"{name}_{self._uses[name] + 1}"
-        self.layers[unique] = Fields.at({"name": unique, **keys}, span or Span(self.source))
+        self.layers[unique] = Fields.at({"name": unique, **keys}, span or self.whole)
         return Tensor(unique, None)
 
     def take_dtype(self, dtypes: Set[object]) -> None:

@@ -4,6 +4,7 @@ An importer subclasses `Operations` to say how a row is added. Axes count as in 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
@@ -76,35 +77,43 @@ class Operations(Generic[T]):
     def clipped(self, x: T, low: Any, high: Any) -> T:
         return self.cellwise(x, clip_keys(low, high))
 
-    def rescaled(self, x: T, factor: Any = 1, offset: Any = 0) -> T:
+    def rescaled(self, x: T, factor: Any = 1, offset: Any = 0, axis: Any = None) -> T:
         if (factor, offset) == (1, 0):
             return self.unchanged(x)
         factor, offset = None if factor == 1 else factor, offset or None
-        return self.cellwise(x, {"type": "rescale", "factor": factor, "offset": offset})
+        along = {"axis": axis} if axis else {}
+        return self.cellwise(x, {"type": "rescale", "factor": factor, "offset": offset, **along})
 
     def with_numbers(
-        self, kind: str, x: T, values: Sequence[float], *, come_first: bool = False
+        self,
+        kind: str,
+        x: T,
+        values: Sequence[float],
+        *,
+        come_first: bool = False,
+        axis: Any = None,
     ) -> T:
-        """Arithmetic with one fixed number, or with one for each channel."""
+        """Arithmetic with one fixed number, or with one for each channel, or cell of `axis`."""
+        rescaled = partial(self.rescaled, axis=axis)
 
         def tidy(numbers: Sequence[float]) -> Any:
             return list(numbers) if numbers[1:] else numbers[0]
 
         match kind:
             case "add":
-                return self.rescaled(x, offset=tidy(values))
+                return rescaled(x, offset=tidy(values))
             case "subtract" if come_first:
-                return self.rescaled(x, -1, tidy(values))
+                return rescaled(x, -1, tidy(values))
             case "subtract":
-                return self.rescaled(x, offset=tidy([-value for value in values]))
+                return rescaled(x, offset=tidy([-value for value in values]))
             case "multiply":
-                return self.rescaled(x, tidy(values))
+                return rescaled(x, tidy(values))
             case "divide" if come_first:
-                return self.rescaled(
+                return rescaled(
                     self.cellwise(x, FUNCTIONS["reciprocal"][0], "inverse"), tidy(values)
                 )
             case "divide" if all(values):
-                return self.rescaled(x, tidy([1 / value for value in values]))
+                return rescaled(x, tidy([1 / value for value in values]))
             case "power" if not (values[1:] or come_first):
                 return self.cellwise(x, {"type": "power", "exponent": values[0]})
             case "maximum" if not values[1:]:

@@ -113,16 +113,11 @@ def test_a_later_failure_neither_hides_the_first_nor_gives_a_short_total(model):
 @pytest.mark.parametrize(
     ("code", "kind", "words", "place"),
     [
-        ("x = torch.fft.fft2(x)", "unsupported-operation", "fft2", "torch.fft"),
-        ("x = x @ x", "unsupported-operation", "matmul", "x @ x"),
-        ("x = x if x.mean((1, 2, 3)) else -x", "unsupported-operation", "values", "x if"),
-        ("x = x - x.mean()", "unsupported-operation", "batch axis", "x.mean()"),
-        ("x = x.flatten()", "unsupported-operation", "batch axis", "x.flatten()"),
-        ("x = x.view(len(x) * 16, -1)", "unsupported-operation", "between samples", "x.view"),
-        ("x = x.view(400, -1)", "unsupported-operation", "batch size", "x.view"),
-        ("x[:, 0] = 0", "unsupported-operation", "assignment", "x[:, 0]"),
-        ("x = x.div(2, rounding_mode='floor')", "unsupported-operation", "rounding_mode", "x.div"),
-        ("x = x * self.fc1.bias[:5]", "unsupported-operation", "fc1.bias", "x * self"),
+        ("x = x @ x[..., :2, :]", "merge-mismatch", "16×2×5", "x @ x"),
+        ("x = x.cumsum(4)", "model-error", "PyTorch refuses `cumsum`", "x.cumsum"),
+        ("x = x.softmax(4)", "bad-axis", "axis 4", "x.softmax"),
+        ("x[:, 16] = 0", "model-error", "out of bounds", "x[:, 16]"),
+        ("x = x * self.fc1.bias[:4]", "model-error", "must match", "x * self"),
         ("x = nn.Linear(5, 5)(x)", "unregistered-parameter", "parameters()", "nn.Linear(5, 5)"),
         ("x = x * x.mean((2, 3))", "merge-mismatch", "16×5×5 and 16", "x * x.mean"),
         ("x = x + F.max_pool2d(x, 2)", "merge-mismatch", "16×2×2", "x + F."),
@@ -130,7 +125,7 @@ def test_a_later_failure_neither_hides_the_first_nor_gives_a_short_total(model):
         ("raise SystemExit(0)", "model-error", "sys.exit(0)", "raise"),
     ],
 )
-def test_what_cannot_be_read_is_named_with_its_place(model, code, kind, words, place):
+def test_what_cannot_run_is_named_with_its_place(model, code, kind, words, place):
     ran = model(instead_of_flatten(f"{code}; x = torch.flatten(x, 1)"))
     error, text = only_error(ran)
     assert (error["code"], error["line"]) == (kind, 15)
@@ -138,23 +133,40 @@ def test_what_cannot_be_read_is_named_with_its_place(model, code, kind, words, p
     assert text.startswith(place)
 
 
-def test_the_models_except_cannot_skip_an_operation(model):
-    code = "try: x = x.cumsum(1)\n        except Exception: x = x.flatten(1)"
-    assert "cumsum" in only_error(model(instead_of_flatten(code)))[0]["message"]
+def test_the_models_except_gets_what_pytorch_raises(model):
+    code = "try: x = x.cumsum(4)\n        except IndexError: x = x.flatten(1)"
+    assert model(instead_of_flatten(code)).json["totals"]["params"] == PARAMS
 
 
-def test_an_unsupported_module_is_named(model):
-    code = "Net = nn.Sequential(nn.Flatten(2), nn.Sequential(nn.LSTM(1024, 4, batch_first=True)))"
-    error, text = only_error(model(code))
-    assert "`1.0` (LSTM)" in error["message"]
-    assert text.startswith("nn.LSTM")
-
-
-def test_a_parameter_that_is_read_but_in_no_row_is_not_called_unused(model):
+def test_a_parameter_that_is_only_returned_is_not_called_unused(model):
     code = LENET.replace("self.fc2(F.relu(self.fc1(x)))", "self.fc1(x), self.fc2.weight.sum()")
-    (error,) = model(code).errors
+    totals = model(code).json["totals"]
+    assert (totals["params"], totals["unused_params"]) == (PARAMS, 10)
+
+
+@pytest.mark.parametrize(
+    ("code", "cure"),
+    [
+        ("x = x.permute(0, 2, 3, 1).view(len(x), -1)", "`reshape`"),
+        ("x = F.max_pool2d(x, x.size(2) / 5)", "`//`"),
+        ("x = F.interpolate(x, size=(x.size(2) / 1, 5))", "`//`"),
+        ("x = x.view(-1, x[0].numel() / 1)", "`//`"),
+        ("gate = x.mean(1, keepdim=True); gate *= x", "a = a * b"),
+        ("x = F.max_pool2d(x, 3, 1, 'same')", "half the kernel"),
+    ],
+)
+def test_a_well_known_cure_is_given_after_the_rows_so_far(model, code, cure):
+    ran = model(instead_of_flatten(code))
+    error, _ = only_error(ran)
+    assert (error["line"], cure in error["fixes"][0]["message"]) == (15, True)
+    assert "conv2" in [row["name"] for row in ran.json["layers"]]
+
+
+def test_a_fault_of_ours_is_not_the_models(model, monkeypatch):
+    monkeypatch.setattr("convcalc.importers.pytorch.tracing.stated", None)
+    (error,) = model(instead_of_flatten("x = x.cumsum(1).flatten(1)")).errors
     assert error["code"] == "unsupported-operation"
-    assert "fc2.weight" in error["message"]
+    assert "fault in convcalc" in error["fixes"][0]["message"]
 
 
 @pytest.mark.parametrize(
@@ -204,13 +216,16 @@ def test_without_pytorch_the_install_command_is_given(model, monkeypatch):
     assert ".[pytorch]" in ran.err
 
 
-@pytest.mark.parametrize(
-    ("shape", "meant"),
-    [("32x32x3", [3, 32, 32]), ("1x3x32x32", [3, 32, 32]), ("64x3x32x32", [3, 32, 32])],
-)
-def test_an_input_in_another_form_gets_the_right_one(model, shape, meant):
-    (error,) = model(options=f"--input {shape}").errors
-    assert error["fixes"][0]["set"] == {"input": meant}
+def test_channels_last_gets_the_right_input(model):
+    (error,) = model(options="--input 32x32x3").errors
+    assert error["fixes"][0]["set"] == {"input": [3, 32, 32]}
+
+
+@pytest.mark.parametrize("batch", [1, 64])
+def test_an_input_may_have_its_batch(model, batch):
+    ran = model(options=f"--input {batch}x3x32x32")
+    assert (ran.json["layers"][0]["shape"], ran.json["totals"]["params"]) == ([3, 32, 32], PARAMS)
+    assert only_error(model(options=f"--input {batch}x3x36x36"))[0]["layer"] == "fc1"
 
 
 def test_arguments_and_instances(model):

@@ -1,25 +1,61 @@
-"""PyTorch models: the user's `forward` is run on stand-ins, and each operation becomes a layer."""
+"""PyTorch models: the user's `forward` is run on stand-ins, and each operation becomes a row.
+
+`reading` drives it. `attempts` runs the model under `tracing`, which has each call translated to
+layers (`translations` and the files that fill it) or stated as a `custom` row (`stating`), and
+checked by PyTorch itself (`asking`). `writing` then names the rows.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from convcalc.diagnostics import UsageError, missing_extra
+from convcalc.diagnostics import Source, UsageError, missing_extra
 from convcalc.spec.document import Document
 
+Reader = Callable[[Any], Document]
 
-def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Callable[[Any], Document]:
+
+def _needs_input(example: str) -> UsageError:
+    return UsageError(
+        "a PyTorch model does not know its input: give one sample's shape, channels first, "
+        f"as in `{example}`"
+    )
+
+
+def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
     """Builds the model once, with `args`. What it returns reads the model for any input."""
-    if input is None:
-        raise UsageError(
-            "a PyTorch model does not know its input: give one sample's shape, channels first, "
-            f"as in `convcalc table {source} --input 3x224x224`"
-        )
+    from convcalc.importers.pytorch.libraries import library_of
+
+    library = library_of(source)
+    if input is None and not library:
+        raise _needs_input(f"convcalc table {source} --input 3x224x224")
     if not find_spec("torch"):
         raise missing_extra("pytorch", "reading a PyTorch model")
-    from convcalc.importers.pytorch.loading import load_model, open_session
-    from convcalc.importers.pytorch.reading import read_model
+    from convcalc.importers.pytorch.loading import Code
+    from convcalc.importers.pytorch.reading import Model
 
-    session = open_session(source)
-    return partial(read_model, load_model(session, args), session)
+    code = Code(source, library)
+    model = Model(
+        code.name, Source(source), code.session.places, code.run, code.build, args, code.build(args)
+    )
+    usual = library.input(code.name, model.built[0]) if library else None
+    return lambda input: model.read(usual if input is None else input)
+
+
+def live_reader(model: Any, args: Mapping[str, Any]) -> Reader:
+    """Reads a `torch.nn.Module`, and leaves it as it was. `args` go to its `forward`."""
+    from convcalc.importers.pytorch.loading import new_places, run_quietly, with_arguments
+    from convcalc.importers.pytorch.reading import Model
+
+    build = partial(with_arguments, model, type(model).__name__)
+    built = build(args)
+    name = type(built[0]).__name__
+    live = Model(name, Source(name, is_file=False), new_places(), run_quietly, build, args, built)
+
+    def read(input: Any) -> Document:
+        if input is None:
+            raise _needs_input("convcalc.summary(model, (3, 224, 224))")
+        return live.read(input)
+
+    return read

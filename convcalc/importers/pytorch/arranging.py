@@ -4,55 +4,96 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import torch
-
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.translations import spread, translates
-from convcalc.importers.pytorch.values import BATCH, Recorded, Size, Traced, origins_of
-from convcalc.importers.scripts.failures import Unsupported
+from convcalc.importers.pytorch.values import (
+    AcrossBatch,
+    Batching,
+    Inexact,
+    NeedsBatch,
+    Recorded,
+    Size,
+    Traced,
+    follows_batch,
+    origins_of,
+)
 
 
 @translates("view reshape")
-def reshaped(graph: Graph, input: Traced, *sizes: Any, shape: Any = ()) -> Traced:
-    first, *axes = spread(sizes or (shape,))
-    axes = [each if isinstance(each, int) else each.__index__() for each in axes]
-    total, known = prod(input.axes), prod(each for each in axes if each != -1)
-    if first == -1 and -1 in axes:
-        raise ValueError("only one size of a reshape can be -1")
-    # A batch size that is written out is the batch all the same, if the rest is one sample.
-    if first not in (BATCH, -1) and (first % BATCH == 0 or (first != 1 and known != total)):
-        raise Unsupported(
-            "a reshape that fixes the batch size or moves values between samples",
-            "keep the batch axis as it is, as in `x.view(x.size(0), -1)`",
-        )
-    fits = known > 0 and (total % known == 0 if -1 in axes else total == known)
-    if not fits:
-        output = graph.add("reshape", input, shape=axes or [1], likely=axes or [1])
-    else:
-        output = _fitting(graph, input, axes, [total // known if n == -1 else n for n in axes])
-    return Traced.of(output.row, None if axes else ())
+def reshaped(graph: Graph, input: Traced, *sizes: Any, shape: Any = (), size: Any = ()) -> Traced:
+    asked = [n if isinstance(n, int) else n.__index__() for n in spread(sizes or (shape or size,))]
+    total, known = input.numel(), prod(n for n in asked if n != -1)
+    if asked.count(-1) > 1 or known < 1:
+        raise Inexact
+    fits = total % known == 0 if -1 in asked else total == known
+    full = [total // known if n == -1 else n for n in asked]
+    batching = _batching_after(input, full) if fits else None
+    if _is_stale(graph, input, asked, batching):
+        output = graph.add("reshape", input, shape=asked[1:], likely=asked[1:])
+        output.row.is_claim = True
+        return output
+    if not batching:
+        first = asked[0] if asked else 1
+        if not (isinstance(first, Size) or first == -1 or graph.plan.may_mix):
+            raise NeedsBatch(written=first)
+        raise AcrossBatch if fits else Inexact
+    axes, at = batching.sample(full), batching.at
+    frames = [-1 if asked[at] == -1 else axes[at]] if batching.inner and axes else []
+    row = _fitting(graph, input, [*asked[:at], *frames, *asked[at + 1 :]], axes)
+    return Traced(row, axes, batching)
 
 
-def _fitting(graph: Graph, input: Traced, asked: list[int], axes: list[int]) -> Traced:
-    """`asked` is the shape as the model gave it, and `axes` the same without a -1."""
-    row, wanted = input.row, tuple(axes or [1])
-    is_claim = -1 not in asked and not origins_of(*asked)
+def _batching_after(input: Traced, shape: Sequence[int]) -> Batching | None:
+    """The axis of `shape` that the samples lie along, unless they are spread over several."""
+    size, at, inner = input.batching
+    step = prod(input.sizes[at + 1 :]) * (inner or 1)
+    fitting = []
+    for axis, length in enumerate(shape):
+        after = prod(shape[axis + 1 :])
+        if step % after == 0 and length * after % (step * size) == 0:
+            fitting.append(input.batching.along(axis, length, step // after))
+    # A batch of one fits in several places.
+    named = (each for each in fitting if follows_batch(shape[each.at]))
+    return next(named, fitting[0] if fitting else None)
+
+
+def _is_stale(graph: Graph, input: Traced, asked: list[int], batching: Batching | None) -> bool:
+    """Whether the sizes after the first are meant for one sample, and do not fit it."""
+    first, *rest = asked or [0]
+    if input.batching[1:] != (0, 0) or not rest or first not in (-1, input.batching.size):
+        return False
+    if first != -1 or not batching:
+        is_one = first == 1 and not follows_batch(first) and graph.plan.on_values
+        return not batching and not is_one
+    if batching[1:] == (0, 0) or graph.plan.trusts_folds or graph.plan.on_values:
+        return False
+    # PyTorch runs it, and makes several rows of each sample. Some models mean that.
+    is_meant = origins_of(*rest) or prod(rest) == 1 or tuple(rest) == input.axes[-len(rest) :]
+    is_meant = is_meant or (input.row.kind == "permute" and input.axes[-1] % prod(rest) == 0)
+    graph.doubts_a_fold |= not is_meant
+    return not is_meant
+
+
+def _fitting(graph: Graph, input: Traced, asked: list[int], axes: tuple[int, ...]) -> Recorded:
+    """`asked` is one sample's shape as the model gave it, and `axes` the same without a -1."""
+    row, wanted = input.row, tuple(map(int, axes or [1]))
+    is_claim = -1 not in asked and not origins_of(*asked) and graph.operation in ("view", "reshape")
     if shuffled := _as_shuffle(row, wanted):
-        return graph.add("channel_shuffle", Traced.of(shuffled[0]), groups=shuffled[1])
+        return graph.add("channel_shuffle", input.of(shuffled[0]), groups=shuffled[1]).row
     while row.kind == "reshape" and not (row.is_claim or row.is_broken):
         row = row.inputs[0]
-    source = Traced.of(row)
     if row.axes == wanted and (not is_claim or not asked):
-        return source
+        return row
     if len(asked) == 1 and not is_claim:
-        return graph.add("flatten", source)
+        return graph.add("flatten", input.of(row)).row
     # One size may follow the input. With more, all are fixed, so that another input is an error.
     measured = [at for at, n in enumerate(asked) if n == -1 or _is_spatial(n)]
     measured = measured or [at for at, n in enumerate(asked) if isinstance(n, Size) and n > 1][:1]
     shape = [-1 if measured == [at] else n for at, n in enumerate(wanted)]
-    output = graph.add("reshape", source, shape=shape)
-    output.row.is_claim = is_claim
-    return output
+    row = graph.add("reshape", input.of(row), shape=shape).row
+    row.is_claim = is_claim
+    graph.follows_sizes |= not is_claim
+    return row
 
 
 def _is_spatial(size: int) -> bool:
@@ -65,67 +106,68 @@ def _as_shuffle(row: Recorded, wanted: tuple[int, ...]) -> tuple[Recorded, int] 
         return None
     source = split.inputs[0]
     swaps = row.keys["axes"] == [2, 1, *range(3, len(wanted) + 2)]
-    if swaps and source.axes == wanted and split.axes[2:] == wanted[1:]:
+    if swaps and source.axes == wanted and split.axes[2:] == wanted[1:] and wanted[2:]:
         return source, split.axes[0]
     return None
 
 
 @translates("view_as reshape_as")
-def _view_as(graph: Graph, input: Traced, other: torch.Tensor) -> Traced:
+def _view_as(graph: Graph, input: Traced, other: Any) -> Traced:
     return reshaped(graph, input, other.shape)
 
 
-@translates("flatten")
+@translates("flatten ravel")
 def _flatten(graph: Graph, input: Traced, start_dim: int = 0, end_dim: int = -1) -> Traced:
-    if start_dim == 0:
-        if prod(input.axes) == 1:
-            return reshaped(graph, input, BATCH)
-        raise Unsupported(
-            "`flatten` of the batch axis", "keep the samples apart with `torch.flatten(x, 1)`"
-        )
-    first, last = input.axis(start_dim, "flatten"), input.axis(end_dim, "flatten")
-    if (first, last) == (1, len(input.axes)):
+    first, last = input.position(start_dim), input.position(end_dim)
+    if (first, last) == (1, len(input.axes)) and input.batching[1:] == (0, 0):
         return graph.add("flatten", input)
-    return reshaped(graph, input, *input.shape[:first], -1, *input.shape[last + 1 :])
+    shape = input.shape
+    return reshaped(graph, input, *shape[:first], -1, *shape[last + 1 :])
 
 
 @translates("unflatten")
 def _unflatten(graph: Graph, input: Traced, dim: int, sizes: Sequence[int]) -> Traced:
-    at = input.axis(dim, "unflatten")
-    return reshaped(graph, input, *input.shape[:at], *sizes, *input.shape[at + 1 :])
+    at, shape = input.position(dim), input.shape
+    if at != input.batching.at:
+        graph.operation = "view"  # its numbers are a claim, as those of a view are
+    return reshaped(graph, input, *shape[:at], *sizes, *shape[at + 1 :])
 
 
 @translates("squeeze")
 def squeezed(graph: Graph, input: Traced, *dims: Any, dim: Any = None) -> Traced:
     named = spread(dims or (list(range(input.dim())) if dim is None else dim,))
-    dropped = {input.axis(at, "squeeze") for at in named if at and input.shape[at] == 1}
-    return reshaped(graph, input, [n for at, n in enumerate(input.shape) if at not in dropped])
+    dropped, shape = set(map(input.position, named)), input.shape
+    graph.follows_sizes = True
+    return reshaped(graph, input, [n for at, n in enumerate(shape) if n > 1 or at not in dropped])
 
 
 @translates("unsqueeze")
 def unsqueezed(graph: Graph, input: Traced, dim: int) -> Traced:
-    at = dim + input.dim() + 1 if dim < 0 else dim
-    if not 0 < at <= input.dim():
-        raise Unsupported(f"a new axis {dim} in a tensor of {input.dim()} axes, batch first")
-    return reshaped(graph, input, *input.shape[:at], 1, *input.shape[at:])
+    at, shape = dim + input.dim() + 1 if dim < 0 else dim, input.shape
+    return reshaped(graph, input, [*shape[:at], 1, *shape[at:]])
 
 
 @translates("permute")
 def permuted(graph: Graph, input: Traced, *order: Any, dims: Any = ()) -> Traced:
-    first, *rest = spread(order or (dims,))
-    if first not in (0, -input.dim()):
-        raise Unsupported("moving the batch axis")
-    axes = [at + input.dim() if at < 0 else at for at in rest]
-    if axes == list(range(1, input.dim())):
-        return input.same()
-    return graph.add("permute", input, axes=axes)
+    positions, (_, at, inner) = [*map(input.position, spread(order or (dims,)))], input.batching
+    batching = input.batching._replace(at=positions.index(at))
+    axes = [each + (bool(inner) or each < at) for each in positions if inner or each != at]
+    if axes == list(range(1, len(input.axes) + 1)):
+        return Traced(input.row, input.axes, batching)
+    return graph.add("permute", input, axes=axes, batching=batching)
 
 
 @translates("transpose swapaxes swapdims")
+@translates("mT", dim0=-2, dim1=-1)
 def transposed(graph: Graph, input: Traced, dim0: int, dim1: int) -> Traced:
     order = list(range(input.dim()))
     order[dim0], order[dim1] = order[dim1], order[dim0]
     return permuted(graph, input, order)
+
+
+@translates("t T")
+def _reversed(graph: Graph, input: Traced) -> Traced:
+    return permuted(graph, input, [*reversed(range(input.dim()))])
 
 
 @translates("movedim moveaxis")
@@ -135,6 +177,11 @@ def _movedim(graph: Graph, input: Traced, source: int, destination: int) -> Trac
     return permuted(graph, input, order)
 
 
+@translates("roll")
+def _roll(graph: Graph, input: Traced, shifts: Any, dims: Any) -> Traced:
+    return graph.add("roll", input, shift=shifts, axis=[*map(input.axis, spread((dims,)))])
+
+
 @translates("channel_shuffle")
 def _channel_shuffle(graph: Graph, input: Traced, groups: int) -> Traced:
-    return graph.add("channel_shuffle", input, groups=groups)
+    return graph.add("channel_shuffle", input, groups=groups, per_frame=input.frames)

@@ -1,45 +1,80 @@
-"""The rows that a model's operations become, and their names and places in the end."""
+"""The rows that a model's operations become."""
 
 from collections.abc import Sequence
-from typing import Any
+from math import prod
+from typing import Any, NamedTuple
 
-from torch import nn
-
-from convcalc.diagnostics import Source, Span, SpecError
-from convcalc.importers.builder import Builder, Tensor
+from convcalc.diagnostics import SpecError
+from convcalc.importers.builder import descriptor
 from convcalc.importers.operations import Operations
-from convcalc.importers.pytorch.loading import is_stock, made_at
-from convcalc.importers.pytorch.ownership import Ownership
-from convcalc.importers.pytorch.translations import TRANSLATIONS
-from convcalc.importers.pytorch.values import BATCH, ModuleCall, Recorded, Size, Traced
-from convcalc.importers.scripts.failures import Unsupported
-from convcalc.importers.scripts.places import Place, Places
-from convcalc.layers import Layer, Shape, ShapeError
+from convcalc.importers.pytorch.ownership import Modules, Ownership
+from convcalc.importers.pytorch.translations import TRANSLATIONS, remembered
+from convcalc.importers.pytorch.values import (
+    Batching,
+    Inexact,
+    ModuleCall,
+    Recorded,
+    Site,
+    Size,
+    Traced,
+)
+from convcalc.layers import Shape, ShapeError
+from convcalc.spec import convention
+from convcalc.spec.network import Context
+
+# A prime that few models have as a size, so that the batch is known even after `len` or `int`,
+# and small, as code may take another branch for a large batch.
+USUAL_BATCH = 13
+_CONTEXT = Context("pytorch", channels_first=True)
 
 
-def new_builder(source: Source) -> Builder:
-    return Builder(source, source.name.rpartition(":")[2], "pytorch", channels_first=True)
+class Plan(NamedTuple):
+    """One way to run the model."""
+
+    batch: int = USUAL_BATCH
+    may_mix: bool = False
+    """Whether to go on when the model mixes the samples of its batch."""
+    on_values: bool = False
+    trusts_folds: bool = False
+    """Whether `view(-1, 400)` may be meant to make several rows of one sample."""
+    ids: frozenset[str] = frozenset()
+    """The inputs that hold token ids."""
+
+
+class Outcome(NamedTuple):
+    """What the engine makes of a layer."""
+
+    keys: dict[str, Any]
+    axes: tuple[int, ...] | None
+    is_sound: bool
+    params: int = 0
 
 
 class Graph(Operations[Traced]):
     channels_first = True
 
-    def __init__(self, model: nn.Module, source: Source, places: Places) -> None:
-        self.places = places
-        self.weights = Ownership(model)
+    def __init__(self, modules: Modules, plan: Plan) -> None:
+        self.plan = plan
+        self.weights = Ownership(modules)
         self.rows: list[Recorded] = []
-        self.calls = [ModuleCall("", model)]
+        self.calls = [ModuleCall("", modules[0][1])]
         """The modules that are running, outermost first."""
-        self.is_broken = False
-        """Whether the engine will have an error to report."""
-        # Names depend on what is left in the end, so shapes are worked out in a builder of their own.
-        self._shapes = new_builder(source)
+        self.operation = ""
+        self.site: Site | None = None
+        self.doubts_a_fold = False
+        self.follows_sizes = plan.on_values
+        self.last_params = 0
+        """How many parameters the engine counts in the latest row."""
 
-    def input(self, name: str, axes: Sequence[int]) -> Traced:
-        tensor = self._shapes.input(str(len(self.rows)), tuple(map(int, axes)))
-        made = self._append("input", {}, (), None, tensor, axes)
-        made.row.name, made.row.is_kept = name, True
-        return made
+    @property
+    def is_broken(self) -> bool:
+        """Whether the engine will have an error to report."""
+        return any(row.is_broken for row in self.rows)
+
+    def input(self, name: str, axes: tuple[int, ...]) -> Traced:
+        row = self.append("input", {}, (), axes or (1,))
+        row.name, row.is_kept = name, True
+        return Traced(row, axes, Batching(self.plan.batch))
 
     def add(
         self,
@@ -48,121 +83,87 @@ class Graph(Operations[Traced]):
         part: str = "",
         like: Recorded | None = None,
         likely: Sequence[int] | None = None,
+        batching: Batching | None = None,
         **keys: Any,
     ) -> Traced:
         """`likely` is the shape to go on with if the layer is broken; by default, its input's."""
-        keys = {key: _plain(value) for key, value in keys.items() if value is not None}
-        rows = tuple(each.row for each in inputs)
-        tensors = [row.tensor for row in rows]
-        tensor = self._shapes.add(
-            kind, str(len(self.rows)), *tensors, like=like.tensor if like else None, **keys
+        rows = tuple([each.row for each in inputs])
+        others = [like, *like.inputs[: kind == "max_unpool"]] if like else []
+        arriving = tuple([row.axes for row in (*rows, *others)])
+        key = kind, repr(keys), arriving, len(rows)
+        outcome = _OUTCOMES.get(key) or remembered(
+            _OUTCOMES, key, _outcome(kind, keys, arriving, has_like=bool(like))
         )
-        made = self._append(kind, keys, rows, like, tensor, likely or rows[0].axes)
-        if made.axes == (1,) and not any(each.axes for each in inputs):
-            made.axes = ()
-        return made
+        self.last_params = outcome.params
+        axes = outcome.axes or tuple(max(int(n), 1) for n in likely or rows[0].axes)
+        row = self.append(kind, outcome.keys, rows, axes)
+        row.like, row.is_broken = like, not outcome.is_sound
+        is_scalar = axes == (1,) and inputs and not any(each.axes for each in inputs)
+        return Traced(row, () if is_scalar else axes, batching or inputs[0].batching)
+
+    def append(
+        self, kind: str, keys: dict[str, Any], inputs: tuple[Recorded, ...], axes: tuple[int, ...]
+    ) -> Recorded:
+        row = Recorded(kind, keys, inputs, None, axes, self.calls[-1], self.site, self.operation)
+        self.rows.append(row)
+        return row
+
+    def take_back(self, count: int) -> None:
+        """Leaves the first `count` rows."""
+        self.weights.forget(self.rows[count:])
+        del self.rows[count:]
 
     def axes(self, x: Traced) -> Sequence[int]:
-        return x.shape[1:]
+        return x.axes
 
-    def refusal(self, detail: str) -> Unsupported:
-        return Unsupported(f"an operation {detail}")
+    def refusal(self, detail: str) -> Inexact:
+        return Inexact()
 
     def unchanged(self, x: Traced) -> Traced:
         return x.same()
 
     def reshaped(self, x: Traced, sizes: Sequence[int]) -> Traced:
-        view: Traced = TRANSLATIONS["view"](self, x, BATCH, *sizes)
+        view: Traced = TRANSLATIONS["view"](self, x, x.batching.full(sizes))
         return view
 
     def sliced(self, x: Traced, axis: int, cut: slice, part: str = "") -> Traced:
-        if cut.step is not None and cut.step < 1:
-            raise ValueError("step must be greater than zero")
         # All the channels, or as many cells as the code measured, are the whole on any input.
         size = x.axes[axis - 1]
-        if cut.indices(size) == (0, size, 1) and (axis == 1 or isinstance(cut.stop, Size)):
+        start, stop, step = cut.indices(size)
+        if (start, stop, step) == (0, size, 1) and (axis == 1 or isinstance(cut.stop, Size)):
             return x.same()
+        if step < 1:
+            raise Inexact
         return super().sliced(x, axis, cut)
 
-    def _append(
-        self,
-        kind: str,
-        keys: dict[str, Any],
-        inputs: tuple[Recorded, ...],
-        like: Recorded | None,
-        tensor: Tensor,
-        likely: Sequence[int],
-    ) -> Traced:
-        is_broken = tensor.shape is None
-        axes = tensor.shape.axes if tensor.shape else tuple(max(int(n), 1) for n in likely)
-        tensor = tensor._replace(shape=Shape(axes, channels_first=True))
-        call = self.calls[-1]
-        row = Recorded(kind, keys, inputs, like, tensor, axes, is_broken, call, self.places.here())
-        self.is_broken |= is_broken
-        self.rows.append(row)
-        call.rows.append(row)
-        for outer in self.calls[:-1]:
-            outer.has_inner_rows = True
-        return Traced.of(row)
 
-    def sound_layer(self, row: Recorded) -> Layer | None:
-        """The row's descriptor, unless it is broken or one of its claims is untrue."""
-        try:
-            layer = self._shapes.layer(row.tensor.name)
-            if not (row.is_broken or any(layer.mismatches(Shape(row.inputs[0].axes, True)))):
-                return layer
-        except (ShapeError, SpecError):
-            pass
-        self.is_broken = True
-        return None
-
-    def within(self, name: str) -> str:
-        """`name` inside the module that is running."""
-        return f"{self.calls[-1].path}.{name}".lstrip(".")
-
-    def write(
-        self, builder: Builder, outputs: Sequence[Recorded], input_span: Span | None
-    ) -> list[str]:
-        """Every row that leads to an output, to weights or to an error. Returns the outputs' names."""
-        needed = {*outputs, *(row for row in self.rows if row.is_kept or row.is_broken)}
-        for row in reversed(self.rows):
-            if row in needed:
-                needed.update(row.inputs, filter(None, [row.like]))
-        written: dict[Recorded | None, Tensor] = {}
-        for row in filter(needed.__contains__, self.rows):
-            name, place = _named(row, needed)
-            span = self.places.span(place)
-            if row.kind == "input":
-                made = builder.input(name, row.axes, span or input_span)
-            else:
-                made = builder.add(
-                    row.kind,
-                    name,
-                    *(written[each] for each in row.inputs),
-                    span=span,
-                    like=written.get(row.like),
-                    **row.keys,
-                )
-                builder.share(made.name, [row.shares or row])
-            written[row] = Tensor(made.name, None)  # the shapes are known, so none is worked out
-        return [written[row].name for row in outputs]
+_OUTCOMES: dict[object, Outcome] = {}
 
 
-def _named(row: Recorded, needed: set[Recorded]) -> tuple[str, Place | None]:
-    """A row that stands for a whole module has its name, and the line that constructed it."""
-    call = row.call
-    is_alone = not call.has_inner_rows and all(
-        other is row or other not in needed for other in call.rows
-    )
-    whole = call.path if is_alone else ""
-    name = row.name or whole or f"{call.path}.{row.kind}".lstrip(".")
-    if (is_alone and row.kind != "input" and is_stock(call.module)) or row.name == call.path:
-        return name, made_at(call.module) or row.place
-    return name, row.place
+def _outcome(
+    kind: str, keys: dict[str, Any], arriving: Sequence[tuple[int, ...]], *, has_like: bool
+) -> Outcome:
+    keys = {key: _plain(value) for key, value in keys.items() if value is not None}
+    shapes = [Shape(axes, channels_first=True) for axes in arriving or [()]]
+    try:
+        layer = descriptor(kind, {**keys, "like": "other"} if has_like else keys, _CONTEXT)
+    except SpecError:
+        raise Inexact from None
+    try:
+        convention.check(_CONTEXT.convention, layer, len(shapes[0].spatial))
+        axes = layer.output_shape(*shapes).axes
+    except ShapeError:
+        return Outcome(keys, None, is_sound=False)
+    params = sum(prod(each.shape) for each in layer.parameters(*shapes))
+    return Outcome(keys, axes, not any(layer.mismatches(shapes[0])), params)
 
 
 def _plain(value: Any) -> Any:
     """A key's value as a spec would hold it."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+    if isinstance(value, bool | str | float | dict | None):
+        return value
+    if hasattr(value, "shape") and value.shape != ():
+        raise Inexact
+    return value.item() if hasattr(value, "item") else int(value)

@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -13,17 +14,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from convcalc.diagnostics import Source, UsageError
-from convcalc.importers.pytorch.meta_device import without_weights
-from convcalc.importers.scripts.failures import FAILURES, explained
+from convcalc.diagnostics import UsageError
+from convcalc.importers.pytorch.inputs import forward_parameters
+from convcalc.importers.pytorch.libraries import Library
+from convcalc.importers.pytorch.meta_device import MetaWeights, without_downloads
 from convcalc.importers.scripts.patching import patched
 from convcalc.importers.scripts.places import Place, Places, callers, is_library
-from convcalc.importers.scripts.session import Framework, Session
+from convcalc.importers.scripts.session import Framework, Session, check_arguments
 
-_MADE_AT = "_convcalc_made_at"
+_MADE_AT, _WROTE_STRIDE = "_convcalc_made_at", "_convcalc_wrote_stride"
 _MODELS = (
     r"^torch\.nn\.(\w+\.)*(Sequential|Transformer\w*)$|^torch\.hub\.load$|^timm\.(\w+\.)*create_model$"
-    r"|^torchvision\.models\.(?!.*(Ownership|Predictor|Generator))|Model\w*\.from_(pretrained|config)$"
+    r"|^torchvision\.models\.(?!.*(Weights|Predictor|Generator))|Model\w*\.from_(pretrained|config)$"
 )
 _LAYERS = r"^torch\.nn\.(\w+\.)*(?!Parameter|Buffer|Module[LD])[A-Z]\w*$|^torch\.compile$|LightningModule$"
 
@@ -38,28 +40,47 @@ def is_stock(module: nn.Module) -> bool:
     return code is None or is_library(code.co_filename)
 
 
-def open_session(source: str) -> Session:
-    places = Places(Path(torch.__file__).parent)
-    framework = Framework(
-        "torch",
-        re.compile(f"{_LAYERS}|{_MODELS}"),
-        re.compile(_MODELS),
-        lambda value: isinstance(value, nn.Module | nn.Parameter),
-        partial(_building, places),
-    )
-    return Session(source, framework, places)
+def stride_was_written(pool: nn.Module) -> bool:
+    """A pool that was given no stride holds its kernel as one, and so cannot tell."""
+    return bool(vars(pool).get(_WROTE_STRIDE, True))
 
 
-def load_model(session: Session, args: Mapping[str, Any]) -> nn.Module:
-    """The model, in evaluation mode."""
-    found = session.find()
-    try:
-        return session.call(lambda: _built(found, session.name, args))
-    except UsageError:
-        raise
-    except FAILURES as error:
-        doing = f"while building {session.name}"
-        raise explained(error, doing, session.places, Source(session.source)) from None
+def new_places() -> Places:
+    return Places(Path(torch.__file__).parent)
+
+
+def run_quietly(action: Callable[[], None]) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        action()
+
+
+class Code:
+    """The user's code that makes a model. Its top-level statements run once."""
+
+    def __init__(self, source: str, library: Library | None) -> None:
+        places, self._is_building = new_places(), True
+        framework = Framework(
+            "torch",
+            re.compile(f"{_LAYERS}|{_MODELS}"),
+            re.compile(_MODELS),
+            lambda value: isinstance(value, nn.Module | nn.Parameter),
+            lambda: _building(places) if self._is_building else without_downloads(),
+        )
+        self.session = session = Session(source, framework, places)
+        found = session.call(partial(library.factory, session.name)) if library else None
+        self._found = found or session.find()
+        self.name = session.name
+
+    def build(self, args: Mapping[str, Any]) -> tuple[nn.Module, Mapping[str, Any]]:
+        making = partial(with_arguments, self._found, self.name, args)
+        return self.session.run(making, f"while building {self.name}")
+
+    def run(self, action: Callable[[], None]) -> None:
+        self._is_building = False
+        try:
+            self.session.call(action)
+        finally:
+            self._is_building = True
 
 
 @contextmanager
@@ -70,36 +91,49 @@ def _building(places: Places) -> Iterator[None]:
     def noting(module: nn.Module, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         frame: FrameType | None = sys._getframe(1)
+        if frame and "Pool" in type(module).__name__:
+            vars(module)[_WROTE_STRIDE] = frame.f_locals.get("stride") is not None
         while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting), without_weights():
+    with patched(nn.Module, "__init__", noting), without_downloads(), MetaWeights():
         yield
 
 
-def _built(found: object, name: str, args: Mapping[str, Any]) -> nn.Module:
-    if isinstance(found, nn.Module):
-        if args:
-            raise UsageError(f"`{name}` is already built, so it takes no --arg")
-    elif callable(found):
-        _check_arguments(found, name, args)
-        found = found(**args)
+def with_arguments(
+    found: object, name: str, args: Mapping[str, Any]
+) -> tuple[nn.Module, Mapping[str, Any]]:
+    """The model, made with those of `args` that its constructor takes, and the rest."""
+    rest = dict(args)
+    if callable(found) and not isinstance(found, nn.Module):
+        taken = _for_constructor(found, name, args)
+        found, rest = found(**taken), {key: args[key] for key in args if key not in taken}
     if not isinstance(found, nn.Module):
         raise UsageError(f"`{name}` gives a {type(found).__name__}, not a torch.nn.Module")
     # torch.compile and DataParallel only wrap the model.
-    while type(found).__name__ in ("OptimizedModule", "DataParallel"):
+    while type(found).__name__ in ("OptimizedModule", "DataParallel", "DistributedDataParallel"):
         found = next(found.children())
-    found.eval()
-    return found
-
-
-def _check_arguments(factory: Callable[..., Any], name: str, args: Mapping[str, Any]) -> None:
-    try:
-        inspect.signature(factory).bind(**args)
-    except ValueError:
-        return  # a built-in, which has no signature
-    except TypeError as error:
+    if unknown := rest and rest.keys() - forward_parameters(found.forward).keys():
         raise UsageError(
-            f"cannot call `{name}`: {error}; arguments are given as --arg NAME=VALUE"
-        ) from None
+            f"neither making `{name}` nor its `forward` takes an argument {min(unknown)!r}"
+        )
+    return found, rest
+
+
+def _for_constructor(
+    factory: Callable[..., Any], name: str, args: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    try:
+        signature = inspect.signature(factory)
+    except ValueError:
+        return args  # a built-in, which has no signature
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
+    later = forward_parameters(getattr(factory, "forward", None))
+    taken = {
+        key: value
+        for key, value in args.items()
+        if key in signature.parameters or (takes_any and key not in later)
+    }
+    check_arguments(factory, name, taken)
+    return taken

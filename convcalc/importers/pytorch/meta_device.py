@@ -1,7 +1,7 @@
 """Running the user's code so that weights cost no memory, no time and no download."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from math import prod
 from typing import Any
 
@@ -13,7 +13,22 @@ from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.patching import Patches, patching
 
-_AUGMENTED = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__idiv__", "__itruediv__"}
+_AUGMENTED = {
+    f"__i{name}__"
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "and",
+        "or",
+        "xor",
+    ]
+} | {"__setitem__"}
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "requires_grad_"}
 # A smaller tensor costs little, and may hold numbers that the code goes on to read.
 _MOST_REAL_CELLS = 256
@@ -28,12 +43,12 @@ def _is_meta(value: object) -> bool:
 
 
 def _with_values(value: Any) -> Any:
-    """Ownership start out random, so any values will do for them."""
+    """Weights start out random, so any values will do for them."""
     return torch.rand(value.shape).to(value.dtype) if _is_meta(value) else value
 
 
 class MetaWeights(TorchFunctionMode):
-    """Ownership, which layers allocate with `torch.empty`, go to the meta device and stay there.
+    """Weights, which layers allocate with `torch.empty`, go to the meta device and stay there.
     Every other tensor is real, since models work out widths and rates with them."""
 
     def __torch_function__(
@@ -84,8 +99,6 @@ _LOADERS: Patches = {
 }
 
 
-@contextmanager
-def without_weights() -> Iterator[None]:
+def without_downloads() -> AbstractContextManager[None]:
     """Pretrained weights are neither fetched nor loaded."""
-    with patching(_LOADERS), MetaWeights():
-        yield
+    return patching(_LOADERS)

@@ -6,14 +6,14 @@ import torch
 
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.translations import translates
-from convcalc.importers.pytorch.values import Traced
-from convcalc.importers.pytorch.weighted import Weight, weighted_layer
-from convcalc.importers.scripts.failures import Unsupported
+from convcalc.importers.pytorch.values import Inexact, Traced
+from convcalc.importers.pytorch.weighted import Weight, holding, weighted_layer
 
 
-def _channels(graph: Graph, *tensors: Weight) -> int | None:
+def _per_channel(graph: Graph, input: Traced, *tensors: Weight) -> dict[str, object]:
     known = next((each for each in tensors if each is not None), None)
-    return None if known is None else graph.weights.declared(known, known.numel())
+    claim = None if known is None else graph.weights.declared(known, known.numel())
+    return {"in_channels": claim, "per_frame": input.frames}
 
 
 @translates("batch_norm")
@@ -28,11 +28,13 @@ def _batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Traced:
+    if isinstance(running_mean, Traced) or (running_mean is None and input.frames):
+        raise Inexact
     keys = {
-        "in_channels": _channels(graph, weight, running_mean),
+        **_per_channel(graph, input, weight, running_mean),
         "eps": eps,
         "momentum": None if momentum == 0.1 else momentum or None,
-        "track_running_stats": False if running_mean is None else None,
+        "track_running_stats": False if running_mean is None or training else None,
     }
     return weighted_layer(graph, "batchnorm", input, weight, bias, **keys)
 
@@ -51,10 +53,8 @@ def _instance_norm(
 ) -> Traced:
     if not use_input_stats:  # with stored statistics, it is a batch norm
         return _batch_norm(graph, input, running_mean, running_var, weight, bias, eps=eps)
-    claim = _channels(graph, weight, running_mean)
-    return weighted_layer(
-        graph, "instancenorm", input, weight, bias, in_channels=claim, affine=True, eps=eps
-    )
+    keys = _per_channel(graph, input, weight, running_mean)
+    return weighted_layer(graph, "instancenorm", input, weight, bias, affine=True, eps=eps, **keys)
 
 
 @translates("group_norm")
@@ -66,9 +66,9 @@ def _group_norm(
     bias: Weight = None,
     eps: float = 1e-5,
 ) -> Traced:
-    claim = _channels(graph, weight)
+    keys = _per_channel(graph, input, weight)
     return weighted_layer(
-        graph, "groupnorm", input, weight, bias, groups=num_groups, in_channels=claim, eps=eps
+        graph, "groupnorm", input, weight, bias, groups=num_groups, eps=eps, **keys
     )
 
 
@@ -81,13 +81,14 @@ def _layer_norm(
     bias: Weight = None,
     eps: float = 1e-5,
 ) -> Traced:
-    return weighted_layer(
-        graph, "layernorm", input, weight, bias, normalized_shape=normalized_shape, eps=eps
-    )
+    last = range(-len(normalized_shape), 0)
+    if len(last) < input.dim():
+        [*map(input.axis, last)]
+    keys = {"normalized_shape": normalized_shape, "eps": eps}
+    return weighted_layer(graph, "layernorm", input, weight, bias, list(last), **keys)
 
 
 @translates("prelu")
 def _prelu(graph: Graph, input: Traced, weight: torch.Tensor) -> Traced:
-    if not graph.weights.behind(weight):
-        raise Unsupported("`prelu` with slopes that are not parameters")
-    return weighted_layer(graph, "prelu", input, weight, None, num_parameters=weight.numel())
+    keys = {"num_parameters": weight.numel(), "per_frame": input.frames}
+    return holding(graph, "prelu", [input], [weight], keys)

@@ -1,79 +1,94 @@
 """The model's parameters: which tensors are made from them, and which row counts each."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import count
 
 import torch
 from torch import nn
-from torch.nn.parameter import UninitializedParameter
 
-from convcalc.importers.pytorch.values import ModuleCall, Recorded
-from convcalc.importers.scripts.failures import Refusal, Unsupported
+from convcalc.importers.pytorch.values import Derived, ModuleCall, Recorded
+from convcalc.importers.scripts.failures import Refusal
 
-_WEIGHT = re.compile(r"(?:^|\.)(?:parametrizations\.)?weight(?:_v|_orig|\.original\d?)?$")
+Modules = Sequence[tuple[str, nn.Module]]
+_RUNS = count()
 
 
 class Ownership:
     """Tensors compare by value, so they are looked up by `id`, and held so that it stays theirs."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self._named = {id(each): (name, each) for name, each in model.named_parameters()}
-        self._lazy = {
-            key
-            for key, (_, each) in self._named.items()
-            if isinstance(each, UninitializedParameter)
-        }
-        self._made: dict[int, tuple[torch.Tensor, list[torch.Tensor]]] = {}
-        self._read: set[int] = set()
+    def __init__(self, modules: Modules) -> None:
+        self._model = modules[0][1]
+        self._named = _named_parameters(modules)
+        self._lazy = {key for key, (_, each) in self._named.items() if nn.parameter.is_lazy(each)}
         self._counted: dict[int, Recorded] = {}
+        self.counted_products: set[object] = set()
+        self.read: dict[int, int] = {}
+        """The order in which parameters were first used."""
+        self.label = f"_convcalc_{next(_RUNS)}"
+        """The attribute in which a tensor holds what this run knows of it."""
 
-    def behind(self, *tensors: object) -> list[torch.Tensor]:
-        """The parameters that these are, or were computed from."""
-        found: dict[int, torch.Tensor] = {}
-        for tensor in tensors:
-            if id(tensor) in self._made:
-                found.update((id(each), each) for each in self._made[id(tensor)][1])
-            elif isinstance(tensor, nn.Parameter):
-                found[id(tensor)] = tensor
-        return list(found.values())
+    @property
+    def parameters(self) -> list[torch.Tensor]:
+        return [each for _, each in self._named.values()]
 
-    def note(self, operands: Iterable[torch.Tensor], results: Iterable[torch.Tensor]) -> None:
-        """An operation has read the values of `operands` to give `results`."""
-        if parameters := self.behind(*operands):
-            self._read.update(map(id, parameters))
-            for result in results:
-                if not isinstance(result, nn.Parameter):
-                    self._made[id(result)] = result, parameters
+    def owns(self, tensor: object) -> bool:
+        if id(tensor) not in self._named and isinstance(tensor, nn.Parameter):
+            self._named |= _named_parameters(list(self._model.named_modules()))  # made in `forward`
+        return id(tensor) in self._named
+
+    def derivation(self, tensor: object) -> Derived | None:
+        if self.owns(tensor):
+            return Derived((self._named[id(tensor)][1],), "", form="reshaped")
+        known = getattr(tensor, self.label, None)
+        return known if isinstance(known, Derived) else None
+
+    def note_transposed(self, source: torch.Tensor, result: torch.Tensor) -> None:
+        if derived := self.derivation(source):
+            form = {"reshaped": "transposed", "transposed": "reshaped"}.get(derived.form, "")
+            setattr(result, self.label, replace(derived, form=form))
 
     def declared(self, tensor: torch.Tensor, size: int) -> int | None:
         """A size of `tensor` as a claim. A lazy module makes none: it fits what arrives."""
-        return None if any(id(each) in self._lazy for each in self.behind(tensor)) else size
+        return None if id(tensor) in self._lazy else size
 
     def counter(self, parameter: torch.Tensor) -> Recorded | None:
         return self._counted.get(id(parameter))
 
     def count(self, row: Recorded, parameters: Iterable[torch.Tensor]) -> None:
-        row.parameters = frozenset(map(id, parameters))
-        self._counted.update(dict.fromkeys(row.parameters, row))
+        for each in parameters:
+            self._counted[id(each)] = row
+            self.read.setdefault(id(each), len(self.read))
+
+    def forget(self, rows: Sequence[Recorded]) -> None:
+        if any(row.holds for row in rows):
+            self._counted = {key: row for key, row in self._counted.items() if row not in rows}
 
     def name(self, parameter: torch.Tensor, call: ModuleCall) -> str:
         """Its path; a module's `weight` goes by the module's own."""
-        if id(parameter) not in self._named:
-            raise Refusal(
-                "unregistered-parameter",
-                "the model uses weights that are not among its parameters(), so they never train",
-                "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
-            )
-        own = call.module.named_parameters(call.path, recurse=False)
-        paths = [path for path, each in (*own, self._named[id(parameter)]) if each is parameter]
-        return _WEIGHT.sub("", paths[0])
+        own = (name for name, each in call.module._parameters.items() if each is parameter)
+        name = next(own, None)
+        path = f"{call.path}.{name}" if name else f".{self._named[id(parameter)][0]}"
+        return path.removesuffix(".weight").lstrip(".")
 
     def unused(self) -> list[torch.Tensor]:
-        """The parameters that no row counts. Raises if the model reads one all the same."""
-        left = {key: pair for key, pair in self._named.items() if key not in self._counted}
-        for key, (name, parameter) in left.items():
-            if key in self._read:
-                raise Unsupported(f"the way that the parameter `{name}` is used")
-            if isinstance(parameter, UninitializedParameter):
-                raise Unsupported(f"`{name}`, a lazy parameter that is never used and has no size")
-        return [parameter for _, parameter in left.values()]
+        """The parameters that no row counts. A lazy one that was never used has no size."""
+        left = (each for key, (_, each) in self._named.items() if key not in self._counted)
+        return [each for each in left if not nn.parameter.is_lazy(each)]
+
+
+def _named_parameters(modules: Modules) -> dict[int, tuple[str, torch.Tensor]]:
+    return {
+        id(each): (f"{path}.{name}", each)
+        for path, module in reversed(modules)
+        for name, each in module._parameters.items()
+        if each is not None
+    }
+
+
+def unregistered() -> Refusal:
+    return Refusal(
+        "unregistered-parameter",
+        "the model uses weights that are not among its parameters(), so they never train",
+        "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
+    )

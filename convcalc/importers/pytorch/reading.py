@@ -1,121 +1,171 @@
 """From a model and `--input` to a Document."""
 
-import inspect
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import replace
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import torch
 from torch import nn
 
-from convcalc.diagnostics import Fix, Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.pytorch.graph import Graph, new_builder
-from convcalc.importers.pytorch.loading import is_stock, made_at
-from convcalc.importers.pytorch.tracing import trace
+from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
+from convcalc.importers.pytorch.attempts import Attempt, Guarded, Runner
+from convcalc.importers.pytorch.editing import Edits, twin_key
+from convcalc.importers.pytorch.following import site_of
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.inputs import new_builder, readings
+from convcalc.importers.pytorch.refusals import explained_stop
 from convcalc.importers.pytorch.values import Recorded
-from convcalc.importers.scripts.failures import FAILURES, explained
-from convcalc.importers.scripts.session import Session
+from convcalc.importers.pytorch.writing import span_at, write
+from convcalc.importers.scripts.places import Places
+from convcalc.layers.values import folded
+from convcalc.spec.build import build
 from convcalc.spec.document import Document, span_of
-from convcalc.wording import by, counted, listed
+from convcalc.spec.overrides import split_key
+from convcalc.wording import by, counted
 
-Inputs = dict[str, tuple[int, ...]]
-
-
-class Attempt(NamedTuple):
-    """What came of running the model once."""
-
-    graph: Graph
-    outputs: list[Recorded]
-    unused: list[torch.Tensor]
-    failure: SpecError | None
-
-    @property
-    def works(self) -> bool:
-        return not (self.failure or self.graph.is_broken)
+Built = tuple[nn.Module, Mapping[str, Any]]
+"""A model, and the arguments for its `forward` that are no inputs."""
+# They change no call, so the spec takes them as they are.
+_NOT_IN_CODE = {"activation", "trainable", "dtype", "bias_dtype", "name", "weights"}
 
 
-def read_model(model: nn.Module, session: Session, input: Any) -> Document:
-    source = Source(session.source)
-    usual, typed = _readings(model, input, source)
-    first = usual if isinstance(usual, dict) else typed
-    run = _run(model, first, source, session)
-    if not run.works and typed != first:
-        other = _run(model, typed, source, session)
-        run = other if other.works else run
-    if not run.works:
-        if isinstance(usual, SpecError):
-            raise usual
-        _refuse_channels_last(run.graph, span_of(input) or Span(source))
-    if run.failure and not run.graph.is_broken:
-        raise run.failure
-    return _document(model, session.name, run, source, span_of(input))
+@dataclass(frozen=True)
+class Model:
+    """A model that can be read for any input, and with settings written into it."""
+
+    name: str
+    source: Source
+    places: Places
+    guarded: Guarded
+    build: Callable[[Mapping[str, Any]], Built]
+    args: Mapping[str, Any]
+    built: Built
+    edits: Edits = field(default_factory=Edits)
+
+    def read(self, input: Any) -> Document:
+        attempt = self._attempt(input)
+        document, names = self._document(attempt, span_of(input))
+        shapes = [list(each.axes) for each in attempt.reading.samples]
+        is_single = len(shapes) == 1
+
+        def with_first(first: Any) -> Any:
+            return first if is_single else [first, *(each or [1] for each in shapes[1:])]
+
+        def in_code(settings: Mapping[str, Any]) -> Document:
+            given = with_first(settings["input"]) if "input" in settings else input
+            return self._in_code(document, names, given, settings)
+
+        return replace(document, reread=lambda first: self.read(with_first(first)), in_code=in_code)
+
+    def _attempt(self, input: Any) -> Attempt:
+        model, arguments = self.built
+        ways, problem = readings(model, input, arguments, self.source)
+        runner, failed = Runner(model, self.edits, self.guarded), []
+        for reading in ways:
+            if (attempt := runner.best(reading)).works:
+                return attempt
+            failed.append(attempt)
+        if problem:
+            raise problem
+        # Where none gets further than another, one with a batch is likelier than a wrong rank.
+        attempt = max(failed, key=lambda each: (each.progress, not _has_wrong_rank(each.graph)))
+        _refuse_channels_last(attempt.graph, span_of(input) or Span(self.source))
+        return attempt
+
+    def _document(
+        self, attempt: Attempt, input_span: Span | None
+    ) -> tuple[Document, dict[Recorded, str]]:
+        builder, graph = new_builder(self.source), attempt.graph
+        builder.header["name"] = self.name
+        builder.take_dtype({str(each).removeprefix("torch.") for each in attempt.dtypes})
+        outputs = [each.row for each in attempt.outputs]
+        if attempt.stop:
+            outputs = [
+                row
+                for row in graph.rows
+                if row.keys.get("operation", row.operation) == row.operation
+            ]
+        fallback = None if self.source.is_file else span_at(self.places, site_of(sys._getframe()))
+        builder.whole = fallback or builder.whole
+        names = write(builder, graph.rows, outputs, self.places, input_span)
+        unfinished = None
+        if attempt.stop:
+            unfinished = explained_stop(attempt, self.places, builder.whole)
+            if not graph.rows:
+                raise SpecError(unfinished)
+        else:
+            builder.end_with([names[row] for row in outputs])
+        if attempt.unused:
+            builder.header["unused_params"] = sum(size for size, _ in attempt.unused)
+            frozen = (size for size, trains in attempt.unused if not trains)
+            builder.header["unused_frozen_params"] = sum(frozen)
+        builder.notes += _batch_notes(attempt, input_span)
+        twins: dict[object, list[str]] = {}
+        for row, name in names.items():
+            if row.kind != "input" and not row.is_final_state:
+                twins.setdefault(twin_key(row), []).append(name)
+        return replace(
+            builder.document(),
+            unfinished=unfinished,
+            follows_sizes=graph.follows_sizes or any(row.kind == "slice" for row in names),
+            twins=tuple(tuple(group) for group in twins.values() if group[1:]),
+            stated_by="PyTorch",
+            for_this_input=attempt.needs_values,
+        ), names
+
+    def _in_code(
+        self,
+        document: Document,
+        names: dict[Recorded, str],
+        input: Any,
+        settings: Mapping[str, Any],
+    ) -> Document:
+        args = {key[5:]: value for key, value in settings.items() if key.startswith("args.")}
+        of_layers = {key: value for key, value in settings.items() if split_key(key)[0]}
+        model, for_spec = self, {}
+        if args:
+            args = {**self.args, **args}
+            model = replace(model, args=args, built=self.build(args))
+        if of_layers:
+            changed = document.with_settings(of_layers)
+            network, rows = build(changed), {name: row for row, name in reversed(names.items())}
+            for setting, value in of_layers.items():
+                name, typed = split_key(setting)
+                node = network.nodes[network.find(name).rows[-1]]
+                if node.problems:
+                    return changed  # the engine says what is wrong with it
+                key = node.entry.keys.spellings.get(folded(typed), typed)
+                if key in _NOT_IN_CODE or rows[node.name].kind == "input":
+                    for_spec[setting] = value
+                else:
+                    layer = getattr(node.layer, "layer", node.layer)
+                    model = replace(
+                        model, edits=model.edits.with_(node.name, rows[node.name], key, layer)
+                    )
+        return model.read(input).with_settings(for_spec)
 
 
-def _readings(model: nn.Module, input: Any, source: Source) -> tuple[Inputs | SpecError, Inputs]:
-    """The input as the first convolution would take it, and as typed, as it may be reshaped."""
-    names = _input_names(model)
-    if len(names) > 1:
-        if not (isinstance(input, list | tuple) and len(input) == len(names)):
-            example = ", ".join(["3x32x32"] * len(names))
-            raise UsageError(
-                f"the model's `forward` takes {listed(names)}: give a shape for each, "
-                f'as in --input "[{example}]"'
-            )
-        inputs = {name: _as_typed(each, source) for name, each in zip(names, input, strict=True)}
-        return inputs, inputs
-    convolutions = (each for each in model.modules() if isinstance(each, nn.modules.conv._ConvNd))
-    dims = next((len(each.kernel_size) for each in convolutions), None)
-    typed = {"input": _as_typed(input, source)}
-    try:
-        return {"input": new_builder(source).given_axes(input, dims)}, typed
-    except SpecError as error:
-        return error if dims else typed, typed
+def _has_wrong_rank(graph: Graph) -> bool:
+    return any(row.is_broken and "dims" in row.keys for row in graph.rows)
 
 
-def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
-    """The numbers as they stand, with no channel axis added."""
-    for dims in (1, 2):
-        with suppress(SpecError):
-            return new_builder(source).given_axes(shape, dims)
-    return new_builder(source).given_axes(shape, 3)
-
-
-def _input_names(model: nn.Module) -> list[str]:
-    with suppress(ValueError):
-        return [
-            each.name
-            for each in inspect.signature(model.forward).parameters.values()
-            if each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD
-        ]
-    return []
-
-
-def _run(model: nn.Module, inputs: Inputs, source: Source, session: Session) -> Attempt:
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        # Running it fixes its sizes, and it may be read for another input. PyTorch cannot copy these.
-        lazy = filter(nn.parameter.is_lazy, model.buffers())
-        model = deepcopy(model, {id(each): nn.UninitializedBuffer() for each in lazy})
-    graph = Graph(model, source, session.places)
-    stand_ins = [graph.input(name, axes) for name, axes in inputs.items()]
-    try:
-        outputs = session.call(lambda: trace(model, graph, stand_ins))
-        return Attempt(graph, outputs, graph.weights.unused(), None)
-    except FAILURES as error:
-        call = graph.calls[-1]
-        where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
-        place = made_at(call.module) if is_stock(call.module) and call.path else None
-        return Attempt(
-            graph, graph.rows, [], explained(error, where, session.places, source, place)
-        )
+def _batch_notes(attempt: Attempt, span: Span | None) -> list[Diagnostic]:
+    reading = attempt.reading
+    if attempt.only_batch:
+        message = f"the model runs only on a batch of {attempt.only_batch}"
+    elif (reading.batch or 1) > 1 and reading.samples[0].example is None:
+        message = f"the input is read as a batch of {reading.batch} samples of {by(reading.samples[0].axes)}"
+    else:
+        return []
+    return [Diagnostic("input-batch", f"{message}; the figures are for one sample")]
 
 
 def _refuse_channels_last(graph: Graph, span: Span) -> None:
-    *spatial, last = axes = graph.rows[0].axes
     first = next((row for row in graph.rows if row.kind in ("conv", "conv_transpose")), None)
-    if not (first and spatial and graph.rows[0].name == "input"):
+    if not (first and graph.rows[0].name == "input"):
         return
-    if first.keys.get("in_channels") == last != axes[0] == first.inputs[0].axes[0]:
+    *spatial, last = axes = graph.rows[0].axes
+    if spatial and first.keys.get("in_channels") == last != axes[0] == first.inputs[0].axes[0]:
         raise refuse(
             "channels-last-input",
             f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
@@ -123,21 +173,3 @@ def _refuse_channels_last(graph: Graph, span: Span) -> None:
             span,
             Fix("put the channels first", {"input": [last, *spatial]}),
         )
-
-
-def _document(
-    model: nn.Module, name: str, run: Attempt, source: Source, input_span: Span | None
-) -> Document:
-    builder = new_builder(source)
-    builder.header["name"] = name
-    outputs = run.graph.write(builder, run.outputs, input_span)
-    if not run.failure:
-        builder.end_with(outputs)
-    dtypes = {str(each.dtype).removeprefix("torch.") for each in model.parameters()}
-    builder.take_dtype(dtypes)
-    if run.unused:
-        frozen = [each for each in run.unused if not each.requires_grad]
-        builder.header["unused_params"] = sum(each.numel() for each in run.unused)
-        builder.header["unused_frozen_params"] = sum(each.numel() for each in frozen)
-    document = builder.document()
-    return replace(document, unfinished=run.failure.diagnostics[0]) if run.failure else document

@@ -1,19 +1,18 @@
 """Means, sums, maxima and what is made of them."""
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.pointwise import arithmetic, power
+from convcalc.importers.pytorch.pointwise import arithmetic
+from convcalc.importers.pytorch.stating import stated
 from convcalc.importers.pytorch.translations import spread, translates
-from convcalc.importers.pytorch.values import Stack, Traced
-from convcalc.importers.scripts.failures import Unsupported
+from convcalc.importers.pytorch.values import Inexact, Traced
 
 # What each reduction is across stacked outputs.
-MERGES = {"mean": "average", "sum": "add", "max": "maximum"}
+_MERGES = {"mean": "average", "sum": "add", "max": "maximum"}
 
 
 @translates("mean", mode="mean")
@@ -28,38 +27,44 @@ def _reduce(
     mode: str,
     dtype: Any = None,
 ) -> Traced:
-    if isinstance(input, Stack):
-        if dim != 0 or keepdim or len({part.axes for part in input.parts}) > 1:
-            raise Unsupported(f"this `{mode}` of outputs that are stacked in front of the batch")
-        parts = input.parts
-        return graph.add(MERGES[mode], *parts) if parts[1:] else parts[0]
-    axes = sorted(input.axis(each, mode) for each in spread((dim or 0,)))
-    output = graph.reduced(input, mode, axes, keepdim)
-    if not keepdim and len(axes) == len(input.axes):
-        output.axes = ()
-    return output
+    dims = [*map(input.position, range(input.dim()) if dim is None else spread((dim,)))]
+    axes, (_, at, inner) = sorted(map(input.axis, dims)), input.batching
+    if at in dims:
+        raise Inexact
+    batching = input.batching._replace(at=at if keepdim else at - sum(each < at for each in dims))
+    if (parts := _stacked(input, axes)) and mode in _MERGES and not keepdim:
+        row = graph.add(_MERGES[mode], *parts).row
+    elif inner and not at and axes == [*range(3, len(input.axes) + 1)] and mode == "mean":
+        row = graph.add("global_avgpool", input, keepdims=keepdim or None, per_frame=True).row
+    else:
+        row = graph.reduced(input, mode, axes, keepdim).row
+    return Traced(row, row.axes if keepdim or len(axes) < len(input.axes) else (), batching)
 
 
-class _Indices:
-    """Where each maximum lies. Most models unpack these and never use them."""
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise Unsupported("the indices that `max` gives")
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Unsupported("the indices that `max` gives")
-
-
-@translates("max")
-def _max(graph: Graph, input: Traced, dim: Any = None, keepdim: bool = False) -> Any:
-    if isinstance(dim, torch.Tensor):
-        return arithmetic(graph, input, dim, kind="maximum")
-    indices: Any = _Indices()
-    return torch.return_types.max((_reduce(graph, input, dim, keepdim, mode="max"), indices))
+def _stacked(input: Traced, axes: list[int]) -> list[Traced]:
+    """The outputs that were stacked in front of the batch, if `axes` is that new axis."""
+    row = input.row
+    if not (
+        row.kind == "concat" and row.operation == "stack" and axes == [input.batching.at] == [1]
+    ):
+        return []
+    parts = [part.inputs[0] for part in row.inputs if part.kind == "reshape"]
+    are_whole = [part.axes for part in parts] == [input.axes[1:]] * input.axes[0]
+    return [*map(input.of, parts)] if are_whole else []
 
 
-@translates("norm linalg_norm linalg_vector_norm")
+@translates("max", kind="maximum")
+@translates("min", kind="minimum")
+def _extreme(graph: Graph, input: Traced, dim: Any, keepdim: bool = False, *, kind: str) -> Any:
+    if not isinstance(dim, int):
+        return arithmetic(graph, input, dim, kind=kind)
+    if kind == "minimum":
+        raise Inexact
+    values = _reduce(graph, input, dim, keepdim, mode="max")
+    return values, stated(graph, "argmax", [input, dim], {}, (values.axes, values.batching))
+
+
+@translates("norm linalg_vector_norm")
 def _norm(
     graph: Graph,
     input: Traced,
@@ -71,13 +76,14 @@ def _norm(
     dtype: Any = None,
 ) -> Traced:
     if not {p, ord} <= {None, 2, "fro"}:
-        raise Unsupported("a norm other than the Euclidean")
+        raise Inexact
     return _reduce(graph, input, dim, keepdim, mode="l2")
 
 
 @translates("normalize")
-def _normalize(graph: Graph, input: Traced, p: float = 2, dim: int = 1, eps: float = 0) -> Traced:
-    return arithmetic(graph, input, _norm(graph, input, p, dim, keepdim=True), kind="divide")
+def _normalize(graph: Graph, input: Traced, p: float, dim: int, eps: float) -> Traced:
+    length = graph.add("clip", _norm(graph, input, p, dim, keepdim=True), min=eps)
+    return graph.add("divide", input, length)
 
 
 @translates("rms_norm")
@@ -88,29 +94,6 @@ def _rms_norm(
     weight: Any = None,
     eps: Any = None,
 ) -> Traced:
-    axes = range(input.dim() - len(normalized_shape), input.dim())
-    output = graph.by_root_mean_square(input, axes, eps or torch.finfo().eps)
+    axes = [*map(input.axis, range(-len(normalized_shape), 0))]
+    output = graph.by_root_mean_square(input, axes, torch.finfo().eps if eps is None else eps)
     return output if weight is None else arithmetic(graph, output, weight, kind="multiply")
-
-
-@translates("var", exponent=1)
-@translates("std", exponent=0.5)
-def _variance(
-    graph: Graph,
-    input: Traced,
-    dim: Any = None,
-    unbiased: bool = True,
-    keepdim: bool = False,
-    *,
-    exponent: float,
-    correction: int | None = None,
-) -> Traced:
-    mean = _reduce(graph, input, dim, keepdim=True, mode="mean")
-    squares = power(graph, arithmetic(graph, input, mean, kind="subtract"), 2)
-    output = _reduce(graph, squares, dim, keepdim, mode="mean")
-    count, lost = (
-        prod(input.axes) // prod(mean.axes),
-        unbiased if correction is None else correction,
-    )
-    output = arithmetic(graph, output, count / max(count - lost, 1), kind="multiply")
-    return output if exponent == 1 else power(graph, output, exponent)

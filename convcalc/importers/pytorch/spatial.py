@@ -4,30 +4,40 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import torch
-
+from convcalc.importers.pytorch import reducing  # noqa: F401  (it registers)
 from convcalc.importers.pytorch.arranging import permuted, reshaped, transposed
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.pointwise import power
+from convcalc.importers.pytorch.stating import stated
 from convcalc.importers.pytorch.translations import compact, per_axis, spread, translates
-from convcalc.importers.pytorch.values import BATCH, Recorded, Size, Traced, origins_of
-from convcalc.importers.pytorch.windows import LOWEST, absorb_padding, stated_dims
-from convcalc.importers.scripts.failures import Unsupported
+from convcalc.importers.pytorch.values import (
+    AcrossBatch,
+    Inexact,
+    Recorded,
+    Size,
+    Traced,
+    origins_of,
+)
+from convcalc.importers.pytorch.windows import absorb_padding, stated_dims
+
+# More copies than these would make a row that nobody can read.
+_MOST_COPIES = 16
 
 
 def _pool(graph: Graph, kind: str, input: Traced, dims: int, **keys: Any) -> Traced:
-    kernel = per_axis(keys["kernel"], dims)
+    kernel, frames = per_axis(keys["kernel"], dims), input.frames
     is_measured = all(isinstance(size, Size) for size in kernel)
     keys["stride"] = keys["stride"] or None
     keys = {key: compact(value) for key, value in keys.items()}
-    if is_measured and tuple(kernel) == input.axes[1:] and not keys["padding"]:
-        return graph.add(f"global_{kind}", input, keepdims=True)
+    is_whole = is_measured and tuple(kernel) == input.frame[1:] and not keys["padding"]
+    if is_whole and not graph.operation.endswith("indices"):
+        return graph.add(f"global_{kind}", input, keepdims=True, per_frame=frames)
     input = absorb_padding(graph, kind, input, keys)
-    likely = [input.row.axes[0], *[1] * dims]
-    return graph.add(kind, input, likely=likely, dims=stated_dims(input, dims), **keys)
+    likely = [*input.row.axes[: 1 + bool(frames)], *[1] * dims]
+    keys.update(dims=stated_dims(input, dims), per_frame=frames)
+    return graph.add(kind, input, likely=likely, **keys)
 
 
-@translates("max_pool#")
+@translates("max_pool# max_pool#_with_indices")
 def _max_pool(
     graph: Graph,
     input: Traced,
@@ -39,9 +49,37 @@ def _max_pool(
     return_indices: bool = False,
     *,
     dims: int,
-) -> Traced:
+) -> Any:
     window = {"kernel": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
-    return _pool(graph, "maxpool", input, dims, **window, ceil_mode=ceil_mode)
+    output = _pool(graph, "maxpool", input, dims, **window, ceil_mode=ceil_mode)
+    if not graph.operation.endswith("indices"):
+        return output
+    form = output.axes, output.batching
+    return output, stated(graph, "positions", [output], {}, form, follows_sizes=False)
+
+
+@translates("max_unpool#")
+def _max_unpool(
+    graph: Graph,
+    input: Traced,
+    indices: Traced,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    output_size: Any = None,
+    *,
+    dims: int,
+) -> Traced:
+    if indices.row.keys.get("operation") != "positions" or input.frames:
+        raise Inexact
+    (pool,) = indices.row.inputs
+    if not output_size:
+        window = {"kernel": kernel_size, "stride": stride, "padding": padding}
+        keys = {key: compact(value) for key, value in window.items()}
+        return graph.add("max_unpool", input, like=pool, **keys)
+    if tuple(output_size[-dims:]) != pool.inputs[0].axes[1:]:
+        raise Inexact
+    return graph.add("max_unpool", input, like=pool)
 
 
 @translates("avg_pool#")
@@ -57,31 +95,11 @@ def _avg_pool(
     *,
     dims: int,
 ) -> Traced:
-    window = {"kernel": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
-    counts = None if count_include_pad or divisor_override else False
-    output = _pool(graph, "avgpool", input, dims, **window, count_include_pad=counts)
     if divisor_override:
-        factor = prod(per_axis(kernel_size, dims)) / divisor_override
-        return graph.add("rescale", output, factor=factor)
-    return output
-
-
-@translates("lp_pool#")
-def _lp_pool(
-    graph: Graph,
-    input: Traced,
-    norm_type: float,
-    kernel_size: Any,
-    stride: Any = None,
-    ceil_mode: bool = False,
-    *,
-    dims: int,
-) -> Traced:
-    powers = power(graph, input, norm_type)
-    sums = _avg_pool(
-        graph, powers, kernel_size, stride, 0, ceil_mode, divisor_override=1, dims=dims
-    )
-    return power(graph, sums, 1 / norm_type)
+        raise Inexact
+    window = {"kernel": kernel_size, "stride": stride, "padding": padding, "ceil_mode": ceil_mode}
+    counts = None if count_include_pad else False
+    return _pool(graph, "avgpool", input, dims, **window, count_include_pad=counts)
 
 
 @translates("adaptive_avg_pool#", kind="avgpool")
@@ -96,10 +114,10 @@ def _adaptive_pool(
     dims: int,
 ) -> Traced:
     sizes = per_axis(output_size, dims)
-    keys: dict[str, Any] = {"dims": stated_dims(input, dims)}
+    keys: dict[str, Any] = {"dims": stated_dims(input, dims), "per_frame": input.frames}
     if set(sizes) == {1} and not origins_of(*sizes):
         return graph.add(f"global_{kind}", input, keepdims=True, **keys)
-    kept = [(input.row, at) for at in range(2, dims + 2)]
+    kept = [(input.row, at) for at in range(len(input.axes) - dims + 1, len(input.axes) + 1)]
     sizes = [
         -1 if size is None or _is_axis(size, *axis) else size
         for size, axis in zip(sizes, kept, strict=False)
@@ -115,16 +133,14 @@ def _is_axis(size: int, row: Recorded, axis: int) -> bool:
 def _pad(
     graph: Graph, input: Traced, pad: Sequence[int], mode: str = "constant", value: Any = None
 ) -> Traced:
-    if len(pad) % 2 or len(pad) > 2 * input.dim():
-        raise ValueError(f"{len(pad)} numbers cannot pad a tensor of {input.dim()} axes")
     pairs = [[pad[at], pad[at + 1]] for at in range(0, len(pad), 2)]
     batch, channels, *sides = [[0, 0]] * (input.dim() - len(pairs)) + pairs[::-1]
-    if any(batch) or not sides:
-        raise Unsupported("`pad` of a vector or of the batch axis")
-    keys: dict[str, Any] = {
-        "mode": "zeros" if mode == "constant" else mode,
-        "value": max(value or 0, LOWEST) or None,
-    }
+    if not any(pad):
+        return input.same()
+    if any(batch) or not 0 < len(sides) <= 3:
+        raise Inexact
+    keys: dict[str, Any] = {"mode": "zeros" if mode == "constant" else mode, "value": value or None}
+    keys["per_frame"] = input.frames
     if any(channels):  # a `pad` layer reaches only the spatial axes
         turned = transposed(graph, input, 1, -1)
         padding = [*[[0, 0]] * len(sides[1:]), channels]
@@ -136,10 +152,10 @@ def _pad(
     return output
 
 
-def resized(graph: Graph, input: Traced, size: Sequence[int], **keys: Any) -> Traced:
+def _resized(graph: Graph, input: Traced, size: Sequence[int], **keys: Any) -> Traced:
     """To the size of another layer, or by a factor, where the model worked `size` out so."""
-    rows = {row for row, _ in origins_of(*size)}
-    if len(rows) == 1 and all(isinstance(each, Size) for each in size):
+    rows, keys["per_frame"] = {row for row, _ in origins_of(*size)}, input.frames
+    if len(rows) == 1 and all(isinstance(each, Size) for each in size) and not input.frames:
         (row,) = rows
         if row.axes[1:] == tuple(size):
             return graph.add("upsample", input, like=row, **keys)
@@ -160,50 +176,54 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Traced:
-    if (size is None) == (scale_factor is None):
-        raise ValueError("`interpolate` takes either size or scale_factor")
     dims = input.dim() - 2
+    if antialias or mode == "nearest-exact":
+        raise Inexact
+    if size is None and (recompute_scale_factor or mode == "area"):
+        factors = zip(input.frame[1:], per_axis(scale_factor, dims), strict=True)
+        size, graph.follows_sizes = [int(old * factor) for old, factor in factors], True
     if mode == "area":
-        factors = zip(input.axes[1:], per_axis(scale_factor or 1, dims), strict=False)
-        size = size or [int(old * factor) for old, factor in factors]
         return _adaptive_pool(graph, input, size, kind="avgpool", dims=dims)
     needs = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode, dims)
-    keys: dict[str, Any] = {
-        "mode": mode.removesuffix("-exact"),
-        "align_corners": align_corners or None,
-        "dims": stated_dims(input, needs),
-    }
+    keys = {"mode": mode, "align_corners": align_corners or None, "dims": stated_dims(input, needs)}
     if size is None:
-        return graph.add("upsample", input, scale=compact(scale_factor), **keys)
-    sizes = [each if isinstance(each, int) else int(each) for each in per_axis(size, dims)]
-    return resized(graph, input, sizes, **keys)
+        return graph.add(
+            "upsample", input, scale=compact(scale_factor), per_frame=input.frames, **keys
+        )
+    return _resized(graph, input, per_axis(size, dims), **keys)
 
 
 @translates("expand broadcast_to")
 def _expand(graph: Graph, input: Traced, *sizes: Any) -> Traced:
-    wanted = spread(sizes)
-    if len(wanted) != input.dim() or wanted[0] not in (-1, BATCH):
-        raise Unsupported("`expand` of the batch axis")
-    wanted = [old if new == -1 else new for new, old in zip(wanted, input.shape, strict=True)]
-    if any(old not in (1, new) for new, old in zip(wanted, input.shape, strict=True)):
-        raise ValueError(f"cannot expand {list(input.axes)} to {wanted[1:]}")
+    sides = zip(spread(sizes), input.shape, strict=True)
+    wanted = [old if new == -1 else new for new, old in sides]
+    if wanted == input.shape:
+        return input.same()
+    if input.frames or wanted[0] != input.sizes[0]:
+        raise Inexact
     if tuple(wanted[2:]) != input.axes[1:]:
-        input = resized(graph, input, wanted[2:])
+        if len(wanted) > 5:
+            raise Inexact
+        input = _resized(graph, input, wanted[2:])
     return _repeat(graph, input, 1, wanted[1] // input.axes[0], *[1] * len(wanted[2:]))
 
 
 @translates("expand_as")
-def _expand_as(graph: Graph, input: Traced, other: torch.Tensor) -> Traced:
+def _expand_as(graph: Graph, input: Traced, other: Any) -> Traced:
     return _expand(graph, input, other.shape)
 
 
 @translates("repeat tile")
 def _repeat(graph: Graph, input: Traced, *repeats: Any) -> Traced:
     counts = spread(repeats)
-    if len(counts) != input.dim() or counts[0] != 1:
-        raise Unsupported("`repeat` of the batch axis")
-    if prod(input.axes[1:]) == 1 < prod(counts[2:]):
-        input, counts = resized(graph, input, counts[2:]), counts[:2]
+    if len(counts) != input.dim() or input.frames:
+        raise Inexact
+    if counts[0] != 1:
+        raise AcrossBatch
+    if prod(input.axes[1:]) == 1 < prod(counts[2:]) and len(counts) <= 5:
+        input, counts = _resized(graph, input, counts[2:]), counts[:2]
+    if max(counts) > _MOST_COPIES:
+        raise Inexact
     for axis, count in enumerate(counts):
         if count != 1:
             input = graph.add("concat", *[input] * count, axis=axis)
@@ -212,15 +232,15 @@ def _repeat(graph: Graph, input: Traced, *repeats: Any) -> Traced:
 
 @translates("pixel_shuffle")
 def _pixel_shuffle(graph: Graph, input: Traced, upscale_factor: int) -> Traced:
-    (_, channels, height, width), r = input.shape, upscale_factor
-    cells = reshaped(graph, input, BATCH, max(channels // r**2, 1), r, r, height, width)
+    (batch, channels, height, width), r = input.shape, upscale_factor
+    cells = reshaped(graph, input, batch, max(channels // r**2, 1), r, r, height, width)
     cells = permuted(graph, cells, 0, 1, 4, 2, 5, 3)
-    return reshaped(graph, cells, BATCH, cells.axes[0], height * r, width * r)
+    return reshaped(graph, cells, batch, cells.sizes[1], height * r, width * r)
 
 
 @translates("pixel_unshuffle")
 def _pixel_unshuffle(graph: Graph, input: Traced, downscale_factor: int) -> Traced:
-    (_, channels, height, width), r = input.shape, downscale_factor
-    cells = reshaped(graph, input, BATCH, channels, height // r, r, width // r, r)
+    (batch, channels, height, width), r = input.shape, downscale_factor
+    cells = reshaped(graph, input, batch, channels, height // r, r, width // r, r)
     cells = permuted(graph, cells, 0, 1, 3, 5, 2, 4)
-    return reshaped(graph, cells, BATCH, channels * r * r, height // r, width // r)
+    return reshaped(graph, cells, batch, channels * r * r, height // r, width // r)

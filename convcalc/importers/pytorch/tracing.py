@@ -1,168 +1,407 @@
-"""Running `forward` on stand-ins, and translating each operation as it is called."""
+"""Running `forward`. Each call becomes a layer where one says it exactly, and a `custom` row
+otherwise; and PyTorch has the last word on whether it runs, and on its shape."""
 
-import inspect
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
-from torch.nn.modules import instancenorm
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.overrides import TorchFunctionMode
 
-from convcalc.importers.pytorch import norms, selecting, spatial  # noqa: F401  (they register)
+from convcalc.importers.pytorch import asking
+from convcalc.importers.pytorch.asking import Call
+from convcalc.importers.pytorch.constants import Constants, made_for_batch, on_this_device
+from convcalc.importers.pytorch.following import following_calls, is_users, site_of
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.meta_device import is_in_place
-from convcalc.importers.pytorch.reducing import MERGES
-from convcalc.importers.pytorch.translations import TRANSLATIONS, spread
-from convcalc.importers.pytorch.values import BATCH, ModuleCall, Recorded, Stack, Traced, tensors_in
+from convcalc.importers.pytorch.keeping import Keeper
+from convcalc.importers.pytorch.kinds import Kind, Operation, operation_of
+from convcalc.importers.pytorch.ownership import Modules
+from convcalc.importers.pytorch.stating import batching_of, macs_of, stated, traced_in
+from convcalc.importers.pytorch.values import (
+    AcrossBatch,
+    Batching,
+    Inexact,
+    NeedsBatch,
+    Traced,
+    outputs_in,
+    tensors_in,
+    with_tensors,
+)
 from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.importers.scripts.patching import patched
 
-# These read no values, so they make no row and do not use a parameter.
-_FACTS = {
-    *("shape", "size", "dim", "ndim", "numel", "len", "stride", "dtype", "device", "layout"),
-    *("requires_grad", "grad", "grad_fn", "element_size", "get_device", "hash", "repr", "format"),
-    *("register_hook", "retain_grad", "names", "_version", "_base"),
-}
-_VALUES = {"bool", "item", "int", "index", "tolist", "numpy", "array"}
-# These take only the type, device or shape of their second tensor.
-_LIKE_OTHER = {"to", "type_as", "expand_as", "view_as", "reshape_as"}
-_FACTORIES = {"zeros", "ones", "empty", "full", "rand", "randn"}
+REFUSED = "_convcalc_refused"
+_OPERATIONS: dict[object, Operation] = {}
+_SCRIPT = Operation("script", Kind.OTHER, False, None)
 _NUMPY_KEYS = {"axis": "dim", "keepdims": "keepdim"}
+_CPU = torch.device("cpu")
+Rewrite = Callable[[Graph, Call], Call]
 
 
-def _name_of(func: Callable[..., Any]) -> str:
-    """One name for a function, its method, its operator and its form in place."""
-    name = func.__name__
-    if name in ("__get__", "__set__"):
-        attribute: str = func.__self__.__name__  # type: ignore[attr-defined]
-        return attribute if name == "__get__" or attribute in _FACTS else f"{attribute} = …"
-    if name.startswith("__i") and is_in_place(name):
-        return name[3:-2]
-    return name.strip("_")
+class Refused(NamedTuple):
+    """Marks an error as PyTorch's answer to a call."""
+
+    name: str
+    operands: list[Traced]
+
+
+class Write(NamedTuple):
+    """An operation in place, which every view of that memory sees."""
+
+    cells: object
+    made: Traced
+
+
+def _cells(tensor: torch.Tensor) -> object:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, graph: Graph) -> None:
+    """The model handles ordinary tensors, mostly on the meta device. One that is made from the
+    input holds its Traced in an attribute, and a memory that was written to holds its Writes."""
+
+    def __init__(self, graph: Graph, keeper: Keeper, rewrite: Rewrite | None) -> None:
         super().__init__()
-        self.graph = graph
-        self._overwritten: dict[int, object] = {}
+        self.graph, self.keeper, self.rewrite = graph, keeper, rewrite
+        self.label = graph.weights.label
+        self.constants = Constants(graph, keeper)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = _name_of(func), kwargs or {}
-        is_fact = name in _FACTS and not is_in_place(func.__name__)
-        if is_fact or name.startswith("is_") or (name == "type" and len(args) == 1):
-            return func(*args, **kwargs)
-        operands = list(tensors_in((args, kwargs)))
-        if any(id(each) in self._overwritten for each in operands):
-            raise Unsupported("a tensor that a layer's output was written into")
-        if name.startswith("new_") and name[4:] in _FACTORIES:
-            func, name, args, operands = getattr(torch, name[4:]), name[4:], args[1:], []
-        if name in _FACTORIES and BATCH in spread(args[:1]):
-            kwargs = {**kwargs, "device": "meta"}
-        if name in _LIKE_OTHER and not isinstance(args[0], Traced):
-            if name in ("to", "type_as"):
-                return args[0]
-            return self._compute(getattr(torch.Tensor, name[:-3]), [args[0], args[1].shape], {})
-        if any(isinstance(each, Traced) for each in operands):
-            return self._translate(func, name, args, kwargs)
-        return self._compute(func, args, kwargs)
+        operation = _OPERATIONS.get(func) or _OPERATIONS.setdefault(func, operation_of(func))
+        if operation.kind is Kind.FACT:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        call = Call(func, args, kwargs or {})
+        if operation.kind is Kind.MEASURE:
+            return self._measure(operation.name, call)
+        return self.follow(operation, call)
 
-    def _compute(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """An operation on weights and constants alone is done for real."""
-        operands = list(tensors_in((args, kwargs)))
-        is_change = is_in_place(func.__name__) or func.__name__ == "__set__"
-        if any(each.is_meta for each in operands) and not is_change:
-            args = [_on_meta(each) for each in args]
-        result = func(*args, **kwargs)
-        if not func.__name__.endswith("_like") and func.__name__ != "__set__":
-            changed = args[0] if func.__name__ == "__setitem__" else result
-            self.graph.weights.note(operands, tensors_in(changed))
-        return result
+    def _measure(self, name: str, call: Call) -> Any:
+        tensor, *rest = *call.args, *call.kwargs.values()
+        if name in ("device", "is_meta", "is_cpu"):
+            return _CPU if name == "device" else name == "is_cpu"
+        if name == "format" and tensor.is_meta:
+            return repr(tensor)
+        result = call.func(*call.args, **call.kwargs)
+        traced = getattr(tensor, self.label, None)
+        if not isinstance(traced, Traced) or name not in ("shape", "size", "numel", "nelement"):
+            return result
+        if rest != [0] and is_users(sys._getframe(2).f_code.co_filename) is not None:
+            self.graph.follows_sizes = True
+        sizes = traced.shape
+        return sizes[rest[0]] if rest else prod(sizes) if "el" in name else torch.Size(sizes)
 
-    def _translate(
-        self, func: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        if name in _VALUES or func.__name__ == "__float__":
-            raise Unsupported("code that depends on a tensor's values")
-        if name not in MERGES and any(
-            isinstance(each, Stack) for each in tensors_in((args, kwargs))
-        ):
-            raise Unsupported(f"`{name}` of outputs that are stacked in front of the batch axis")
-        if name not in TRANSLATIONS:
-            what = "assignment to part of a tensor" if name == "setitem" else f"`{name}`"
-            raise Unsupported(what)
-        translation = TRANSLATIONS[name]
-        given = {
-            _NUMPY_KEYS.get(key, key): value
-            for key, value in kwargs.items()
-            if value is not None or key not in ("out", "rounding_mode")
-        }
+    def follow(self, operation: Operation, call: Call) -> Any:
+        graph = self.graph
+        graph.operation = operation.name
+        graph.site = site_of(sys._getframe(2), graph.calls[-1].site)
         try:
-            result = translation(self.graph, *args, **given)
-        except TypeError:
-            try:
-                inspect.signature(translation).bind(self.graph, *args, **given)
-            except TypeError as error:
-                raise Unsupported(f"`{name}` with these arguments ({error})") from None
-            raise
-        target = args[0] if args else None
-        if isinstance(target, Traced) and (is_in_place(func.__name__) or given.get("inplace")):
-            # Done to a slice, it counts even if only the whole is read afterwards.
-            result.row.is_kept |= target.row.kind == "slice"
-            target.row, target.axes = result.row, result.axes
-            return target
-        if is_in_place(func.__name__):
-            # `total = torch.zeros(...)`, then `total += x`: the tensor itself cannot become a row.
-            self._overwritten[id(target)] = target
-        return result
+            if self.rewrite:
+                call = self.rewrite(graph, call)
+            return self._follow(operation, on_this_device(operation.name, call))
+        except Exception as error:
+            if hasattr(error, REFUSED):
+                raise
+            what = f"`{operation.name}` ({type(error).__name__}: {error})"
+            raise Unsupported(what, "this is a fault in convcalc, not in the model") from error
 
+    def _follow(self, operation: Operation, call: Call) -> Any:
+        graph, traced = self.graph, dict[int, Traced]()
 
-def _on_meta(value: Any) -> Any:
-    is_real = isinstance(value, torch.Tensor) and not value.is_meta and value.dim() > 0
-    return value.to("meta") if is_real and value.is_floating_point() else value
+        def known(tensor: torch.Tensor) -> Any:
+            if found := self.traced(tensor):
+                traced[id(tensor)] = found
+            return found or tensor
 
+        args = [each if each is None else with_tensors(each, known) for each in call.args]
+        kwargs = with_tensors(call.kwargs, known) if call.kwargs else {}
+        if not traced or _lends_only_its_form(operation.name, args):
+            with _as_pytorchs_word(operation.name, []):
+                result = self.constants.result(operation, call)
+            return self.label_all(result, made_for_batch(graph, operation.name, call, result))
+        count = len(graph.rows)
+        made, cause = self._translated(operation, args, kwargs, traced)
+        broken = [row for row in graph.rows[count:] if row.is_broken]
+        if broken and broken[0].is_claim:
+            return self._stand_ins(made, call)
+        try:
+            result = self._result(operation, call, traced, made, is_doubted=bool(broken))
+        except Exception as error:
+            if broken:  # the engine knows the cause, and the model goes on to its other mistakes
+                return self._stand_ins(made, call)
+            graph.take_back(count)
+            vars(error)[REFUSED] = Refused(operation.name, list(traced.values()))
+            raise cause or error from None
+        target = _target(operation, call)
+        given = result if target is None else target
+        if broken or not _agrees(made, given, operation, call):
+            graph.take_back(count)
+            made = self._stated(operation, call, args, kwargs, given)
+        if target is None or operation.kind is Kind.VIEW:
+            return self.label_all(result, made, call)
+        self._write(target, made[0] if isinstance(made, list) else made)
+        return None if operation.name in ("setitem", "data") else target
 
-def _instance_norm(module: Any, input: torch.Tensor) -> Any:
-    """Without the module's own check of the channels, so that the engine makes it."""
-    module._check_input_dim(input)
-    return module._apply_instance_norm(input)
+    def traced(self, tensor: torch.Tensor) -> Traced | None:
+        """What `tensor` holds now, if that is made from the input."""
+        found = tensor.__dict__.get(self.label)
+        if not isinstance(found, Traced):
+            if not self.constants.are_overwritten or isinstance(tensor, torch.nn.Parameter):
+                return None
+            found = None
+        writes = self._writes(tensor)
+        for write in writes[found.writes if found else 0 :]:
+            found = (
+                write.made.same()
+                if write.cells == _cells(tensor)
+                else self._overwritten(tensor, found, write)
+            )
+            found.writes = len(writes)
+            setattr(tensor, self.label, found)
+        return found
+
+    def _writes(self, tensor: torch.Tensor) -> Sequence[Write]:
+        is_dense = tensor.layout is torch.strided
+        return getattr(tensor.untyped_storage(), self.label, ()) if is_dense else ()
+
+    def _write(self, target: torch.Tensor, made: Traced | None) -> None:
+        if made:
+            memory = target.untyped_storage()
+            setattr(memory, self.label, (*self._writes(target), Write(_cells(target), made)))
+            if not isinstance(target.__dict__.get(self.label), Traced):
+                self.constants.are_overwritten = True
+                self.keeper.undo(partial(vars(target).pop, self.label, None))
+                self.keeper.undo(partial(vars(memory).pop, self.label, None))
+
+    def _overwritten(self, tensor: torch.Tensor, before: Traced | None, write: Write) -> Traced:
+        batch, shape = self.graph.plan.batch, tuple(tensor.shape)
+        batching = before.batching if before else batching_of(shape, [write.made], batch)
+        batching = batching or self._without_batch(shape)
+        where = [each[1:] for each in (write.cells, _cells(tensor))]  # type: ignore[index]
+        args = before or tensor, write.made, where
+        return stated(self.graph, "overwritten", args, {}, (batching.sample(shape), batching))
+
+    def _translated(
+        self,
+        operation: Operation,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        traced: dict[int, Traced],
+    ) -> tuple[Any, Refusal | None]:
+        """What the call becomes as layers, if any say it, and else why PyTorch might refuse it."""
+        graph, count = self.graph, len(self.graph.rows)
+        is_loose = any(each.batching.size != graph.plan.batch for each in traced.values())
+        if not operation.translation or is_loose:
+            return None, None
+        if kwargs:
+            kwargs = {
+                _NUMPY_KEYS.get(key, key): value
+                for key, value in kwargs.items()
+                if value is not None or key not in ("out", "rounding_mode")
+            }
+        try:
+            return operation.translation(graph, *args, **kwargs), None
+        except Exception as error:  # also on arguments that PyTorch is about to refuse
+            graph.take_back(count)
+            if isinstance(error, AcrossBatch):
+                self._mixes_samples()
+            return None, error.cause if isinstance(error, Inexact) else None
+
+    def _mixes_samples(self) -> None:
+        if self.graph.plan.batch > 1 and not self.graph.plan.may_mix:
+            raise NeedsBatch
+
+    def _without_batch(self, shape: Sequence[int]) -> Batching:
+        self._mixes_samples()
+        return Batching(1).along(0, shape[0]) if shape and shape[0] else Batching(1, 0, 1)
+
+    def _result(
+        self,
+        operation: Operation,
+        call: Call,
+        traced: dict[int, Traced],
+        made: Any,
+        *,
+        is_doubted: bool,
+    ) -> Any:
+        if self.graph.plan.on_values:
+            return self.constants.on_values(operation, call, _target(operation, call))
+        kind = operation.kind
+        if kind is Kind.VIEW and next(tensors_in(call.args[1:]), None) is None:
+            return call.func(*call.args, **call.kwargs)
+        if kind is Kind.VIEW and operation.name != "getitem":
+            return call.func(*call.args, **call.kwargs)
+        if isinstance(made, Traced) and kind is not Kind.SEQUENCE:
+            loose = [each for each in tensors_in(call.args) if not each.is_contiguous()]
+            if (not loose or kind is not Kind.OTHER) and (
+                dtype := asking.on_few_samples(call, traced, made, is_doubted=is_doubted)
+            ):
+                if "dropout" in operation.name and not _is_training(call):
+                    return call.args[0]
+                like = _lies_like(operation, call, made.sizes) if loose else None
+                return asking.laid_out(made.sizes, dtype, like)
+        return asking.in_full(
+            operation.name, call, lambda tensor: id(tensor) not in traced and not tensor.is_meta
+        )
+
+    def _stated(
+        self, operation: Operation, call: Call, args: list[Any], kwargs: dict[str, Any], result: Any
+    ) -> list[Traced | None]:
+        """A row for each tensor of the result. The first has the counts."""
+        graph, name, batch = self.graph, operation.name, self.graph.plan.batch
+        operands = traced_in([*args, *kwargs.values()])
+        has_weights = any(map(graph.weights.derivation, tensors_in((args, kwargs))))
+        macs = macs_of(name, call, result, has_weights=has_weights)
+        if macs and macs % batch:
+            self._mixes_samples()
+        made: list[Traced | None] = []
+        for number, tensor in enumerate(tensors_in(result)):
+            shape = tuple(tensor.shape)
+            batching = batching_of(shape, operands, batch) or self._without_batch(shape)
+            form = batching.sample(shape), batching
+            if number and (first := made[0]) and first.row.is_kept:
+                made.append(stated(graph, name, [first, *operands], {"result": number}, form))
+            else:
+                more = {**kwargs, "result": number} if number else kwargs
+                is_cellwise = operation.kind is Kind.CELLWISE
+                each = macs and macs // batch
+                made.append(stated(graph, name, args, more, form, each, is_cellwise=is_cellwise))
+        return made
+
+    def _stand_ins(self, made: Any, call: Call) -> Any:
+        dtype = next(tensors_in(call)).dtype
+        on = _CPU if self.graph.plan.on_values else asking.META
+        if isinstance(made, Traced):
+            return self.label_all(torch.empty(made.sizes, dtype=dtype, device=on), made)
+        return tuple(self._stand_ins(each, call) for each in made)
+
+    def label_all(self, result: Any, made: Any, call: Call | None = None) -> Any:
+        """Tells each tensor of `result` what it is."""
+        if made is None:
+            return result
+        remaining = iter([made] if isinstance(made, Traced) else made)
+
+        def labelled(tensor: torch.Tensor) -> torch.Tensor:
+            each, before = next(remaining), tensor.__dict__.get(self.label)
+            if (
+                isinstance(before, Traced)
+                and before.sizes == each.sizes
+                and before.row is not each.row
+            ):
+                tensor = tensor.detach()  # dropout gave back its input, which is another row
+            each.writes = len(self._writes(tensor))
+            setattr(tensor, self.label, each)
+            return tensor
+
+        return with_tensors(result, labelled)
+
+    def call_script(
+        self, script: Any, args: Any, kwargs: dict[str, Any], parameters: Sequence[Any] = ()
+    ) -> Any:
+        """TorchScript runs out of our sight, so all of it is one call."""
+        call = Call(
+            lambda args, kwargs, *_: script(*args, **kwargs), (args, kwargs, *parameters), {}
+        )
+        with torch._C.DisableTorchFunction():
+            return self.follow(_SCRIPT, call)
+
+    def outputs(self, result: object) -> list[Traced]:
+        found = []
+        for tensor in outputs_in(result):
+            if traced := self.traced(tensor):
+                found.append(traced)
+            elif self.graph.weights.derivation(tensor):
+                form = tuple(tensor.shape), Batching(1, 0, 1)
+                found.append(stated(self.graph, "constant", [tensor], {}, form))
+        if not found:
+            message = f"`forward` returns {type(result).__name__}, with nothing made from the input"
+            raise Refusal("model-error", message, "end it with `return` and the output")
+        return found
 
 
 @contextmanager
-def _following_calls(model: nn.Module, graph: Graph) -> Iterator[None]:
-    paths = {id(module): path for path, module in model.named_modules() if path}
-
-    def enter(module: nn.Module, args: Any) -> None:
-        if isinstance(module, torch.jit.ScriptModule):
-            raise Unsupported("a TorchScript module", "name the model as it is before scripting")
-        if id(module) in paths:
-            graph.calls.append(ModuleCall(paths[id(module)], module))
-
-    def leave(module: nn.Module, args: Any, output: Any) -> None:
-        if id(module) in paths:
-            while graph.calls.pop().module is not module:
-                pass  # an inner module raised, and the model went on
-
-    with register_module_forward_pre_hook(enter), register_module_forward_hook(leave):
+def _as_pytorchs_word(name: str, operands: list[Traced]) -> Iterator[None]:
+    try:
         yield
+    except Exception as error:
+        vars(error)[REFUSED] = Refused(name, operands)
+        raise
 
 
-def trace(model: nn.Module, graph: Graph, inputs: Sequence[Traced]) -> list[Recorded]:
-    """Adds the model's rows to `graph`, and gives those that it returns."""
+def _lends_only_its_form(name: str, args: Sequence[Any]) -> bool:
+    """Whether the call takes only the type, the device or the shape of a traced tensor."""
+    if name.startswith("new"):
+        return not traced_in(args[1:])
+    is_like_other = name in ("to", "type_as", "expand_as", "view_as", "reshape_as")
+    return is_like_other and not isinstance(args[0], Traced)
+
+
+def _target(operation: Operation, call: Call) -> torch.Tensor | None:
+    """The tensor that the call writes into."""
+    kwargs = call.kwargs
+    if operation.is_in_place or kwargs.get("inplace"):
+        target = call.args[0] if call.args else kwargs.get("input")
+    else:
+        target = kwargs.get("out")
+    return target if isinstance(target, torch.Tensor) else None
+
+
+def _is_training(call: Call) -> bool:
+    return bool(call.kwargs.get("training", call.kwargs.get("train", call.args[2:] != (False,))))
+
+
+def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
+    """Whether the layers give what PyTorch does. They compute on real numbers only."""
+    if made is None:
+        return False
+    if not isinstance(made, Traced):
+        return [each.sizes for each in made] == [each.shape for each in tensors_in(result)]
+    if not isinstance(result, torch.Tensor) or result.shape != made.sizes:
+        return False
+    if result.is_floating_point():
+        return operation.name != "view" or result.dtype == call.args[0].dtype
+    return (
+        operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == next(tensors_in(call)).dtype
+    )
+
+
+def _lies_like(operation: Operation, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:
+    """The operand that the result's order in memory follows, if that is not the usual order."""
+    tensors = list(tensors_in(call.args))
+    if operation.kind is Kind.CELLWISE:
+        return next((each for each in tensors if each.shape == shape and all(each.stride())), None)
+    last = [each for each in tensors if each.dim() == len(shape) and asking.is_channels_last(each)]
+    if operation.kind is not Kind.IMAGE or ("cat" in operation.name and len(last) < len(tensors)):
+        return None
+    return last[0] if last else None
+
+
+def _instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
+    """Without the module's own check of the channels, so that the engine makes it."""
+    if input.dim() == module._get_no_batch_dim() + 1:
+        return module._apply_instance_norm(input)
+    return original(module, input)
+
+
+@contextmanager
+def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
+    forward, script = _InstanceNorm.forward, torch.jit.ScriptFunction.__call__
     with (
         torch.no_grad(),
-        _following_calls(model, graph),
-        patched(instancenorm._InstanceNorm, "forward", _instance_norm),
-        Tracer(graph),
+        following_calls(modules, tracer.graph, tracer.call_script),
+        patched(_InstanceNorm, "forward", lambda *args: _instance_norm(forward, *args)),
+        # An old script's `Variable(x)` would give a tensor that we know nothing of.
+        patched(type(torch.autograd.Variable), "__call__", lambda _, data, *a, **k: data),
+        patched(
+            torch.jit.ScriptFunction,
+            "__call__",
+            lambda func, *args, **kwargs: tracer.call_script(partial(script, func), args, kwargs),
+        ),
+        tracer,
     ):
-        result = model(*inputs)
-    outputs = [each.row for each in tensors_in(result) if isinstance(each, Traced)]
-    if not outputs:
-        message = f"`forward` returns {type(result).__name__}, with nothing made from the input"
-        raise Refusal("model-error", message, "end it with `return` and the output")
-    return list(dict.fromkeys(outputs))
+        yield

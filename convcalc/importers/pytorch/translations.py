@@ -1,5 +1,5 @@
 """The table of translations. Each takes the graph, then the operation's arguments as PyTorch
-names them, so that an argument which it does not know is refused and never ignored."""
+names them, so that a call with an argument which it does not know becomes a `custom` row."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,8 +7,18 @@ from typing import Any, TypeVar
 
 Translation = Callable[..., Any]
 T = TypeVar("T", bound=Translation)
+V = TypeVar("V")
 
 TRANSLATIONS: dict[str, Translation] = {}
+_MOST_REMEMBERED = 10_000
+
+
+def remembered(memory: dict[object, V], key: object, value: V) -> V:
+    """Models make the same few calls many times over, and a solver reads a model many times."""
+    if len(memory) > _MOST_REMEMBERED:
+        memory.clear()
+    memory[key] = value
+    return value
 
 
 def translates(names: str, **settings: Any) -> Callable[[T], T]:
@@ -37,5 +47,6 @@ def per_axis(value: Any, dims: int) -> list[Any]:
 
 def compact(value: Any) -> Any:
     """One number, where every axis has the same."""
-    values = spread((value,))
-    return values[0] if len(set(values)) == 1 else values
+    if not isinstance(value, list | tuple):
+        return value
+    return value[0] if len(set(value)) == 1 else list(value)

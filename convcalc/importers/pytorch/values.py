@@ -1,32 +1,59 @@
-"""What the model's code handles in place of tensors and their sizes."""
+"""What is known of the tensors and sizes that the model's code handles."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from math import prod
-from typing import Any, NoReturn, Self
+from types import CodeType
+from typing import Any, NamedTuple, Self
 
 import torch
 
-from convcalc.importers.builder import Tensor
-from convcalc.importers.scripts.failures import Refusal, Unsupported
-from convcalc.importers.scripts.places import Place
-
-# A prime that no model has as a size, so that the batch is known even after `len` or `int`.
-BATCH = 10_007
+from convcalc.importers.scripts.failures import Refusal
 
 
-@dataclass(eq=False)
+class Inexact(Exception):
+    """No layer says this call exactly, so it becomes a `custom` row. If PyTorch refuses the call,
+    `cause` says why better than PyTorch does."""
+
+    def __init__(self, cause: Refusal | None = None) -> None:
+        self.cause = cause
+
+
+class AcrossBatch(Inexact):
+    """The call mixes the samples of the batch, or takes them apart."""
+
+
+class Retry(BaseException):
+    """Stops the model, which has to be run in another way."""
+
+
+class NeedsValues(Retry):
+    pass
+
+
+class NeedsBatch(Retry):
+    def __init__(self, written: int | None = None) -> None:
+        self.written = written
+        """The size that the model's code gives its batch, if it does."""
+
+
+class Site(NamedTuple):
+    """A call in the model's code."""
+
+    is_users: bool
+    code: CodeType
+    instruction: int
+
+
+@dataclass(eq=False, slots=True)
 class ModuleCall:
-    """One call of a module."""
-
     path: str
     module: torch.nn.Module
-    rows: list["Recorded"] = field(default_factory=list)
-    """Those that it made itself."""
+    site: Site | None = None
     has_inner_rows: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Recorded:
     """A layer that an operation became. It is named once the whole model has run."""
 
@@ -34,42 +61,58 @@ class Recorded:
     keys: dict[str, Any]
     inputs: tuple["Recorded", ...]
     like: "Recorded | None"
-    tensor: Tensor
     axes: tuple[int, ...]
     """For a broken layer, a likely shape with which the model's code can go on."""
-    is_broken: bool
     call: ModuleCall
-    place: Place | None
+    site: Site | None
+    operation: str
+    """PyTorch's name for the call that it came from."""
+    is_broken: bool = False
     name: str | None = None
     """Set for an input, and for a layer that goes by the name of its weights."""
     is_kept: bool = False
     """It has a row even if nothing reads it, as an input does, or whatever has a count."""
-    parameters: frozenset[int] = frozenset()
-    """The `id` of each parameter that it counts."""
+    holds: object = None
+    """Which parameters it counts, and in what form. A row that holds the same may share them."""
     shares: "Recorded | None" = None
     is_claim: bool = False
     """A reshape that holds numbers which the user wrote, and so may fail on another input."""
     is_measured: bool = False
     """A pad whose amounts were worked out from a shape."""
+    is_final_state: bool = False
+    """The state in which its input, a recurrent layer, ends."""
+
+    @property
+    def is_zeros(self) -> bool:
+        return self.operation in ("zeros", "new_zeros", "zeros_like")
+
+
+Origin = tuple[Recorded, int]
+"""A row, and one of its axes. Axis 0 is the batch."""
 
 
 class Size(int):
     """A number that was read from a shape, or worked out from one: it follows the input."""
 
-    origins: frozenset[tuple[Recorded, int]]
-    """The rows and axes that it came from."""
+    origins: frozenset[Origin]
 
     @classmethod
-    def of(cls, value: int, origins: frozenset[tuple[Recorded, int]]) -> Self:
+    def of(cls, value: int, origins: frozenset[Origin]) -> Self:
         made = cls(value)
         made.origins = origins
         return made
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
 
 def _keeping_origins(operation: Callable[..., Any]) -> Callable[..., Any]:
-    def method(size: Size, *other: Any) -> Any:
-        result = operation(size, *other)
-        return Size.of(result, origins_of(size, *other)) if isinstance(result, int) else result
+    def method(size: Size, *others: Any) -> Any:
+        result = operation(size, *others)
+        if not isinstance(result, int):
+            return result
+        more = (other.origins for other in others if isinstance(other, Size))
+        return Size.of(result, size.origins.union(*more))
 
     return method
 
@@ -78,85 +121,119 @@ for _name in ("add", "radd", "sub", "rsub", "mul", "rmul", "floordiv", "mod", "p
     setattr(Size, f"__{_name}__", _keeping_origins(getattr(int, f"__{_name}__")))
 
 
-def origins_of(*sizes: object) -> frozenset[tuple[Recorded, int]]:
-    return frozenset().union(*(size.origins for size in sizes if isinstance(size, Size)))
+def origins_of(*sizes: object) -> set[Origin]:
+    """Apart from the batch."""
+    return {each for size in sizes if isinstance(size, Size) for each in size.origins if each[1]}
 
 
-class Traced(torch.Tensor):
-    """A batch of a row's outputs. It has a shape and no values; the tracer takes its operations."""
+def follows_batch(size: object) -> bool:
+    return isinstance(size, Size) and any(axis == 0 for _, axis in size.origins)
+
+
+class Batching(NamedTuple):
+    """Where the samples lie in a tensor."""
+
+    size: int
+    at: int = 0
+    inner: int = 0
+    """0 if the axis holds nothing else. If frames or windows are folded into it, how many of
+    them lie between one sample and the next."""
+
+    def full(self, axes: Sequence[int]) -> tuple[int, ...]:
+        """The shape of a whole tensor, from one sample's."""
+        at = self.at
+        if self.inner:
+            return (*axes[:at], axes[at] * self.size, *axes[at + 1 :]) if axes else ()
+        return (*axes[:at], self.size, *axes[at:])
+
+    def sample(self, shape: Sequence[int]) -> tuple[int, ...]:
+        frames = [shape[self.at] // self.size] if self.inner and shape else []
+        return (*shape[: self.at], *frames, *shape[self.at + 1 :])
+
+    def along(self, at: int, length: int, inner: int = 0) -> "Batching":
+        """The same samples, along an axis of `length` cells."""
+        frames = length // self.size
+        return Batching(self.size, at, 0 if frames == 1 else (self.size > 1 and inner) or frames)
+
+
+@dataclass(slots=True)
+class Traced:
+    """A tensor that is made from the input: the outputs of a row, for a batch of samples."""
 
     row: Recorded
     axes: tuple[int, ...]
     """The row's, except that one number per sample may have no axis at all."""
+    batching: Batching
+    writes: int = 0
+    """How often its memory had been written to when it was made."""
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    @classmethod
-    def of(cls, row: Recorded, axes: tuple[int, ...] | None = None) -> Self:
-        made: Self = torch.Tensor._make_wrapper_subclass(cls, (), device=torch.device("cpu"))
-        made.row, made.axes = row, row.axes if axes is None else axes
-        return made
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """Only what the tracer cannot see gets here, such as an old script's `Variable(x)`."""
-        if func in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
-            return args[0].same()
-        raise Unsupported(f"`{func}` called from TorchScript, an extension or another thread")
+    def of(self, row: Recorded) -> "Traced":
+        """Another row's outputs, batched alike."""
+        return Traced(row, row.axes, self.batching)
 
     def same(self) -> "Traced":
-        """A copy, which an operation in place on this one leaves as it is."""
-        return Traced.of(self.row, self.axes)
+        return Traced(self.row, self.axes, self.batching)
 
     @property
-    def shape(self) -> torch.Size:  # type: ignore[override]
-        sizes = (Size.of(n, frozenset({(self.row, at)})) for at, n in enumerate(self.axes, 1))
-        return torch.Size([BATCH, *sizes])
+    def sizes(self) -> tuple[int, ...]:
+        return self.batching.full(self.axes)
 
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
+    @property
+    def shape(self) -> list[Size]:
+        """`sizes`, each of which remembers where it came from."""
+        row, (_, at, inner) = self.row, self.batching
+        origins = [frozenset({(row, axis)}) for axis in range(1, len(self.axes) + 1)]
+        batch = frozenset({(row, 0)})
+        origins[at : at + bool(inner)] = [batch.union(*origins[at : at + bool(inner)])]
+        return list(map(Size.of, self.sizes, origins))
 
     def dim(self) -> int:
-        return len(self.axes) + 1
+        return len(self.axes) + (not self.batching.inner)
 
     def numel(self) -> int:
-        return prod(self.shape)
+        return prod(self.axes) * self.batching.size
 
-    def __len__(self) -> int:
-        return BATCH
-
-    def __iter__(self) -> NoReturn:
-        raise Unsupported("a loop over the samples of a batch")
-
-    def __repr__(self) -> str:  # type: ignore[override]
-        return f"tensor(..., size=(batch, {', '.join(map(str, self.axes))}))"
-
-    def __format__(self, spec: str) -> str:
-        return repr(self)
-
-    ndimension, nelement, ndim = dim, numel, property(dim)
-
-    def axis(self, dim: int, operation: str) -> int:
-        """`dim` counted from the front, where 0 would be the batch."""
+    def position(self, dim: int) -> int:
         if not -self.dim() <= dim < self.dim():
-            message = f"`{operation}` names axis {dim} of a tensor that has {self.dim()}"
-            raise Refusal("bad-axis", message)
-        if dim % self.dim() == 0:
-            raise Unsupported(f"`{operation}` along the batch axis")
+            message = f"the call names axis {dim} of a tensor that has {self.dim()}"
+            raise Inexact(Refusal("bad-axis", message))
         return dim % self.dim()
 
-
-class Stack(Traced):
-    """Outputs stacked in front of the batch axis, which only a reduction makes a layer again."""
-
-    parts: list[Traced]
+    def axis(self, dim: int) -> int:
+        """PyTorch's `dim`, as a spec counts the axes of one sample."""
+        dim, (size, at, inner) = self.position(dim), self.batching
+        if dim == at and (size > 1 or not inner):
+            raise AcrossBatch
+        return dim + 1 if inner or dim < at else dim
 
     @property
-    def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size([len(self.parts), *self.parts[0].shape])
+    def frames(self) -> bool | None:
+        """`per_frame`, for a layer that takes the batch first and the channels second."""
+        if self.batching.at:
+            raise AcrossBatch
+        return True if self.batching.inner else None
 
-    def __len__(self) -> int:
-        return len(self.parts)
+    @property
+    def frame(self) -> tuple[int, ...]:
+        """The axes after the first."""
+        return self.axes[1:] if self.frames else self.axes
+
+    def is_batched_like(self, other: "Traced") -> bool:
+        _, at, inner = self.batching
+        is_alike = (self.batching, len(self.axes)) == (other.batching, len(other.axes))
+        return is_alike and (not inner or self.axes[at : at + 1] == other.axes[at : at + 1])
+
+
+@dataclass(slots=True)
+class Derived:
+    """A tensor that is worked out from weights and constants alone."""
+
+    parameters: tuple[torch.Tensor, ...]
+    recipe: str
+    products: dict[object, int] = field(default_factory=dict)
+    """The MACs of each step that has some. The first row to use a step counts it."""
+    form: str = ""
+    """`reshaped` or `transposed`, if it is no more than that of one parameter."""
 
 
 def tensors_in(value: object) -> Iterator[torch.Tensor]:
@@ -167,7 +244,28 @@ def tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
     elif isinstance(value, Mapping):
         yield from tensors_in(list(value.values()))
-    elif is_dataclass(value):
-        yield from tensors_in(getattr(value, "__dict__", None))
-    elif isinstance(value, torch.distributions.Distribution):
-        yield from tensors_in(vars(value))
+
+
+def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
+    """Also those that an object holds, such as a dataclass or a distribution."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from outputs_in(item, depth)
+    elif depth and not isinstance(value, torch.nn.Module | type):
+        slots = getattr(value, "__slots__", ()) if is_dataclass(value) else ()
+        held = getattr(value, "__dict__", None) or [getattr(value, name) for name in slots]
+        yield from outputs_in(held, depth - 1)
+
+
+def with_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """A call's arguments or result, with `change` made to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: with_tensors(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple) and value and not isinstance(value, torch.Size):
+        items = [with_tensors(item, change) for item in value]
+        return getattr(value, "_make", type(value))(items)
+    return value

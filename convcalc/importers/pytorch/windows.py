@@ -1,17 +1,13 @@
 """What convolutions and pools share."""
 
+from math import inf
 from typing import Any
-
-import torch
 
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.translations import compact, per_axis
 from convcalc.importers.pytorch.values import Traced
 from convcalc.layers import Shape
 from convcalc.layers.pool import MaxPool
-
-# Stands for the -inf that is padded before a maximum.
-LOWEST = torch.finfo(torch.float32).min
 
 
 def stated_dims(input: Traced, dims: int) -> int | None:
@@ -22,13 +18,19 @@ def stated_dims(input: Traced, dims: int) -> int | None:
 def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any]) -> Traced:
     """The input before the module's own `pad`, if that can move into the window's `keys`."""
     pad, call = input.row, graph.calls[-1]
-    if pad.kind != "pad" or pad.call is not call or pad.is_broken or keys["padding"] != 0:
+    if (
+        pad.kind != "pad"
+        or pad.call is not call
+        or pad.is_broken
+        or keys["padding"] != 0
+        or input.frames
+    ):
         return input
-    source = Traced.of(pad.inputs[0])
+    source = input.of(pad.inputs[0])
     if pad.keys["mode"] == getattr(call.module, "padding_mode", None) != "zeros":
         keys.update(padding=compact(call.module.padding), padding_mode=pad.keys["mode"])
         return source
-    fill = LOWEST if kind == "maxpool" else None
+    fill = -inf if kind == "maxpool" else None
     if not pad.is_measured or (pad.keys["mode"], pad.keys.get("value")) != ("zeros", fill):
         return input
     dims = len(pad.keys["padding"])

@@ -1,0 +1,215 @@
+"""Running the model, in one way after another until it works."""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import torch
+from torch import nn
+
+from convcalc.importers.pytorch.asking import META
+from convcalc.importers.pytorch.editing import Edits
+from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph, Plan
+from convcalc.importers.pytorch.inputs import Reading, Sample
+from convcalc.importers.pytorch.keeping import keeping
+from convcalc.importers.pytorch.ownership import Modules
+from convcalc.importers.pytorch.tracing import REFUSED, Tracer, tracing
+from convcalc.importers.pytorch.values import (
+    Batching,
+    NeedsBatch,
+    NeedsValues,
+    Recorded,
+    Retry,
+    Traced,
+)
+from convcalc.importers.scripts.failures import FAILURES, Refusal
+
+Guarded = Callable[[Callable[[], None]], None]
+_TAKE_IDS = {"embedding", "embedding_bag", "one_hot", "getitem", "index_select", "gather"}
+# Up to this size of input, running on values is quick enough to settle a doubt.
+_MOST_CELLS_IN_DOUBT = 2**20
+
+
+@dataclass
+class Attempt:
+    """What came of running the model once."""
+
+    reading: Reading
+    graph: Graph
+    outputs: list[Traced] = field(default_factory=list)
+    stop: BaseException | None = None
+    unused: list[tuple[int, bool]] = field(default_factory=list)
+    """The size of each parameter that no row counts, and whether it trains."""
+    dtypes: set[torch.dtype] = field(default_factory=set)
+    only_batch: int | None = None
+    """Set if the model runs on a batch of this size, and not on the usual one."""
+    needs_values: bool = False
+
+    @property
+    def works(self) -> bool:
+        return not (self.stop or self.graph.is_broken)
+
+    @property
+    def progress(self) -> int:
+        """How many rows with weights come before the first mistake."""
+        rows = self.graph.rows
+        sound = next((at for at, row in enumerate(rows) if row.is_broken), len(rows))
+        is_verdict = not isinstance(self.stop, Retry) or sound < len(rows)
+        return sum(row.is_kept for row in rows[:sound]) if is_verdict else -1
+
+
+@dataclass
+class Runner:
+    model: nn.Module
+    edits: Edits
+    guarded: Guarded
+    """Runs the user's code."""
+
+    def best(self, reading: Reading) -> Attempt:
+        first = Plan(1, may_mix=True) if reading.is_whole else Plan()
+        return self._best(reading, first, {first})
+
+    def _best(self, reading: Reading, plan: Plan, tried: set[Plan]) -> Attempt:
+        best = first = self._run(reading, plan)
+        for other in () if first.works else _other_plans(first):
+            if other in tried:
+                continue
+            tried.add(other)
+            second = self._best(reading, other, tried)
+            second.needs_values |= isinstance(first.stop, NeedsValues)
+            if other.trusts_folds > plan.trusts_folds:
+                # Frames and windows go back into their samples. Otherwise the batch has changed.
+                if second.works and not any(each.batching.inner for each in second.outputs):
+                    return second
+            elif second.works:
+                is_free = isinstance(first.stop, Retry) and not getattr(first.stop, "written", None)
+                if not is_free and other.batch != plan.batch and not other.on_values:
+                    second.only_batch = other.batch
+                return second
+            elif second.progress > best.progress:
+                best = second
+        return best
+
+    def _run(self, reading: Reading, plan: Plan) -> Attempt:
+        modules = _with_own_lazy_modules(self.model)
+        model = modules[0][1]
+        attempt = Attempt(reading, Graph(modules, plan))
+
+        def run() -> None:
+            with keeping(modules) as keeper:
+                if self.edits.write_into(dict(modules), keeper):
+                    attempt.graph = Graph(modules, plan)
+                weights = attempt.graph.weights
+                tracer = Tracer(attempt.graph, keeper, self.edits.rewriter)
+                args, kwargs = _arguments(reading, tracer)
+                try:
+                    with tracing(tracer, modules):
+                        _set_to_evaluate(modules)
+                        result = model(*args, **kwargs)
+                    attempt.outputs = tracer.outputs(result)
+                    attempt.unused = [(p.numel(), p.requires_grad) for p in weights.unused()]
+                finally:
+                    attempt.dtypes = {each.dtype for each in weights.parameters}
+
+        try:
+            self.guarded(run)
+        except (*FAILURES, Retry) as stop:
+            attempt.stop = stop
+        return attempt
+
+
+def _with_own_lazy_modules(model: nn.Module) -> Modules:
+    """All the modules, by each of their paths. Running a lazy one fixes its sizes for good, so a
+    model that has one is copied, apart from its weights."""
+    modules = list(model.named_modules(remove_duplicate=False))
+    lazy = [each for _, each in modules if isinstance(each, nn.modules.lazy.LazyModuleMixin)]
+    if not lazy:
+        return modules
+    is_lazy = nn.parameter.is_lazy
+    kept = {id(each): each for each in model.parameters() if not is_lazy(each)}
+    # PyTorch cannot copy these.
+    fresh = {id(each): nn.UninitializedBuffer() for each in model.buffers() if is_lazy(each)}
+    return list(deepcopy(model, kept | fresh).named_modules(remove_duplicate=False))
+
+
+def _set_to_evaluate(modules: Modules) -> None:
+    if any(
+        type(each).train is not nn.Module.train or "training" not in vars(each)
+        for _, each in modules
+    ):
+        modules[0][1].eval()
+    else:
+        for _, each in modules:
+            vars(each)["training"] = False  # many times faster
+
+
+def _arguments(reading: Reading, tracer: Tracer) -> tuple[Any, Any]:
+    graph, plan = tracer.graph, tracer.graph.plan
+    usual = next(
+        (p.dtype for p in graph.weights.parameters if p.is_floating_point()), torch.float32
+    )
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: filled(item) for key, item in value.items()}
+        if not isinstance(value, Sample):
+            return type(value)(map(filled, value)) if type(value) in (list, tuple) else value
+        traced, example = graph.input(value.name, tuple(value.axes)), value.example
+        if reading.is_whole:
+            traced.batching = Batching(1).along(0, value.axes[0])._replace(inner=value.axes[0])
+        dtype = (
+            torch.int64 if value.name in plan.ids else usual if example is None else example.dtype
+        )
+        if not plan.on_values:
+            tensor = torch.empty(traced.sizes, dtype=dtype, device=META)
+        elif example is None or example.is_meta:
+            tensor = torch.rand(traced.sizes).to(dtype)
+        else:
+            given = example.detach().cpu().reshape(-1, *value.axes)
+            tensor = given[torch.arange(plan.batch) % len(given)].reshape(traced.sizes).to(dtype)
+        return tracer.label_all(tensor, traced)
+
+    return filled(reading.args), filled(reading.kwargs)
+
+
+def _other_plans(attempt: Attempt) -> Iterator[Plan]:
+    graph, stop, reading = attempt.graph, attempt.stop, attempt.reading
+    plan = graph.plan
+    if graph.doubts_a_fold:
+        yield plan._replace(trusts_folds=True)
+    if graph.is_broken or (isinstance(stop, Refusal) and stop.code != "merge-mismatch"):
+        return
+    refused, text = getattr(stop, REFUSED, None), str(stop)
+    if refused and refused.name in _TAKE_IDS and refused.operands:
+        operand = refused.operands[0 if "embedding" in refused.name else -1]
+        if ids := _inputs_behind(operand.row) - plan.ids:
+            yield plan._replace(ids=plan.ids | ids)
+    cells = sum(prod(each.axes) for each in reading.samples)
+    # How a result lies in memory is partly worked out here, so a `view` gets a second opinion.
+    is_doubted = "view size is not compatible" in text and cells <= _MOST_CELLS_IN_DOUBT
+    if isinstance(stop, NeedsValues) or (not refused and " meta " in f" {text.lower()} "):
+        yield plan._replace(on_values=True, batch=1, may_mix=True)
+        yield plan._replace(on_values=True, batch=2, may_mix=True)
+    elif plan.batch == USUAL_BATCH and not plan.may_mix:
+        if is_doubted:
+            yield plan._replace(on_values=True, batch=2, may_mix=True)
+        written = stop.written if isinstance(stop, NeedsBatch) else None
+        for batch in filter(
+            None, (reading.batch and written and reading.batch, written, 1, reading.batch)
+        ):
+            yield plan._replace(batch=batch, may_mix=True)
+        if isinstance(stop, NeedsBatch):
+            yield plan._replace(may_mix=True)
+
+
+def _inputs_behind(row: Recorded) -> frozenset[str]:
+    """The inputs that `row` is made from, unless weights lie between."""
+    seen, pending = set(), [row]
+    while pending:
+        if (row := pending.pop()) not in seen:
+            seen.add(row)
+            pending += row.inputs
+    are_plain = not any(row.holds for row in seen)
+    return frozenset(row.name or "" for row in seen if row.kind == "input" and are_plain)

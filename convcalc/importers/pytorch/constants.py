@@ -1,0 +1,167 @@
+"""Calls on weights and constants alone. They are done for real, and make no row until their
+result meets the input."""
+
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+
+from convcalc.importers.pytorch import asking
+from convcalc.importers.pytorch.asking import Call
+from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph
+from convcalc.importers.pytorch.keeping import Keeper
+from convcalc.importers.pytorch.kinds import Kind, Operation
+from convcalc.importers.pytorch.stating import derived, stated
+from convcalc.importers.pytorch.translations import spread
+from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
+from convcalc.importers.pytorch.weighted import parameter_row
+
+_FACTORIES = {"zeros", "ones", "empty", "full", "rand", "randn", "randint", "normal"}
+_REPEATS = {"expand", "repeat", "tile", "broadcast_to", "expand_as"}
+_RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "getitem"}
+_COPIES = {"contiguous", "clone", "detach", "data", "to", "type_as", "float", "cpu", "expand"}
+_MOST_REAL_CELLS = 2**26
+
+
+def on_this_device(name: str, call: Call) -> Call:
+    """The call, without any move to another device."""
+    func, args, kwargs = call
+    if name in ("to", "cpu", "cuda", "type_as") or (name == "type" and (args[1:] or kwargs)):
+        given = (*args[1:], *kwargs.values())
+        if name == "type":
+            kind = getattr(torch, str(getattr(given[0], "__name__", given[0])).rpartition(".")[2])
+            given = (kind,)
+        dtypes = (getattr(each, "dtype", each) for each in given)
+        dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), args[0].dtype)
+        layout = {key: kwargs[key] for key in kwargs.keys() & {"memory_format", "copy"}}
+        return Call(torch.Tensor.to, (args[0], dtype), layout)
+    if name.startswith("new") or kwargs.get("device") is not None:
+        return Call(func, args, {**kwargs, "device": "cpu"})
+    return call
+
+
+def _any_values(tensor: torch.Tensor) -> torch.Tensor:
+    """For weights that were never drawn: of a size that keeps activations from growing."""
+    if not tensor.is_meta:
+        return tensor.cpu()
+    if tensor.dim() < 2 or not tensor.is_floating_point():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype)
+    bound = (3 / max(prod(tensor.shape[1:]), 1)) ** 0.5
+    return torch.empty(tensor.shape, dtype=tensor.dtype).uniform_(-bound, bound)
+
+
+class Constants:
+    def __init__(self, graph: Graph, keeper: Keeper) -> None:
+        self.graph, self.keeper = graph, keeper
+        self.are_overwritten = False
+        """Whether a layer's output was written into one."""
+
+    def on_values(self, operation: Operation, call: Call, target: torch.Tensor | None) -> Any:
+        if target is not None and not target.is_meta:
+            self.keeper.before_writing(target)
+        return call.on(_any_values)
+
+    def result(self, operation: Operation, call: Call) -> Any:
+        name, (func, args, kwargs) = operation.name, call
+        tensors = list(tensors_in(call))
+        if any(map(torch.nn.parameter.is_lazy, tensors)):
+            return func(*args, **kwargs)
+        target = tensors[0] if operation.is_in_place and tensors else kwargs.get("out")
+        if func.__name__ in ("__set__", "requires_grad_"):
+            return self._set(name, call)
+        if name.removeprefix("new_") in _FACTORIES or name == "new":
+            return self._made_anew(name, call)
+        if self.graph.plan.on_values or not any(each.is_meta for each in tensors):
+            if operation.kind is Kind.VIEW and name != "getitem":
+                result = func(*args, **kwargs)
+            else:
+                result = self.on_values(operation, call, target)
+        elif operation.kind is Kind.VIEW and (name != "getitem" or not tensors[1:]):
+            result = func(*args, **kwargs)
+        else:
+            result = asking.in_full(name, call, lambda each: not each.is_meta)
+        if target is not None and result is not None:
+            result = target
+        if not name.endswith("_like"):
+            self._note(name, call, result if target is None else target)
+        return result
+
+    def _set(self, name: str, call: Call) -> Any:
+        tensor, value = call.args[0], call.args[-1]
+        if (
+            isinstance(value, torch.Tensor)
+            and value is not tensor
+            and (tensor.is_meta or value.is_meta)
+        ):
+            return None
+        self.keeper.undo(partial(setattr, tensor, name, getattr(tensor, name)))
+        return call.func(*call.args, **call.kwargs)
+
+    def _made_anew(self, name: str, call: Call) -> Any:
+        sizes = [
+            each for each in spread(call.args[name.startswith("new") :]) if isinstance(each, int)
+        ]
+        if prod(sizes) > _MOST_REAL_CELLS and not self.graph.plan.on_values and name != "empty":
+            call = call._replace(kwargs={**call.kwargs, "device": asking.META})
+        if name == "new":  # it makes its tensor where the first one is
+            first = torch.empty(0, dtype=call.args[0].dtype)
+            return first.new(*call.args[1:])
+        return call.func(*call.args, **call.kwargs)
+
+    def _note(self, name: str, call: Call, result: Any) -> None:
+        weights = self.graph.weights
+        if name == "getitem" and not any(map(weights.derivation, tensors_in(call))):
+            return
+        if not (made := derived(self.graph, name, call, result)):
+            return
+        first = call.args[0] if call.args else None
+        if isinstance(result, torch.Tensor) and (source := weights.derivation(first)):
+            made.form = _form(name, call, source, result)
+        results = list(tensors_in(result))
+        for number, tensor in enumerate(results):
+            if not isinstance(tensor, torch.nn.Parameter):
+                part = Derived(made.parameters, f"{made.recipe}[{number}]", made.products)
+                setattr(tensor, weights.label, part if results[1:] else made)
+                if tensor is first:  # it may be one of the model's buffers
+                    self.keeper.undo(partial(vars(tensor).pop, weights.label, None))
+
+
+def _form(name: str, call: Call, source: Derived, result: torch.Tensor) -> str:
+    first = call.args[0]
+    if name in _COPIES and result.is_floating_point():
+        return source.form
+    if source.form != "reshaped" or result.numel() != first.numel():
+        return ""
+    if name in ("t", "T", "mT", "transpose") and first.dim() == 2:
+        return "transposed" if result.stride() == first.stride()[::-1] else ""
+    is_view = name != "getitem" or result._base is not None
+    is_whole = first.numel() == source.parameters[0].numel()
+    return "reshaped" if name in _RESHAPES and is_view and is_whole else ""
+
+
+def made_for_batch(graph: Graph, name: str, call: Call, result: Any) -> Traced | None:
+    """A constant that has a copy for each sample, such as a class token or noise, is a row."""
+    is_repeat, batch = name in _REPEATS, graph.plan.batch
+    if not (is_repeat or name.removeprefix("new_") in _FACTORIES):
+        return None
+    args = call.args[is_repeat or name.startswith("new") :]
+    if name == "expand_as":
+        args = getattr(args[0], graph.weights.label, args[0]).shape
+    packed = [each for each in (*args, *call.kwargs.values()) if isinstance(each, list | tuple)]
+    sizes = list(packed[0] if packed else args)[: result.dim()]
+    found = [at for at, size in enumerate(sizes) if follows_batch(size) and size % batch == 0]
+    if not found and sizes[:1] == [batch] and batch == USUAL_BATCH and sizes.count(batch) == 1:
+        found = [0] * (result.dim() > 1)  # from `len(x)`
+    if not found or not result.numel():
+        return None
+    at = found[0] + result.dim() - len(sizes)
+    batching = Batching(batch).along(at, result.shape[at])
+    axes = batching.sample(result.shape)
+    if is_repeat and (token := parameter_row(graph, call.args[0], axes, batching)):
+        return token
+    if is_repeat:
+        return stated(graph, name, call.args[:1], {}, (axes, batching))
+    numbers = [each for each in (args if packed else ()) if each is not packed[0]]
+    named = {key: value for key, value in call.kwargs.items() if key not in ("size", "dtype")}
+    return stated(graph, name.removeprefix("new_"), numbers, named, (axes, batching))

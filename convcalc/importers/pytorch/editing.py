@@ -1,0 +1,178 @@
+"""Writing `LAYER.KEY` settings into the model, as its author would write them into the code."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from convcalc.diagnostics import UsageError
+from convcalc.importers.pytorch.asking import Call
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.keeping import Keeper
+from convcalc.importers.pytorch.loading import stride_was_written
+from convcalc.importers.pytorch.translations import TRANSLATIONS, compact, spread
+from convcalc.importers.pytorch.values import Recorded
+from convcalc.layers import Layer
+
+# What PyTorch's modules and functions may call each key, where that is not the key itself.
+_NAMES = {
+    "filters": "out_channels",
+    "units": "out_features embedding_dim hidden_size",
+    "kernel": "kernel_size",
+    "in_channels": "num_features num_channels",
+    "in_features": "input_size embed_dim",
+    "groups": "num_groups",
+    "affine": "elementwise_affine",
+    "size": "output_size",
+    "scale": "scale_factor",
+    "rate": "p",
+    "alpha": "negative_slope",
+    "axis": "dim",
+    "axes": "dims",
+    "min": "min_val",
+    "max": "max_val",
+    "heads": "num_heads",
+    "vocabulary": "num_embeddings",
+    "padding": "pad",
+}
+
+
+@dataclass
+class Edits:
+    modules: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By a module's path, other arguments for its constructor."""
+    calls: dict[object, dict[str, Any]] = field(default_factory=dict)
+    """By a call's place in the code, other arguments for it."""
+
+    def with_(self, name: str, row: Recorded, key: str, layer: Layer) -> "Edits":
+        """These and one more: `key` of `row`, with the value that `layer` has."""
+        value, module = _in_pytorch(row, key, getattr(layer, key)), row.call.module
+        names, stock = [key, *_NAMES.get(key, "").split()], _stock_class(module)
+        if value is not None and stock:
+            if found := next((each for each in names if each in _constructor(stock)), None):
+                changed = {**self.modules.get(row.call.path, {}), **_alone(found, value)}
+                return Edits({**self.modules, row.call.path: changed}, self.calls)
+        elif value is not None and row.operation in TRANSLATIONS and not row.holds:
+            known = inspect.signature(TRANSLATIONS[row.operation]).parameters
+            if found := next((each for each in names if each in known), None):
+                where = _place_of(row.site, row.operation, module)
+                changed = {**self.calls.get(where, {}), **_alone(found, value)}
+                return Edits(self.modules, {**self.calls, where: changed})
+        raise UsageError(
+            f"`{name}.{key}` cannot be set so in the model's code, which has no such argument "
+            f"for `{type(module).__name__ if stock else row.operation}`; change the code itself"
+        )
+
+    def write_into(self, modules: Mapping[str, nn.Module], keeper: Keeper) -> bool:
+        """Whether there was anything to write. `keeper` takes it out again."""
+        for path, changes in self.modules.items():
+            if path in modules:
+                _construct_again(modules[path], changes)
+        return bool(self.modules)
+
+    @property
+    def rewriter(self) -> Any:
+        return self._rewritten if self.calls else None
+
+    def _rewritten(self, graph: Graph, call: Call) -> Call:
+        where = _place_of(graph.site, graph.operation, graph.calls[-1].module)
+        if where not in self.calls:
+            return call
+        args, kwargs = list(call.args), dict(call.kwargs)
+        order = list(inspect.signature(TRANSLATIONS[graph.operation]).parameters)[1:]
+        for name, value in self.calls[where].items():
+            if name in ("shape", "dims"):  # they may have been given one by one
+                first = spread(call.args[1:] or tuple(kwargs.values()))[0]
+                args, kwargs = [args[0], (first, *value)], {}
+            elif order.index(name) < len(args):
+                args[order.index(name)] = value
+            else:
+                kwargs[name] = value
+        return Call(call.func, tuple(args), kwargs)
+
+
+def twin_key(row: Recorded) -> object:
+    """The same for the rows that a setting changes together."""
+    if _stock_class(row.call.module):
+        return id(row.call.module), row.kind
+    return _place_of(row.site, row.operation, row.call.module), row.kind
+
+
+def _place_of(site: object, operation: str, module: nn.Module) -> object:
+    return site, operation, type(module)
+
+
+def _alone(name: str, value: Any) -> dict[str, Any]:
+    """A size replaces a factor, and a factor a size."""
+    rival = {"size": "scale_factor", "scale_factor": "size"}.get(name)
+    return {name: value, rival: None} if rival else {name: value}
+
+
+def _in_pytorch(row: Recorded, key: str, value: Any) -> Any:
+    """A key's value as PyTorch takes it; None if it has no way to say it."""
+    if key == "padding" and not isinstance(value, str):
+        if row.kind == "pad":
+            sides = value * (len(row.axes) - 1) if len(value) == 1 else value
+            return tuple(cells for pair in reversed(sides) for cells in pair)
+        if any(before != after for before, after in value):
+            return None
+        value = tuple(before for before, _ in value)
+    if key == "mode" and row.kind == "upsample" and value != "nearest":
+        return ["", "bi", "tri"][len(row.axes) - 2] + value
+    if key == "mode" and value == "zeros":
+        return "constant"
+    if not isinstance(value, tuple):
+        return value
+    if key == "shape":
+        return tuple(size or -1 for size in value)
+    several = value if key in ("axes", "normalized_shape") else compact(value)
+    return tuple(several) if isinstance(several, list) else several
+
+
+def _stock_class(module: nn.Module) -> type[nn.Module] | None:
+    """The layer of torch.nn that `module` is, or is derived from."""
+    for kind in type(module).__mro__:
+        if kind.__module__.startswith("torch.nn.modules.") and not kind.__name__.startswith("_"):
+            return None if kind is nn.Module or kind.__module__.endswith("container") else kind
+    return None
+
+
+def _constructor(kind: type[nn.Module]) -> list[str]:
+    """The names of its arguments."""
+    if issubclass(kind, nn.RNNBase):
+        return [
+            "input_size",
+            "hidden_size",
+            "num_layers",
+            "bias",
+            "batch_first",
+            "dropout",
+            "bidirectional",
+        ]
+    return [name for name in inspect.signature(kind).parameters if name not in ("device", "dtype")]
+
+
+def _construct_again(module: nn.Module, changes: dict[str, Any]) -> None:
+    kind = _stock_class(module)
+    assert kind
+    given = {name: getattr(module, name) for name in _constructor(kind) if hasattr(module, name)}
+    if "bias" in given and not isinstance(given["bias"], bool):
+        given["bias"] = given["bias"] is not None
+    # A pool that was given no stride holds its kernel as one.
+    if (
+        "kernel_size" in changes
+        and given.get("stride") is given["kernel_size"]
+        and "Pool" in kind.__name__
+    ):
+        given["stride"] = given["stride"] if stride_was_written(module) else None
+    has_weights = "device" in inspect.signature(kind).parameters or issubclass(kind, nn.RNNBase)
+    placed = {}
+    if has_weights and (old := next(module.parameters(recurse=False), None)) is not None:
+        placed = {"dtype": old.dtype, "device": "cpu" if nn.parameter.is_lazy(old) else "meta"}
+    made = kind(**{**given, **changes}, **placed)
+    for name, parameter in made.named_parameters(recurse=False):
+        parameter.requires_grad = getattr(getattr(module, name, None), "requires_grad", True)
+    hooks = {name for name in vars(made) if "hook" in name}
+    vars(module).update({name: value for name, value in vars(made).items() if name not in hooks})

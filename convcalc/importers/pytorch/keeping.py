@@ -1,0 +1,73 @@
+"""Leaving a model exactly as it was, whatever its `forward` does to it."""
+
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from convcalc.importers.pytorch.ownership import Modules
+from convcalc.importers.pytorch.values import tensors_in
+
+_TORCHS_OWN = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+
+
+class Keeper:
+    """Copying a model takes longer than reading it, so what changes is put back instead."""
+
+    def __init__(self, modules: Modules) -> None:
+        self._modules = [module for _, module in modules]
+        self._undoings: list[Callable[[], object]] = []
+        self._held: list[tuple[Any, Any]] = []
+        for module in self._modules:
+            attributes = vars(module)
+            self._held.append((attributes, attributes.copy()))
+            for name in attributes.keys() - _TORCHS_OWN:
+                if isinstance(held := attributes[name], dict | list | set):
+                    self._held.append((held, held.copy()))
+            if "training" not in attributes:  # TorchScript holds it
+                self.undo(partial(setattr, module, "training", module.training))
+
+    def undo(self, action: Callable[[], object]) -> None:
+        self._undoings.append(action)
+
+    @cached_property
+    def _memories(self) -> set[int]:
+        tensors = tensors_in([saved for _, saved in self._held])
+        dense = (each for each in tensors if each.layout == torch.strided)
+        return {each.untyped_storage()._cdata for each in dense if not nn.parameter.is_lazy(each)}
+
+    def before_writing(self, tensor: torch.Tensor) -> None:
+        if tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self._memories:
+            self.undo(partial(_put_back, tensor, tensor.data, tensor.data.clone()))
+
+    def restore(self) -> None:
+        for action in reversed(self._undoings):
+            action()
+        for held, saved in self._held:
+            if held or saved:
+                held.clear()
+                held.extend(saved) if isinstance(held, list) else held.update(saved)
+
+
+def _put_back(tensor: torch.Tensor, memory: torch.Tensor, values: torch.Tensor) -> None:
+    tensor.data = memory.copy_(values)
+
+
+@contextmanager
+def keeping(modules: Modules) -> Iterator[Keeper]:
+    """Random numbers are the same in every run, and the user's own go on where they were."""
+    keeper, generator = Keeper(modules), torch.default_generator
+    keeper.undo(partial(generator.set_state, generator.get_state()))
+    keeper.undo(partial(random.setstate, random.getstate()))
+    if numpy_random := sys.modules.get("numpy.random"):
+        keeper.undo(partial(numpy_random.set_state, numpy_random.get_state()))
+    generator.manual_seed(0)
+    try:
+        yield keeper
+    finally:
+        keeper.restore()

@@ -1,0 +1,84 @@
+"""What kind of call each of PyTorch's functions is, apart from the layer that it may become."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from convcalc.importers.operations import FUNCTIONS
+from convcalc.importers.pytorch import norms, selecting, sequences, spatial  # noqa: F401  (they register)
+from convcalc.importers.pytorch.meta_device import is_in_place
+from convcalc.importers.pytorch.translations import TRANSLATIONS, Translation
+
+
+class Kind(Enum):
+    FACT = auto()
+    """It reads no values, so it makes no row and does not use a parameter."""
+    MEASURE = auto()
+    """A fact that gives sizes, or the device."""
+    VIEW = auto()
+    """It only picks or reorders cells, which costs nothing on the meta device."""
+    CELLWISE = auto()
+    """Its result lies in memory as its input does."""
+    IMAGE = auto()
+    """Its result is contiguous, unless its input has the channels last in memory."""
+    FRESH = auto()
+    """Its result is contiguous."""
+    SEQUENCE = auto()
+    """Its result may not be contiguous, whatever its input is."""
+    OTHER = auto()
+
+
+_NAMES = {
+    Kind.FACT: """dim ndim ndimension stride dtype layout requires_grad grad grad_fn element_size
+        hash repr register_hook retain_grad names version base storage_offset itemsize dir
+        untyped_storage output_nr result_type set_grad_enabled""",
+    Kind.MEASURE: "shape size len numel nelement device get_device format is_meta is_cpu",
+    Kind.VIEW: """view reshape view_as reshape_as flatten unflatten ravel squeeze unsqueeze permute
+        transpose swapaxes swapdims t T mT movedim moveaxis expand expand_as broadcast_to narrow
+        select unbind split split_with_sizes tensor_split chunk contiguous detach data diagonal
+        as_strided getitem to type type_as cpu cuda float double half bfloat16 long int bool clone""",
+    Kind.CELLWISE: f"""{" ".join(FUNCTIONS)} add radd sub subtract rsub mul multiply rmul div divide
+        truediv true_divide rdiv rtruediv maximum minimum pow clamp clip clamp_min clamp_max
+        hardtanh hardsigmoid leaky_relu rrelu elu celu gelu prelu threshold log_sigmoid erf sin cos
+        sign round floor ceil where masked_fill lerp addcmul addcdiv lt le gt ge eq ne nan_to_num
+        hardshrink softshrink tanhshrink zeros_like ones_like full_like dropout dropout1d dropout2d
+        dropout3d alpha_dropout feature_alpha_dropout""",
+    Kind.IMAGE: """conv# conv_transpose# max_pool# avg_pool# adaptive_avg_pool# adaptive_max_pool#
+        batch_norm group_norm interpolate pad pixel_shuffle pixel_unshuffle channel_shuffle cat
+        concat concatenate""",
+    Kind.FRESH: "linear matmul mm bmm layer_norm softmax log_softmax embedding repeat",
+    Kind.SEQUENCE: "lstm gru rnn_tanh rnn_relu multi_head_attention_forward scaled_dot_product_attention",
+}
+_KINDS = {
+    name.replace("#", f"{dims}d"): kind
+    for kind, names in _NAMES.items()
+    for name in names.split()
+    for dims in (1, 2, 3)
+}
+# `float(x)` reads a value, and `x.float()` does not.
+_CONVERSIONS = {"__float__", "__int__", "__bool__"}
+
+
+class Operation(NamedTuple):
+    name: str
+    """One for a function, its method, its operator and its form in place."""
+    kind: Kind
+    is_in_place: bool
+    translation: Translation | None
+
+
+def operation_of(func: Callable[..., Any]) -> Operation:
+    name = getattr(func, "__name__", "script").partition(".")[0]
+    in_place = is_in_place(name)
+    if name == "__set__":
+        return Operation(func.__self__.__name__, Kind.OTHER, True, None)  # type: ignore[attr-defined]
+    if name == "__get__":
+        name = func.__self__.__name__  # type: ignore[attr-defined]
+    elif in_place and name.startswith("__i"):
+        name = name[3:]
+    name = name if name in _CONVERSIONS else name.strip("_")
+    is_question = name.startswith("is_") and name != "is_nonzero"
+    kind = _KINDS.get(name, Kind.FACT if is_question else Kind.OTHER)
+    if name == "requires_grad" and in_place:
+        kind = Kind.VIEW
+    return Operation(name, kind, in_place, TRANSLATIONS.get(name))

@@ -1,0 +1,52 @@
+"""Why a model stopped, as an error at its line."""
+
+from dataclasses import replace
+from traceback import format_exception_only
+
+from convcalc.diagnostics import Diagnostic, Fix, Span
+from convcalc.importers.pytorch.attempts import Attempt
+from convcalc.importers.pytorch.following import FAILED_IN
+from convcalc.importers.pytorch.graph import USUAL_BATCH
+from convcalc.importers.pytorch.loading import is_stock, made_at
+from convcalc.importers.pytorch.tracing import REFUSED
+from convcalc.importers.pytorch.values import Retry
+from convcalc.importers.scripts.failures import Unsupported, explained
+from convcalc.importers.scripts.places import Places
+from convcalc.wording import by, listed
+
+# Words of PyTorch's message, and the cure that is well known for them.
+_CURES = {
+    "view size is not compatible": "use `reshape` in place of `view`",
+    "doesn't match the broadcast shape": "an operation in place cannot grow its tensor: "
+    "write `a = a * b` in place of `a *= b` or `a.mul_(b)`",
+    "align_corners option can only": "leave out `align_corners`, or give a `mode` such as bilinear",
+    "of type float": "sizes are whole numbers: divide with `//` in place of `/`",
+    "not float": "sizes are whole numbers: divide with `//` in place of `/`",
+    "got float": "sizes are whole numbers: divide with `//` in place of `/`",
+    "<class 'float'>": "sizes are whole numbers: divide with `//` in place of `/`",
+    "'padding' (position 4) must be tuple of ints, not str": "PyTorch's pools take no `same`: "
+    "give a number, such as half the kernel",
+}
+
+
+def explained_stop(attempt: Attempt, places: Places, whole: Span) -> Diagnostic:
+    stop = attempt.stop
+    assert stop
+    call = getattr(stop, FAILED_IN, attempt.graph.calls[0])
+    where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
+    place = made_at(call.module) if is_stock(call.module) and call.path else None
+    if isinstance(stop, Retry):
+        stop = Unsupported("what the model does here").with_traceback(stop.__traceback__)
+    [found] = explained(stop, where, places, whole.source, place).diagnostics
+    if not (found.span and found.span.line):
+        found = replace(found, span=whole)
+    if not (isinstance(stop, Exception) and (refused := getattr(stop, REFUSED, None))):
+        return found
+    text = " ".join(format_exception_only(stop)[0].split())
+    shapes = [by(each.axes) or "one number" for each in refused.operands]
+    notes = [f"for each sample it receives {listed(shapes)}"] if shapes else []
+    if attempt.graph.plan.batch == USUAL_BATCH and str(USUAL_BATCH) in text:
+        notes.append(f"it was tried on a batch of {USUAL_BATCH}")
+    cures = dict.fromkeys(cure for words, cure in _CURES.items() if words in text)
+    message = f"PyTorch refuses `{refused.name}` {where}: {text}"
+    return replace(found, message=message, notes=tuple(notes), fixes=tuple(map(Fix, cures)))

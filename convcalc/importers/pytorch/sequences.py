@@ -1,0 +1,150 @@
+"""Embeddings, recurrent layers and attention."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+
+from convcalc.importers.pytorch.arranging import reshaped, transposed
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.pointwise import softmax
+from convcalc.importers.pytorch.selecting import joined
+from convcalc.importers.pytorch.stating import stated
+from convcalc.importers.pytorch.translations import translates
+from convcalc.importers.pytorch.values import AcrossBatch, Inexact, Traced
+from convcalc.importers.pytorch.weighted import Weight, holding, matmul
+
+
+@translates("embedding")
+def _embedding(
+    graph: Graph,
+    input: Traced,
+    weight: torch.Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    **training: Any,
+) -> Traced:
+    if max_norm is not None:
+        raise Inexact
+    vocabulary, units = weight.shape
+    table = holding(
+        graph, "embedding", [input], [weight], {"units": units, "vocabulary": vocabulary}
+    )
+    return table if input.axes else reshaped(graph, table, input.shape[0], units)
+
+
+@translates("lstm", kind="lstm")
+@translates("gru", kind="gru")
+@translates("rnn_tanh", kind="rnn")
+@translates("rnn_relu", kind="rnn", nonlinearity="relu")
+def _recurrent(
+    graph: Graph,
+    input: Traced,
+    states: Any,
+    params: Sequence[torch.Tensor],
+    has_biases: bool,
+    num_layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+    *,
+    kind: str,
+    nonlinearity: str | None = None,
+) -> tuple[Traced, ...]:
+    states, directions = states if kind == "lstm" else [states], 1 + bidirectional
+    tensors_each = directions * (2 + 2 * has_biases)
+    starts_at_rest = all(
+        each.row.is_zeros
+        if isinstance(each, Traced)
+        else not (graph.weights.derivation(each) or each.any())
+        for each in states
+    )
+    if input.batching.at != (0 if batch_first else 1) or input.dim() != 3:
+        raise AcrossBatch
+    if not starts_at_rest or len(params) != num_layers * tensors_each or input.batching.inner:
+        raise Inexact
+    path, remaining, rows, finals = graph.calls[-1].path, iter(params), [], []
+    for number in range(num_layers):
+        tensors = list(islice(remaining, tensors_each))
+        units = tensors[1].shape[1]
+        keys = {"units": units, "bias": has_biases, "nonlinearity": nonlinearity}
+        keys.update(bidirectional=bidirectional or None, in_features=tensors[0].shape[1])
+        input = graph.add("dropout", input, rate=dropout) if number and dropout else input
+        input = holding(graph, kind, [input], tensors, keys)
+        input.row.name = f"{path}.l{number}".lstrip(".") if num_layers > 1 else path
+        form = (directions * units,), input.batching._replace(at=0)
+        final = stated(graph, "final_state", [input], {}, form, follows_sizes=False)
+        final.row.is_final_state = True
+        apart = reshaped(graph, final, final.shape[0], directions, -1)
+        rows.append(input)
+        finals.append(transposed(graph, apart, 0, 1))
+    hidden = joined(graph, finals, 0)
+    if kind != "lstm":
+        return input, hidden
+    form = hidden.axes, hidden.batching
+    return input, hidden, stated(graph, "final_cell_state", rows, {}, form, follows_sizes=False)
+
+
+@translates("multi_head_attention_forward")
+def _multi_head_attention(
+    graph: Graph,
+    query: Traced,
+    key: Traced,
+    value: Traced,
+    features: int,
+    heads: int,
+    in_weight: Weight,
+    in_bias: Weight,
+    bias_k: Weight,
+    bias_v: Weight,
+    add_zero_attn: bool,
+    dropout: float,
+    out_weight: torch.Tensor,
+    out_bias: Weight,
+    **options: Any,
+) -> tuple[Traced, ...]:
+    extras = (
+        options.get(name) for name in ("key_padding_mask", "attn_mask", "static_k", "static_v")
+    )
+    if add_zero_attn or any(each is not None for each in (bias_k, *extras)):
+        raise Inexact
+    if any(each.batching[1:] != (1, 0) or each.dim() != 3 for each in (query, key, value)):
+        raise Inexact
+    inputs = [query, key, value] if key.row is not value.row else [query, key]
+    inputs = [query] if query.row is key.row is value.row else inputs
+    separate = [options.get(f"{name}_proj_weight") for name in "qkv"]
+    keys = {"heads": heads, "bias": in_bias is not None, "dropout": dropout or None}
+    tensors = [in_weight, *separate, out_weight, in_bias, out_bias]
+    output = holding(graph, "attention", inputs, tensors, {**keys, "in_features": features})
+    output.row.name = graph.calls[-1].path
+    if not options.get("need_weights", True):
+        return (output,)
+    each_head = () if options.get("average_attn_weights", True) else (heads,)
+    form = (*each_head, query.axes[0], key.axes[0]), query.batching._replace(at=0)
+    return output, stated(graph, "attention_weights", [output], {}, form, follows_sizes=False)
+
+
+@translates("scaled_dot_product_attention")
+def _scaled_dot_product_attention(
+    graph: Graph,
+    query: Traced,
+    key: Traced,
+    value: Traced,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Traced:
+    if enable_gqa:
+        raise Inexact
+    scores = matmul(graph, query, transposed(graph, key, -2, -1))
+    scores = graph.rescaled(scores, query.axes[-1] ** -0.5 if scale is None else scale)
+    if attn_mask is not None or is_causal:
+        form = scores.axes, scores.batching
+        scores = stated(graph, "mask", [scores, attn_mask, is_causal], {}, form, is_cellwise=True)
+    weights = softmax(graph, scores, -1, kind="softmax")
+    weights = graph.add("dropout", weights, rate=dropout_p) if dropout_p else weights
+    return matmul(graph, weights, value)

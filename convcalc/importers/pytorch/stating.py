@@ -1,0 +1,208 @@
+"""`custom` rows: the calls that no layer says exactly, with the figures that PyTorch gives."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from math import prod
+from numbers import Number
+from typing import Any
+
+import torch
+
+from convcalc.importers.builder import custom_keys
+from convcalc.importers.pytorch.asking import Call, is_foreign, on_meta
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
+from convcalc.layers import Shape
+from convcalc.wording import by
+
+_LONGEST_RECIPE = 200
+
+
+def _convolved(result: Any, input: Any, weight: Any, *args: Any, **kwargs: Any) -> int:
+    return int(result.numel() * prod(weight.shape[1:]))
+
+
+def _painted(result: Any, input: Any, weight: Any, *args: Any, **kwargs: Any) -> int:
+    return _convolved(input, result, weight)
+
+
+def _multiplied(result: Any, input: Any, *args: Any, **kwargs: Any) -> int:
+    return int(result.numel() * input.shape[-1])
+
+
+def _added_to(result: Any, input: Any, first: Any, *args: Any, **kwargs: Any) -> int:
+    return _multiplied(result, first)
+
+
+_FORMULAS: dict[str, Callable[..., int]] = {
+    **dict.fromkeys(["conv1d", "conv2d", "conv3d", "deform_conv2d"], _convolved),
+    **dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], _painted),
+    **dict.fromkeys(["linear", "matmul", "linalg_matmul", "mm", "bmm"], _multiplied),
+    **dict.fromkeys(["addmm", "baddbmm"], _added_to),
+}
+# These are made of several products, which PyTorch's own counter sees on the meta device.
+_COMPOSITE = {
+    *("einsum", "tensordot", "inner", "linalg_multi_dot", "chain_matmul", "rmatmul", "addbmm"),
+    *("scaled_dot_product_attention", "multi_head_attention_forward", "convolution", "script"),
+    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
+    *("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
+}
+_UNCOUNTED = {"bilinear", "conv_tbc"}
+
+
+def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | None:
+    """For the whole batch. None if nobody knows."""
+    try:
+        if name in _FORMULAS:
+            return _FORMULAS[name](result, *call.args, **call.kwargs)
+        if name in _COMPOSITE:
+            from torch.utils.flop_counter import FlopCounterMode
+
+            with FlopCounterMode(display=False) as counter:
+                # The lengths of packed sequences are read, so they keep their values.
+                call.on(lambda each: on_meta(each) if each.is_floating_point() else each)
+            return int(counter.get_total_flops()) // 2
+    except Exception:
+        return None
+    return None if name in _UNCOUNTED or (has_weights and is_foreign(call.func)) else 0
+
+
+def described(graph: Graph, value: Any) -> str:
+    """Enough of an argument for `diff` to tell it from another."""
+    if isinstance(value, Traced):
+        return f"x@{value.batching.at}" if value.batching.at else "x"
+    if isinstance(value, torch.Tensor):
+        return _constant(graph, value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(described(graph, item) for item in value)}]"
+    if isinstance(value, slice):
+        ends = value.start, value.stop, value.step
+        return ":".join("" if end is None else described(graph, end) for end in ends)
+    return _text(value, graph.plan.batch)
+
+
+def _text(value: Any, batch: int) -> str:
+    if follows_batch(value):
+        return f"batch*{value / batch:g}"
+    is_plain = isinstance(value, Number | str | torch.dtype | None) or value is ...
+    return repr(value).replace("$", "_") if is_plain else type(value).__name__
+
+
+def _constant(graph: Graph, tensor: torch.Tensor) -> str:
+    weights, shape = graph.weights, by(tensor.shape)
+    if weights.owns(tensor):
+        if id(tensor) in weights.read:  # tied: say to which, by how far back it was first used
+            return f"weights-{len(weights.read) - weights.read[id(tensor)]}({shape})"
+        weights.read[id(tensor)] = len(weights.read)
+        return f"weights({shape})"
+    if derived := weights.derivation(tensor):
+        return derived.recipe
+    if tensor.is_meta or tensor.layout != torch.strided:
+        return f"fixed({shape})"
+    if tensor.numel() == 1:
+        return repr(tensor.item())
+    cells = tensor.detach().cpu().resolve_conj().reshape(-1).contiguous().view(torch.uint8)
+    return f"fixed({shape} {zlib.crc32(cells.numpy().data):08x})"
+
+
+def _arguments(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+    named = (f"{key}={described(graph, kwargs[key])}" for key in sorted(kwargs) if key != "device")
+    text = ", ".join([*(described(graph, each) for each in args), *named])
+    return text if len(text) <= _LONGEST_RECIPE else f"{text[:80]}… {zlib.crc32(text.encode()):08x}"
+
+
+def _behind(graph: Graph, values: object) -> Derived:
+    """All that the constants among `values` were made from."""
+    sources = [each for tensor in tensors_in(values) if (each := graph.weights.derivation(tensor))]
+    parameters = {id(each): each for source in sources for each in source.parameters}
+    products = {step: macs for source in sources for step, macs in source.products.items()}
+    return Derived(tuple(parameters.values()), "", products)
+
+
+def derived(graph: Graph, name: str, call: Call, result: Any) -> Derived | None:
+    """What the result of a call on weights and constants is, unless it is just numbers."""
+    made = _behind(graph, call)
+    if macs := macs_of(name, call, result, has_weights=bool(made.parameters)):
+        made.products[object()] = macs
+    if not (made.parameters or made.products):
+        return None
+    made.recipe = f"{name}({_arguments(graph, call.args, call.kwargs)})"
+    return made
+
+
+def stated(
+    graph: Graph,
+    name: str,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    result: tuple[tuple[int, ...], Batching],
+    macs: int | None = 0,
+    *,
+    is_cellwise: bool = False,
+    follows_sizes: bool = True,
+) -> Traced:
+    """`result` is one sample's axes, and where the batch lies; `macs` are for one sample. The row
+    counts the parameters and products behind its constants, unless an earlier row does."""
+    weights, (axes, batching) = graph.weights, result
+    inputs = tuple(each.row for each in traced_in((*args, *kwargs.values())))
+    behind = _behind(graph, (args, kwargs))
+    own = [each for each in behind.parameters if not weights.counter(each)]
+    steps = behind.products.keys() - weights.counted_products
+    weights.counted_products |= steps
+    if macs is not None:
+        macs += sum(behind.products[step] for step in steps)
+    names = {id(each): weights.name(each, graph.calls[-1]) for each in own}
+    learned = [each for each in own if each.requires_grad]
+    keys = custom_keys(
+        name,
+        [Shape(row.axes) for row in inputs],
+        [*map(int, axes)],
+        arguments=_arguments(graph, args, kwargs),
+        params=sum(each.numel() for each in own),
+        biases=sum(each.numel() for each in learned if names[id(each)].endswith("bias")),
+        frozen=sum(each.numel() for each in own if not each.requires_grad),
+        macs=macs,
+        cellwise=is_cellwise or None,
+    )
+    row = graph.append("custom", keys, inputs, tuple(keys["shape"]))
+    row.is_kept, row.holds = bool(own) or macs != 0, bool(own)
+    if own:
+        keys["dtype"] = dtype_of(max(own, key=torch.numel))
+    weights.count(row, own)
+    graph.follows_sizes |= follows_sizes
+    return Traced(row, axes, batching)
+
+
+def dtype_of(tensor: torch.Tensor) -> str:
+    name = str(tensor.dtype).removeprefix("torch.")
+    return name.partition("_")[0]  # the kinds of float8 are all as large
+
+
+def traced_in(values: Sequence[Any]) -> list[Traced]:
+    found = []
+    for value in values:
+        if isinstance(value, Traced):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += traced_in(value)
+    return found
+
+
+def batching_of(shape: Sequence[int], operands: Sequence[Traced], size: int) -> Batching | None:
+    """Where the samples lie in the result of a call that we know nothing of, if that can be told."""
+    if not shape:
+        return None
+    holding = [at for at, length in enumerate(shape) if length and length % size == 0]
+    most = max((sum(n % size == 0 for n in each.sizes) for each in operands), default=1)
+    for each in operands:
+        sizes, at = each.sizes, each.batching.at
+        if size > 1 and len(holding) > most:
+            return None  # every sample has met every other
+        if each.batching.size == size and sizes:
+            equal = [other for other in holding if shape[other] == sizes[at]]
+            from_the_end = at + len(shape) - len(sizes)
+            near = [other for other in (at, from_the_end) if other in equal]
+            if found := near if size == 1 else near or equal:
+                return each.batching._replace(at=found[0])
+    exact = [at for at in holding if shape[at] == size and size > 1]
+    return next((Batching(size).along(at, shape[at]) for at in exact or holding), None)

@@ -1,0 +1,71 @@
+"""From the recorded rows to a Document: which rows are left, and their names and places."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from convcalc.diagnostics import Span
+from convcalc.importers.builder import Builder, Tensor
+from convcalc.importers.pytorch.loading import is_stock, made_at
+from convcalc.importers.pytorch.values import Recorded, Site
+from convcalc.importers.scripts.places import Place, Places
+
+
+def span_at(places: Places, site: Site | None) -> Span | None:
+    return places.span(places.among([site[1:]])) if site else None
+
+
+def write(
+    builder: Builder,
+    rows: Sequence[Recorded],
+    outputs: Sequence[Recorded],
+    places: Places,
+    input_span: Span | None,
+) -> dict[Recorded, str]:
+    """Every row that leads to an output, to weights or to an error. Returns their names."""
+    readers = Counter([*outputs, *(row for row in rows if row.is_kept or row.is_broken)])
+    for row in reversed(rows):
+        if row in readers:
+            readers.update(filter(None, (*row.inputs, row.like)))
+    # A recurrent layer of which only the final state is read gives just that.
+    absorbed = {
+        row.inputs[0]: row
+        for row in readers
+        if row.is_final_state and readers[row.inputs[0]] == 1 + row.inputs[0].is_kept
+    }
+    left = [row for row in rows if row in readers and row not in absorbed.values()]
+    made_by = Counter(row.call for row in left)
+    written: dict[Recorded | None, Tensor] = {}
+    spans: dict[Place | Site | None, Span | None] = {}
+    for row in left:
+        call, keys = row.call, row.keys
+        is_alone = not call.has_inner_rows and made_by[call] == 1
+        label = keys["operation"] if row.kind == "custom" else row.kind
+        name = row.name or (is_alone and call.path) or f"{call.path}.{label}".lstrip(".")
+        # A row that stands for a whole module has the line that constructed it.
+        place = made_at(call.module)
+        if not (place and (row.name == call.path or (is_alone and is_stock(call.module)))):
+            place = None
+        if (where := place or row.site) not in spans:
+            spans[where] = places.span(place) if place else span_at(places, row.site)
+        if row.kind == "input":
+            made = builder.input(name, row.axes, input_span)
+        else:
+            if row.holds:
+                keys = _with_own_types(keys, builder.header.get("dtype", "float32"))
+            if row in absorbed:
+                keys = {**keys, "return_sequences": False}
+            inputs = [written[each] for each in row.inputs]
+            made = builder.place(row.kind, name, inputs, keys, spans[where], written.get(row.like))
+            if row.shares:
+                builder.layers[made.name]["shares"] = written[row.shares].name
+        written[row] = written[absorbed.get(row, row)] = made
+    return {row: tensor.name for row, tensor in written.items() if row}
+
+
+def _with_own_types(keys: dict[str, object], usual: str) -> dict[str, object]:
+    if "dtype" not in keys and usual == "float32":
+        return keys
+    own = keys.get("dtype", "float32")
+    types = {"dtype": own != usual and own, "bias_dtype": keys.get("bias_dtype", own) != own}
+    kept = {key: value for key, value in keys.items() if types.get(key, True)}
+    return {**kept, "dtype": own} if own != usual else kept
