@@ -179,4 +179,13 @@ def test_a_detector_may_find_nothing(cli, after):
 def test_an_incomplete_model_has_exact_parameters_and_unknown_macs(table, cli):
     totals = table("input: [4]\nincomplete: true\nunused_params: 7\nlayers: [fc 2]").json["totals"]
     assert (totals["params"], totals["macs"]) == (5 * 2 + 7, None)
+    assert totals["peak_activation_bytes"] is None
     assert "7 of them are in layers after the last row" in cli("table net.yaml").out
+
+
+def test_the_cause_of_an_error_is_told_for_one_frame():
+    [error] = analyze("convention=pytorch 4x3x8x8 conv 2 f=3 in=5 per_frame=true").errors
+    assert error.notes == ("`input` gives 3 channels",)
+    framed = "conv 2 f=3 per_frame=true flatten per_frame=true fc 3 in=7 per_frame=true"
+    [error] = analyze(f"4x8x8x3 {framed}").errors
+    assert error.message.endswith("receives 72 (6×6×2)")

@@ -8,15 +8,16 @@ from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import branch_layers, chain
 from convcalc.engine.row import Row
+from convcalc.layers.facts import INPUT
 from convcalc.wording import by, counted
 
 
 def with_cause(analysis: Analysis, error: Diagnostic, position: int) -> Diagnostic:
     nodes = analysis.network.nodes
     sources = analysis.rows_in(nodes[position].inputs)
-    if not sources or nodes[position].problems:
+    if len(sources) < max(len(nodes[position].inputs), 1) or nodes[position].problems:
         return error
-    upstream = analysis.rows_in(chain(nodes, sources[0].position))
+    upstream = [*_upstream(analysis, position)]
     notes: list[str] = []
     match error.code:
         case "merge-mismatch":
@@ -51,6 +52,19 @@ def with_cause(analysis: Analysis, error: Diagnostic, position: int) -> Diagnost
     return replace(error, notes=(*error.notes, *notes))
 
 
+def _upstream(analysis: Analysis, position: int) -> Iterator[Row]:
+    """The layers before, as this one sees them: whole, or one frame. The last reads nothing."""
+    nodes = analysis.network.nodes
+    frame_axes = nodes[position].layer.per_frame
+    for row in analysis.rows_in(chain(nodes, nodes[position].inputs[0])):
+        joins_learned = not all(analysis.origins[source] for source in row.node.inputs)
+        if row.layer.per_frame != frame_axes or joins_learned:
+            frame = row.output.with_axes(row.shape[frame_axes:] or row.shape)
+            yield row._replace(arriving=(), output=frame)
+            return
+        yield row.one_frame
+
+
 def _named(row: Row) -> str:
     span = row.node.entry.keys.span
     return (
@@ -77,16 +91,17 @@ def _change(row: Row) -> str:
 
 def _shrinking(upstream: list[Row]) -> Iterator[str]:
     steps, start = [row for row in upstream if _resized(row)], upstream[-1].output
+    origin = "the input" if upstream[-1].layer.family is INPUT else f"`{upstream[-1].name}`"
     if not steps:
         if start.spatial:
             layout = "channels first" if start.channels_first else "channels last"
-            yield f"with {layout}, the input {start} is {by(start.spatial)} with {counted(start.channels, 'channel')}"
+            yield f"with {layout}, {origin} {start} is {by(start.spatial)} with {counted(start.channels, 'channel')}"
         return
     yield _change(steps[0])
     if len(steps) > 1 and start.spatial:
         sizes = [start.spatial, *(row.output.spatial for row in reversed(steps))]
         written = [str(each[0]) if len(set(each)) == 1 else by(each) for each in sizes]
-        yield "from the input: " + " → ".join(
+        yield f"from {origin}: " + " → ".join(
             written if len(written) <= 12 else [*written[:3], "…", *written[-8:]]
         )
 
@@ -94,7 +109,9 @@ def _shrinking(upstream: list[Row]) -> Iterator[str]:
 def _merge_causes(analysis: Analysis, position: int, sources: list[Row]) -> Iterator[str]:
     between = analysis.rows_in(branch_layers(analysis.network.nodes, position))
     if len({row.output.spatial for row in sources}) > 1:
-        changes = [row for row in between if _resized(row)]
+        changes = [
+            row for row in between if isinstance(row.layer, layers.Spatial) and _resized(row)
+        ]
         if rounded := next(_roundings(changes), None):
             yield rounded
         else:
