@@ -19,7 +19,7 @@ from convcalc.layers import Convolution, Dense, Pool
 from convcalc.layers.values import Numbers
 
 LARGEST_SHOWN = 256
-_FIRST_CELLS = 4
+_FIRST_CELLS = 2
 
 
 @dataclass(frozen=True)

@@ -240,6 +240,14 @@ def test_our_own_table_is_all_right(cli, mark, source):
     assert (ran.code, ran.json["diagnostics"]) == (0, [])
 
 
+@pytest.mark.parametrize(
+    "source", ["resnet18", "8x8x1 conv 2 f=3 name=a.x relu name=a.y fc 3 name=b.x"]
+)
+def test_a_folded_table_is_all_right(cli, mark, source):
+    ran = mark(cli(f"table {source} --depth 1 --forward off -f csv").out, source=source)
+    assert (ran.code, ran.json["diagnostics"]) == (0, [])
+
+
 def test_the_question_sheet_is_all_blank(cli, mark):
     assert tallies(mark(cli("table lenet --blank -f csv").out)) == [[0, 0, 0, 7 * 3]]
 
@@ -273,6 +281,7 @@ def test_a_class_gets_a_line_each_and_its_commonest_slips(mark):
     assert tallies(mark(CLASS)) == [[0, 0, 2, 0], [1, 0, 1, 0], [1, 0, 0, 1]]
     assert "2 students: the bias forgotten" in mark(CLASS, "-f", "rich").out
     assert tallies(mark(CLASS, "--student", "zoë", "--json")) == [[1, 0, 0, 1]]
+    assert mark(CLASS, "--student", "nobody").code == 2
 
 
 def test_students_text_stays_text(mark):

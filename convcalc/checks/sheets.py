@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import islice, pairwise
@@ -17,7 +17,7 @@ from convcalc.layers import Input, values
 from convcalc.layers.values import folded
 from convcalc.spec.declarations import LayerExpect
 from convcalc.spec.names import Placed
-from convcalc.spec.network import Claim
+from convcalc.spec.network import Claim, Network
 from convcalc.wording import nearest, shown
 
 MOST_BYTES = 10_000_000
@@ -152,11 +152,25 @@ def _is_cut(cells: list[str], columns: int) -> bool:
     return len(cells) > columns and any(re.fullmatch(cut, pair) for pair in pairs)
 
 
+def _with_modules(network: Network) -> dict[str, Placed]:
+    """A model has no blocks, but `table --depth` folds its dotted names as if it had."""
+    modules: dict[str, Placed] = {}
+    for at, node in enumerate(network.nodes):
+        name = node.name
+        while name := name.rpartition(".")[0]:
+            module = modules.get(name) or replace(
+                network.placed[node.name], name=name, rows=range(at, at)
+            )
+            if module.rows.stop == at:
+                modules[name] = replace(module, rows=range(module.rows.start, at + 1))
+    return {**modules, **network.placed}
+
+
 class _Reader:
     def __init__(self, source: Source, analysis: Analysis, header: _Header) -> None:
         self.source, self.analysis, self.header = source, analysis, header
         self.problems: list[Diagnostic] = []
-        self.placed = analysis.network.placed
+        self.placed = _with_modules(analysis.network)
         self.by_folded = {folded(name): each for name, each in self.placed.items()}
         self.columns: dict[str, int] = {}
         for at, (cell, key) in enumerate(zip(header.cells, header.keys, strict=False)):

@@ -77,10 +77,11 @@ def command(
                 for paper in papers
                 if student is None or paper.student.casefold() == student.casefold()
             ]
-        if not students:
-            raise (
-                SpecError(*problems) if problems else UsageError(f"there is no student `{student}`")
-            )
+        if not students and student is None:
+            raise SpecError(*problems)
+    if not students:
+        output.report(problems)
+        raise UsageError(f"there is no student `{student}`")
     all_right = all(mark.verdict == "right" for each in students for mark in each.marks)
     code = Code.FINE if all_right else Code.WRONG_NETWORK
     match format:

@@ -46,7 +46,8 @@ def _cell(value: Any) -> Cell:
 
 def _answer(mark: Mark) -> list[Cell]:
     claim = mark.claim
-    given = claim.typed if claim.value is None else _cell(claim.value)
+    is_rounded = isinstance(claim.value, int) and claim.typed[-1].isalpha()
+    given = claim.typed if claim.value is None or is_rounded else _cell(claim.value)
     return [_layer(mark), NAMES[claim.figure], given, _cell(mark.expected), mark.verdict]
 
 

@@ -74,7 +74,9 @@ def _wrong_parts(row: Row, given: tuple[int, ...]) -> Iterator[str]:
         sides, depth = right.with_axes(given).spatial, right.with_axes(given).channels
     names = AXIS_NAMES.get(len(right.spatial), [])
     correct = set()
-    if len(sides) == len(names) == len(right.spatial):
+    if given and right.spatial and len(sides) != len(right.spatial):
+        yield f"its shape has {len(right.axes)} numbers, with the channels"
+    elif len(sides) == len(names) == len(right.spatial):
         correct = {n for n, one, two in zip(names, sides, right.spatial, strict=True) if one == two}
     sums = [line for line in shape_working(row) if isinstance(line, Sum) and line.label != "inputs"]
     for line in sums:
