@@ -127,7 +127,7 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
         document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return changes.applied(replace(document, notes=(note,)))
-    if "\n" in source or _PASTED.match(source):
+    if "\n" in source or ("(" in source and _PASTED.match(source)):
         return _read_text(Source.typed("<text>", source), changes)
     raise UsageError(_no_such_source(source, bundled))
 

@@ -102,7 +102,13 @@ def test_sizes_alone_need_no_filter_count(cli):
 
 
 @pytest.mark.parametrize(
-    ("words", "size"), [("n=7 f=3 s=2", 3), ("W=227 F=11 S=4 P=0", 55), ("f=3 n=10 p=1 d=2", 8)]
+    ("words", "size"),
+    [
+        ("n=7 f=3 s=2", 3),
+        ("H=32 K=3 P=1 S=1 D=1", 32),
+        ("W=227 F=11 S=4 P=0", 55),
+        ("f=3 n=10 p=1 d=2", 8),
+    ],
 )
 def test_one_formula(cli, words, size):
     ran = cli(words)
@@ -112,6 +118,11 @@ def test_one_formula(cli, words, size):
 def test_a_total_after_the_last_layer_is_the_networks(cli):
     words = "check 8x8x3 conv 8 f=3 pool fc 10 expect.total="
     assert [cli(f"{words}{total}").code for total in (CONV + DENSE, DENSE)] == [0, 1]
+
+
+def test_a_flat_list_of_values_is_a_sequence_to_a_convolution(cli):
+    ran = cli("run values=[2,1,3,0] conv f=3 weights=[1,0,-1] --json")
+    assert ran.json["layers"][1]["values"] == [[2 - 3], [1 - 0]]
 
 
 def test_values_and_weights_one_matrix_per_channel(cli):

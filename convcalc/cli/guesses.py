@@ -70,10 +70,10 @@ def check_command(args: Sequence[str], commands: Sequence[str]) -> None:
     word, *rest = args
     if not re.fullmatch(r"[A-Za-z][A-Za-z-]+", word) or os.path.isfile(word):
         return
-    from convcalc.layers.catalog import spelling_of
     from convcalc.spec.bundled import find_bundled
+    from convcalc.spec.words import looks_like_words
 
-    if find_bundled(word) or spelling_of(word):
+    if find_bundled(word) or looks_like_words(" ".join(args)):
         return
     has_source = bool(rest) and rest[0][:1] != "-"
     meant = _meaning(word, _COMMANDS) or nearest(word.lower(), commands) or "table" * has_source

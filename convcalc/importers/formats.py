@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Source, UsageError
-from convcalc.spec.document import MOST_BYTES, Document
+from convcalc.spec.document import Document
 
 Reader = Callable[[Any], Document]
 """Translates a model for the input that --input gave, or for its own if that is None."""
@@ -38,18 +38,19 @@ class Format(NamedTuple):
 
 
 def _open_code(request: Request) -> Reader:
+    from convcalc.importers.keras import code_reader, is_keras_code
+
+    if is_keras_code(request.source.name):
+        return code_reader(request.source.name, request.args)
     from convcalc.importers.pytorch import pytorch_reader
 
     return pytorch_reader(request.source.name, request.input, request.args)
 
 
 def _open_keras(request: Request) -> Reader:
-    from convcalc.importers.keras import read_keras_file, read_keras_json
+    from convcalc.importers.keras import file_reader
 
-    source = request.source
-    if source.is_file and not 0 < len(source.data) <= MOST_BYTES:
-        return partial(read_keras_file, Path(source.name))
-    return partial(read_keras_json, source)
+    return file_reader(request.source)
 
 
 def _open_onnx(request: Request) -> Reader:
@@ -74,7 +75,11 @@ LIVE_PYTORCH, LIVE_KERAS = Format(_open_live_pytorch), Format(_open_live_keras)
 CODE = Format(_open_code, (".py", ".ipynb"), runs_code=True, drops=frozenset({"final softmax"}))
 FORMATS = (
     CODE,
-    Format(_open_keras, (".keras", ".h5", ".hdf5"), re.compile(r'\s*\{.*?"class_name"\s*:')),
+    Format(
+        _open_keras,
+        (".keras", ".h5", ".hdf5"),
+        re.compile(r'\s*"?\s*\{.*?"(class_name|modelTopology|weightsManifest)\\?"\s*:'),
+    ),
     Format(_open_onnx, (".onnx",), drops=frozenset({"final softmax", "dropout"})),
 )
 

@@ -178,7 +178,7 @@ def _pad_convolutions(entries: list[Entry], padding: Any) -> None:
             elif entry.typed and entry.typed.hides_padding:
                 raise refuse(
                     "missing-key",
-                    "this notation does not say the padding: one top-level `padding` says it for all",
+                    "this notation does not say the padding; say it once, for every convolution",
                     entry.keys.span,
                     Fix("the convolutions keep the height and width", {"padding": "same"}),
                     Fix("the convolutions have no padding", {"padding": 0}),

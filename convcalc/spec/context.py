@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from convcalc.diagnostics import SpecError
-from convcalc.layers import Input, Reshape
+from convcalc.layers import Input, Reshape, Sliding
 from convcalc.layers.values import numbers, sizes
 from convcalc.spec import convention
 from convcalc.spec.declarations import Header
@@ -69,7 +69,9 @@ def _hints(input: Entry, reader: Entry | None, of_the_spec: Hints) -> Hints:
     own_dims = _COUNTS.get(str(input.keys.values.get("dims")))
     dims = own_dims or (1 if reader.declaration.reads_steps else of_the_spec.dims)
     frames = _FRAMES.get(str(reader.keys.values.get("per_frame")).lower(), 0)
-    return Hints(dims, of_the_spec.channels_first, 0 if own_dims else frames)
+    slides = issubclass(reader.declaration, Sliding)
+    is_sequence = slides and (dims == 1 or "shape" not in input.keys.values)
+    return Hints(dims, of_the_spec.channels_first, is_sequence, 0 if own_dims else frames)
 
 
 def _looks_channels_first(entries: list[Entry], dims: int | None, frames: int) -> bool:

@@ -9,7 +9,7 @@ from convcalc.layers.base import Declared, Shape
 from convcalc.layers.fields import Count
 from convcalc.layers.values import BeyondLimit, Numbers, argument, is_free, numbers, several, sizes
 from convcalc.spec.entries import Entry
-from convcalc.spec.keys import read_keys
+from convcalc.spec.keys import about_letters, read_keys
 from convcalc.spec.words import Typed
 from convcalc.wording import by
 
@@ -42,6 +42,8 @@ class Hints:
 
     dims: int | None
     channels_first: bool | None
+    is_sequence: bool = False
+    """Whether one number is a length, as a window slides along it."""
     frames: int = 0
     """How many leading axes count frames, as the layer that reads the input says."""
 
@@ -108,7 +110,8 @@ def typed_shape(entry: Entry) -> TypedShape:
             raise ValueError("needs a size for every axis but the batch, which comes first")
     except ValueError as error:
         code = "limit" if isinstance(error, BeyondLimit) else "bad-value"
-        raise refuse(code, f"the shape of {entry.name} {error}", span) from None
+        advice = about_letters(value)
+        raise refuse(code, f"the shape of {entry.name} {error}", span, *advice) from None
     return TypedShape((first, *rest)) if first else TypedShape(tuple(rest), had_batch=True)
 
 
@@ -145,6 +148,8 @@ def _one_frame(entry: Entry, typed: TypedShape, hints: Hints) -> tuple[int, ...]
 
     if typed.channels:
         return with_channels(typed.channels)
+    if len(axes) == 1 and hints.is_sequence:
+        return with_channels(1)
     if len(axes) == 1 or (dims is None and axes[1:] == (1,)):
         return axes[:1]
     if dims is None and len(axes) == 2 and axes[0] != axes[1]:

@@ -11,6 +11,7 @@ from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
 from convcalc.layers.base import Declared
 from convcalc.layers.values import BeyondLimit, folded
 from convcalc.spec.document import Fields, RepeatedKey, Text, is_null, span_of
+from convcalc.spec.words import LETTER
 from convcalc.wording import listed, nearest, shown
 
 D = TypeVar("D", bound=Declared)
@@ -120,7 +121,7 @@ class Keys:
         keys = [f"`{name}`" for name in dict.fromkeys([*self.usual, *self.spellings.values()])]
         if self.usual:
             return f"its usual keys are {listed(keys[: len(self.usual)])}"
-        return f"it takes {listed(keys, most=8) or 'none'}"
+        return f"it takes {listed(keys, most=12) or 'none'}"
 
     def complain(
         self, code: str, message: str, span: Span | None, *advice: str, mistake: str = ""
@@ -155,12 +156,20 @@ class Keys:
                     # A key that was not typed is a default taken from one that is reported.
                     code = "limit" if isinstance(cause, BeyondLimit) else "bad-value"
                     message = f"`{key}` of {self.owner} {cause or detail['msg']}"
+                    fixes = tuple(map(Fix, about_letters(self.values[key])))
+                    facts = {"field": key}
                     problems.append(
-                        Diagnostic(code, message, self.place(key), facts={"field": key})
+                        Diagnostic(code, message, self.place(key), fixes=fixes, facts=facts)
                     )
         if problems:
             raise SpecError(*problems)
         return made
+
+
+def about_letters(value: Any) -> list[str]:
+    parts = value[:8] if isinstance(value, list) else re.split("[x×]", shown(value))
+    has_letter = any(isinstance(part, str) and re.fullmatch(LETTER, part) for part in parts)
+    return ["letters work on the command line, in `table` and `explain`"] * has_letter
 
 
 def as_one_mistake(error: SpecError, mistake: str) -> SpecError:

@@ -50,9 +50,9 @@ def _likeness(entry: Entry) -> Hashable:
 
 
 def _hashable(value: Any, depth: int = 2) -> Hashable:
-    """Equal for equal short values. The type is part of it, as True is no 1 in a spec."""
+    """Equal for equal short values. To Python True is 1, which it is not in a spec."""
     if value is None or isinstance(value, (str, int, float)):
-        return type(value), value
+        return isinstance(value, bool), isinstance(value, float), value
     if depth and isinstance(value, (list, tuple)) and len(value) <= MOST_AXES:
         return tuple([_hashable(item, depth - 1) for item in value])
     return object()

@@ -11,7 +11,7 @@ from convcalc.spec.notation import type_named_by
 from convcalc.wording import listed, nearest, shown
 
 _OF_THE_LAST_LAYER = ("output", "outputsize", "numclasses", "nclasses")
-_HOLDERS = ("model", "network", "net", "architecture", "arch", "cnn")
+HOLDERS = ("model", "network", "net", "architecture", "arch", "cnn")
 
 
 def spec_in(document: Document) -> Mapping[str, Any]:
@@ -25,7 +25,7 @@ def spec_in(document: Document) -> Mapping[str, Any]:
             f"{document.source.name} is an Ultralytics model, which convcalc does not read; "
             "run `yolo export model=MODEL format=onnx`, and give the .onnx file"
         )
-    for key in filter(None, map(keys.get, _HOLDERS)):
+    for key in filter(None, map(keys.get, HOLDERS)):
         if isinstance(root[key], list):
             renamed = {Text.at("layers", span_of(k)) if k is key else k: root[k] for k in root}
             return Fields.at(renamed, span_of(root))

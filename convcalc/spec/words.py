@@ -35,7 +35,7 @@ _NOTATION = re.compile(r"conv\d+-\d+$", re.IGNORECASE)
 _DENSE = re.compile("fc|dense|softmax", re.IGNORECASE)
 _OF_THE_NETWORK = ("expect.total", "expect.totalparams")
 # The letters of ⌊(n + 2p − f)/s⌋ + 1, in any course's notation.
-_FORMULA = re.compile(r"(?=(?:.* )?[nwi] ?=)(?:[nwifkspd] ?= ?\S+(?: |$)){2,6}", re.IGNORECASE)
+_FORMULA = re.compile(r"(?=(?:.* )?[nhwi] ?=)(?:[nhwifkspd] ?= ?\S+(?: |$)){2,7}", re.IGNORECASE)
 _MOST_CHARACTERS = 100_000
 
 MAIN = ""
@@ -107,11 +107,14 @@ def read_words(text: str) -> Document:
 def _one_formula(words: list[Text], source: Source) -> Document:
     """One filter on an n × n input."""
     pairs = list(map(_pair, words))
-    side, *more = (value for key, value in pairs if key.lower() in "nwi")
-    if more:
-        raise refuse("repeated-key", "the input's size is given twice", span_of(more[0]))
-    keys = [("filters", "1"), *(pair for pair in pairs if pair[0].lower() not in "nwi")]
-    shape = Text.at("x".join([shown(side)] * 2 + ["1"]), span_of(side))
+    sides = sorted(
+        (pair for pair in pairs if pair[0].lower() in "nhwi"), key=lambda pair: pair[0].lower()
+    )
+    if len(sides) > 1 and [key.lower() for key, _ in sides] != ["h", "w"]:
+        raise refuse("repeated-key", "the input's size is given twice", span_of(sides[1][0]))
+    height, width = sides[0][1], sides[-1][1]
+    keys = [("filters", "1"), *(pair for pair in pairs if pair not in sides)]
+    shape = Text.at(f"{shown(height)}x{shown(width)}x1", span_of(height))
     root = {
         "layout": "channels_last",
         "input": shape,
