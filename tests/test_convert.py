@@ -5,7 +5,7 @@ import random
 
 import pytest
 import yaml
-from random_networks import FUNCTIONS, random_spec
+from random_networks import EVERY_KIND, FUNCTIONS, KINDS, random_spec
 from support import BUNDLED, analyze, process
 
 from convcalc.exporters.keras.module import keras_module
@@ -173,6 +173,11 @@ LAYERS = [
     *one_layer([4, 6], type="upsample", mode="cubic"),
     *one_layer([6], type="lrn", size=3, alpha=0.5),
     *one_layer([6], type="channel_shuffle", groups=2),
+    *one_layer([4, 6], type="upsample", mode="cubic", scale=1.3),
+    *one_layer(IMAGE, type="rescale", axis=[1, 3], factor=list(range(24)), offset=2),
+    *one_layer(IMAGE, type="dropout", whole_channels=True),
+    *one_layer(IMAGE, type="batchnorm", track_running_stats=False),
+    *one_layer([4, 6], type="separable_conv", filters=2, kernel=3, padding="causal"),
     net([6], {"type": "softmax"}),
     net([1, 1, 3], {"type": "instancenorm"}, convention="keras"),
 ]
@@ -251,11 +256,44 @@ STRUCTURES = {
     "hostile graph": hostile(joined=True),
     "hostile blocks": hostile_blocks(),
 }
+STEPS, VIDEO = [5, 4], [3, 6, 6, 2]
+SEQUENCES = [
+    net([5], "embedding 4 vocabulary=3", "conv 2 f=3", "gap", dims=1),
+    net([5], "embedding 4 vocabulary=3", "lstm 3", "fc 2", convention="keras", dims=1),
+    net(STEPS, "gru 3 bidirectional=true", "rnn 2 nonlinearity=relu return_sequences=false"),
+    net(STEPS, "lstm 3 bidirectional=true return_sequences=false", convention="pytorch"),
+    net(STEPS, "gru 2 bidirectional=true bias=false", convention="keras"),
+    net(STEPS, "layernorm", "attention 2 causal=true", "add from=input,attention1"),
+    net(STEPS, "attention 2 key_dim=3 value_dim=1 units=5 bias=false"),
+    net(
+        STEPS,
+        "conv 3 f=2 name=keys",
+        "conv 2 f=1 name=values",
+        "attention 1 from=input,keys,values",
+    ),
+    net(
+        STEPS,
+        "parameter 1x4 name=token",
+        "concat from=token,input axis=1",
+        "parameter 6x4",
+        "add from=concat1,parameter2",
+        "attention 2",
+    ),
+    net(STEPS, "permute 2x1", "matmul from=input,permute1", "minimum from=matmul1,matmul1"),
+    net([7, 6, 2], "conv 3 f=1", "pool 2 name=down", "conv 3 f=1", "max_unpool like=down"),
+    net(
+        VIDEO,
+        "conv 3 f=3 per_frame=true activation=relu",
+        "flatten per_frame=true",
+        "lstm 2",
+        dims=None,
+    ),
+]
 SETTINGS = {"s.main.1.a.kernel": 1, "s.main.1.a.padding": 0, "q.filters": 4, "p.b.bias": False}
 
 
-def working_networks(seeds):
-    specs = map(random_spec, seeds)
+def working_networks(seeds, kinds=KINDS):
+    specs = (random_spec(seed, kinds) for seed in seeds)
     return [spec for spec in specs if not analyze(spec, forward="off").is_broken]
 
 
@@ -306,7 +344,8 @@ def facts(analysis):
         (
             row.name,
             type(row.layer),
-            {key: settled(value) for key, value in row.layer if key != "dims"},
+            {key: settled(value) for key, value in row.one_frame.layer if key != "dims"},
+            row.layer.per_frame,
             row.node.needs,
             row.node.shares,
             row.shape,
@@ -356,7 +395,12 @@ def test_structures_read_back_item_for_item(tmp_path, name):
 
 
 def test_every_kind_of_layer_reads_back(tmp_path):
-    specs = [*LAYERS, *working_networks(range(200)), *map(random_blocks, range(20))]
+    specs = [
+        *LAYERS,
+        *SEQUENCES,
+        *working_networks(range(200), EVERY_KIND),
+        *map(random_blocks, range(20)),
+    ]
     assert len(specs) > 200
     for spec in specs:
         read_back(tmp_path, spec)
@@ -460,6 +504,65 @@ def test_what_keras_cannot_share_is_refused_by_name(cli):
     assert (ran.code, ran.out) == (1, "")
     assert "cannot-export" in ran.err
     assert "b shares the weights of a" in ran.err
+
+
+@pytest.mark.parametrize("to", ["pytorch", "keras"])
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        ("custom operation=fft", "`custom` row (fft)"),
+        ("custom operation=fft per_frame=true", "`custom` row (fft)"),
+        ("conv 2 f=3 constant=true", "numbers are not known"),
+        ("parameter 3 constant=true", "numbers are not known"),
+        ("max_unpool 2", "no positions"),
+    ],
+)
+def test_what_no_code_can_say_is_refused_by_name_and_stays_in_yaml(cli, to, layer, reason):
+    ran = cli(f"convert 8x8x2 {layer} name=odd --to {to}")
+    assert (ran.code, ran.out) == (1, "")
+    assert "error[cannot-export]: odd " in ran.err
+    assert reason in ran.err
+    assert (
+        f"type: {layer.split()[0]}, name: odd"
+        in cli(f"convert 8x8x2 {layer} name=odd --to yaml").out
+    )
+
+
+def test_a_custom_row_keeps_all_that_it_states(tmp_path):
+    stated = {"operation": "fft", "arguments": "n=4", "shape": [4, 4], "receives": [[4, 4, 4]]}
+    layers = [{"type": "custom", **stated, "params": 9, "biases": 2, "frozen": 1}]
+    layers += [{"type": "custom", "operation": "noise", "from": [], "shape": [1], "macs": 7}]
+    spec = read_back(tmp_path, net([4, 4, 4], *layers))
+    assert spec["layers"][0].items() >= stated.items()
+    assert spec["expect"] == {"shape": [1], "params": 9, "trainable": 8}
+
+
+@pytest.mark.parametrize(
+    ("spec", "takes"), [(SEQUENCES[2], "N×5×4,"), (SEQUENCES[-1], "N×3×2×6×6, channels first,")]
+)
+def test_steps_and_frames_stay_in_front_in_pytorch(spec, takes):
+    code = pytorch_module(analyze(spec, forward="off"))
+    assert f"It takes {takes}" in code
+    assert code.count("permute") <= len(spec["input"]) // 4  # only to flatten as the spec does
+
+
+def test_pytorch_code_needs_nothing_newer_than_2_4():
+    words = "8x8x2 rescale factor=[1,2] normalize batchnorm bias=false groupnorm 2 bias=false"
+    code = pytorch_module(analyze(f"{words} instancenorm affine=true bias=false", forward="off"))
+    assert "register_buffer" in code
+    assert "nn.Buffer" not in code
+    assert "bias=False" not in code
+
+
+@pytest.mark.parametrize("target", ["net.yaml", "./sub/../net.yaml", "link.yaml"])
+def test_the_source_is_never_written_over(cli, tmp_path, target):
+    text = "input: [4]  # mine\nlayers: [fc 2]\n"
+    (tmp_path / "net.yaml").write_text(text)
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "link.yaml").symlink_to("net.yaml")
+    ran = cli(f"convert net.yaml --to yaml --force -o {target}")
+    assert (ran.code, (tmp_path / "net.yaml").read_text()) == (2, text)
+    assert "is the source" in ran.err
 
 
 def test_a_file_is_overwritten_only_by_force(cli, tmp_path):

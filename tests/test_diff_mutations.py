@@ -119,7 +119,7 @@ def working(spec):
     for layer in spec["layers"]:
         # The one exception that changes values: it is held equal, not left to chance.
         if layer["type"] == "avgpool":
-            layer["count_include_pad"] = True
+            layer |= {"count_include_pad": True, "ceil_mode": False}
     try:
         analysis = compute(load(spec))
     except SpecError:

@@ -92,19 +92,24 @@ def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
 def _spec_and_code(
     spec: str, code: str, changes: "Changes", guards: bool
 ) -> tuple["Analysis", "Analysis"]:
-    from convcalc.diff.layouts import axis_order, kept_by_inputs
     from convcalc.spec.inputs import named_axes
 
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
     first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
+    return first, _working(code, replace(changes, input=input_for_code(first), settings=()), guards)
+
+
+def input_for_code(analysis: "Analysis") -> object:
+    """A network's inputs as a PyTorch model would take them."""
+    from convcalc.diff.layouts import axis_order, kept_by_inputs
+
     shapes: list[object] = []
-    for at, kept in kept_by_inputs(first).items():
-        shape = first.rows[at].output
+    for at, kept in kept_by_inputs(analysis).items():
+        shape = analysis.rows[at].output
         sizes = [shape.axes[axis] for axis in axis_order(shape, kept)]
         # Two bare numbers would be read as an image.
         shapes.append({"channels": sizes[0], "length": sizes[1]} if len(sizes) == 2 else sizes)
-    given = shapes if shapes[1:] else shapes[0]
-    return first, _working(code, replace(changes, input=given, settings=()), guards)
+    return shapes if shapes[1:] else shapes[0]
 
 
 def _folders(

@@ -272,13 +272,21 @@ def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
 def recurrent(site: Site, layer: layers.Recurrent, x: Tensor) -> Tensor:
     # Two biases that are only ever added up are one, whichever the convention has.
     gated_bias = isinstance(layer, layers.Gru) and layer.reset_after and layer.bias_count == 2
-    return _opaque(site, layer, (*settings_of(layer, "recurrent_bias"), gated_bias), [x])
+    if layer.return_sequences or layer.bidirectional:
+        settings = *settings_of(layer, "recurrent_bias"), gated_bias
+        steps = x.sizes[:-1] if layer.return_sequences else x.sizes[:-2]
+        return _opaque(site, layer, settings, [x], (*steps, site.row.shape[-1]))
+    every_step, count = recurrent(site, layer.but(return_sequences=True), x), x.sizes[-2]
+    last = sliced(site, every_step, site.frames, range(count - 1, count))
+    return last.reshaped(site, site.row.shape)
 
 
-def _opaque(site: Site, layer: Layer, settings: Any, inputs: Sequence[Tensor]) -> Tensor:
-    row, operands = site.row, [x.read() for x in inputs]
-    geometry = site.frames, row.shape, *(x.sizes for x in inputs)
+def _opaque(
+    site: Site, layer: Layer, settings: Any, inputs: Sequence[Tensor], sizes: Sequence[int] = ()
+) -> Tensor:
+    sizes, operands = sizes or site.row.shape, [x.read() for x in inputs]
+    geometry = site.frames, sizes, *(x.sizes for x in inputs)
     weights = site.weights("all") if site.owner.params else None
-    axes = cells.row_major(row.shape)
+    axes = cells.row_major(sizes)
     made = Operation(site, layer.type, operands, _size(axes), settings, geometry, weights)
     return made.result(axes)

@@ -68,7 +68,7 @@ def _notes(before: Analysis, after: Analysis) -> Iterator[str]:
     if (unused := _unused(before)) != (now_unused := _unused(after)):
         yield f"Trainable parameters that no output depends on: {unused:,} → {now_unused:,}."
     for analysis in before, after:
-        if getattr(analysis.network.header, "incomplete", False):
+        if analysis.network.header.incomplete:
             yield f"Only the first layers of {analysis.network.name} could be compared."
 
 

@@ -5,6 +5,8 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.layers import Shape
 
+_ON_CHANNELS = layers.Spatial | layers.GroupNorm | layers.LocalResponseNorm | layers.ChannelShuffle
+
 
 def axis_order(shape: Shape, kept: int = 0, *, channels_first: bool = True) -> list[int]:
     """The shape's axes as a layout has them. The first `kept` count frames or steps, and stay."""
@@ -18,14 +20,19 @@ def kept_axes(row: Row) -> int | None:
     """How many leading axes the layer reads as they are in either layout; None if it takes any."""
     layer = row.layer
     if layer.per_frame:
-        return layer.per_frame
+        return layer.per_frame + (kept_axes(row.one_frame) or 0)
     if layer.reads_steps or isinstance(layer, layers.Embedding | layers.MatMul):
         return max(len(shape.axes) for shape in (*row.arriving, row.output))
-    return 0 if isinstance(layer, layers.Spatial) else None
+    needs_channels = (
+        isinstance(layer, _ON_CHANNELS)
+        or getattr(layer, "whole_channels", False)
+        or (isinstance(layer, layers.Arithmetic) and len({len(s.axes) for s in row.arriving}) > 1)
+    )
+    return 0 if needs_channels else None
 
 
-def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
-    """For each input, by position, `kept_axes` of the first layer after it that has a say."""
+def kept_by_readers(analysis: Analysis) -> dict[int, int]:
+    """For each row, by position, `kept_axes` of the first layer after it that has a say."""
     wanted: dict[int, int] = {}
     for row in reversed(analysis.rows):
         kept = kept_axes(row)
@@ -33,8 +40,10 @@ def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
             kept = wanted.get(row.position)
         if kept is not None:
             wanted |= dict.fromkeys(row.node.inputs, kept)
-    return {
-        row.position: wanted.get(row.position, 0)
-        for row in analysis.rows
-        if isinstance(row.layer, layers.Input)
-    }
+    return wanted
+
+
+def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
+    wanted = kept_by_readers(analysis)
+    inputs = (row for row in analysis.rows if isinstance(row.layer, layers.Input))
+    return {row.position: wanted.get(row.position, 0) for row in inputs}

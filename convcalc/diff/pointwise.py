@@ -8,7 +8,7 @@ from convcalc import layers
 from convcalc.diff import cells
 from convcalc.diff.cells import Run
 from convcalc.diff.operations import Operation, Site, Tensor, Weights
-from convcalc.layers import Layer, Mark, Shape
+from convcalc.layers import Layer, Mark
 from convcalc.layers.tables import ByLayer
 
 RULES: ByLayer[Tensor] = ByLayer()
@@ -72,17 +72,9 @@ def softmax(site: Site, layer: layers.Softmax, x: Tensor) -> Tensor:
     return in_place(site, x, layer.type, along=x.run(site.positions(layer.axis)))
 
 
-def slope_axes(shape: Shape, layer: layers.PRelu) -> list[int]:
-    """The positions of the axes that have a slope for each cell."""
-    if layer.shared_axes is None:
-        return [shape.channel_axis] * ((layer.num_parameters or 1) > 1)
-    shared = shape.positions(layer.shared_axes)
-    return [at for at in range(len(shape.axes)) if at not in shared]
-
-
 @RULES.of(layers.PRelu)
 def prelu(site: Site, layer: layers.PRelu, x: Tensor) -> Tensor:
-    along = x.run(at + site.frames for at in slope_axes(site.shapes[0], layer))
+    along = x.run(at + site.frames for at in layer.slope_axes(site.shapes[0]))
     return in_place(site, x, "prelu", along=along, weights=site.weights("slope"))
 
 

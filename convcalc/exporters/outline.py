@@ -40,7 +40,7 @@ class Part:
         if placed.block:
             main = next(iter(placed.block.args.spellings), MAIN)
         else:
-            main = self.network.nodes[self.rows[0]].layer.main_key or MAIN
+            main = self.network.nodes[self.rows[0]].entry.declaration.main_key or MAIN
         keys = Keys(placed.name, placed.keys.spellings, None)
         return keys.read((key or main, value) for key, value in placed.typed.pairs).values
 

@@ -45,9 +45,12 @@ def yaml_spec(analysis: Analysis) -> str:
 
 def _own_settings(node: Node, network: Network) -> Item:
     """A layer that was written as `softmax 10` stays so."""
-    if node.type == node.layer.type:
-        return _settings(node.layer, network)
-    return _settings(node.layer.but(activation=None), network) | {"type": node.type}
+    layer = node.layer.whole if isinstance(node.layer, layers.PerFrame) else node.layer
+    if node.type != layer.type:
+        layer = layer.but(activation=None)
+    frames = node.layer.per_frame
+    keys = _settings(layer, network) | {"type": node.type}
+    return keys | {"per_frame": frames if frames > 1 else True} if frames else keys
 
 
 def _rows(network: Network) -> list[Item]:
@@ -55,11 +58,11 @@ def _rows(network: Network) -> list[Item]:
     nodes, rows = network.nodes, []
     for position, node in enumerate(nodes):
         keys = {"name": node.name, **_own_settings(node, network)}
-        if node.inputs not in ((), (position - 1,)):
+        if node.inputs != (position - 1,) and node.layer.arity.stop > 1:
             sources = [nodes[at].name for at in node.inputs]
-            keys["from"] = sources if len(sources) > 1 else sources[0]
+            keys["from"] = sources[0] if len(sources) == 1 else sources
         if len(node.needs) > len(node.inputs):
-            keys["like"] = nodes[node.needs[-1]].name
+            keys["like"] = nodes[node.needs[len(node.inputs)]].name
         if node.shares is not None:
             # A layer that says nothing else takes every setting from the owner of its weights.
             owner = nodes[node.shares]
@@ -102,7 +105,7 @@ def _settings(layer: Layer, network: Network, *, fused: bool = False) -> Item:
         per_axis = key in layer.marked(Mark.PER_AXIS)
         tidy = _tidy(key, given[key], per_axis=per_axis)
         if fields[key].is_required() or tidy != _tidy(key, defaults[key], per_axis=per_axis):
-            keys[key] = tidy
+            keys[fields[key].alias or key] = tidy
     if layer.activation:
         function = _settings(layer.activation, network, fused=True)
         keys["activation"] = function if len(function) > 1 else function["type"]
@@ -118,7 +121,7 @@ def _tidy(key: str, value: Any, *, per_axis: bool = False) -> Any:
         return value
     free = None if key == "channels" else -1
     # A pair of padding is one number if both its sides are.
-    items = [free if item is None else _tidy("", item, per_axis=True) for item in value]
+    items = [free if item is None else _tidy("", item, per_axis=per_axis) for item in value]
     if per_axis and not isinstance(items[0], list) and items.count(items[0]) == len(items):
         return items[0]
     return items[0] if len(items) == 1 and key in _ONE_OR_SEVERAL else items
@@ -202,6 +205,7 @@ def _item(part: Part, typed: Mapping[str, Any], network: Network, prefix: str) -
         keys |= {"type": placed.block.name, **_untyped(typed)}
     else:
         layer = network.nodes[part.rows[0]].layer
+        layer = layer.whole if isinstance(layer, layers.PerFrame) else layer
         settings = _own_settings(network.nodes[part.rows[0]], network)
         keys |= {
             key: None for key in _in_order(layer) if key in settings or "$" in str(typed.get(key))
@@ -235,7 +239,14 @@ def _header(network: Network) -> Item:
         keys["layout"] = network.layout
     if context.dims != 2 or any(len(shape) not in (1, 3) for shape in shapes):
         keys["dims"] = context.dims
-    for key in ("dtype", "classes", "ignore", "unused_params", "unused_frozen_params"):
+    for key in (
+        "dtype",
+        "classes",
+        "ignore",
+        "unused_params",
+        "unused_frozen_params",
+        "incomplete",
+    ):
         if (value := getattr(header, key)) != Header.model_fields[key].default:
             keys[key] = list(value) if isinstance(value, tuple) else value
     return {key: value for key, value in keys.items() if value is not None}
@@ -307,9 +318,13 @@ def _text(analysis: Analysis, args: Item, blocks: Item, items: list[Item]) -> st
     lines += _layer_lines(items, "")
     if network.named_outputs:
         lines.append(_pair("outputs", [network.nodes[at].name for at in network.outputs]))
-    expect = {"shape": list(analysis.last_output.shape), "params": totals.params}
-    expect |= {"trainable": totals.trainable} if totals.non_trainable else {}
-    lines.append(_pair("expect", expect | {"macs": totals.macs}))
+    expect = {
+        "shape": None if network.header.incomplete else list(analysis.last_output.shape),
+        "params": totals.params,
+        "trainable": totals.trainable if totals.non_trainable else None,
+        "macs": totals.macs,
+    }
+    lines.append(_pair("expect", {key: n for key, n in expect.items() if n is not None}))
     if network.budgets:
         lines.append(_pair("budget", {claim.figure: claim.value for claim in network.budgets}))
     return "\n".join(lines) + "\n"

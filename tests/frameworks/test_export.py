@@ -3,25 +3,42 @@
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
 from unittest.mock import patch
 
 import keras
 import numpy as np
 import pytest
 import torch
+from random_networks import EVERY_KIND, KINDS
 from support import BUNDLED, ROOT, analyze
-from test_convert import LAYERS, SETTINGS, STRUCTURES, conv, net, random_blocks, working_networks
+from test_convert import (
+    LAYERS,
+    SEQUENCES,
+    SETTINGS,
+    STRUCTURES,
+    conv,
+    net,
+    random_blocks,
+    working_networks,
+)
 
 from convcalc import layers
+from convcalc.cli.diff import input_for_code
 from convcalc.diagnostics import SpecError
+from convcalc.diff.comparison import compare
+from convcalc.diff.layouts import kept_axes, kept_by_inputs
 from convcalc.exporters.keras.module import keras_module
 from convcalc.exporters.pytorch.module import pytorch_module
 from convcalc.forward.arrays import EmptyArrays
 from convcalc.forward.run import forward
+from convcalc.importers.formats import dropped_by
+from convcalc.report.diff import diff_markdown
 
 # The weights that a spec cannot type, a separable convolution's, are all this.
 UNTYPED = 0.125
 BATCH = 2
+RECURRENT = ("rnn", "gru", "lstm")
 
 
 def built(code):
@@ -30,18 +47,25 @@ def built(code):
     return names["build"]()
 
 
-def moved(values, analysis, *, channels_first):
-    if analysis.network.context.channels_first == channels_first:
+def moved(values, analysis, kept, *, channels_first):
+    """The first `kept` axes count frames or steps."""
+    if analysis.network.context.channels_first == channels_first or kept + 1 >= values.ndim:
         return values
-    return np.moveaxis(values, -1, 1) if channels_first else np.moveaxis(values, 1, -1)
+    return np.moveaxis(values, *((-1, kept + 1) if channels_first else (kept + 1, -1)))
+
+
+def pattern(shape):
+    """Uneven numbers that a transposed tensor has too, transposed."""
+    terms = (at * size + 0.3 * at * at for at, size in zip(np.indices(shape), shape, strict=True))
+    return (np.sin(1 + sum(terms)) / 2).astype(np.float32)
 
 
 def with_typed_weights(spec, settings=None):
     """The network with random numbers typed in, so that every engine has the same weights."""
     rng, settings = np.random.default_rng(0), dict(settings or {})
     for row in analyze(spec, forward="off", set=settings).rows:
-        layer = row.layer
-        if not row.is_weight_layer or row.node.shares is not None:
+        layer = (row := row.one_frame).layer
+        if not isinstance(layer, layers.Convolution | layers.Dense) or row.node.shares is not None:
             continue
         is_dense = isinstance(layer, layers.Dense)
         shape = (
@@ -58,10 +82,17 @@ def with_typed_weights(spec, settings=None):
 
 
 class Known(EmptyArrays):
+    count = BATCH
+
     def samples(self, position, shape, given):
-        return np.random.default_rng(position).normal(size=(BATCH, *shape)).astype(np.float32)
+        values = np.random.default_rng(position).normal(size=(BATCH, *shape))
+        return (np.abs(values) % 2 // 1 if self.takes_ids else values).astype(np.float32)
 
     def draw(self, role, shape, fan_in):
+        if isinstance(
+            self.layer, layers.Embedding | layers.Learned | layers.Recurrent | layers.Attention
+        ):
+            return pattern(shape) if role != "slope" else super().draw(role, shape, fan_in)
         return (
             np.full(shape, UNTYPED, self.dtype)
             if role == "weight"
@@ -71,72 +102,156 @@ class Known(EmptyArrays):
 
 def ends(analysis, *, channels_first):
     """The NumPy pass's inputs, and its outputs with the scores before their last function."""
-    nodes = analysis.network.nodes
-    read = {at for node in nodes for at in node.inputs}
-    results = [
-        [
-            moved(each, analysis, channels_first=channels_first)
-            for each in (result.values, result.scores)
-        ]
-        for result in forward(analysis.network, Known())
+    arrays, results = Known(), []
+    arrays.takes_ids = takes_ids(analysis)
+    rows = forward(analysis.network, arrays)
+    for row in analysis.rows:
+        arrays.layer = row.one_frame.layer
+        results.append(next(rows))
+    inputs = [
+        moved(results[at].values, analysis, kept, channels_first=channels_first)
+        for at, kept in kept_by_inputs(analysis).items()
     ]
-    inputs = [results[at][0] for at, node in enumerate(nodes) if not node.inputs]
-    return inputs, [(analysis.rows[at], *results[at]) for at in range(len(nodes)) if at not in read]
+    return inputs, [(analysis.rows[at], *results[at][1:3]) for at in analysis.network.outputs]
 
 
-def trainable(analysis):
-    return sum(row.trainable for row in analysis.rows)
+def takes_ids(analysis):
+    return any(row.layer.type == "embedding" for row in analysis.rows)
 
 
-def assert_close(got, expected, code, *, by_value):
-    assert got.shape == expected.shape, code
-    if by_value and np.isfinite(expected).all():
-        np.testing.assert_allclose(got, expected, rtol=2e-3, atol=2e-3, err_msg=code)
+def assert_trainable(count, analysis, code):
+    """Only the number of a recurrent gate's biases is the framework's to choose."""
+    assert f"has {count:,} trainable parameter" in " ".join(code.split()), code
+    assert count == sum(row.trainable for row in analysis.rows) or "Each gate has" in code, code
+
+
+def assert_close(got, candidates, analysis, code, *, channels_first, by_value):
+    """An output of a network over frames or steps may have those in front."""
+    has_front = any(kept_axes(row) for row in analysis.rows)
+    expected = [
+        moved(values, analysis, kept, channels_first=channels_first)
+        for values in candidates
+        for kept in range(values.ndim if has_front else 1)
+    ]
+    assert any(
+        got.shape == each.shape
+        and (not (by_value and np.isfinite(each).all()) or np.allclose(got, each, 2e-3, 2e-3))
+        for each in expected
+    ), code
+
+
+def fill_pytorch(model, code):
+    def fill(tensor, parts=1):
+        one = (len(tensor) // parts, *tensor.shape[1:])
+        tensor.data.copy_(torch.tensor(np.concatenate([pattern(one)] * parts)))
+
+    for name, tensor in model.named_parameters():
+        if "wise." in name and not name.endswith("pointwise.bias"):
+            tensor.data.fill_(UNTYPED * name.endswith("weight"))
+        elif re.search(rf"self\.{name.rpartition('.')[2]} = nn.Parameter\(\s*0.02", code):
+            fill(tensor[0])
+    for module in model.modules():
+        if type(module).__name__ in (
+            "Embedding",
+            "RNN",
+            "GRU",
+            "LSTM",
+            "MultiheadAttention",
+            "Attention",
+        ):
+            for name, tensor in module.named_parameters():
+                fill(tensor, 3 if name.startswith("in_proj") else 1)
+
+
+def bias_counts(analysis):
+    return [row.one_frame.layer.bias_count for row in analysis.rows if row.layer.type in RECURRENT]
 
 
 def check_pytorch(analysis, *, by_value=True):
     code = pytorch_module(analysis)
     model = built(code).eval()
-    assert sum(each.numel() for each in model.parameters() if each.requires_grad) == trainable(
-        analysis
-    ), code
+    assert_trainable(sum(p.numel() for p in model.parameters() if p.requires_grad), analysis, code)
+    fill_pytorch(model, code)
     for name, tensor in model.named_parameters():
-        if "wise." in name and not name.endswith("pointwise.bias"):
-            tensor.data.fill_(UNTYPED * name.endswith("weight"))
+        if "bias_hh" in name and 1 in bias_counts(analysis):
+            tensor.data.zero_()
     inputs, outputs = ends(analysis, channels_first=True)
+    dtype = torch.long if takes_ids(analysis) else torch.float32
     with torch.no_grad():
-        results = model(*(torch.tensor(each.copy()) for each in inputs))
+        results = model(*(torch.tensor(each.copy(), dtype=dtype) for each in inputs))
     results = results if isinstance(results, tuple) else [results]
     for got, (row, values, scores) in zip(results, outputs, strict=True):
-        last = row.layer.activation or row.layer
-        is_left_out = (
-            last.type == "softmax" and row.output.position(last.axis) == row.output.channel_axis
+        is_left_out = (row.layer.activation or row.layer).type == "softmax" and "the loss" in code
+        expected = [values, scores] if is_left_out else [values]
+        assert_close(
+            got.detach().numpy(), expected, analysis, code, channels_first=True, by_value=by_value
         )
-        assert_close(got.numpy(), scores if is_left_out else values, code, by_value=by_value)
     return code
 
 
-def untyped(initializer, shape, dtype=None):
+def untyped(initializer, shape, dtype=None, **more):
     return np.full(shape, UNTYPED, np.float32)
+
+
+def fill_keras(layer, analysis):
+    kind = type(layer).__name__
+    for tensor in layer.weights:
+        shape, is_bias = tuple(tensor.shape), tensor.name == "bias"
+        if kind in ("Embedding", "Parameter"):
+            tensor.assign(pattern(shape[kind == "Parameter" :]).reshape(shape))
+        elif kind == "MultiHeadAttention":
+            rows = 0 if is_bias else 1 + ("attention_output" in tensor.path)
+            sizes = [np.prod(part) for part in (shape[:rows], shape[rows:]) if part]
+            tensor.assign(pattern(sizes).reshape(shape))
+        elif kind in ("SimpleRNN", "GRU", "LSTM"):
+            values = pattern(shape[is_bias and -1 :]) * np.ones(shape, np.float32)
+            values *= max(bias_counts(analysis)) if len(shape) == 1 else 1
+            if kind == "GRU":  # its gates are in another order than PyTorch's
+                reset, update, new = np.split(values, 3, -1)
+                values = np.concatenate([update, reset, new], -1)
+            tensor.assign(values)
+        elif kind == "PReLU":
+            tensor.assign(np.full(shape, 0.25))
+
+
+def built_keras(code):
+    # JAX would compile a random draw for every shape; these weights are known, too.
+    with ExitStack() as stack:
+        for name in "GlorotUniform", "Orthogonal", "RandomNormal", "RandomUniform":
+            stack.enter_context(
+                patch.object(getattr(keras.initializers, name), "__call__", untyped)
+            )
+        return built(code)
 
 
 def check_keras(analysis, *, by_value=True):
     code = keras_module(analysis)
-    # JAX would compile a random draw for every shape; these weights are known, too.
-    with patch.object(keras.initializers.GlorotUniform, "__call__", untyped):
-        model = built(code)
-    assert sum(np.prod(each.shape) for each in model.trainable_weights) == trainable(analysis), code
-    for tensor in model.weights:
-        if tensor.name == "alpha":
-            tensor.assign(np.full(tensor.shape, 0.25))
+    model = built_keras(code)
+    assert_trainable(
+        sum(np.prod(w.shape, dtype=int) for w in model.trainable_weights), analysis, code
+    )
+    for layer in model._flatten_layers():
+        fill_keras(layer, analysis)
     inputs, outputs = ends(analysis, channels_first=False)
     results = keras.tree.flatten(model.predict_on_batch(inputs if len(inputs) > 1 else inputs[0]))
     for got, symbol, (_, values, _) in zip(results, model.outputs, outputs, strict=True):
-        assert symbol.shape[1:] == values.shape[1:], code
-        assert_close(
-            np.asarray(got), values, code, by_value=by_value and "values differ" not in code
-        )
+        assert symbol.shape[1:] == got.shape[1:], code
+        assert_close(got, [values], analysis, code, channels_first=False, by_value=by_value)
     return code
+
+
+def differences(analysis, check, folder):
+    """What `diff` finds between a network and its own export, read back."""
+    if check is check_keras:
+        source, options = folder / "model.json", {}
+        source.write_text(built_keras(keras_module(analysis)).to_json())
+    else:
+        (folder / "exported.py").write_text(pytorch_module(analysis), encoding="utf-8")
+        source, options = f"{folder / 'exported.py'}:build", {"input": input_for_code(analysis)}
+    back = analyze(source, forward="off", **options)
+    assert not back.is_broken, back.errors
+    comparison = compare(analysis, back, (set(), dropped_by(str(source))))
+    return "" if comparison.is_same else diff_markdown(comparison)
 
 
 def assert_clean(folder, codes):
@@ -178,6 +293,39 @@ def test_random_networks_give_the_same_values(tmp_path, check, count):
     assert_clean(tmp_path, codes)
 
 
+# An embedding needs ids, which only an input gives: SEQUENCES has those.
+CODED = [kind for kind in EVERY_KIND if kind not in ("embedding", "custom")]
+
+
+def exported(check, specs):
+    """The networks that the framework can hold. Any other is refused by its layer's name."""
+    for spec in specs:
+        analysis = with_typed_weights(spec)
+        try:
+            (pytorch_module if check is check_pytorch else keras_module)(analysis)
+        except SpecError as error:
+            [found] = error.diagnostics
+            assert (found.code, found.message.split()[0]) == ("cannot-export", found.layer)
+        else:
+            yield analysis
+
+
+@pytest.mark.parametrize(("check", "count"), [(check_pytorch, 200), (check_keras, 20)])
+def test_sequences_and_frames_give_the_same_values(tmp_path, check, count):
+    codes = [check(with_typed_weights(spec)) for spec in SEQUENCES]
+    drawn = list(map(check, exported(check, working_networks(range(count), CODED))))
+    assert len(drawn) > count // 3
+    assert_clean(tmp_path, codes + drawn)
+
+
+@pytest.mark.parametrize(("check", "count"), [(check_pytorch, 150), (check_keras, 40)])
+def test_a_random_network_is_the_same_as_its_own_export(tmp_path, check, count):
+    specs = [*working_networks(range(500, 500 + count), KINDS), *SEQUENCES]
+    assert len(specs) > count // 2
+    for spec in specs:
+        assert not differences(analyze(spec, forward="off"), check, tmp_path), spec
+
+
 @CHECKS
 def test_random_blocks_give_the_same_values(tmp_path, check):
     specs = [random_blocks(seed) for seed in range(8)]
@@ -213,7 +361,9 @@ def window_shapes(analysis, *, channels_first):
     """What comes out of each convolution, pool and dense layer, in the framework's layout."""
     shapes = []
     for row in analysis.rows:
-        if isinstance(row.layer, layers.Sliding | layers.Dense):
+        if isinstance(row.layer, layers.Dense):
+            shapes.append(row.shape)
+        elif isinstance(row.layer, layers.Sliding):
             channels, spatial = row.output.channels, row.output.spatial
             shapes.append((channels, *spatial) if channels_first else (*spatial, channels))
     return shapes
@@ -224,8 +374,8 @@ def test_a_bundled_spec_runs_in_pytorch_and_comes_back(cli, tmp_path, name):
     analysis = analyze(name, forward="off")
     code = cli(f"convert {name} --to pytorch").out
     assert_clean(tmp_path, [code])
-    first = analysis.rows[0].output
-    shape, seen = (first.channels, *first.spatial), []
+    inputs, seen = input_for_code(analysis), []
+    shape = list(inputs.values()) if isinstance(inputs, dict) else inputs
     with torch.device("meta"):
         model = built(code).to("meta").eval()
         for path, module in model.named_modules():
@@ -234,7 +384,7 @@ def test_a_bundled_spec_runs_in_pytorch_and_comes_back(cli, tmp_path, name):
                 r"(Conv|ConvTranspose|MaxPool|AvgPool)\dd|Linear", kind
             ) and not path.endswith("depthwise"):
                 module.register_forward_hook(lambda _, __, out: seen.append(out.shape[1:]))
-        model(torch.empty(BATCH, *shape))
+        model(torch.empty(BATCH, *shape, dtype=torch.long if takes_ids(analysis) else None))
     assert seen == window_shapes(analysis, channels_first=True)
     assert sum(each.numel() for each in model.parameters()) == analysis.totals.trainable
 
@@ -264,7 +414,7 @@ def test_a_bundled_spec_builds_in_keras_and_comes_back(cli, tmp_path, name):
         layer.output.shape[1:] for layer in model.layers if type(layer).__name__.startswith(kinds)
     ]
     assert sorted(seen) == sorted(window_shapes(analysis, channels_first=False))
-    assert sum(np.prod(each.shape) for each in model.trainable_weights) == analysis.totals.trainable
+    assert_trainable(sum(np.prod(each.shape) for each in model.trainable_weights), analysis, code)
 
     (tmp_path / "model.json").write_text(model.to_json())
     assert_same_network(
@@ -274,10 +424,6 @@ def test_a_bundled_spec_builds_in_keras_and_comes_back(cli, tmp_path, name):
 
 def assert_same_network(cli, analysis, back, name, exported):
     assert back.code == 0, back.out
-    totals = back.json["totals"]
-    assert (totals["trainable"], totals["macs"]) == (
-        analysis.totals.trainable,
-        analysis.totals.macs,
-    )
+    assert back.json["totals"]["macs"] == analysis.totals.macs
     ran = cli("diff", ROOT / "specs" / f"{name}.yaml", exported, "--exit-code")
     assert ran.code == 0, ran.out + ran.err

@@ -1,6 +1,6 @@
 """The layers that depend on the order of the axes, from a framework's few plain steps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import prod
 
 from convcalc import layers
@@ -15,22 +15,16 @@ from convcalc.exporters.codegen.steps import (
 from convcalc.exporters.codegen.translator import Translator
 from convcalc.layers import Layer, Shape
 from convcalc.layers.tables import ByLayer
+from convcalc.wording import shown
 
 ARRANGING: ByLayer[list[Step]] = ByLayer()
-
-
-def reordered(
-    to: Translator, order: Sequence[int], wanted: Sequence[int], suffix: str
-) -> list[Step]:
-    axes = tuple(order.index(at) + 1 for at in wanted)
-    return [] if list(order) == list(wanted) else [to.permuted(axes, suffix)]
 
 
 def in_order(to: Translator, row: Row, order: Sequence[int], steps: list[Step]) -> list[Step]:
     """`steps`, taken while the axes are in `order`."""
     usual = to.order(row.output)
-    before = reordered(to, usual, order, "permute")
-    return [*before, *steps, *reordered(to, order, usual, "restore")]
+    before = to.reordered(usual, order, "permute")
+    return [*before, *steps, *to.reordered(order, usual, "restore")]
 
 
 def as_channels(to: Translator, row: Row, positions: Sequence[int], step: Step) -> list[Step]:
@@ -63,7 +57,7 @@ def _as_in_the_spec(to: Translator, shape: Shape) -> tuple[list[int], list[int]]
 
 def to_vector(to: Translator, row: Row, suffix: str, *, in_any_order: bool) -> list[Step]:
     orders = _as_in_the_spec(to, row.arriving[0])
-    before = [] if in_any_order else reordered(to, *orders, "permute")
+    before = [] if in_any_order else to.reordered(*orders, "permute")
     return [*before, to.flattened(suffix)]
 
 
@@ -80,9 +74,9 @@ def reshape(to: Translator, row: Row, layer: layers.Reshape) -> list[Step]:
     if _gives_any_order(to, to.rows[row.node.inputs[0]]):
         order = usual
     return [
-        *reordered(to, *_as_in_the_spec(to, row.arriving[0]), "permute"),
+        *to.reordered(*_as_in_the_spec(to, row.arriving[0]), "permute"),
         to.reshaped([row.shape[at] for at in order], ""),
-        *reordered(to, order, usual, "restore"),
+        *to.reordered(order, usual, "restore"),
     ]
 
 
@@ -90,7 +84,7 @@ def reshape(to: Translator, row: Row, layer: layers.Reshape) -> list[Step]:
 def permute(to: Translator, row: Row, layer: layers.Permute) -> list[Step]:
     taken = row.arriving[0].positions(layer.axes)
     wanted = [taken[at] for at in to.order(row.output)]
-    return reordered(to, to.order(row.arriving[0]), wanted, "") or [to.identity()]
+    return to.reordered(to.order(row.arriving[0]), wanted, "") or [to.identity()]
 
 
 def around_dense(to: Translator, row: Row, layer: layers.Dense, step: Step) -> list[Step]:
@@ -137,7 +131,7 @@ def reduce_(to: Translator, row: Row, layer: layers.Reduce) -> list[Step]:
     if layer.keepdims or not left:
         return [step] if layer.keepdims or not shape.spatial else [step, to.flattened("flat")]
     wanted = [sorted(left)[at] for at in to.order(row.output)]
-    return [step, *reordered(to, left, wanted, "restore")]
+    return [step, *to.reordered(left, wanted, "restore")]
 
 
 def operands(to: Translator, row: Row, inputs: Sequence[Code]) -> list[Code]:
@@ -150,21 +144,60 @@ def operands(to: Translator, row: Row, inputs: Sequence[Code]) -> list[Code]:
     ]
 
 
-def resized_by_axis(
-    to: Translator, row: Row, resize: Callable[[int, int, str], Step]
-) -> list[Step]:
-    """A framework's resizing of images, used on each axis in turn as an image's height."""
-    sizes, steps = list(to.sizes(row.arriving[0])), []
-    for axis, wanted in enumerate(to.sizes(row.output)):
-        if wanted != sizes[axis]:
-            before, after = prod(sizes[:axis]), prod(sizes[axis + 1 :])
-            if to.channels_first:
-                image = resize(wanted, after, f"axis{axis + 1}")
-            else:
-                image = resize(before, wanted, f"axis{axis + 1}")
-            steps += [to.reshaped([before, sizes[axis], after], f"image{axis + 1}"), image]
-            sizes[axis] = wanted
-    return [*steps, to.reshaped(sizes, "")]
+@ARRANGING.of(layers.Roll)
+def roll(to: Translator, row: Row, layer: layers.Roll) -> list[Step]:
+    order, shifts = to.order(row.output), layer.shifts(row.output)
+    shift = to.key(row, "shift", tuple(shifts.values()))
+    axes = Value(tuple(order.index(at) + 1 for at in shifts), "axis")
+    if not shifts:
+        return [to.identity()]
+    return [Step(function=lambda x: to.applied("roll", x, shift, axes))]
+
+
+@ARRANGING.of(layers.MatMul)
+def matmul(to: Translator, row: Row, layer: Layer) -> list[Step]:
+    """The batch is an axis too, so the two need as many axes as each other."""
+    left, right = (shape.axes for shape in row.arriving)
+    given = left, right if right[1:] else (*right, 1)
+    rank = max(2, *map(len, given))
+    before = [
+        [to.reshaped([*[1] * (rank - len(sizes)), *sizes], "")] if len(shape.axes) < rank else []
+        for shape, sizes in zip(row.arriving, given, strict=True)
+    ]
+    steps = to.after(before, [Step(function=lambda a, b: to.applied("matmul", a, b))])
+    return steps if len(row.shape) == rank else [*steps, to.reshaped(row.shape, "squeeze")]
+
+
+def over_steps(to: Translator, row: Row, *steps: Step) -> list[Step]:
+    """`steps`, for inputs that have all their steps on one axis."""
+    before = [
+        [to.reshaped([prod(shape.axes[:-1]), shape.axes[-1]], "merge")] * (len(shape.axes) > 2)
+        for shape in row.arriving
+    ]
+    return to.after(before, [*steps, *[to.reshaped(row.shape, "split")] * (len(row.shape) > 2)])
+
+
+@ARRANGING.of(layers.Custom, layers.PerFrame)
+def no_code(to: Translator, row: Row, layer: Layer) -> list[Step]:
+    """Only a `custom` row gets here, as `translate` takes frames apart."""
+    operation = shown(getattr(layer, "operation", ""))
+    problem = (
+        f"is a `custom` row ({operation}), which has figures but no code; `--to yaml` keeps it"
+    )
+    raise to.refusal(row, problem)
+
+
+def undone_pool(to: Translator, row: Row) -> tuple[Row, layers.Pool]:
+    """Of a `max_unpool`: the pool whose positions it takes, for one frame."""
+    if not row.arriving[1:]:
+        raise to.refusal(row, "has no positions to put its values at; name its pool with `like`")
+    pool = to.rows[row.node.needs[1]].one_frame
+    assert isinstance(pool.layer, layers.Pool)
+    if row.shape != pool.arriving[0].axes:
+        raise to.refusal(
+            row, f"gives another size than {pool.name} reads, so positions would shift"
+        )
+    return pool, pool.layer
 
 
 def average_by_hand(to: Translator, row: Row, layer: layers.AvgPool, unpadded: Step) -> list[Step]:

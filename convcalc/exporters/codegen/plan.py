@@ -45,7 +45,7 @@ class Plan:
 
     def _stays_whole(self, part: Part) -> bool:
         if not part.is_repeat:
-            return self._is_self_contained(part)
+            return bool(part.sources) and self._is_self_contained(part)
         return all(
             self._is_self_contained(child)
             and len(child.sources) == 1
@@ -91,7 +91,10 @@ class Plan:
             (
                 row if (node := self.nodes[row]).shares is None else node.shares,
                 [None if at == source else at - start for at in node.inputs],
-                [step.signature(len(node.inputs)) for step in self.steps[row]],
+                [
+                    step.signature(1 if number else len(node.inputs) or 1)
+                    for number, step in enumerate(self.steps[row])
+                ],
             )
             for row in part.rows
         ]

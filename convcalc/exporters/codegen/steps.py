@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from convcalc import layers
 from convcalc.engine.row import Row
-from convcalc.exporters.codegen.code import Brackets, Code, flat
-from convcalc.layers import Layer, Shape
+from convcalc.exporters.codegen.code import Brackets, Code, call, flat, listing
+from convcalc.layers import Layer
 from convcalc.layers.values import Numbers
 
 Sides = Sequence[tuple[int, int]]
@@ -22,14 +22,38 @@ class Step(NamedTuple):
     layer: Brackets | None = None
     function: Callable[..., Code] | None = None
     """Takes the inputs, and then the name of `tensor`."""
-    tensor: Code | None = None
+    tensor: Brackets | None = None
+    """What the model holds for the function: numbers, or a layer that needs more than a call."""
     has_weights: bool = False
     nests: bool = False
     """Whether the function may be wrapped around the step before it."""
     note: str = ""
 
+    def used_by(self, use: Callable[..., Code]) -> "Step":
+        """With `use` in place of a plain call of the layer. It takes that, and then the inputs."""
+        return self._replace(
+            layer=None, tensor=self.layer, function=lambda *given: use(given[-1], *given[:-1])
+        )
+
+    def reading(self, *before: Sequence["Step"]) -> "Step":
+        """With each input taken through its own steps, which are functions, on the way in."""
+        if not any(before):
+            return self
+        step = self if self.function else self.used_by(lambda held, *xs: call(held, listing(xs)))
+
+        def function(*given: Code) -> Code:
+            inputs = list(given)
+            for at, steps in enumerate(before):
+                for each in steps:
+                    assert each.function
+                    inputs[at] = each.function(inputs[at])
+            assert step.function
+            return step.function(*inputs)
+
+        return step._replace(function=function)
+
     def signature(self, inputs: int) -> tuple[str, ...]:
-        given = ["x"] * (inputs if self.suffix == "" else 1) + ["held"] * bool(self.tensor)
+        given = ["x"] * inputs + ["held"] * bool(self.tensor)
         used = self.function(*given) if self.function else ""
         return self.suffix, flat(self.layer or self.tensor or ""), flat(used)
 
@@ -59,16 +83,11 @@ def overhangs(row: Row, windows: Sequence[layers.Window]) -> list[tuple[int, int
     return [(w.before, max(w.overhang(size, count), w.after)) for size, count, w in axes]
 
 
-def slope_axes(shape: Shape, layer: layers.PRelu) -> list[int]:
-    """The positions of the axes that have a slope for each cell."""
-    if layer.shared_axes is None:
-        return [shape.channel_axis] * ((layer.num_parameters or 1) > 1)
-    shared = shape.positions(layer.shared_axes)
-    return [at for at in range(len(shape.axes)) if at not in shared]
-
-
-def typed_bias(layer: layers.Convolution | layers.Dense) -> list[float] | None:
-    return list(layer.bias.flat) if isinstance(layer.bias, Numbers) else None
+def typed_bias(row: Row, layer: layers.Convolution | layers.Dense) -> list[float] | None:
+    if isinstance(layer.bias, Numbers):
+        return list(layer.bias.flat)
+    count = layer.units if isinstance(layer, layers.Dense) else row.output.channels
+    return [0.0] * count if layer.bias and getattr(layer, "constant", False) else None
 
 
 def is_trained(layer: Layer) -> bool:

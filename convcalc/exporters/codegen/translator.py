@@ -1,8 +1,8 @@
 """What translating a layer needs to know in either framework.
 
-
 Between layers, a tensor is the spec's with its channels moved to where the framework has them.
-An `order` lists, for each of the framework's axes, the position of that axis in the spec's shape.
+Axes that count frames or steps stay in front. An `order` lists, for each of the framework's axes,
+the position of that axis in the spec's shape.
 """
 
 from collections import defaultdict
@@ -11,9 +11,11 @@ from functools import cached_property
 from typing import Any
 
 from convcalc import layers
+from convcalc.diagnostics import SpecError
+from convcalc.diff.layouts import axis_order, kept_axes, kept_by_readers
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
-from convcalc.exporters.codegen.code import Code, Keyword, Origin, Value
+from convcalc.exporters.codegen.code import Code, Keyword, Origin, Value, call
 from convcalc.exporters.codegen.steps import (
     Sides,
     Step,
@@ -22,21 +24,57 @@ from convcalc.exporters.codegen.steps import (
 from convcalc.layers import Layer, Shape
 from convcalc.layers.tables import ByLayer
 from convcalc.layers.values import Numbers
+from convcalc.wording import counted
+
+
+class HeldShape(Shape):
+    """A shape whose first `kept` axes are not moved."""
+
+    kept = 0
+
+
+def held(shape: Shape, kept: int) -> HeldShape:
+    result = HeldShape(*shape)
+    result.kept = kept
+    return result
+
+
+def _kept(shape: Shape) -> int:
+    return shape.kept if isinstance(shape, HeldShape) else 0
+
+
+def _as_held(analysis: Analysis) -> list[Row]:
+    """The rows, with the shapes in which each wants its inputs and gives its output."""
+    wanted, rows = kept_by_readers(analysis), list[Row]()
+    for row in analysis.rows:
+        given = [_kept(rows[at].output) for at in row.node.inputs]
+        kept = after = kept_axes(row)
+        if kept is None or after is None:
+            kept = after = max(given, default=0)
+            if not given or isinstance(row.layer, layers.Regrouping | layers.Permute):
+                after = wanted.get(row.position, 0)
+        arriving = tuple(held(shape, kept) for shape in row.arriving)
+        rows.append(row._replace(arriving=arriving, output=held(row.output, after)))
+    return rows
 
 
 class Translator:
     """Turns each row into steps. A subclass gives the few plain steps that others are made from."""
 
     channels_first: bool
+    functions: str
+    """The module that has the framework's functions on tensors."""
     table: ByLayer[list[Step]]
     """Each entry takes the translator, the row and the layer."""
 
     def __init__(self, analysis: Analysis, bound: Mapping[int, Mapping[str, str]]) -> None:
-        self.rows = analysis.rows
+        self.rows = _as_held(analysis)
         self.outputs = set(analysis.network.outputs)
         self.bound = bound
         """For the rows within blocks, the keys that are arguments of the block."""
         self.helpers: set[str] = set()
+        self.extra_trainable = 0
+        """What the framework's recurrent layers have more of than the spec's."""
         self.readers: list[list[Row]] = [[] for _ in self.rows]
         self.origins: list[Origin] = []
         sharing = defaultdict(list)
@@ -48,15 +86,61 @@ class Translator:
         self.sharing = dict(sharing)
 
     def translate(self, row: Row) -> list[Step]:
-        layer = row.layer
-        if not row.arriving:
+        if isinstance(row.layer, layers.Input):
             return []
-        if (owner := self.owner(row)) is not row:
+        steps, inputs = self._of_one_frame(row), row.node.inputs
+        before = [
+            self.reordered(self.order(self.rows[at].output), self.order(shape), "arrange")
+            for at, shape in zip(inputs, row.arriving, strict=False)
+        ]
+        if row.layer.per_frame:
+            steps = self.over_frames(row, steps, before)
+        return self.after(before, steps)
+
+    def after(self, before: Sequence[list[Step]], steps: list[Step]) -> list[Step]:
+        """`steps`, once each input has been through its own steps of `before`."""
+        if len(before) == 1:
+            return [*before[0], *steps]
+        inline = ([self.as_function(step) for step in each] for each in before)
+        return [steps[0].reading(*inline), *steps[1:]]
+
+    def _of_one_frame(self, row: Row) -> list[Step]:
+        if frames := row.layer.per_frame:
+            frame, kept = row.one_frame, _kept(row.output) - frames
+            arriving = tuple(held(shape, kept) for shape in frame.arriving)
+            row = frame._replace(arriving=arriving, output=held(frame.output, kept))
+        layer, owner = row.layer, self.owner(row).one_frame.layer
+        if row.node.shares is not None:
             # Whether weights are trained, and where they start, is for their owner to say.
-            kept = {"trainable", "weights", "bias"} & type(layer).model_fields.keys()
-            layer = layer.model_copy(update={key: getattr(owner.layer, key) for key in kept})
+            kept_keys = {"trainable", "weights", "bias"} & type(layer).model_fields.keys()
+            layer = layer.but(**{key: getattr(owner, key) for key in kept_keys})
+        if getattr(layer, "constant", False) and not getattr(layer, "weights", None):
+            raise self.refusal(row, "is `constant`, but its numbers are not known")
         steps = self.steps(row, layer)
         return self.with_activation(row, layer, steps) if layer.activation else steps
+
+    def over_frames(self, row: Row, steps: list[Step], before: list[list[Step]]) -> list[Step]:
+        """The frames join the batch, by a step that is added to each of `before`."""
+        count = row.layer.per_frame
+        for each, shape in zip(before, row.arriving, strict=False):
+            each.append(self.rebatched(self.sizes(shape)[count:], "fold"))
+        return [*steps, self.rebatched(self.sizes(row.output), "unfold")]
+
+    def refusal(self, row: Row, problem: str) -> SpecError:
+        return SpecError(row.node.finding("cannot-export", f"{row.name} {problem}"))
+
+    def helper(self, name: str) -> str:
+        """A class or function that the module must then define."""
+        self.helpers.add(name)
+        return name
+
+    def with_biases(self, row: Row, layer: layers.Recurrent, step: Step, count: int) -> Step:
+        """For a framework that gives each gate `count` biases, which are only added up."""
+        if not (layer.bias and (more := count - layer.bias_count)):
+            return step
+        if layer.trainable and row.node.shares is None:
+            self.extra_trainable += more * layer.directions * layer.gates * layer.units
+        return step._replace(note=f"Each gate has {counted(count, 'bias', 'biases')} here.")
 
     def steps(self, row: Row, layer: Layer) -> list[Step]:
         return self.table[layer](self, row, layer)
@@ -78,8 +162,8 @@ class Translator:
         return self.sharing[self.owner(row).position]
 
     def _channel_origin(self, row: Row) -> Origin:
-        if row.layer.main_key in ("filters", "units"):
-            return row.position, row.layer.main_key
+        if (key := row.one_frame.layer.main_key) in ("filters", "units"):
+            return row.position, key
         if row.arriving and row.arriving[0].channels == row.output.channels:
             return self.origins[row.node.inputs[0]]
         return row.position, "channels"
@@ -99,8 +183,11 @@ class Translator:
         return Keyword(name, self.key(row, key, value), default)
 
     def order(self, shape: Shape) -> list[int]:
-        spatial, channels = shape.spatial_axes, [shape.channel_axis]
-        return channels + spatial if self.channels_first else spatial + channels
+        return axis_order(shape, _kept(shape), channels_first=self.channels_first)
+
+    def reordered(self, order: Sequence[int], wanted: Sequence[int], suffix: str) -> list[Step]:
+        axes = tuple(order.index(at) + 1 for at in wanted)
+        return [] if list(order) == list(wanted) else [self.permuted(axes, suffix)]
 
     def sizes(self, shape: Shape) -> tuple[int, ...]:
         return tuple(shape.axes[at] for at in self.order(shape))
@@ -138,6 +225,14 @@ class Translator:
     def reshaped(self, sizes: Sequence[int], suffix: str) -> Step:
         raise NotImplementedError
 
+    def rebatched(self, sizes: Sequence[int], suffix: str) -> Step:
+        """As `reshaped`, with whatever batch that leaves."""
+        return self.reshaped(sizes, suffix)
+
+    def as_function(self, step: Step) -> Step:
+        """One of the plain steps, in a form that can stand within an expression."""
+        return step
+
     def flattened(self, suffix: str) -> Step:
         raise NotImplementedError
 
@@ -149,6 +244,10 @@ class Translator:
 
     def multiplied(self, factors: Any, suffix: str) -> Step:
         raise NotImplementedError
+
+    def applied(self, name: str, *inputs: Code, **keywords: Code) -> Code:
+        """A function that both frameworks have under one name."""
+        return call(f"{self.functions}.{name}", *inputs, **keywords)
 
     def reduction(self, mode: str, axes: Value, keepdims: bool) -> Step:
         raise NotImplementedError
@@ -163,7 +262,8 @@ class Translator:
             return self.is_free(reader) or (passes_on and known[reader.position])
 
         for at, readers in reversed(list(enumerate(self.readers))):
-            known[at] = at not in self.outputs and all(map(is_blind, readers))
+            is_inner_vector = not (at in self.outputs or self.rows[at].output.spatial)
+            known[at] = is_inner_vector and all(map(is_blind, readers))
         return known
 
     def is_free(self, row: Row) -> bool:

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from convcalc.diagnostics import Fix, SpecError
+from convcalc.diagnostics import Diagnostic, Fix, SpecError
+from convcalc.diff.layouts import kept_by_inputs
 from convcalc.engine.analysis import Analysis
 from convcalc.exporters.codegen.arguments import IN_CHANNELS, generalise
 from convcalc.exporters.codegen.code import (
@@ -89,6 +90,18 @@ def _ending(uses: Sequence[Part]) -> str:
     return kinds.pop() if len(kinds) == 1 else ""
 
 
+def _reading_pools(analysis: Analysis) -> Analysis:
+    """Code finds the positions for a `max_unpool` in what its pool read, so that is an input."""
+    network, rows = analysis.network, list(analysis.rows)
+    for at, row in enumerate(rows):
+        if row.one_frame.layer.undoes and row.node.needs[1:]:
+            node = replace(row.node, inputs=row.node.needs[::2])
+            rows[at] = row._replace(node=node, arriving=row.arriving[::2])
+    nodes = tuple(row.node for row in rows)
+    network = replace(network, nodes=nodes, named_outputs=network.outputs)
+    return replace(analysis, network=network, rows=rows)
+
+
 class Writer:
     """A subclass says how its framework makes, calls and repeats layers and blocks."""
 
@@ -99,7 +112,11 @@ class Writer:
     sole_input = "x"
 
     def __init__(self, analysis: Analysis) -> None:
+        analysis = _reading_pools(analysis)
         self.analysis, self.network = analysis, analysis.network
+        if self.network.header.incomplete:
+            message = f"only the first layers of {self.network.name} could be read"
+            raise SpecError(Diagnostic("cannot-export", message))
         parts = outline(self.network)
         bound = {
             part.rows[0]: part.bound
@@ -107,13 +124,17 @@ class Writer:
             if not part.children and part.placed.uses
         }
         self.layers = self.translator(analysis, bound)
-        self.steps = [self.layers.translate(row) for row in analysis.rows]
+        self.steps = [self.layers.translate(row) for row in self.layers.rows]
         self.plan = Plan(parts, self.steps, self.can_loop)
         self.names = Names(TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
         self.calls: dict[Part, Brackets] = {}
         """For each use of a block, the call of its class or function with its arguments."""
         self.definitions: list[str] = []
         self.parts = list(self.plan.kept(parts))
+        self.entries = [
+            part for part in self.parts if not (part.children or self.steps[part.rows[0]])
+        ]
+        """The inputs, which alone take no step."""
         self._define_blocks()
 
     def can_loop(self, step: Step) -> bool:
@@ -186,10 +207,16 @@ class Writer:
         last_read = {at: place for place, part in enumerate(parts) for at in part.sources}
         last_read |= dict.fromkeys(outputs, len(parts))
         holding = dict(body.inputs)
-        x_needed_until = max((last_read[at] for at in holding if holding[at] == "x"), default=0)
+        x_needed_until = max(
+            (last_read.get(at, 0) for at in holding if holding[at] == "x"), default=0
+        )
         for place, part in enumerate(parts):
-            row = part.rows[-1]
-            if last_read.get(row, 0) > place + 1 or (row in outputs and len(outputs) > 1):
+            row, at_hand = part.rows[-1], next(reversed(holding.values()))
+            if (
+                last_read.get(row, 0) > place + 1
+                or not part.sources
+                or (row in outputs and len(outputs) > 1)
+            ):
                 holding[row] = body.variables.claim(body.name_of(part))
             else:
                 holding[row] = "x" if x_needed_until <= place else "y"
@@ -201,22 +228,22 @@ class Writer:
                 if part.block
                 else self.write_layer
             )
-            write(body, part, [holding[at] for at in sources], holding[row])
+            # A parameter reads nothing, and takes the size of the batch from any tensor at hand.
+            write(body, part, [holding[at] for at in sources] or [at_hand], holding[row])
         body.results = [holding[row] for row in outputs]
         return body
 
     def _with_inputs(self, body: Body) -> list[Part]:
         """Names the body's inputs and arguments, and gives the parts that are left to write."""
         if not (body.use and body.use.block):
-            entries = [part for part in self.parts if not part.sources]
-            for part in entries:
+            for part in self.entries:
                 name = (
                     self.sole_input
-                    if len(entries) == 1
+                    if len(self.entries) == 1
                     else body.variables.claim(body.name_of(part))
                 )
                 body.inputs[part.rows[0]] = name
-            return [part for part in self.parts if part.sources]
+            return [part for part in self.parts if part not in self.entries]
         arguments = body.use.block.args.spellings
         body.declared = {IN_CHANNELS: body.variables.claim(IN_CHANNELS)}
         names = {name: body.variables.claim(identifier(name, "arg")) for name in arguments.values()}
@@ -271,18 +298,24 @@ class Writer:
         return SpecError(node.finding("cannot-export", message, "shares", fixes=(advice,)))
 
     def module(self, imports: Sequence[str], *definitions: str) -> str:
-        header, rows, totals = self.network.header, self.analysis.rows, self.analysis.totals
+        header, rows, totals = self.network.header, self.layers.rows, self.analysis.totals
         assert totals
 
         def batches(positions: Iterable[int]) -> str:
             return listed(by(["N", *self.layers.sizes(rows[at].output)]) for at in positions)
 
-        inputs = [row.position for row in rows if not row.node.inputs]
-        layout = "first" if self.layers.channels_first else "last"
-        trainable = counted(sum(row.trainable for row in rows), "trainable parameter")
+        inputs = [part.rows[0] for part in self.entries]
+        layout = f", channels {'first' if self.layers.channels_first else 'last'},"
+        if all(
+            kept and kept + 1 >= len(rows[at].shape)
+            for at, kept in kept_by_inputs(self.analysis).items()
+        ):
+            layout = ","
+        count = sum(row.trainable for row in rows) + self.layers.extra_trainable
+        trainable = counted(count, "trainable parameter")
         unused = f" The source's {header.unused_params:,} unused parameters are left out."
         about = (
-            f"It takes {batches(inputs)}, channels {layout}, gives {batches(self.plan.outputs)}, "
+            f"It takes {batches(inputs)}{layout} gives {batches(self.plan.outputs)}, "
             f"and has {trainable}.{unused * bool(header.unused_params)}"
         )
         top = [docstring(shown(self.network.name, 72), header.description or "", about), *imports]

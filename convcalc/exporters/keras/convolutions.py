@@ -7,7 +7,7 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Keyword, Value
 from convcalc.exporters.codegen.steps import Step, compact, nested, subscript, typed_bias
-from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
+from convcalc.exporters.keras.translator import STEPS, Keras, cropping
 from convcalc.layers import Window
 
 PerChannel = layers.DepthwiseConv | layers.SeparableConv
@@ -61,7 +61,7 @@ def convolution(to: Keras, row: Row, layer: layers.Convolution) -> list[Step]:
 
 
 def _filters(to: Keras, row: Row, layer: layers.Convolution, window: list[Code]) -> list[Step]:
-    count, bias = len(row.output.spatial), typed_bias(layer)
+    count, bias = len(row.output.spatial), typed_bias(row, layer)
     name, filters = f"layers.Conv{count}D", to.key(row, "filters", row.output.channels)
     has_bias = to.option("use_bias", row, "bias", bool(layer.bias), True)
     if isinstance(layer, layers.Conv):
@@ -135,24 +135,26 @@ def conv_transpose(to: Keras, row: Row, layer: layers.ConvTranspose) -> list[Ste
     shape = row.arriving[0]
     windows, steps = layer.windows(shape), []
     same = layer.but(padding="same", output_padding=None)
-    if max(layer.stride) > 1 and max(layer.dilation) > 1:
-        steps = _spread_out(to, row, windows)
-        windows = [w._replace(stride=1, after=w.after + w.stride - 1) for w in windows]
-    elif to.is_alike(row) and layer.padding == "same":
+    is_native = layer.groups == 1 and 1 in (max(layer.stride), max(layer.dilation))
+    takes_words = is_native and to.is_alike(row)
+    if takes_words and layer.padding == "same":
         return [_transposed(to, row, layer, windows, "same", layer.output_padding)]
-    elif to.is_alike(row) and same.windows(shape) == windows and any(w.after > 0 for w in windows):
+    if takes_words and same.windows(shape) == windows and any(w.after > 0 for w in windows):
         return [_transposed(to, row, layer, windows, "same", None)]
     # `valid` paints a stride of cells at the least. More takes output padding, or more input.
-    grown, extras = [max(w.stride - w.extent, 0) for w in windows], None
+    grown, extras = [max(w.stride - w.extent, 0) * is_native for w in windows], None
     more = [
         max(-((w.after + cells) // w.stride), 0) for w, cells in zip(windows, grown, strict=True)
     ]
-    if any(more) and to.is_alike(row) and all(-w.after < w.stride for w in windows):
+    if any(more) and takes_words and all(-w.after < w.stride for w in windows):
         grown = extras = [max(-w.after, 0) for w in windows]
     elif any(more):
         steps.append(to.padding([(0, cells) for cells in more], "pad"))
         grown = [cells + n * w.stride for w, cells, n in zip(windows, grown, more, strict=True)]
-    steps.append(_transposed(to, row, layer, windows, "valid", extras))
+    if is_native:
+        steps.append(_transposed(to, row, layer, windows, "valid", extras))
+    else:
+        steps.append(_transposed_by_hand(to, row, layer, windows))
     cuts = [(w.before, w.after + cells) for w, cells in zip(windows, grown, strict=True)]
     return [*steps, cropping(cuts, "crop")] if any(map(any, cuts)) else steps
 
@@ -165,34 +167,31 @@ def _transposed(
     padding: str,
     extras: Sequence[int] | None,
 ) -> Step:
-    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(layer)
+    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(row, layer)
     settings = [
         to.key(row, "filters", layer.filters),
         *sliding(to, row, windows, padding),
         to.option("output_padding", row, "output_padding", extras and compact(extras), None),
         to.option("use_bias", row, "bias", bool(layer.bias), True),
     ]
-    if layer.groups == 1:
-        kernel = _kernel(to, row, layer, "kernel filter channel")
-        return to.weighted(layer, name, *settings, kernel=kernel, bias=bias)
-    to.helpers.add("grouped")
-    start = {
-        "kernel": _kernel(to, row, layer, "group kernel filter channel", layer.groups),
-        "bias": bias and nested(bias, (layer.groups, layer.filters // layer.groups)),
-    }
-    settings.append(to.option("groups", row, "groups", layer.groups))
-    settings += (Keyword(key, Value(values, key)) for key, values in start.items() if values)
-    return to.weighted(layer, "grouped", name, *settings)
+    kernel = _kernel(to, row, layer, "kernel filter channel")
+    return to.weighted(layer, name, *settings, kernel=kernel, bias=bias)
 
 
-def _spread_out(to: Keras, row: Row, windows: list[Window]) -> list[Step]:
-    shape = row.arriving[0]
-    apart = [size for cells in shape.spatial for size in (cells, 1)]
-    sides = [pair for w in windows for pair in ((0, 0), (0, w.stride - 1))]
-    sizes = [size * w.stride for size, w in zip(shape.spatial, windows, strict=True)]
-    note = "Keras takes a stride or a dilation, so zeros set the cells a stride apart."
-    return [
-        to.reshaped([*apart, shape.channels], "split")._replace(note=note),
-        padded_by_hand(sides, "zeros"),
-        to.reshaped([*sizes, shape.channels], "spread"),
-    ]
+def _transposed_by_hand(
+    to: Keras, row: Row, layer: layers.ConvTranspose, windows: list[Window]
+) -> Step:
+    weights = _kernel(to, row, layer, "filter kernel channel")
+    return to.weighted(
+        layer,
+        to.helper("ConvTranspose"),
+        to.key(row, "filters", layer.filters),
+        *(
+            to.option(key, row, key, tuple(getattr(w, key) for w in windows))
+            for key in ("kernel", "stride", "dilation")
+        ),
+        "padding=0",
+        to.option("groups", row, "groups", layer.groups, 1),
+        to.option("bias", row, "bias", typed_bias(row, layer) or bool(layer.bias), True),
+        to.option("weights", row, "weights", weights, None),
+    )

@@ -10,13 +10,12 @@ from convcalc.exporters.codegen.steps import (
     Step,
     compact,
     nested,
-    slope_axes,
     typed_bias,
 )
 from convcalc.exporters.keras.translator import FUNCTIONS, STEPS, Keras
 from convcalc.layers import Layer
 
-_MERGES = {"add": "Add", "multiply": "Multiply", "maximum": "Maximum", "average": "Average"}
+_MERGES = ("add", "multiply", "maximum", "minimum", "average")
 
 
 @STEPS.of(layers.Dense)
@@ -28,7 +27,7 @@ def dense(to: Keras, row: Row, layer: layers.Dense) -> list[Step]:
         to.key(row, "units", layer.units),
         to.option("use_bias", row, "bias", bool(layer.bias), True),
         kernel=layer.weights and nested(layer.weights.flat, (features, layer.units)),
-        bias=typed_bias(layer),
+        bias=typed_bias(row, layer),
     )
     return arranging.around_dense(to, row, layer, step)
 
@@ -85,12 +84,16 @@ def softmax(to: Keras, row: Row, layer: layers.Softmax) -> list[Step]:
 
 @STEPS.of(layers.Dropout)
 def dropout(to: Keras, row: Row, layer: layers.Dropout) -> list[Step]:
-    return [Step(layer=call("layers.Dropout", to.key(row, "rate", layer.rate)))]
+    count, rate = len(row.output.spatial) * layer.whole_channels, to.key(row, "rate", layer.rate)
+    if count > 3:
+        step = Step(layer=call("layers.SpatialDropout1D", rate))
+        return arranging.as_channels(to, row, [row.output.channel_axis], step)
+    return [Step(layer=call(f"layers.SpatialDropout{count}D" if count else "layers.Dropout", rate))]
 
 
 @STEPS.of(layers.PRelu)
 def prelu(to: Keras, row: Row, layer: layers.PRelu) -> list[Step]:
-    own = slope_axes(row.output, layer)
+    own = layer.slope_axes(row.output)
     shared = to.axes(row.output, [at for at in range(len(row.shape)) if at not in own])
     axes = to.option("shared_axes", row, "shared_axes", shared, [])
     return [to.weighted(layer, "layers.PReLU", axes)]
@@ -99,7 +102,7 @@ def prelu(to: Keras, row: Row, layer: layers.PRelu) -> list[Step]:
 @STEPS.of(layers.Rescale)
 def rescale(to: Keras, row: Row, layer: layers.Rescale) -> list[Step]:
     factor, offset = (
-        to.laid_along(row.output, [row.output.channel_axis], values)
+        to.laid_along(row.output, row.output.positions(layer.axis), values)
         for values in (layer.factor, layer.offset)
     )
     settings = to.key(row, "factor", factor), to.option("offset", row, "offset", offset, 0)
@@ -129,28 +132,29 @@ def normalize(to: Keras, row: Row, layer: layers.Normalize) -> list[Step]:
     return [Step(layer=call("layers.Normalization", axis, mean=mean, variance=variance))]
 
 
-def affine(to: Keras, row: Row, layer: layers.Affine, offsets: bool = True) -> list[Code]:
-    return [
-        to.option("center", row, "bias", layer.affine and layer.bias, offsets),
-        to.option("scale", row, "scale", layer.affine and layer.scale, True),
-    ]
-
-
 @STEPS.of(layers.Scale)
 def scale(to: Keras, row: Row, layer: layers.Scale) -> list[Step]:
     if not layer.parameters(row.output):
         return [to.identity()]
-    to.helpers.add("Scale")
-    sizes = to.spread(row.output, layer.feature_axes(row.output))
-    while len(sizes) > 1 and sizes[0] == 1:
-        sizes = sizes[1:]
-    return [to.weighted(layer, "Scale", Value(sizes, "shape"), *affine(to, row, layer, False))]
+    axes = [
+        axis - len(row.shape) - 1 for axis in to.axes(row.output, layer.feature_axes(row.output))
+    ]
+    settings = [
+        to.option("axis", row, "axis", axes, [-1]),
+        to.option("scale", row, "scale", layer.scale, True),
+        to.option("bias", row, "bias", layer.bias, False),
+    ]
+    return [to.weighted(layer, to.helper("Scale"), *settings)]
 
 
 def norm(to: Keras, row: Row, layer: layers.Affine, kind: str, *settings: Code | None) -> Step:
-    eps = to.option("epsilon", row, "eps", getattr(layer, "eps", None), 1e-3)
     return to.weighted(
-        layer, f"layers.{kind}Normalization", *settings, eps, *affine(to, row, layer)
+        layer,
+        f"layers.{kind}Normalization",
+        *settings,
+        to.option("epsilon", row, "eps", getattr(layer, "eps", None), 1e-3),
+        to.option("center", row, "bias", layer.affine and layer.bias, True),
+        to.option("scale", row, "scale", layer.affine and layer.scale, True),
     )
 
 
@@ -167,7 +171,10 @@ def batchnorm(to: Keras, row: Row, layer: layers.BatchNorm) -> list[Step]:
         "renorm=True" if layer.renorm else None,
     )
     if not layer.track_running_stats:
-        step = step._replace(note="Keras always keeps running statistics, and predicts with them.")
+        if not layer.trainable:
+            raise to.refusal(row, "keeps no statistics, but a frozen batch norm in Keras must")
+        step = step.used_by(lambda held, x: call(held, x, training="True"))
+        step = step._replace(note="It takes each batch's own statistics, also to predict.")
     return [step] if len(positions) == 1 else arranging.as_channels(to, row, positions, step)
 
 
@@ -190,11 +197,10 @@ def instancenorm(to: Keras, row: Row, layer: layers.InstanceNorm) -> list[Step]:
 
 @STEPS.of(layers.LocalResponseNorm)
 def lrn(to: Keras, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
-    to.helpers.add("local_response_norm")
     settings = [
         to.option(key, row, key, getattr(layer, key)) for key in ("size", "alpha", "beta", "k")
     ]
-    return [Step(function=lambda x: call("local_response_norm", x, *settings))]
+    return [Step(layer=call(to.helper("LocalResponseNorm"), *settings))]
 
 
 @STEPS.of(layers.ChannelShuffle)
@@ -207,7 +213,7 @@ def arithmetic(to: Keras, row: Row, layer: layers.Arithmetic) -> list[Step]:
     if layer.type == "subtract" and len(row.arriving) == 2:
         return [Step(layer=call("layers.Subtract"))]
     if layer.type in _MERGES:
-        return [Step(layer=call(f"layers.{_MERGES[layer.type]}"))]
+        return [Step(layer=call(f"layers.{layer.type.title()}"))]
     operator = {"subtract": "-", "divide": "/"}[layer.type]
     return [Step(function=lambda *inputs: infix(operator, *arranging.operands(to, row, inputs)))]
 

@@ -22,61 +22,15 @@ from convcalc.exporters.codegen.code import (
 from convcalc.exporters.codegen.names import LONGEST_ATTRIBUTE, Names, identifier
 from convcalc.exporters.codegen.steps import Step
 from convcalc.exporters.codegen.writer import Body, Writer
-from convcalc.exporters.keras import convolutions, layers, pooling  # noqa: F401  (they register)
+from convcalc.exporters.keras import convolutions, layers, pooling, sequences  # noqa: F401  (they register)
+from convcalc.exporters.keras.helpers import HELPERS
 from convcalc.exporters.keras.translator import Keras
 from convcalc.exporters.outline import Part
 
-_HELPERS = {
-    "Scale": '''
-@keras.saving.register_keras_serializable()
-class Scale(layers.Layer):
-    """A learned factor and offset."""
-
-    def __init__(self, shape, center=False, scale=True, **options):
-        super().__init__(**options)
-        self.gamma = self.add_weight(tuple(shape), "ones") if scale else 1.0
-        self.beta = self.add_weight(tuple(shape), "zeros") if center else 0.0
-        self.built = True
-
-    def call(self, x):
-        return x * self.gamma + self.beta
-''',
-    "grouped": '''
-def grouped(kind, filters, *settings, groups, name, kernel=(), bias=(), **options):
-    """Keras's transposed convolutions have no groups, so each group is a layer."""
-    parts = []
-    for i in range(groups):
-        if kernel:
-            options["kernel_initializer"] = keras.initializers.Constant(kernel[i])
-        if bias:
-            options["bias_initializer"] = keras.initializers.Constant(bias[i])
-        parts.append(kind(filters // groups, *settings, name=f"{name}-{i}", **options))
-    join = layers.Concatenate(name=name)
-
-    def apply(x):
-        n = x.shape[-1] // groups
-        return join([part(x[..., i * n : (i + 1) * n]) for i, part in enumerate(parts)])
-
-    return apply
-''',
-    "dilated_max_pool": '''
-def dilated_max_pool(x, kernel, stride, dilation):
-    """Keras's pooling has no dilation, so this takes the maximum of shifted slices."""
-    for axis, (k, s, d) in enumerate(zip(kernel, stride, dilation), start=1):
-        span = x.shape[axis] - (k - 1) * d
-        before = (slice(None),) * axis
-        cells = [x[(*before, slice(i * d, i * d + span, s))] for i in range(k)]
-        x = layers.Maximum()(cells) if k > 1 else cells[0]
-    return x
-''',
-    "local_response_norm": '''
-def local_response_norm(x, size, alpha, beta, k):
-    """Divides each value by the mean square of the channels around it."""
-    margins = [(0, 0)] * (len(x.shape) - 1) + [(size // 2, (size - 1) // 2)]
-    squares = keras.ops.pad(x * x, margins)
-    total = sum(squares[..., i : i + x.shape[-1]] for i in range(size))
-    return x / (k + alpha * total / size) ** beta
-''',
+_IMPORTS = {
+    "": "import keras",
+    r"\bnp\.": "import numpy as np",
+    r"\blayers\.": "from keras import layers",
 }
 
 
@@ -100,7 +54,7 @@ class _OperationNames:
 
     _KINDS = (
         "abs|absolute|add|clip|divide|gelu|get_item|log|log_softmax|max|maximum|mean|multiply|pad|"
-        "power|sqrt|square|subtract|sum|true_divide"
+        "matmul|power|reshape|roll|sqrt|square|subtract|sum|transpose|true_divide"
     )
 
     def __contains__(self, name: object) -> bool:
@@ -109,15 +63,13 @@ class _OperationNames:
 
 class _KerasWriter(Writer):
     translator = Keras
-    globals = frozenset({"keras", "layers", "CLASSES", "build"})
-    helpers = _HELPERS
+    globals = frozenset({"keras", "layers", "np", "CLASSES", "build"})
+    helpers = HELPERS
     sole_input = "inputs"
 
     def new_body(self, use: Part | None) -> Body:
         body = super().new_body(use)
-        if not use and (
-            self.layers.helpers or any(step.function for row in self.steps for step in row)
-        ):
+        if not use and any(step.function for row in self.steps for step in row):
             body.members = Names(_OperationNames(), longest=LONGEST_ATTRIBUTE)
         return body
 
@@ -128,10 +80,9 @@ class _KerasWriter(Writer):
             lines = [CodeLine(0, words("return ", model))]
         else:
             body = self.body(None)
-            entries = [part for part in self.parts if not part.sources]
             lines = [
                 CodeLine(0, words(f"{body.inputs[part.rows[0]]} = ", self._input(body, part)))
-                for part in entries
+                for part in self.entries
             ]
             first, *more = body.inputs.values()
             model = call(
@@ -139,19 +90,19 @@ class _KerasWriter(Writer):
             )
             lines += [*body.ending("outputs = ", "[]"), CodeLine(0, words("return ", model))]
         build = source([CodeLine(0, "def build():"), *indented(lines)])
-        helpers = [text for name, text in _HELPERS.items() if name in self.layers.helpers]
-        uses_layers = any("layers." in text for text in (*helpers, *self.definitions, build))
-        return self.module(["import keras" + "\nfrom keras import layers" * uses_layers], build)
+        code = "\n".join([*map(HELPERS.__getitem__, self.layers.helpers), *self.definitions, build])
+        imports = (line for used, line in _IMPORTS.items() if re.search(used, code))
+        return self.module(["\n".join(imports)], build)
 
     def _input(self, body: Body, part: Part) -> Code:
-        shape = self.layers.sizes(self.analysis.rows[part.rows[0]].output)
+        shape = self.layers.sizes(self.layers.rows[part.rows[0]].output)
         return call(
             "keras.Input", shape=literal(shape), name=literal(body.member(body.name_of(part)))
         )
 
     def _sequence(self) -> list[Code]:
         """The members of a keras.Sequential, if the network is one."""
-        if len(self.parts) == 1 or not self.is_chain() or "grouped" in self.layers.helpers:
+        if len(self.parts) == 1 or not self.is_chain():
             return []
         body = self.new_body(None)
         members = [self._input(body, self.parts[0])]
@@ -164,7 +115,7 @@ class _KerasWriter(Writer):
         return members
 
     def can_loop(self, step: Step) -> bool:
-        return True
+        return step.tensor is None
 
     def block_name(self, name: str) -> str:
         return identifier(name, "block")
@@ -182,30 +133,30 @@ class _KerasWriter(Writer):
         [row], name = part.rows, body.name_of(part)
         for step in self.steps[row]:
             body.note(step.note)
-            layer = self._layer(body, row, name, step) if step.layer else None
+            made = step.layer or step.tensor
+            layer = made and self._layer(body, row, name, step, made)
             body.assign(target, _applied(step, layer, inputs))
             inputs = [target]
 
-    def _layer(self, body: Body, row: int, name: str, step: Step) -> Code:
-        assert step.layer
+    def _layer(self, body: Body, row: int, name: str, step: Step, made: Brackets) -> Code:
         if owned := self.owned(body, row, step):
-            rows = self.analysis.rows
+            rows = self.layers.rows
             owner = rows[self.plan.owners[row]]
-            takes_any_rank = step.layer.head in ("layers.Dense", "Scale")
+            takes_any_rank = made.head in ("layers.Dense", "layers.Embedding")
             if len(rows[row].shape) != len(owner.shape) and not takes_any_rank:
                 raise self.cannot_share(row, "has another number of axes, which Keras refuses")
-            if flat(owned[1]) != flat(step.layer):
+            if flat(owned[1]) != flat(made):
                 raise self.cannot_share(
                     row, "has other settings, and Keras shares only whole layers"
                 )
             return owned[0]
         name = body.member(name, step.suffix)
-        layer = _named(step.layer, _full_name(body, name))
+        layer = _named(made, _full_name(body, name))
         if not (step.has_weights and row in self.plan.last_sharer):
             return layer
         variable = body.variables.claim(f"{name[:18]}_layer")
         body.assign(variable, layer)
-        body.held[row, step.suffix] = variable, step.layer
+        body.held[row, step.suffix] = variable, made
         return variable
 
     def _called(self, use: Part, inputs: list[Code], name: str) -> Code:
@@ -223,7 +174,7 @@ class _KerasWriter(Writer):
             return
         [row] = part.sources
         entry, model = (body.variables.claim(f"{member[:18]}_{end}") for end in ("input", "model"))
-        shape = Value(self.layers.sizes(self.analysis.rows[row].output), "shape")
+        shape = Value(self.layers.sizes(self.layers.rows[row].output), "shape")
         body.assign(entry, call("keras.Input", shape=shape))
         made = call("keras.Model", entry, self._called(part, [entry], name), name=name)
         body.assign(model, made)
@@ -257,7 +208,7 @@ class _KerasWriter(Writer):
 
 
 def _applied(step: Step, layer: Code | None, inputs: list[Code]) -> Code:
-    if layer:
-        return call(layer, listing(inputs) if len(inputs) > 1 else inputs[0])
-    assert step.function
-    return step.function(*inputs)
+    if step.function:
+        return step.function(*inputs, *filter(None, [layer]))
+    assert layer
+    return call(layer, listing(inputs) if len(inputs) > 1 else inputs[0])

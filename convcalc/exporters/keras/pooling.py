@@ -3,7 +3,7 @@
 from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
-from convcalc.exporters.codegen.code import Value, call
+from convcalc.exporters.codegen.code import Keyword, Value, call
 from convcalc.exporters.codegen.steps import (
     Step,
     compact,
@@ -11,8 +11,7 @@ from convcalc.exporters.codegen.steps import (
     overhangs,
 )
 from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
-
-_INTERPOLATIONS = {"nearest": "nearest", "linear": "bilinear", "cubic": "bicubic"}
+from convcalc.layers import per_axis
 
 
 @STEPS.of(layers.Pool)
@@ -29,18 +28,17 @@ def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
     )
     step = Step(layer=call(name, *settings))
     if max(layer.dilation) > 1:
-        to.helpers.add("dilated_max_pool")
         keys = [
             Value(tuple(getattr(w, key) for w in windows), key)
             for key in ("kernel", "stride", "dilation")
         ]
-        step = Step(function=lambda x: call("dilated_max_pool", x, *keys))
+        step = Step(layer=call(to.helper("DilatedMaxPool"), *keys))
     if not any(map(any, sides)):
         return [step]
     same = layer.but(padding="same", ceil_mode=False)
     counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
     if (
-        step.layer
+        max(layer.dilation) == 1
         and [(w.before, w.after) for w in same.windows(shape)] == sides
         and same.output_spatial(shape) == list(row.output.spatial)
         and (layer.padding == "same" or layer.ceil_mode or max(layer.stride) == 1)
@@ -90,29 +88,33 @@ def crop(to: Keras, row: Row, layer: layers.Crop) -> list[Step]:
 @STEPS.of(layers.Upsample)
 def upsample(to: Keras, row: Row, layer: layers.Upsample) -> list[Step]:
     old, new = row.arriving[0].spatial, row.output.spatial
-    word = _INTERPOLATIONS[layer.mode]
-
-    def resize(height: int, width: int, suffix: str = "") -> Step:
-        sizes = Value(height, "height"), Value(width, "width")
-        mode = to.option("interpolation", row, "mode", word, "bilinear")
-        return Step(suffix, call("layers.Resizing", *sizes, mode))
-
-    is_whole = not any(after % before for before, after in zip(old, new, strict=True))
-    if is_whole and (len(new) == 2 or layer.mode == "nearest"):
-        factors = compact([after // before for before, after in zip(old, new, strict=True)])
-        mode = to.option("interpolation", row, "mode", word, "nearest")
-        steps = [
-            Step(layer=call(f"layers.UpSampling{len(new)}D", to.key(row, "scale", factors), mode))
+    is_scaled = not (layer.size or row.arriving[1:])
+    factors = [after / before for before, after in zip(old, new, strict=True)]
+    factors = list(per_axis(layer.scale, len(new), "scale")) if is_scaled else factors
+    corners = layer.align_corners and layer.mode != "nearest"
+    is_bilinear = layer.mode == "linear" and len(new) == 2 and not corners
+    if all(factor.is_integer() for factor in factors) and (is_bilinear or layer.mode == "nearest"):
+        scale = to.key(row, "scale", compact([int(factor) for factor in factors]))
+        mode = '"bilinear"' if is_bilinear else None
+        return [Step(layer=call(f"layers.UpSampling{len(new)}D", scale, interpolation=mode))]
+    if is_bilinear and not is_scaled:
+        return [
+            Step(layer=call("layers.Resizing", Value(new[0], "height"), Value(new[1], "width")))
         ]
-    else:
-        steps = [resize(*new)] if len(new) == 2 else arranging.resized_by_axis(to, row, resize)
-    is_exact = {"nearest": is_whole, "cubic": False}.get(
-        layer.mode,
-        not layer.align_corners and (is_whole or "scale" not in layer.model_fields_set),
-    )
-    note = (
-        ""
-        if is_exact
-        else "Keras samples between the cells in its own way: values differ a little."
-    )
-    return [steps[0]._replace(note=note), *steps[1:]]
+    key, value = ("scale", tuple(factors)) if is_scaled else ("size", new)
+    settings = to.key(row, "mode", layer.mode), Keyword(key, Value(value, key))
+    helper = to.helper("Upsample")
+    return [Step(layer=call(helper, *settings, align_corners="True" if corners else None))]
+
+
+@STEPS.of(layers.MaxUnpool)
+def max_unpool(to: Keras, row: Row, layer: layers.MaxUnpool) -> list[Step]:
+    source, undone = arranging.undone_pool(to, row)
+    windows = undone.windows(source.arriving[0])
+    if any(map(any, overhangs(source, windows))) or any(
+        w.stride != w.kernel or w.extent != w.kernel for w in windows
+    ):
+        problem = f"undoes {source.name}; for Keras its windows must lie side by side, unpadded"
+        raise to.refusal(row, problem)
+    kernel = Value(tuple(w.kernel for w in windows), "kernel")
+    return [Step(layer=call(to.helper("MaxUnpool"), kernel))]

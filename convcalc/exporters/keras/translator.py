@@ -1,11 +1,13 @@
 """The plain steps of Keras, from which its table of layers is made."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from convcalc import layers
+from convcalc.diff.pointwise import NEVER_NEGATIVE
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.arranging import ARRANGING
 from convcalc.exporters.codegen.code import Code, Value, call, literal
@@ -16,7 +18,6 @@ from convcalc.layers.tables import ByLayer
 
 STEPS = ByLayer(ARRANGING)
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-_NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hardsigmoid", "softplus", "softmax", "abs", "exp")
 FUNCTIONS = {
     **{
         name: name
@@ -30,11 +31,10 @@ FUNCTIONS = {
 _PADDING_KEYS = ("padding", "padding_mode", "output_padding")
 
 
-def _function_name(row: Row, function: Layer) -> str | None:
+def _function_name(row: Row, last_axis: int, function: Layer) -> str | None:
     """What `activation=` calls the function, if it is one of those."""
     if isinstance(function, layers.Softmax):
-        on_channels = row.output.position(function.axis) == row.output.channel_axis
-        return function.type if on_channels else None
+        return function.type if row.output.position(function.axis) == last_axis else None
     if isinstance(function, layers.Gelu):
         return None if function.approximate else "gelu"
     if isinstance(function, layers.Leaky):
@@ -60,6 +60,7 @@ def padded_by_hand(sides: Sides, suffix: str, **settings: Code) -> Step:
 
 class Keras(Translator):
     channels_first = False
+    functions = "keras.ops"
     table = STEPS
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> Step:
@@ -67,6 +68,23 @@ class Keras(Translator):
 
     def reshaped(self, sizes: Sequence[int], suffix: str) -> Step:
         return Step(suffix, call("layers.Reshape", Value(tuple(sizes), "shape")))
+
+    def rebatched(self, sizes: Sequence[int], suffix: str) -> Step:
+        shape = Value((-1, *sizes), "shape")
+        return Step(suffix, function=lambda x: self.applied("reshape", x, shape))
+
+    def as_function(self, step: Step) -> Step:
+        layer = step.layer
+        return Step(function=lambda x: call(layer, x)) if layer else step
+
+    def over_frames(self, row: Row, steps: list[Step], before: list[list[Step]]) -> list[Step]:
+        if len(before) > 1 or not all(step.layer for step in steps):
+            return super().over_frames(row, steps, before)
+        for _ in range(row.layer.per_frame):
+            steps = [
+                step._replace(layer=call("layers.TimeDistributed", step.layer)) for step in steps
+            ]
+        return steps
 
     def flattened(self, suffix: str) -> Step:
         return Step(suffix, call("layers.Flatten"))
@@ -99,10 +117,9 @@ class Keras(Translator):
 
     def with_activation(self, row: Row, layer: Layer, steps: list[Step]) -> list[Step]:
         assert layer.activation
-        name, last = _function_name(row, layer.activation), steps[-1]
-        # `grouped` would take a softmax of each group by itself.
-        is_whole = last.layer and last.has_weights and last.layer.head != "grouped"
-        fuses = is_whole and row.is_weight_layer and self.is_alike(row, "activation")
+        name, last = _function_name(row, self.order(row.output)[-1], layer.activation), steps[-1]
+        takes_one = last.layer and re.search("Conv[123]|Dense", str(last.layer.head))
+        fuses = takes_one and self.is_alike(row, "activation")
         if not (name and fuses and last.layer):
             return super().with_activation(row, layer, steps)
         items = (*last.layer.items, self.option("activation", row, "activation", name))
@@ -118,8 +135,8 @@ class Keras(Translator):
             owner: {
                 key
                 for row in rows[1:]
-                for key, value in row.layer
-                if value != getattr(rows[0].layer, key)
+                for key, value in row.one_frame.layer
+                if value != getattr(rows[0].one_frame.layer, key)
             }
             for owner, rows in self.sharing.items()
         }
@@ -143,6 +160,6 @@ class Keras(Translator):
             known.append(
                 all(known[at] for at in row.node.inputs)
                 if passes_on
-                else last.type in _NEVER_NEGATIVE
+                else last.type in NEVER_NEGATIVE
             )
         return known

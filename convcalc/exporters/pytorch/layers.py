@@ -11,7 +11,6 @@ from convcalc.exporters.codegen.code import Code, Value, call, infix, listing
 from convcalc.exporters.codegen.steps import (
     Step,
     nested,
-    slope_axes,
     typed_bias,
 )
 from convcalc.exporters.pytorch.translator import STEPS, PyTorch
@@ -54,7 +53,7 @@ def dense(to: PyTorch, row: Row, layer: layers.Dense) -> list[Step]:
         to.option("bias", row, "bias", bool(layer.bias), True),
     )
     weight = layer.weights and nested(layer.weights.flat, (features, layer.units), (1, 0))
-    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer))
+    step = to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))
     return arranging.around_dense(to, row, layer, step)
 
 
@@ -94,25 +93,33 @@ def power(to: PyTorch, row: Row, layer: layers.Power) -> list[Step]:
 def softmax(to: PyTorch, row: Row, layer: layers.Softmax) -> list[Step]:
     [axis] = to.axes(row.output, [row.output.position(layer.axis)])
     is_last = not (layer.activation or to.readers[row.position]) and row.position in to.outputs
-    if layer.type == "softmax" and axis == 1 and is_last:
+    is_of_classes = axis == 1 and row.output.position(layer.axis) == row.output.channel_axis
+    if (
+        layer.type == "softmax"
+        and is_of_classes
+        and is_last
+        and not to.rows[row.position].layer.per_frame
+    ):
         return [Step(note=_SOFTMAX_NOTE)]
     return [_function(layer.type, to.option("dim", row, "axis", axis))]
 
 
 @STEPS.of(layers.Dropout)
 def dropout(to: PyTorch, row: Row, layer: layers.Dropout) -> list[Step]:
-    return [Step(layer=call("nn.Dropout", to.key(row, "rate", layer.rate)))]
+    count, rate = len(row.output.spatial) * layer.whole_channels, to.key(row, "rate", layer.rate)
+    if count > 3:
+        step = Step(layer=call("nn.Dropout1d", rate))
+        return arranging.as_channels(to, row, [row.output.channel_axis], step)
+    return [Step(layer=call(f"nn.Dropout{count}d" if count else "nn.Dropout", rate))]
 
 
 @STEPS.of(layers.PRelu)
 def prelu(to: PyTorch, row: Row, layer: layers.PRelu) -> list[Step]:
     shape = row.output
-    own = [at for at in slope_axes(shape, layer) if shape.axes[at] > 1]
+    own = [at for at in layer.slope_axes(shape) if shape.axes[at] > 1]
     count = prod(shape.axes[at] for at in own)
     step = to.weighted(layer, call("nn.PReLU", to.channels(row, count) if own else None))
-    return (
-        [step] if own in ([], [shape.channel_axis]) else arranging.as_channels(to, row, own, step)
-    )
+    return [step] if own in ([], to.order(shape)[:1]) else arranging.as_channels(to, row, own, step)
 
 
 @STEPS.of(layers.Rescale)
@@ -120,7 +127,7 @@ def rescale(to: PyTorch, row: Row, layer: layers.Rescale) -> list[Step]:
     shape = row.output
     changes = [("*", layer.factor, "factor", 1), ("+", layer.offset, "offset", 0)]
     return [
-        to.constant(operator, to.laid_along(shape, [shape.channel_axis], values), suffix)
+        to.constant(operator, to.laid_along(shape, shape.positions(layer.axis), values), suffix)
         for operator, values, suffix, neutral in changes
         if set(values) != {neutral}
     ] or [to.identity()]
@@ -135,44 +142,35 @@ def normalize(to: PyTorch, row: Row, layer: layers.Normalize) -> list[Step]:
             to.constant("-", to.laid_along(shape, positions, layer.mean or [0.0]), "mean"),
             to.constant("/", to.laid_along(shape, positions, deviation), "std"),
         ]
-    first, second = (
-        filled(to, row, positions, fill, operator, suffix, "nn.Buffer")
-        for fill, operator, suffix in (("zeros", "-", "mean"), ("ones", "/", "std"))
+    note = "Set these to minus the data's mean, and to 1 over its deviation."
+    shift, factor = (
+        filled(to, row, positions, name, is_trained=False) for name in ("bias", "weight")
     )
-    return [first._replace(note="Copy the data's mean and deviation into these."), second]
+    return [shift._replace(note=note), factor]
 
 
-def filled(
-    to: PyTorch,
-    row: Row,
-    positions: Sequence[int],
-    fill: str,
-    operator: str,
-    suffix: str,
-    holder: str,
-) -> Step:
-    """A tensor of ones or zeros along `positions`, which `operator` joins with the input."""
+def filled(to: PyTorch, row: Row, positions: Sequence[int], name: str, *, is_trained: bool) -> Step:
+    """A `weight` of ones or a `bias` of zeros along `positions`."""
+    fill, operator = ("ones", "*") if name == "weight" else ("zeros", "+")
     first, *rest = to.spread(row.output, positions)
     sizes = [to.channels(row, first), *(Value(size, "size") for size in rest)]
-    is_frozen = holder == "nn.Parameter" and not to.owner(row).layer.trainable
-    tensor = call(
-        holder, call(f"torch.{fill}", *sizes), requires_grad="False" if is_frozen else None
-    )
-    return Step(suffix, None, lambda x, held: infix(operator, x, held), tensor, True)
+    start = call(f"torch.{fill}", *sizes)
+    tensor = call("nn.Parameter", start, requires_grad=None if is_trained else "False")
+    return Step(name, None, lambda x, held: infix(operator, x, held), tensor, True)
 
 
-def offset(to: PyTorch, row: Row, layer: layers.Affine) -> Step:
-    return filled(to, row, layer.feature_axes(row.output), "zeros", "+", "bias", "nn.Parameter")
+def affine_by_hand(to: PyTorch, row: Row, layer: layers.Affine) -> list[Step]:
+    positions = layer.feature_axes(row.output)
+    return [
+        filled(to, row, positions, name, is_trained=layer.trainable)
+        for name, is_learned in (("weight", layer.scale), ("bias", layer.bias))
+        if layer.affine and is_learned
+    ]
 
 
 @STEPS.of(layers.Scale)
 def scale(to: PyTorch, row: Row, layer: layers.Scale) -> list[Step]:
-    positions, steps = layer.feature_axes(row.output), []
-    if layer.affine and layer.scale:
-        steps.append(filled(to, row, positions, "ones", "*", "weight", "nn.Parameter"))
-    if layer.affine and layer.bias:
-        steps.append(offset(to, row, layer))
-    return steps or [to.identity()]
+    return affine_by_hand(to, row, layer) or [to.identity()]
 
 
 def norm(
@@ -183,24 +181,23 @@ def norm(
     *settings: Code | None,
     affine: str = "affine",
 ) -> tuple[Step, list[Step]]:
-    """The module, and the offset that must follow it if it has no factor."""
-    scales = layer.affine and layer.scale
+    """The module, and what must follow it. PyTorch 2.4 lets only LayerNorm drop its bias."""
+    is_native = layer.affine and layer.scale and (layer.bias or name == "nn.LayerNorm")
     module = call(
         name,
         *settings,
         to.option("eps", row, "eps", getattr(layer, "eps", None), 1e-5),
-        to.option(affine, row, "affine", scales, "Instance" not in name),
-        to.option("bias", row, "bias", layer.bias or not scales, True),
+        to.option(affine, row, "affine", is_native, "Instance" not in name),
+        "bias=False" if is_native and not layer.bias else None,
     )
-    needs_offset = layer.affine and layer.bias and not scales
-    return to.weighted(layer, module), [offset(to, row, layer)] * needs_offset
+    return to.weighted(layer, module), [] if is_native else affine_by_hand(to, row, layer)
 
 
 @STEPS.of(layers.BatchNorm)
 def batchnorm(to: PyTorch, row: Row, layer: layers.BatchNorm) -> list[Step]:
     shape = row.output
     positions = layer.feature_axes(shape)
-    is_usual = positions == [shape.channel_axis] and len(shape.spatial) <= 3
+    is_usual = positions == to.order(shape)[:1] and len(shape.spatial) <= 3
     step, after = norm(
         to,
         row,
@@ -266,8 +263,8 @@ def channel_shuffle(to: PyTorch, row: Row, layer: layers.ChannelShuffle) -> list
 def arithmetic(to: PyTorch, row: Row, layer: layers.Arithmetic) -> list[Step]:
     def joined(*inputs: Code) -> Code:
         operands = arranging.operands(to, row, inputs)
-        if layer.type == "maximum":
-            return reduce(lambda a, b: call("torch.maximum", a, b), operands)
+        if layer.type in ("maximum", "minimum"):
+            return reduce(lambda a, b: to.applied(layer.type, a, b), operands)
         return infix(_OPERATORS["add" if layer.type == "average" else layer.type], *operands)
 
     step = Step(function=joined)

@@ -13,6 +13,7 @@ from convcalc.exporters.codegen.code import (
     call,
     flat,
     indented,
+    literal,
     source,
     words,
 )
@@ -20,8 +21,8 @@ from convcalc.exporters.codegen.names import KEYWORDS, class_name
 from convcalc.exporters.codegen.steps import Step
 from convcalc.exporters.codegen.writer import Body, Writer
 from convcalc.exporters.outline import Part
-from convcalc.exporters.pytorch import layers, windows  # noqa: F401  (they register)
-from convcalc.exporters.pytorch.translator import PyTorch
+from convcalc.exporters.pytorch import layers, sequences, windows  # noqa: F401  (they register)
+from convcalc.exporters.pytorch.translator import BUFFER, PyTorch
 from convcalc.layers.facts import TRANSPOSED
 
 # What nn.Module and nn.Sequential have already; no cleaned name starts with `_`.
@@ -56,6 +57,29 @@ def tied(module, owner):
     for name, tensor in owner.state_dict(keep_vars=True).items():
         setattr(module, name, tensor)
     return module
+''',
+    "later_steps": '''
+def later_steps(queries, keys, x):
+    """A mask of the keys that come after each query."""
+    return torch.ones(queries, keys, dtype=torch.bool, device=x.device).triu(1)
+''',
+    "Attention": '''
+class Attention(nn.Module):
+    """nn.MultiheadAttention has one width for all four projections; these have their own."""
+
+    def __init__(self, heads, projections, dropout=0.0, bias=True, causal=False):
+        super().__init__()
+        self.heads, self.dropout, self.causal = heads, dropout, causal
+        linears = (nn.Linear(*sizes, bias=bias) for sizes in projections)
+        self.query, self.key, self.value, self.output = linears
+
+    def forward(self, query, key, value):
+        projected = self.query(query), self.key(key), self.value(value)
+        by_head = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in projected)
+        x = F.scaled_dot_product_attention(
+            *by_head, dropout_p=self.dropout * self.training, is_causal=self.causal
+        )
+        return self.output(x.transpose(1, 2).flatten(2))
 ''',
 }
 _IMPORTS = {
@@ -132,7 +156,9 @@ class _PyTorchWriter(Writer):
         ]
 
     def _held(self, body: Body, name: str, made: Code) -> str:
-        body.setup.append(CodeLine(0, words(f"self.{name} = ", made)))
+        is_buffer = isinstance(made, Brackets) and made.head == BUFFER
+        registered = call("self.register_buffer", literal(name), made)
+        body.setup.append(CodeLine(0, registered if is_buffer else words(f"self.{name} = ", made)))
         return f"self.{name}"
 
     def write_layer(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
@@ -158,12 +184,12 @@ class _PyTorchWriter(Writer):
         if owned := self.owned(body, row, step):
             if flat(owned[1]) == flat(made):
                 return owned[0]
-            layer, owner = (self.network.nodes[at].layer for at in (row, self.plan.owners[row]))
+            rows = self.layers.rows
+            layer, owner = (rows[at].one_frame.layer for at in (row, self.plan.owners[row]))
             regroups = getattr(layer, "groups", 1) != getattr(owner, "groups", 1)
             if step.tensor or (layer.family is TRANSPOSED and regroups):
                 raise self.cannot_share(row, "PyTorch would hold them in another shape")
-            self.layers.helpers.add("tied")
-            made = call("tied", made, owned[0])
+            made = call(self.layers.helper("tied"), made, owned[0])
         member = self._held(body, body.member(name, step.suffix), made)
         body.held[row, step.suffix] = member, made
         return member

@@ -11,6 +11,8 @@ from convcalc.layers import Layer
 from convcalc.layers.tables import ByLayer
 
 STEPS = ByLayer(ARRANGING)
+BUFFER = "torch.tensor"
+"""What is held as such a call is registered as a buffer."""
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "max": "amax", "l2": "linalg.vector_norm"}
 _PADS = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}
 
@@ -21,12 +23,9 @@ def pad_step(sides: Sides, suffix: str, mode: str = "zeros", value: Code | None 
     return Step(suffix, call(f"nn.{kind}Pad{len(sides)}d", cells, value))
 
 
-def _tensor(values: Any) -> Code:
-    return call("torch.tensor", Value(values, "values"))
-
-
 class PyTorch(Translator):
     channels_first = True
+    functions = "torch"
     table = STEPS
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> Step:
@@ -50,11 +49,9 @@ class PyTorch(Translator):
     def weighted(self, layer: Layer, module: Brackets, suffix: str = "", **start: Any) -> Step:
         """`start` holds the values that the module's tensors start from, by their names."""
         if given := {name: Value(values, name) for name, values in start.items() if values}:
-            self.helpers.add("starting_from")
-            module = call("starting_from", module, **given)
+            module = call(self.helper("starting_from"), module, **given)
         if not is_trained(layer):
-            self.helpers.add("frozen")
-            module = call("frozen", module)
+            module = call(self.helper("frozen"), module)
         return Step(suffix, module, has_weights=True)
 
     def multiplied(self, factors: Any, suffix: str) -> Step:
@@ -64,7 +61,7 @@ class PyTorch(Translator):
         if not isinstance(values, list):
             number = Value(values, suffix)
             return Step(suffix, function=lambda x: infix(operator, x, number))
-        buffer = call("nn.Buffer", _tensor(values))
+        buffer = call(BUFFER, Value(values, "values"))
         return Step(suffix, function=lambda x, held: infix(operator, x, held), tensor=buffer)
 
     def padding(self, sides: Sides, suffix: str) -> Step:

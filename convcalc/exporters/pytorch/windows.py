@@ -1,11 +1,12 @@
 """PyTorch's layers with filters and windows, and those that resize."""
 
+from math import prod
 from typing import Any
 
 from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
-from convcalc.exporters.codegen.code import Code, Keyword, Value, call
+from convcalc.exporters.codegen.code import Code, Keyword, Value, call, words
 from convcalc.exporters.codegen.steps import (
     Sides,
     Step,
@@ -13,10 +14,11 @@ from convcalc.exporters.codegen.steps import (
     cuts_and_margins,
     nested,
     overhangs,
+    subscript,
     typed_bias,
 )
 from convcalc.exporters.pytorch.translator import STEPS, PyTorch, pad_step
-from convcalc.layers import Window
+from convcalc.layers import Window, per_axis
 
 
 def cropping(sides: Sides, suffix: str) -> Step:
@@ -81,7 +83,7 @@ def convolution(to: PyTorch, row: Row, layer: layers.Convolution) -> list[Step]:
         return [
             *steps,
             to.weighted(layer, depthwise, "depthwise"),
-            to.weighted(layer, pointwise, "pointwise", bias=typed_bias(layer)),
+            to.weighted(layer, pointwise, "pointwise", bias=typed_bias(row, layer)),
         ]
     filters = filters if isinstance(layer, layers.Conv) else middle
     module = call(name, channels, filters, *settings, has_bias)
@@ -89,7 +91,7 @@ def convolution(to: PyTorch, row: Row, layer: layers.Convolution) -> list[Step]:
     if given := getattr(layer, "weights", None):
         order = [0, *(at + 1 for at in to.order(shape))]
         weight = nested(given.flat, layer.filter_bank(shape), order)
-    return [*steps, to.weighted(layer, module, weight=weight, bias=typed_bias(layer))]
+    return [*steps, to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))]
 
 
 @STEPS.of(layers.ConvTranspose)
@@ -122,7 +124,7 @@ def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> list[S
         grouped = layer.groups, layer.filters // layer.groups, *one
         groups = nested(layer.weights.flat, grouped, [0, channel, 1, *kernel])
         weight = [filters for group in groups for filters in group]
-    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer))
+    step = to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))
     return [step, cropping(cuts, "crop")] if any(map(any, cuts)) else [step]
 
 
@@ -187,13 +189,7 @@ def upsample(to: PyTorch, row: Row, layer: layers.Upsample) -> list[Step]:
     count = len(row.output.spatial)
     corners = "True" if layer.align_corners and layer.mode != "nearest" else None
     if layer.mode == "cubic" and count != 2:
-
-        def resize(height: int, width: int, suffix: str) -> Step:
-            size = Value((height, width), "size")
-            module = call("nn.Upsample", size=size, mode='"bicubic"', align_corners=corners)
-            return Step(suffix, module)
-
-        return arranging.resized_by_axis(to, row, resize)
+        return _cubic_by_axis(to, row, layer, corners)
     if layer.size or len(row.arriving) > 1:
         target = to.option("size", row, "size", compact(row.output.spatial))
     else:
@@ -202,3 +198,54 @@ def upsample(to: PyTorch, row: Row, layer: layers.Upsample) -> list[Step]:
     prefix = "" if layer.mode == "nearest" else ("", "bi", "tri")[count - 1]
     mode = to.option("mode", row, "mode", prefix + layer.mode, "nearest")
     return [Step(layer=call("nn.Upsample", target, mode, align_corners=corners))]
+
+
+def _cubic_by_axis(
+    to: PyTorch, row: Row, layer: layers.Upsample, corners: Code | None
+) -> list[Step]:
+    """Only images can be resized so, and each axis in turn is an image's height."""
+    sizes, steps = list(to.sizes(row.arriving[0])), []
+    for axis, wanted in enumerate(row.output.spatial, start=1):
+        before, after = prod(sizes[:axis]), prod(sizes[axis + 1 :])
+        target = Keyword("size", Value((wanted, after), "size"))
+        if not (layer.size or row.arriving[1:]):
+            factor = per_axis(layer.scale, len(sizes) - 1, "scale")[axis - 1]
+            target = Keyword("scale_factor", Value((factor, 1.0), "scale"))
+        module = call("nn.Upsample", target, mode='"bicubic"', align_corners=corners)
+        image = to.reshaped([before, sizes[axis], after], f"image{axis}")
+        steps += [image, Step(f"axis{axis}", module)]
+        sizes[axis] = wanted
+    return [*steps, to.reshaped(sizes, "")]
+
+
+@STEPS.of(layers.MaxUnpool)
+def max_unpool(to: PyTorch, row: Row, layer: layers.MaxUnpool) -> list[Step]:
+    source, undone = arranging.undone_pool(to, row)
+    windows = undone.windows(source.arriving[0])
+    modes = [mode for mode in (False, True) if _pools_alike(source, undone, windows, mode)]
+    # It takes an output size within a stride of (n - 1)·s - 2p + k.
+    axes = zip(windows, source.output.spatial, row.output.spatial, strict=True)
+    gaps = [(w._replace(dilation=1).overhang(size, n) - w.before, w.stride) for w, n, size in axes]
+    if not modes or any(abs(gap) >= stride for gap, stride in gaps):
+        raise to.refusal(row, f"undoes {source.name}, whose windows PyTorch cannot undo")
+    kernel, stride, dilation = sliding(to, source, windows, compact([w.kernel for w in windows]))
+    padding = Keyword("padding", Value(compact([w.before for w in windows]), "padding"), 0)
+
+    def unpooled(x: Code, pooled: Code) -> Code:
+        name, ceil_mode = f"pool{len(windows)}d", "True" if modes[0] else None
+        again = call(
+            f"F.max_{name}",
+            pooled,
+            kernel,
+            stride,
+            padding,
+            dilation,
+            ceil_mode=ceil_mode,
+            return_indices="True",
+        )
+        size = words(pooled, ".shape[2:]")
+        return call(
+            f"F.max_un{name}", x, subscript(again, "1"), kernel, stride, padding, output_size=size
+        )
+
+    return [Step(function=unpooled)]
