@@ -37,10 +37,10 @@ DESCRIPTIONS = {
     "padding-ignored": "the padding ignored",
     "dilation-ignored": "the dilation ignored",
     "stride-ignored": "the stride ignored",
+    "size-kept": "the height and width left as they came in",
     "depth-from-input": "the depth taken from the input, though each filter gives one channel",
     "depth-multiplied": "the depth multiplied by the input's, though a filter sums over those channels",
-    "depth-resized": "the depth resized too, though only the height and width are",
-    "depth-pooled": "the depth pooled, and not the height and width",
+    "depth-resized": "the depth resized, though only the height and width are",
     "depth-forgotten": "the depth left out of the size",
     "other-layout": "the channels written at the other end",
     "field-without-stride": "the strides of the earlier layers ignored",
@@ -258,20 +258,28 @@ def _wrong_maps(row: Row) -> Iterator[Iterable[tuple[Slip, Sequence[int]]]]:
         numbers = " and ".join(dict.fromkeys(map(str, sides)))
         return Slip(names, numbers * isinstance(layer, layers.Sliding)), [s.value for s in sides]
 
-    for choices in _alone_then_in_pairs(parts, min(row.output.spatial)):
-        yield map(worked, choices)
+    alone, *in_pairs = _alone_then_in_pairs(parts, min(row.output.spatial))
+    wrong = list(map(worked, alone))
+    if shape.spatial not in (row.output.spatial, *(tuple(sides) for _, sides in wrong)):
+        wrong.append((Slip(("size-kept",)), shape.spatial))
+    yield wrong
+    yield from (map(worked, pairs) for pairs in in_pairs)
 
 
-def _wrong_depths(row: Row) -> dict[str, int]:
+def _wrong_depths(row: Row) -> list[tuple[str, int]]:
     layer, shape, depth = row.layer, row.arriving[0], row.output.channels
-    depths = {}
+    depths = []
     if isinstance(layer, layers.Convolution):
-        depths = {"depth-from-input": shape.channels, "depth-multiplied": depth * shape.channels}
+        depths = [
+            ("depth-from-input", shape.channels),
+            ("depth-multiplied", depth * shape.channels),
+        ]
     elif isinstance(layer, layers.Pool):
-        depths["depth-resized"] = layer.positions(depth, layer.windows(shape)[0])
+        depths = [("depth-resized", layer.positions(depth, layer.windows(shape)[0]))]
     elif isinstance(layer, layers.Pad):
-        depths["depth-resized"] = depth + sum(layer.sides(shape)[0])
-    return {name: wrong for name, wrong in depths.items() if 0 < wrong != depth}
+        before, after = layer.sides(shape)[0]
+        depths = [("depth-resized", depth + more) for more in {before, before + after}]
+    return [(name, wrong) for name, wrong in depths if 0 < wrong != depth]
 
 
 def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
@@ -287,12 +295,6 @@ def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
     if given in ((right.channels, *right.spatial), (*right.spatial, right.channels)):
         return [Slip(("other-layout",))]
     depths = _wrong_depths(row)
-    if (
-        isinstance(row.layer, layers.Pool)
-        and given
-        == row.arriving[0].with_axis(right.channel_axis, depths.get("depth-resized", 0)).axes
-    ):
-        return [Slip(("depth-pooled",))]
 
     def gives(sides: Sequence[int], depth: int) -> bool:
         wrong = right.with_(sides, depth)
@@ -303,11 +305,11 @@ def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
     joins = isinstance(given, tuple) or right.size >= _SMALLEST_FOR_PAIRS
     tries = [
         [slip for slip, sides in alone if gives(sides, right.channels) or given == tuple(sides)]
-        + [Slip((name,)) for name, depth in depths.items() if gives(right.spatial, depth)],
+        + [Slip((name,)) for name, depth in depths if gives(right.spatial, depth)],
         [
             slip._replace(names=(*slip.names, name))
             for slip, sides in alone * joins
-            for name, depth in depths.items()
+            for name, depth in depths
             if gives(sides, depth)
         ],
         [slip for pairs in in_pairs for slip, sides in pairs if gives(sides, right.channels)],
