@@ -134,9 +134,8 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
 
 def _no_such_source(source: str, bundled: bool) -> str:
     if len(source.split()) > 1 and not Path(source).suffix:
-        return (
-            f"a network in words starts with its input's shape, as in: 32x32x3 {shown(source, 80)}"
-        )
+        first = shown(source.split()[0])
+        return f"`{first}` is no file and no shape; a network in words is like 32x32x3 conv 6 f=5"
     if find_bundled(source):
         return f"there is no file {source}; this command never falls back on a bundled spec"
     if not bundled or Path(source).name != source:

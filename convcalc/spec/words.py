@@ -29,7 +29,6 @@ LETTER = r"[A-Z](?:_[a-zA-Z\d]+?|\d*)"
 _LETTERED = re.compile(rf"[(\[]?(?:{LETTER}|\d+)(?:[x×*,] ?(?:{LETTER}|\d+))*[)\]]?")
 _CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
 _SEPARATORS = frozenset({"", "->", "→", "|"})
-# Types that the next word settles: `pool max`, `activation relu`.
 _SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
 _NOTATION = re.compile(r"conv\d+-\d+$", re.IGNORECASE)
 _DENSE = re.compile("fc|dense|softmax", re.IGNORECASE)
@@ -150,8 +149,7 @@ def read_line(line: str) -> list[Typed]:
 def _layers(words: list[Text]) -> list[Typed]:
     layers: list[Typed] = []
     for word in _with_phrases_joined(words):
-        takes_word = layers and not layers[-1].pairs and folded(layers[-1].type) in _SETTLED_BY
-        if takes_word and folded(word) in _SETTLED_BY[folded(layers[-1].type)]:
+        if layers and _is_main_value(word, layers[-1]):
             layers[-1].pairs.append((MAIN, word))
         elif layers and not _starts_layer(word):
             layers[-1].pairs.append(_pair(word))
@@ -167,6 +165,14 @@ def _layers(words: list[Text]) -> list[Typed]:
         else:
             layers.append(Typed(word, [], word.span, in_words=True))
     return layers
+
+
+def _is_main_value(word: Text, layer: Typed) -> bool:
+    """`pool max`, `activation relu`, `custom fft`"""
+    kind = "" if layer.pairs else folded(layer.type)
+    if kind == "custom":
+        return word.isidentifier() and not spelling_of(word)
+    return kind in _SETTLED_BY and folded(word) in _SETTLED_BY[kind]
 
 
 def _with_phrases_joined(words: list[Text]) -> Iterator[Text]:
