@@ -72,6 +72,7 @@ def test_a_forgotten_shortcut_stride_in_resnet50():
         ),
         ("4x3x3x1 conv2d 2 f=5 per_frame=true", {"conv1.padding": 1}),
         ("9x9x1 custom operation=fft receives=8x8x1", {"input": [8, 8, 1]}),
+        ("4x8x8x3 conv 2 f=9 per_frame=true", {"input": [4, 9, 9, 3]}),
         ("9x9x3 conv 8 f=3 bn 16", {"conv1.filters": 16}),
         ("64x32 conv1d 8 f=3 in_channels=64", {"layout": "channels_first"}),
         (

@@ -166,7 +166,7 @@ def _rows(
 def _variant(subject: "Subject", words: Mapping[str, "Text"], *, several: bool) -> "Network":
     from convcalc.engine.walk import walk
     from convcalc.layers.values import folded
-    from convcalc.solver.input_variants import input_axis, resized
+    from convcalc.solver.input_variants import InputShape, input_axis
     from convcalc.solver.variants import full_key
     from convcalc.spec.declarations import Header
     from convcalc.spec.inputs import named_axes
@@ -193,9 +193,10 @@ def _variant(subject: "Subject", words: Mapping[str, "Text"], *, several: bool) 
     shape = next(walk(start.nodes[:1], start.context.channels_first)).shape
     if shape is None:
         return start
+    resized = InputShape.of(start, 0, shape)
     for axis, size in sizes.items():
-        shape = shape.with_axes(resized(shape, axis, size))
-    return subject.variant({**settings, "input": list(shape.axes)})
+        resized = resized.resized(axis, size)
+    return subject.variant({**settings, "input": resized.axes})
 
 
 def _plain(word: str) -> object:

@@ -7,6 +7,7 @@ from convcalc.engine.graph import chain
 from convcalc.layers import Shape
 from convcalc.layers.facts import DENSE, POOL
 from convcalc.solver.input_sizes import nearest_sizes
+from convcalc.solver.input_variants import InputShape
 from convcalc.solver.repair import Repair
 from convcalc.spec.inputs import looks_swapped
 from convcalc.spec.network import Network
@@ -24,7 +25,7 @@ _OF_AN_AXIS = (
 )
 
 
-def _with_input(repair: Repair, message: str, shape: Shape) -> Fix:
+def _with_input(repair: Repair, message: str, shape: Shape | InputShape) -> Fix:
     key = f"{repair.nodes[repair.origin].name}.shape" if repair.origin else "input"
     return Fix(message, {key: list(shape.axes)})
 
@@ -49,18 +50,18 @@ def other_layout(repair: Repair) -> Iterator[Fix]:
 
 
 def other_channels(repair: Repair) -> Iterator[Fix]:
-    shape, declared = repair.trials.shapes[repair.origin], repair.error.facts.get("declared")
-    if not shape or (shape.spatial and repair.error.code == "in-features-mismatch"):
+    shape, declared = repair.input, repair.error.facts.get("declared")
+    if not shape or (shape.frame.spatial and repair.error.code == "in-features-mismatch"):
         return
-    if declared and repair.arriving[0].channels == shape.channels:
-        other = shape.with_(shape.spatial, declared)
-        yield _with_input(repair, f"use {a(other)} input", other)
+    if declared and repair.error.facts.get("received") == shape.frame.channels:
+        other = shape.with_(shape.frame.spatial, declared)
+        yield _with_input(repair, f"use {a(by(other.axes))} input", other)
 
 
 def other_sizes(repair: Repair) -> Iterator[Fix]:
     """Sizes that suit the whole network or, failing that, the layers up to the error."""
-    shape, trials = repair.trials.shapes[repair.origin], repair.trials
-    if not (shape and shape.spatial and _depends_on_size(repair)):
+    shape, trials = repair.input, repair.trials
+    if not (shape and shape.frame.spatial and _depends_on_size(repair)):
         return
     for whole in (True, False) if repair.position < len(repair.nodes) - 1 else (True,):
         limit = repair.allowance()

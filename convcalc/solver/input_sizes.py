@@ -6,7 +6,8 @@ from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from convcalc.layers import Mark, Shape
+from convcalc.layers import Mark
+from convcalc.solver.input_variants import InputShape
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
@@ -23,10 +24,10 @@ class Size(NamedTuple):
 
 
 def nearest_sizes(
-    trials: Trials, position: int, present_shape: Shape, judge: Judge, *, one_by_one: bool
+    trials: Trials, position: int, present_shape: InputShape, judge: Judge, *, one_by_one: bool
 ) -> list[Size]:
     """`one_by_one` also tries each axis with the others as they are, for errors in a product of axes."""
-    present = present_shape.spatial
+    present = present_shape.frame.spatial
     count = len(present)
 
     def works_at(spatial: Sequence[int], network: Network | None = None) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.engine.graph import chain
 from convcalc.layers import Input, Layer, PerFrame
+from convcalc.solver.input_variants import InputShape
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
@@ -20,6 +21,8 @@ class Repair:
         start = [*chain(self.nodes, position)][-1]
         self.origin = start if isinstance(self.nodes[start].layer, Input) else 0
         """The input that feeds the layer."""
+        shape = trials.shapes[self.origin]
+        self.input = shape and InputShape.of(trials.network, self.origin, shape)
         self.is_model = bool(trials.network.document.reread)
         self.tolerated = frozenset(trials.faults - {(self.node.name, error.code)})
 

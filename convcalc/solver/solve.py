@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from heapq import nsmallest
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,8 +12,8 @@ from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.analysis import compute
 from convcalc.layers import Shape
 from convcalc.layers.values import folded
-from convcalc.solver.goal import OVER_BUDGET, REFUSED, Goal, Shortfall
-from convcalc.solver.input_variants import chosen_axes, input_axis, resized
+from convcalc.solver.goal import BROKEN, OVER_BUDGET, REFUSED, Goal, Shortfall
+from convcalc.solver.input_variants import InputShape, input_axis
 from convcalc.solver.trials import Trials, varying
 from convcalc.solver.variants import changed, full_key
 from convcalc.spec.build import build
@@ -59,14 +58,14 @@ def solve(
         return search.confirmed(quick, lambda value: _read(network, key, value), (1, 2, 3))
     _refuse_unreadable(network, ())
     trials = Trials(network)
-    shape = trials.shapes[0] or Shape((1,))
-    axes, present = partial(resized, shape, axis), shape.axes[chosen_axes(shape, axis)[0]]
+    shape = InputShape.of(network, 0, trials.shapes[0] or Shape((1,)))
+    present = shape.frame.axes[shape.chosen(axis)[0]]
 
     def with_size(size: int) -> Network | None:
-        return trials.with_input(0, axes(size)) if size else None
+        return trials.with_input(0, shape.resized(axis, size).axes) if size else None
 
     def read_with_size(size: int) -> Network | None:
-        return _read(network, "input", axes(size)) if size else None
+        return _read(network, "input", shape.resized(axis, size).axes) if size else None
 
     search = _Search(key.lower(), trials, goal, most, progress)
     if not network.document.reread:
@@ -121,12 +120,18 @@ class _Search:
             return self.solution(exact)
         self._judge_all(quick, range(self.most + 1))
         answers = self.answers
-        is_choosy = document.follows_sizes
-        for value in sorted({*answers[:1], *answers[-1:], *probes}):
+        broken = [
+            value for value, short in self.shortfalls.items() if short and short.kind == BROKEN
+        ]
+        running = sorted(self.shortfalls.keys() - {*broken})
+        is_choosy = False
+        for value in sorted({*answers[:1], *answers[-1:], *running[-1:], *probes}):
             guessed, real = (self._figures(_built(each, value)) for each in (quick, exact))
             if real and real != guessed:
                 return self.solution(exact)
             is_choosy |= real != guessed
+        if document.follows_sizes:  # a size that the code would work out anew may be what broke
+            return self.solution(exact, sorted([*answers, *broken]))
         return self.solution(exact, answers if is_choosy else ())
 
     def result(self, variant: Variant) -> Solution:
