@@ -2,13 +2,17 @@
 
 python benchmarks/zoo_pytorch.py              the 66 torchvision models of tests/data/zoo.json
 python benchmarks/zoo_pytorch.py vgg16 ...    some of them
-python benchmarks/zoo_pytorch.py --timm       a small model of each of timm's convolutional families
+python benchmarks/zoo_pytorch.py --timm       a small model of each of timm's families
+python benchmarks/zoo_pytorch.py --others     YOLO11, MONAI, diffusers and transformers, if installed
 """
 
 import json
 import re
+import runpy
 import sys
 from collections import defaultdict
+from contextlib import suppress
+from math import prod
 from pathlib import Path
 
 import torch
@@ -23,23 +27,15 @@ ZOO = {
     for entry in json.loads((Path(__file__).parent.parent / "tests/data/zoo.json").read_text())
     if entry["framework"] == "torch"
 }
-TIMM = """
-resnet10t resnet18d resnetblur18 resnetaa34d resnetrs50 resnext26ts resnet26 resnet50_gn resnetv2_18
-resnetv2_50x1_bit resnetv2_50d_gn resnetv2_50d_evos resnetv2_50d_frn res2net50_26w_4s res2next50
-resnest14d resnest50d_1s4x24d seresnet18 legacy_seresnet18 legacy_senet154 ecaresnet26t skresnet18
-skresnext50_32x4d efficientnet_b0 efficientnet_lite0 efficientnet_es efficientnet_b0_gn
-efficientnet_blur_b0 efficientnetv2_rw_t tf_efficientnet_b0 tf_efficientnetv2_b0 tf_mixnet_s
-mixnet_s tinynet_e mnasnet_small fbnetc_100 spnasnet_100 mobilenetv1_100 mobilenetv2_050 lcnet_035
-mobilenetv3_small_050 tf_mobilenetv3_small_075 mobilenetv4_conv_small mobilenetv4_conv_blur_medium
-hardcorenas_a regnetx_002 regnety_002 regnetz_005 regnetv_040 convnext_atto convnext_atto_ols
-convnextv2_atto convnext_zepto_rms densenet121 densenetblur121d dpn68 dpn68b dla34 dla46_c
-dla60_res2net hrnet_w18_small legacy_xception xception41 xception41p inception_v3 inception_v4
-inception_resnet_v2 inception_next_atto nasnetalarge pnasnet5large nfnet_l0 dm_nfnet_f0 nf_resnet26
-nf_regnet_b0 eca_nfnet_l0 rexnet_100 ghostnet_050 ghostnetv2_100 repghostnet_050 repvgg_a0
-mobileone_s0 gernet_s cspresnet50 cspdarknet53 darknet17 cs3darknet_focus_s ese_vovnet19b_dw
-vovnet39a selecsls42 tresnet_m vgg11_bn convmixer_768_32 hgnet_tiny hgnetv2_b0 rdnet_tiny
-starnet_s1 fasternet_t0 focalnet_tiny_srf poolformer_s12 convformer_s18 repvit_m0_9 mambaout_femto
-""".split()  # noqa: SIM905
+OTHERS = {
+    "yolo11": ([3, 640, 640], {}),
+    "unetr": ([1, 32, 32, 32], {}),
+    "swin_unetr": ([1, 64, 64, 64], {}),
+    "diffusers_unet": ([3, 32, 32], {"timestep": 10}),
+    "transformers_vit": ([3, 224, 224], {}),
+}
+OTHERS_FILE = Path(__file__).with_name("library_models.py")
+_SMALL_FIRST = ["test", "zepto", "atto", "pico", "nano", "tiny", "_t", "small", "_s", "18", "b0"]
 
 
 class _Shapes(TorchFunctionMode):
@@ -124,28 +120,82 @@ def check_torchvision(name):
     return found
 
 
+def timm_families():
+    """A model of each module of `timm.models`, whose name says that it is small."""
+    import timm
+
+    def smallness(name):
+        return next((at for at, word in enumerate(_SMALL_FIRST) if word in name), 99), len(name)
+
+    return [
+        min(timm.list_models(module=each), key=smallness) for each in timm.models.list_modules()
+    ]
+
+
+def _attention_flops(query, key, value, *args, out_shape=None, **kwargs):
+    return 2 * prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+
+
+def total_differences(analysis, model, shape, **arguments):
+    """Where the totals are not PyTorch's, and how many rows are `custom`."""
+    if analysis.errors:
+        return [error.message for error in analysis.errors]
+    # PyTorch's counter has no formula for attention on the CPU, nor for its fused layers.
+    torch.backends.mha.set_fastpath_enabled(False)
+    on_cpu = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+    sample = torch.rand(1, *shape, device=next(model.parameters()).device)
+    with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=on_cpu) as counter:
+        model.eval()(sample, **arguments)
+    expected = {
+        "params": sum(each.numel() for each in model.parameters()),
+        "macs": counter.get_total_flops() // 2,
+    }
+    print(f"{len(analysis.stated):4} of {len(analysis.rows):4} rows custom  ", end="")
+    return [
+        f"{figure} is {getattr(analysis.totals, figure)}, not {value}"
+        for figure, value in expected.items()
+        if getattr(analysis.totals, figure) != value
+    ]
+
+
 def check_timm(name):
     import timm
 
-    model = timm.create_model(name)
-    shape = model.pretrained_cfg["input_size"]
-    analysis = _analyze("timm:create_model", shape, model_name=name)
-    return differences(analysis, model, shape, batch=1, in_steps=True)
+    analysis = convcalc.analyze(convcalc.load(f"timm:{name}"))
+    shape = analysis.rows[0].shape
+    with suppress(RuntimeError, NotImplementedError):  # some need values
+        with torch.device("meta"):
+            model = timm.create_model(name).requires_grad_(False)
+            return total_differences(analysis, model, shape)
+    return total_differences(analysis, timm.create_model(name).requires_grad_(False), shape)
+
+
+def check_other(name):
+    shape, arguments = OTHERS[name]
+    model = runpy.run_path(str(OTHERS_FILE))[name]().requires_grad_(False)
+    analysis = _analyze(f"{OTHERS_FILE}:{name}", shape, **arguments)
+    return total_differences(analysis, model, shape, **arguments)
 
 
 def main(words):
-    names = [word for word in words if word != "--timm"]
-    check, every = (check_timm, TIMM) if "--timm" in words else (check_torchvision, list(ZOO))
+    names = [word for word in words if not word.startswith("--")]
+    if "--timm" in words:
+        check, names = check_timm, names or timm_families()
+    elif "--others" in words:
+        check, names = check_other, names or list(OTHERS)
+    else:
+        check, names = check_torchvision, names or list(ZOO)
     exact = 0
-    for name in names or every:
+    for name in names:
+        print(f"{name:40}", end="")
         try:
             found = check(name)
         except convcalc.SpecError as error:
             found = [str(error)]
         exact += not found
-        print(f"{name:30}{'; '.join(found[:3]) or 'exact'}", flush=True)
-    print(f"{exact} of {len(names or every)} are exact")
-    return int(exact < len(names or every))
+        print("; ".join(found[:3]) or "exact", flush=True)
+    print(f"{exact} of {len(names)} are exact")
+    return int(exact < len(names))
 
 
 if __name__ == "__main__":

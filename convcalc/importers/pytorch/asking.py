@@ -5,7 +5,7 @@ than the CPU does. So a call that became a layer is tried on the CPU on a batch 
 any other small call on zeros.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -41,12 +41,17 @@ class Answer(NamedTuple):
 _ANSWERS: dict[object, Answer | None] = {}
 
 
-def _signature(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.dtype
-    if isinstance(value, list | tuple):
-        return tuple([_signature(item) for item in value])
-    return value if type(value) is int else repr(value)
+def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(
+        [
+            (each.shape, each.dtype)
+            if isinstance(each, torch.Tensor)
+            else _signature(each)
+            if type(each) in (list, tuple) and each and type(each[0]) is not int
+            else repr(each)
+            for each in values
+        ]
+    )
 
 
 def on_few_samples(
@@ -54,15 +59,14 @@ def on_few_samples(
 ) -> torch.dtype | None:
     """The result's type, if PyTorch gives the shape that `made` has. Raises what PyTorch does."""
     batchings = tuple([each.batching for each in traced.values()])
-    key = call.func, _signature(call.args), _signature([*call.kwargs.items()]), batchings
-    if key not in _ANSWERS or is_doubted:
-        remembered(_ANSWERS, key, _answer(call, traced, made, is_doubted))
-    answer = _ANSWERS[key]
+    key = call.func, _signature([*call.args, *call.kwargs.values()]), *call.kwargs, batchings
+    if is_doubted or not (answer := _ANSWERS.get(key)):
+        answer = remembered(_ANSWERS, key, _answer(call, traced, made, is_doubted))
     return answer.dtype if answer and answer.shape == made.axes else None
 
 
 def _answer(call: Call, traced: dict[int, Traced], made: Traced, is_doubted: bool) -> Answer | None:
-    tensors = list(tensors_in(call))
+    tensors = tensors_in(call)
 
     def tried(samples: int) -> Answer | None:
         def stand_in(tensor: torch.Tensor) -> torch.Tensor:
@@ -118,7 +122,7 @@ def on_meta(tensor: torch.Tensor) -> torch.Tensor:
 def in_full(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> Any:
     """The result, as stand-ins. `is_known` says whose values are at hand. Raises what PyTorch
     does, or NeedsValues."""
-    tensors = list(tensors_in(call))
+    tensors = tensors_in(call)
     if name in _DATA_DEPENDENT or _selects_by_value(name, call, is_known):
         raise NeedsValues
 
@@ -149,7 +153,7 @@ def in_full(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> 
         except Exception as other:
             raise (error if is_small else other) from None
         raise NeedsValues from None
-    if result is not None and next(tensors_in(result), None) is None:
+    if result is not None and not tensors_in(result):
         raise NeedsValues
     return with_tensors(result, on_meta)
 

@@ -64,7 +64,7 @@ class Constants:
 
     def result(self, operation: Operation, call: Call) -> Any:
         name, (func, args, kwargs) = operation.name, call
-        tensors = list(tensors_in(call))
+        tensors = tensors_in(call)
         if any(map(torch.nn.parameter.is_lazy, tensors)):
             return func(*args, **kwargs)
         target = tensors[0] if operation.is_in_place and tensors else kwargs.get("out")
@@ -118,7 +118,7 @@ class Constants:
         first = call.args[0] if call.args else None
         if isinstance(result, torch.Tensor) and (source := weights.derivation(first)):
             made.form = _form(name, call, source, result)
-        results = list(tensors_in(result))
+        results = tensors_in(result)
         for number, tensor in enumerate(results):
             if not isinstance(tensor, torch.nn.Parameter):
                 part = Derived(made.parameters, f"{made.recipe}[{number}]", made.products)

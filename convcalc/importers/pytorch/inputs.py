@@ -58,8 +58,9 @@ def readings(
     required = [name for name in open_names if known[name]]
     if hasattr(input, "__array__") and not isinstance(input, torch.Tensor):
         input = torch.as_tensor(input)
+    input = dict(input) if isinstance(input, Mapping) else input
     is_by_name = isinstance(input, Mapping) and input.keys() <= known.keys()
-    has_examples = next(tensors_in(input), None) is not None
+    has_examples = bool(tensors_in(input))
     if is_by_name:
         given = dict(input)
     elif _is_several(input, required, open_names, has_examples):
@@ -107,7 +108,9 @@ def readings(
         and not (is_image and not dims)
         and {each[0] for each in typed} == {first}
     ):
-        found.append(of_shapes([axes[1:] for axes in typed], batch=first))
+        # For an image with a batch of one, both readings have the same figures.
+        is_usual = first == 1 and dims == len(rest) - 1
+        found.insert(0 if is_usual else len(found), of_shapes([axes[1:] for axes in typed], first))
     return [each for at, each in enumerate(found) if each not in found[:at]], problem
 
 

@@ -11,9 +11,9 @@ import torch
 from torch import nn
 
 from convcalc.importers.pytorch.ownership import Modules
-from convcalc.importers.pytorch.values import tensors_in
 
 _TORCHS_OWN = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+_TENSORS = {torch.Tensor, nn.Parameter}
 
 
 class Keeper:
@@ -37,9 +37,9 @@ class Keeper:
 
     @cached_property
     def _memories(self) -> set[int]:
-        tensors = tensors_in([saved for _, saved in self._held])
-        dense = (each for each in tensors if each.layout == torch.strided)
-        return {each.untyped_storage()._cdata for each in dense if not nn.parameter.is_lazy(each)}
+        held = [each for _, saved in self._held for each in _items(saved)]
+        tensors = [each for each in held if type(each) in _TENSORS and each.layout is torch.strided]
+        return {each.untyped_storage()._cdata for each in tensors}
 
     def before_writing(self, tensor: torch.Tensor) -> None:
         if tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self._memories:
@@ -52,6 +52,10 @@ class Keeper:
             if held or saved:
                 held.clear()
                 held.extend(saved) if isinstance(held, list) else held.update(saved)
+
+
+def _items(held: Any) -> Any:
+    return held.values() if isinstance(held, dict) else held
 
 
 def _put_back(tensor: torch.Tensor, memory: torch.Tensor, values: torch.Tensor) -> None:

@@ -1,7 +1,9 @@
 """From a model and `--input` to a Document."""
 
+import gc
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,8 +45,9 @@ class Model:
     edits: Edits = field(default_factory=Edits)
 
     def read(self, input: Any) -> Document:
-        attempt = self._attempt(input)
-        document, names = self._document(attempt, span_of(input))
+        with _without_collections():
+            attempt = self._attempt(input)
+            document, names = self._document(attempt, span_of(input))
         shapes = [list(each.axes) for each in attempt.reading.samples]
         is_single = len(shapes) == 1
 
@@ -143,6 +146,18 @@ class Model:
                         model, edits=model.edits.with_(node.name, rows[node.name], key, layer)
                     )
         return model.read(input).with_settings(for_spec)
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """With PyTorch loaded, one full collection of garbage takes longer than reading a model."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _has_wrong_rank(graph: Graph) -> bool:

@@ -69,6 +69,7 @@ class Tracer(TorchFunctionMode):
         self.graph, self.keeper, self.rewrite = graph, keeper, rewrite
         self.label = graph.weights.label
         self.constants = Constants(graph, keeper)
+        self.has_written = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -111,14 +112,15 @@ class Tracer(TorchFunctionMode):
             raise Unsupported(what, "this is a fault in convcalc, not in the model") from error
 
     def _follow(self, operation: Operation, call: Call) -> Any:
-        graph, traced = self.graph, dict[int, Traced]()
+        graph, tensors, traced = self.graph, list[torch.Tensor](), dict[int, Traced]()
 
         def known(tensor: torch.Tensor) -> Any:
+            tensors.append(tensor)
             if found := self.traced(tensor):
                 traced[id(tensor)] = found
             return found or tensor
 
-        args = [each if each is None else with_tensors(each, known) for each in call.args]
+        args = with_tensors(call.args, known)
         kwargs = with_tensors(call.kwargs, known) if call.kwargs else {}
         if not traced or _lends_only_its_form(operation.name, args):
             with _as_pytorchs_word(operation.name, []):
@@ -130,8 +132,14 @@ class Tracer(TorchFunctionMode):
         if broken and broken[0].is_claim:
             return self._stand_ins(made, call)
         try:
-            result = self._result(operation, call, traced, made, is_doubted=bool(broken))
+            result = self._result(operation, call, tensors, traced, made, is_doubted=bool(broken))
         except Exception as error:
+            if (
+                broken
+                and "dims" in broken[0].keys
+                and not any(row.holds for row in graph.rows[:count])
+            ):
+                raise Refusal("rank-mismatch", "the input has another number of axes") from None
             if broken:  # the engine knows the cause, and the model goes on to its other mistakes
                 return self._stand_ins(made, call)
             graph.take_back(count)
@@ -143,7 +151,7 @@ class Tracer(TorchFunctionMode):
             graph.take_back(count)
             made = self._stated(operation, call, args, kwargs, given)
         if target is None or operation.kind is Kind.VIEW:
-            return self.label_all(result, made, call)
+            return self.label_all(result, made, is_new=target is None)
         self._write(target, made[0] if isinstance(made, list) else made)
         return None if operation.name in ("setitem", "data") else target
 
@@ -166,14 +174,15 @@ class Tracer(TorchFunctionMode):
         return found
 
     def _writes(self, tensor: torch.Tensor) -> Sequence[Write]:
-        is_dense = tensor.layout is torch.strided
-        return getattr(tensor.untyped_storage(), self.label, ()) if is_dense else ()
+        if not self.has_written or tensor.layout is not torch.strided:
+            return ()
+        return getattr(tensor.untyped_storage(), self.label, ())
 
     def _write(self, target: torch.Tensor, made: Traced | None) -> None:
         if made:
-            memory = target.untyped_storage()
+            memory, self.has_written = target.untyped_storage(), True
             setattr(memory, self.label, (*self._writes(target), Write(_cells(target), made)))
-            if not isinstance(target.__dict__.get(self.label), Traced):
+            if not (target.is_meta and isinstance(target.__dict__.get(self.label), Traced)):
                 self.constants.are_overwritten = True
                 self.keeper.undo(partial(vars(target).pop, self.label, None))
                 self.keeper.undo(partial(vars(memory).pop, self.label, None))
@@ -189,13 +198,14 @@ class Tracer(TorchFunctionMode):
     def _translated(
         self,
         operation: Operation,
-        args: list[Any],
+        args: Sequence[Any],
         kwargs: dict[str, Any],
         traced: dict[int, Traced],
     ) -> tuple[Any, Refusal | None]:
         """What the call becomes as layers, if any say it, and else why PyTorch might refuse it."""
         graph, count = self.graph, len(self.graph.rows)
-        is_loose = any(each.batching.size != graph.plan.batch for each in traced.values())
+        batch = graph.plan.batch
+        is_loose = graph.plan.may_mix and any(x.batching.size != batch for x in traced.values())
         if not operation.translation or is_loose:
             return None, None
         if kwargs:
@@ -224,6 +234,7 @@ class Tracer(TorchFunctionMode):
         self,
         operation: Operation,
         call: Call,
+        tensors: list[torch.Tensor],
         traced: dict[int, Traced],
         made: Any,
         *,
@@ -232,12 +243,10 @@ class Tracer(TorchFunctionMode):
         if self.graph.plan.on_values:
             return self.constants.on_values(operation, call, _target(operation, call))
         kind = operation.kind
-        if kind is Kind.VIEW and next(tensors_in(call.args[1:]), None) is None:
-            return call.func(*call.args, **call.kwargs)
-        if kind is Kind.VIEW and operation.name != "getitem":
+        if kind is Kind.VIEW and (operation.name != "getitem" or not tensors[1:]):
             return call.func(*call.args, **call.kwargs)
         if isinstance(made, Traced) and kind is not Kind.SEQUENCE:
-            loose = [each for each in tensors_in(call.args) if not each.is_contiguous()]
+            loose = [each for each in tensors if not each.is_contiguous()]
             if (not loose or kind is not Kind.OTHER) and (
                 dtype := asking.on_few_samples(call, traced, made, is_doubted=is_doubted)
             ):
@@ -250,7 +259,12 @@ class Tracer(TorchFunctionMode):
         )
 
     def _stated(
-        self, operation: Operation, call: Call, args: list[Any], kwargs: dict[str, Any], result: Any
+        self,
+        operation: Operation,
+        call: Call,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        result: Any,
     ) -> list[Traced | None]:
         """A row for each tensor of the result. The first has the counts."""
         graph, name, batch = self.graph, operation.name, self.graph.plan.batch
@@ -274,31 +288,26 @@ class Tracer(TorchFunctionMode):
         return made
 
     def _stand_ins(self, made: Any, call: Call) -> Any:
-        dtype = next(tensors_in(call)).dtype
+        dtype = tensors_in(call)[0].dtype
         on = _CPU if self.graph.plan.on_values else asking.META
         if isinstance(made, Traced):
             return self.label_all(torch.empty(made.sizes, dtype=dtype, device=on), made)
         return tuple(self._stand_ins(each, call) for each in made)
 
-    def label_all(self, result: Any, made: Any, call: Call | None = None) -> Any:
+    def label_all(self, result: Any, made: Any, *, is_new: bool = True) -> Any:
         """Tells each tensor of `result` what it is."""
         if made is None:
             return result
-        remaining = iter([made] if isinstance(made, Traced) else made)
-
-        def labelled(tensor: torch.Tensor) -> torch.Tensor:
-            each, before = next(remaining), tensor.__dict__.get(self.label)
-            if (
-                isinstance(before, Traced)
-                and before.sizes == each.sizes
-                and before.row is not each.row
-            ):
-                tensor = tensor.detach()  # dropout gave back its input, which is another row
-            each.writes = len(self._writes(tensor))
-            setattr(tensor, self.label, each)
-            return tensor
-
-        return with_tensors(result, labelled)
+        if not isinstance(made, Traced):
+            remaining = iter(made)
+            return with_tensors(
+                result, lambda tensor: self.label_all(tensor, next(remaining), is_new=is_new)
+            )
+        if is_new and self.label in result.__dict__:
+            result = result.detach()  # such as dropout, which gives back its input
+        made.writes = len(self._writes(result))
+        setattr(result, self.label, made)
+        return result
 
     def call_script(
         self, script: Any, args: Any, kwargs: dict[str, Any], parameters: Sequence[Any] = ()
@@ -365,14 +374,12 @@ def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
         return False
     if result.is_floating_point():
         return operation.name != "view" or result.dtype == call.args[0].dtype
-    return (
-        operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == next(tensors_in(call)).dtype
-    )
+    return operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == tensors_in(call)[0].dtype
 
 
 def _lies_like(operation: Operation, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:
     """The operand that the result's order in memory follows, if that is not the usual order."""
-    tensors = list(tensors_in(call.args))
+    tensors = tensors_in(call.args)
     if operation.kind is Kind.CELLWISE:
         return next((each for each in tensors if each.shape == shape and all(each.stride())), None)
     last = [each for each in tensors if each.dim() == len(shape) and asking.is_channels_last(each)]

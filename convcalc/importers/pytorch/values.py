@@ -236,14 +236,17 @@ class Derived:
     """`reshaped` or `transposed`, if it is no more than that of one parameter."""
 
 
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
+# Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
+_PLAIN = {int, float, bool, str, type(None), slice, torch.Size, Size}
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    if not (items is not value or isinstance(value, list | tuple)):
+        return []
+    return [each for item in items if type(item) not in _PLAIN for each in tensors_in(item)]  # type: ignore[attr-defined]
 
 
 def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
@@ -264,8 +267,9 @@ def with_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(value, torch.Tensor):
         return change(value)
     if isinstance(value, dict):
-        return {key: with_tensors(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple) and value and not isinstance(value, torch.Size):
-        items = [with_tensors(item, change) for item in value]
-        return getattr(value, "_make", type(value))(items)
+        return dict(zip(value, with_tensors([*value.values()], change), strict=True))
+    if isinstance(value, list | tuple):
+        items = [item if type(item) in _PLAIN else with_tensors(item, change) for item in value]
+        kind = type(value)
+        return kind(items) if kind in (list, tuple) else getattr(kind, "_make", kind)(items)
     return value
