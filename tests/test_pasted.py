@@ -17,6 +17,8 @@ side = 8 // 2
 body = [nn.Conv2d(3, width, 3, stride=2, padding=1)]
 body.append(nn.Flatten())
 model = nn.Sequential(*body, nn.Linear(width * side * side, classes)).to(device)
+model = model.to(device)
+model.eval()
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 loss = nn.CrossEntropyLoss()
 print(model)

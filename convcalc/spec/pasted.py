@@ -18,7 +18,7 @@ Chain = list[Typed]
 Tensor = int
 """The position of the layer that gives it."""
 
-_COMPOUND = re.compile(r"(class|def|for|while|if|with|try)\b.*:\s*(#.*)?")
+_COMPOUND = re.compile(r"(class|def) |(for|while|if|with|try)\b[^#]*:\s*(#|$)")
 _CHANGES_NOTHING = re.compile(
     r"(.*\.)?(print|summary|compile|fit\w*|evaluate|predict|save\w*|plot_model|to|cuda|eval|train"
     r"|(manual|set|set_random)_seed|seed|clear_session|parameters)|.*\boptim(izers)?\.\w+"
@@ -69,9 +69,10 @@ class _Reader:
 
     def read(self) -> list[Typed]:
         for number, line in enumerate(self.code.lines, 1):
-            if found := _COMPOUND.fullmatch(line):
-                message = f"pasted code is never run, and this `{found[1]}` needs running"
-                span = self.code.place(number, 0, len(found[1]))
+            if found := _COMPOUND.match(line):
+                word = found[1] or found[2]
+                message = f"pasted code is never run, and this `{word}` needs running"
+                span = self.code.place(number, 0, len(word))
                 raise refuse("unsupported-operation", message, span, AS_A_SCRIPT)
         try:
             for statement in self.code.parse():
@@ -91,11 +92,8 @@ class _Reader:
             ):
                 self._extend(call, method)
             case ast.Expr(value=value) | ast.Return(value=ast.expr() as value):
-                if self._is_of_layers(value):
-                    made = self._made(value)
-                    self.loose += made if isinstance(made, list) else []
-                elif not _changes_nothing(value):
-                    raise self.code.needs_running(statement)
+                if not _changes_nothing(value) and isinstance(made := self._made(value), list):
+                    self.loose += made
             case _:
                 raise self.code.needs_running(statement)
 
@@ -148,7 +146,7 @@ class _Reader:
             case ast.BinOp():
                 return self._is_of_layers(node.left)
             case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "eval", value=inner)):
-                return isinstance(inner, ast.Call) and self._is_of_layers(inner)
+                return self._is_of_layers(inner)
             case ast.Call(func=function):
                 name = dotted_name(function)
                 is_maker = name.rpartition(".")[2] in ("Sequential", "Model", *_MERGES)
@@ -164,7 +162,8 @@ class _Reader:
                     self.variables[name] = None  # a second use would share its weights
                 return made  # type: ignore[return-value]
             case ast.Tuple(elts=[ast.Constant(value=str(name)), layer]):
-                return [_named(each, name) for each in self._chain(layer)]
+                chain = self._chain(layer)
+                return [_named(chain[0], name)] if len(chain) == 1 else chain
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
                 return [layer for part in parts for layer in self._chain(part)]
             case (
@@ -183,7 +182,7 @@ class _Reader:
         whole = dotted_name(call.func)
         name = whole.rpartition(".")[2]
         named = {each.arg: each.value for each in call.keywords}
-        if name in ("Sequential", "OrderedDict"):
+        if name in ("Sequential", "OrderedDict") and named.keys() <= {"name", "layers"}:
             parts = [*call.args, *filter(None, [named.get("layers")])]
             return [layer for part in parts for layer in self._chain(part)]
         if name == "Model" and (outputs := named.get("outputs") or next(iter(call.args[1:]), None)):
