@@ -1,6 +1,7 @@
 """Sizes that are letters."""
 
 import random
+import re
 
 import pytest
 import sympy
@@ -122,3 +123,19 @@ def test_letters_have_limits(cli):
         capped("table", "HxWx1", *["upsample", 3, "pool", 2] * 200),
     ]
     assert [[error["code"] for error in ran.errors] for ran in refusals] == [["limit"]] * 3
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_letters_in_any_place_are_never_our_bug(cli, seed):
+    chance = random.Random(seed)
+    forms = [
+        "conv # f=# s=#", "conv # f=#x# p=# d=#", "conv_transpose # f=# s=# p=same op=#", "pool #",
+        "avgpool # p=# ceil=true", "pad #", "crop #", "upsample #", "adaptive_avgpool #", "fc #",
+        "groupnorm #", "reshape -1x#", "dropout #", "softmax axis=#", "lstm #", "relu repeat=#",
+        "slice stop=#", "conv # f=3 expect.params=#", "permute [#,1,2]", "separable_conv # f=# m=#",
+    ]  # fmt: skip
+    words = " ".join([chance.choice(["#x#x#", "HxWx#", "#x#", "#"]), *chance.sample(forms, 2)])
+    words = re.sub("#", lambda _: chance.choice(["H", "K", "C_in", "S", "1", "2"]), words)
+    command, format = chance.choice(["table", "explain"]), chance.choice(["rich", "json", "latex"])
+    ran = cli(f"{command} {words} -f {format}")
+    assert ran.code in (0, 1), (words, ran.err)
