@@ -17,6 +17,7 @@ ADVISORIES: dict[str, Severity] = {
     "missing-flatten": "warning",
     "unused-layer": "warning",
     "swapped-layout": "warning",
+    "unknown-shape": "warning",
     "unmarked-column": "warning",
     "activation-drop": "note",
     "bundled-spec": "note",
