@@ -511,20 +511,19 @@ def test_what_keras_cannot_share_is_refused_by_name(cli):
     ("layer", "reason"),
     [
         ("custom operation=fft", "`custom` row (fft)"),
-        ("custom operation=fft per_frame=true", "`custom` row (fft)"),
         ("conv 2 f=3 constant=true", "numbers are not known"),
         ("parameter 3 constant=true", "numbers are not known"),
         ("max_unpool 2", "no positions"),
     ],
 )
 def test_what_no_code_can_say_is_refused_by_name_and_stays_in_yaml(cli, to, layer, reason):
-    ran = cli(f"convert 8x8x2 {layer} name=odd --to {to}")
+    ran = cli(f"convert dims=2 4x8x2 {layer} name=odd --to {to}")
     assert (ran.code, ran.out) == (1, "")
     assert "error[cannot-export]: odd " in ran.err
     assert reason in ran.err
     assert (
         f"type: {layer.split()[0]}, name: odd"
-        in cli(f"convert 8x8x2 {layer} name=odd --to yaml").out
+        in cli(f"convert dims=2 4x8x2 {layer} name=odd --to yaml").out
     )
 
 

@@ -52,7 +52,6 @@ def command(
     from convcalc.report.diff import diff_json, diff_lines, diff_markdown
     from convcalc.spec.bundled import find_bundled
 
-    options.refuse_options([before, after])
     as_json = json or format == "json"
     changes = options.read_changes(input, settings, args)
     if os.path.isdir(before) and os.path.isdir(after):

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import takewhile, zip_longest
 from typing import Literal, NamedTuple
 
-from convcalc.diff.operations import Operand, Operation, Site, in_order
+from convcalc.diff.operations import Operand, Operation, Site, in_order, readers_of
 from convcalc.layers import Spatial
 
 Kind = Literal["added", "removed", "changed", "rewired", "resized"]
@@ -24,8 +24,14 @@ class Step:
 
     @property
     def inputs(self) -> list[Operand]:
-        operands = (each for operation in self.operations for each in operation.inputs)
-        return [each for each in operands if each.source.site is not self.site]
+        """From left to right."""
+        own, found, pending = set(self.operations), [], [*reversed(self.operations[-1].inputs)]
+        while pending:
+            if (operand := pending.pop()).source in own:
+                pending += reversed(operand.source.inputs)
+            else:
+                found.append(operand)
+        return found
 
 
 class Change(NamedTuple):
@@ -41,9 +47,8 @@ Pair = tuple[Step | None, Step | None]
 def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]) -> list[Change]:
     orders = [in_order(end.inputs[0].source for end in ends) for ends in (old_ends, new_ends)]
     pairs = [*_aligned(_steps(orders[0]), _steps(orders[1]), [_labels, _kind])]
-    numbers = {
-        step.site: number for number, pair in enumerate(pairs) if all(pair) for step in pair if step
-    }
+    matched = ((number, old, new) for number, (old, new) in enumerate(pairs) if old and new)
+    numbers = {each: number for number, a, b in matched for each in a.operations + b.operations}
     # Each operation stands for the nearest matched pair at or before it, and each set of weights
     # for the first layer that has them.
     anchors: dict[Operation, int] = {}
@@ -52,9 +57,9 @@ def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]
         firsts: dict[Hashable, int | None] = {}
         for each in order:
             earlier = anchors[each.inputs[0].source] if each.inputs else -1
-            anchors[each] = numbers.get(each.site, earlier)
+            anchors[each] = numbers.get(each, earlier)
             if each.weights and each.site.is_shared:
-                owners[each] = firsts.setdefault(each.weights.identity, numbers.get(each.site))
+                owners[each] = firsts.setdefault(each.weights.identity, numbers.get(each))
 
     def inputs(step: Step) -> list[Operand]:
         is_unordered = step.operations[0].joins == "in any order"
@@ -86,12 +91,16 @@ def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]
 
 
 def _steps(order: Sequence[Operation]) -> list[Step]:
-    steps: dict[Site, Step] = {}
-    for operation in order:
-        step = steps.pop(operation.site, None) or Step(operation.site)
+    """A sum or a concatenation that is taken in parts is one step."""
+    readers, steps = readers_of(order), dict[Site, Step]()
+    homes: dict[Operation, Step] = {}
+    for operation in reversed(order):
+        step = homes.get(operation) or steps.setdefault(operation.site, Step(operation.site))
         step.operations.append(operation)
-        steps[operation.site] = step
-    return list(steps.values())
+        for each in operation.inputs:
+            if operation.continues(each) and len(readers[each.source]) == 1:
+                homes[each.source] = step
+    return [Step(step.site, step.operations[::-1]) for step in reversed(steps.values())]
 
 
 def _kind(step: Step) -> Hashable:
@@ -106,8 +115,10 @@ def _is_rearranged(old: Step, new: Step, reads: list[Operand], now_reads: list[O
     """Whether as many cells arrive as before, but are taken in another order."""
     if [each.source.size for each in reads] != [each.source.size for each in now_reads]:
         return False
+    if [each[1:3] for each in reads] != [each[1:3] for each in now_reads]:
+        return True
     before, after = (
-        {(each.geometry, *sorted(read[1:3] for read in each.inputs)) for each in step.operations}
+        {(each.geometry, each.inputs[0].order) for each in step.operations if each.inputs}
         for step in (old, new)
     )
     return before != after

@@ -112,7 +112,7 @@ RULES.of(layers.Scale)(with_affine)
 def norm(site: Site, layer: layers.Scale, x: Tensor) -> Tensor:
     along = x.run(sorted(at + site.frames for at in layer.feature_axes(site.shapes[0])))
     is_stored = isinstance(layer, layers.BatchNorm) and layer.track_running_stats
-    statistics = Weights((site.owner.position, "statistics")) if is_stored else None
+    statistics = Weights((site.owner.position, cells.length(along))) if is_stored else None
     return with_affine(site, layer, in_place(site, x, layer.type, is_stored, along, statistics))
 
 

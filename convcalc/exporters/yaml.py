@@ -99,7 +99,7 @@ def _settings(layer: Layer, network: Network, *, fused: bool = False) -> Item:
         **({"stride": layer.kernel} if isinstance(layer, layers.Pool) else {}),
     }
     if isinstance(layer, layers.Input):
-        given["dims"] = len(layer.shape) - 1 or network.context.dims
+        given["dims"] = len(layer.shape) - 1 if 1 < len(layer.shape) <= 4 else network.context.dims
     keys: Item = {"type": layer.type}
     for key in filter(given.__contains__, _in_order(layer)):
         per_axis = key in layer.marked(Mark.PER_AXIS)

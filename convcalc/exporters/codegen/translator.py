@@ -117,7 +117,16 @@ class Translator:
         if getattr(layer, "constant", False) and not getattr(layer, "weights", None):
             raise self.refusal(row, "is `constant`, but its numbers are not known")
         steps = self.steps(row, layer)
+        if self._shares_nothing(row):
+            steps = [step._replace(has_weights=False) for step in steps]
         return self.with_activation(row, layer, steps) if layer.activation else steps
+
+    def _shares_nothing(self, row: Row) -> bool:
+        """A norm without parameters may be said to share them, whatever its size."""
+        if not isinstance(row.layer, layers.Affine) or row.layer.parameters(*row.arriving):
+            return False
+        sizes = {each.one_frame.output.sizes(None) for each in self.sharers(row)}
+        return not isinstance(row.layer, layers.BatchNorm) or len(sizes) > 1
 
     def over_frames(self, row: Row, steps: list[Step], before: list[list[Step]]) -> list[Step]:
         """The frames join the batch, by a step that is added to each of `before`."""

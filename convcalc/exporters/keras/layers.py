@@ -56,9 +56,10 @@ def gelu(to: Keras, row: Row, layer: layers.Gelu) -> list[Step]:
 
 @STEPS.of(layers.Clip)
 def clip(to: Keras, row: Row, layer: layers.Clip) -> list[Step]:
-    least = 'float("-inf")' if layer.min is None else to.key(row, "min", layer.min)
-    most = 'float("inf")' if layer.max is None else to.key(row, "max", layer.max)
-    return [Step(function=lambda x: call("keras.ops.clip", x, least, most))]
+    bounds = [to.key(row, key, getattr(layer, key)) for key in ("min", "max")]
+    given = [bound for bound in bounds if bound.held is not None]
+    name = "clip" if given[1:] else "minimum" if layer.min is None else "maximum"
+    return [Step(function=lambda x: to.applied(name, x, *given)) if given else to.identity()]
 
 
 @STEPS.of(layers.Power)
@@ -132,15 +133,17 @@ def normalize(to: Keras, row: Row, layer: layers.Normalize) -> list[Step]:
     return [Step(layer=call("layers.Normalization", axis, mean=mean, variance=variance))]
 
 
+def _from_the_end(to: Keras, row: Row, layer: layers.Affine) -> list[int]:
+    axes = to.axes(row.output, layer.feature_axes(row.output))
+    return [axis - len(row.shape) - 1 for axis in axes]
+
+
 @STEPS.of(layers.Scale)
 def scale(to: Keras, row: Row, layer: layers.Scale) -> list[Step]:
     if not layer.parameters(row.output):
         return [to.identity()]
-    axes = [
-        axis - len(row.shape) - 1 for axis in to.axes(row.output, layer.feature_axes(row.output))
-    ]
     settings = [
-        to.option("axis", row, "axis", axes, [-1]),
+        to.option("axis", row, "axis", _from_the_end(to, row, layer), [-1]),
         to.option("scale", row, "scale", layer.scale, True),
         to.option("bias", row, "bias", layer.bias, False),
     ]
@@ -160,6 +163,14 @@ def norm(to: Keras, row: Row, layer: layers.Affine, kind: str, *settings: Code |
 
 @STEPS.of(layers.BatchNorm)
 def batchnorm(to: Keras, row: Row, layer: layers.BatchNorm) -> list[Step]:
+    if not layer.track_running_stats:
+        learned = {key: layer.affine and getattr(layer, key) for key in ("scale", "bias")}
+        keys = {"axis": _from_the_end(to, row, layer), **learned, "eps": layer.eps}
+        settings = [to.option(key, row, key, value) for key, value in keys.items()]
+        to.helper("Scale")
+        return [
+            to.weighted(layer, to.helper("BatchStatistics"), *settings, "track_running_stats=False")
+        ]
     positions = layer.feature_axes(row.output)
     step = norm(
         to,
@@ -170,11 +181,6 @@ def batchnorm(to: Keras, row: Row, layer: layers.BatchNorm) -> list[Step]:
         to.momentum(row, layer, 0.99),
         "renorm=True" if layer.renorm else None,
     )
-    if not layer.track_running_stats:
-        if not layer.trainable:
-            raise to.refusal(row, "keeps no statistics, but a frozen batch norm in Keras must")
-        step = step.used_by(lambda held, x: call(held, x, training="True"))
-        step = step._replace(note="It takes each batch's own statistics, also to predict.")
     return [step] if len(positions) == 1 else arranging.as_channels(to, row, positions, step)
 
 

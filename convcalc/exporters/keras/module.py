@@ -54,7 +54,7 @@ class _OperationNames:
 
     _KINDS = (
         "abs|absolute|add|clip|divide|gelu|get_item|log|log_softmax|max|maximum|mean|multiply|pad|"
-        "matmul|power|reshape|roll|sqrt|square|subtract|sum|transpose|true_divide"
+        "matmul|minimum|power|reshape|roll|sqrt|square|subtract|sum|transpose|true_divide"
     )
 
     def __contains__(self, name: object) -> bool:

@@ -51,10 +51,10 @@ def recurrent(to: PyTorch, row: Row, layer: layers.Recurrent) -> list[Step]:
         last = Step("last", function=lambda x: subscript(x, ":", "-1"))
         return steps if layer.return_sequences else [*steps, last]
     states = "[1][0]" if layer.type == "lstm" else "[1]"
-    note = "The last state of each direction."
+    note = "The last state of each direction, side by side."
     return [
         step.used_by(lambda held, x: words(call(held, x), states)),
-        Step("last", function=lambda x: call("torch.cat", call("list", x), dim="1"), note=note),
+        Step("last", function=lambda x: words(x, ".transpose(0, 1).flatten(1)"), note=note),
     ]
 
 
