@@ -23,6 +23,7 @@ ADVISORIES: dict[str, Severity] = {
     "bundled-spec": "note",
     "folded-batchnorm": "note",
     "input-batch": "note",
+    "no-batch-axis": "note",
     "one-filter": "note",
     "one-input": "note",
 }
