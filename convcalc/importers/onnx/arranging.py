@@ -1,17 +1,17 @@
 """Nodes that rearrange, select, join or sum up values."""
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import NodeCall, axis_in, reshaped, slices
+from convcalc.importers.onnx.constants import NodeCall, axis_in, needed, pieces, reshaped, slices
+from convcalc.importers.onnx.frames import Frame
+from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import Stretch, View, joined
-from convcalc.importers.onnx.weighted import needed
+from convcalc.wording import by
 
 REDUCTIONS = {"ReduceMean": "mean", "ReduceMax": "max", "ReduceSum": "sum", "ReduceL2": "l2"}
 
@@ -26,10 +26,14 @@ def reshape(rows: Rows, call: NodeCall[View], x: View) -> View:
         raise Malformed(f"asks for an impossible shape, {asked}")
     shape = [size // -prod(asked) if n == -1 else n for n in asked]
     # [-1, 400] is meant to flatten: more values than 400 must not pass for more samples.
+    after = rows.origins.graph.only_reader(call.node.outputs[0])
     spills = len(shape) == 2 and shape[0] != rows.batch and shape[1] not in (1, x.shape[-1])
-    if prod(shape) != size or (spills and call.node.op == "Reshape"):
-        rows.add("reshape", rows.placed(x), shape=asked[1:] or asked)
-        raise Unsupported("when it changes the batch size")
+    spills &= (
+        call.node.op == "Reshape" and x == x.plain and bool(after and after.op in WEIGHT_LAYERS)
+    )
+    if prod(shape) != size or spills:
+        rows.add("reshape", Frame(rows, [x]).rows_in[0], shape=asked[1:] or asked)
+        raise Malformed(f"cannot make {by(asked)} of {by(x.shape)} values")
     return rows.viewed(x, shape)
 
 
@@ -38,6 +42,8 @@ def depth_to_space(rows: Rows, call: NodeCall[View], x: View) -> View:
     if call.node.op == "SpaceToDepth":
         split, order = [n, c, h // b, b, w // b, b], [0, 3, 5, 1, 2, 4]
         shape = [n, c * b * b, h // b, w // b]
+        if call.get("mode") == "CRD":
+            order = [0, 1, 3, 5, 2, 4]
     else:
         shape = [n, c // b**2, h * b, w * b]
         split, order = [n, b, b, shape[1], h, w], [0, 3, 4, 1, 5, 2]
@@ -56,37 +62,21 @@ def repeat(rows: Rows, call: NodeCall[View], x: View) -> View:
         x = x.with_rank(len(shape))
         times = [new // old for new, old in zip(shape, x.shape, strict=True)]
     if min(times) < 1:
-        raise Unsupported("when it gives no values")
+        raise Unsupported
     axes = (joined([Stretch(count, 0), *runs]) for count, runs in zip(times, x.axes, strict=True))
     return x._replace(axes=tuple(axes))
 
 
-def framed(rows: Rows, x: View, axes: Sequence[int]) -> tuple[View, list[int], list[int]]:
-    """`x` as a row, the order of its axes there, and where `axes` went."""
-    if x.rank == 1 and rows.batch == 1:
-        return rows.placed(x), [0, 1], [1]
-    if 0 in axes:
-        raise Unsupported("along the batch axis")
-    order = rows.order(x)
-    return rows.placed(x.transposed(order)), order, [order.index(axis) for axis in axes]
-
-
 def concat(rows: Rows, call: NodeCall[View], x: View) -> View:
-    views = activations(call)
-    if len(views) == 1:
+    operands = [each for each in call.operands if each and 0 not in each.shape]
+    axis = axis_in(call.get("axis", 1), x.rank)
+    if len(operands) == 1:
         return x
-    if any(view.rank != x.rank for view in views):
+    if any(len(each.shape) != x.rank for each in operands):
         raise Malformed("joins tensors with different numbers of axes")
-    first, order, (axis,) = framed(rows, x, [axis_in(call.get("axis", 1), x.rank)])
-    others = [rows.placed(view.transposed(order)) for view in views[1:]]
-    return rows.add("concat", first, *others, axis=rows.axis_key(x, axis)).untransposed(order)
-
-
-def activations(call: NodeCall[View]) -> list[View]:
-    views = [operand for operand in call.operands if isinstance(operand, View)]
-    if len(views) < len(call.operands):
-        raise Unsupported("with a stored tensor")
-    return views
+    frame = Frame(rows, operands, [axis])
+    along = rows.axis_key(frame.rows_in[0], frame.axes[0])
+    return frame.back(rows.add("concat", *frame.rows_in, axis=along))
 
 
 def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
@@ -95,8 +85,9 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     if not ranges:
         return x
     if any(part.step < 1 for part in ranges.values()):
-        raise Unsupported("with a negative step")
-    y, order, axes = framed(rows, x, list(ranges))
+        raise Unsupported
+    frame = Frame(rows, [x], list(ranges))
+    [y], axes = frame.rows_in, frame.axes
     bounds: dict[int, list[Any]] = {
         axis: [max(part.start, -y.shape[axis]), None if part.stop >= y.shape[axis] else part.stop]
         for axis, part in zip(axes, ranges.values(), strict=True)
@@ -106,11 +97,11 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     is_crop = len(trims) == len(axes) > 1 and all(min(pair) >= 0 for pair in trims.values())
     if is_crop and {*axes} <= {*spatial} and all(part.step == 1 for part in ranges.values()):
         y = rows.add("crop", y, amount=[trims.get(axis, [0, 0]) for axis in spatial])
-        return y.untransposed(order)
+        return frame.back(y)
     for axis, part in zip(axes, ranges.values(), strict=True):
         start, stop = bounds[axis]
         y = rows.sliced(y, axis, slice(start, stop, part.step))
-    return y.untransposed(order)
+    return frame.back(y)
 
 
 def slice_(rows: Rows, call: NodeCall[View], x: View) -> View:
@@ -123,27 +114,25 @@ def gather(rows: Rows, call: NodeCall[View], x: View) -> View:
     is_pooled = x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:])
     if is_pooled and indices.shape == x.whole and rows.origins.function(call.node) == "as_strided":
         return x.plain
+    shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     picked = [range(x.shape[axis])[index] for index in call.numbers(1)]
     step = picked[1] - picked[0] if picked[1:] else 1
     if step < 1 or picked != list(range(picked[0], picked[-1] + 1, step)):
-        raise Unsupported("with indices that are not a range")
+        raise Unsupported(shape)
     start = call.numbers(1)[0] if len(picked) == 1 else picked[0]
     stop = (start + 1 or x.shape[axis]) if len(picked) == 1 else picked[-1] + 1
     y = _select(rows, x, {axis: slice(start, stop, step)})
-    return rows.viewed(y, [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
+    return rows.viewed(y, shape)
 
 
 def split(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:
-    axis, outputs = axis_in(call.get("axis", 0), x.rank), call.node.outputs
-    size = x.shape[axis]
-    sizes = call.numbers(1, "split")
-    if sizes and sum(sizes) != size:
-        raise Malformed(f"cuts an axis of {size} into parts that add up to {sum(sizes)}")
-    edges = accumulate(sizes or [-(-size // len(outputs))] * len(outputs), initial=0)
-    return [
-        _select(rows, x, {axis: slice(*ends, 1)}) if rows.origins.graph.is_used(name) else None
-        for name, ends in zip(outputs, pairwise(edges), strict=True)
+    axis, cuts, drops = pieces(call, x.shape)
+    parts = [
+        _select(rows, x, {axis: cut}) if rows.origins.graph.is_used(name) else None
+        for name, cut in zip(call.node.outputs, cuts, strict=False)
     ]
+    kept = [*x.shape[:axis], *x.shape[axis + 1 :]]
+    return [rows.viewed(part, kept) if part and drops else part for part in parts]
 
 
 def reduce(rows: Rows, call: NodeCall[View], x: View) -> View:
@@ -152,10 +141,11 @@ def reduce(rows: Rows, call: NodeCall[View], x: View) -> View:
     if not given and call.get("noop_with_empty_axes"):
         return x
     reduced = sorted({axis_in(axis, x.rank) for axis in given or range(x.rank)})
-    y, order, axes = framed(rows, x, reduced)
+    frame = Frame(rows, [x], reduced)
+    [y], axes = frame.rows_in, frame.axes
     result = rows.reduced(y, mode, axes, keeps)
     result = rows.viewed(result, [1 if at in axes else n for at, n in enumerate(y.shape)])
     shape = [
         1 if at in reduced else n for at, n in enumerate(x.shape) if keeps or at not in reduced
     ]
-    return rows.viewed(result.untransposed(order), shape)
+    return rows.viewed(frame.back(result), shape)

@@ -1,17 +1,22 @@
 """Values that do not depend on the samples: weights, and arithmetic on shapes."""
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from convcalc.importers.onnx.graph import TYPES, Array, OnnxNode, is_read, unread
-from convcalc.importers.onnx.problems import Malformed, Unsupported
+from convcalc.importers.onnx.nodes import OnnxNode
+from convcalc.importers.onnx.problems import Malformed, TooLarge, Unsupported
+from convcalc.importers.onnx.tensors import TYPES, Array, is_read, unread
+from convcalc.wording import by
 
 _MOST_VALUES = 2**15
+_MOST_PARTS = 1000
 
 Operand = TypeVar("Operand")
 
@@ -26,6 +31,12 @@ class Constant:
     """Whether it comes from a parameter; None when the file does not tell."""
     measures: tuple[str, ...] = ()
     """The activations whose shapes it was worked out from."""
+    parts: frozenset[tuple[str, int]] = frozenset()
+    """The name and size of each stored weight that it comes from."""
+    recipe: str = ""
+    """How it was computed from those, unless they were only rearranged."""
+    dtype: str = ""
+    """As they are stored."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,8 +45,22 @@ class Constant:
     @property
     def values(self) -> Array:
         if not is_read(self.array):
-            raise Unsupported(f"with the values of `{self.name}`, which are not read")
+            raise Unsupported
         return self.array
+
+    @property
+    def description(self) -> str:
+        if self.parts:
+            return self.recipe or f"weight {by(self.shape)}"
+        return digest(self.array)
+
+    def one_of(self, copies: int) -> "Constant":
+        """One sample's share, if the tensor holds a copy for each."""
+        if copies == 1:
+            return self
+        size = self.array.size // copies
+        parts = frozenset((name, min(each, size)) for name, each in self.parts)
+        return replace(self, array=unread([size]), parts=parts)
 
     @property
     def uniform(self) -> float | None:
@@ -43,6 +68,16 @@ class Constant:
         array = self.array
         is_uniform = is_read(array) and array.size and (array == array.flat[0]).all()
         return short(array.flat[0]) if is_uniform else None
+
+
+def digest(value: Any) -> str:
+    """A short text, which differs when the value does."""
+    if isinstance(value, np.ndarray):
+        if not is_read(value):
+            return f"fixed {by(value.shape)}"
+        value = value.tolist()
+    whole = str(value)
+    return whole if len(whole) <= 60 else hashlib.sha256(whole.encode()).hexdigest()[:12]
 
 
 def short(number: Any) -> float:
@@ -57,20 +92,33 @@ class NodeCall(Generic[Operand]):
     node: OnnxNode
     operands: Sequence[Operand | Constant | None]
     opset: int
+    heeded: set[str] = field(default_factory=set)
+    """The attributes that were asked for."""
+    is_refused: bool = False
+    """Whether no layer stands for the node."""
 
     def get(self, attribute: str, default: Any = None) -> Any:
+        self.heeded.add(attribute)
         return self.node.attributes.get(attribute, default)
 
     def constant(self, slot: int) -> Constant | None:
         operand = self.operands[slot] if slot < len(self.operands) else None
         if operand is None or isinstance(operand, Constant):
             return operand
-        raise Unsupported(f"when its input {slot + 1} depends on the samples")
+        raise Unsupported
 
     def numbers(self, slot: int, attribute: str = "") -> list[Any]:
         """A setting that later opsets moved from an attribute to an input."""
         given = self.constant(slot)
+        if given and given.learned:
+            raise Unsupported
         return list(np.ravel(given.values if given else self.get(attribute, [])).tolist())
+
+
+def needed(call: NodeCall[Any], slot: int) -> Constant:
+    if (constant := call.constant(slot)) is None:
+        raise Malformed(f"lacks its input {slot + 1}")
+    return constant
 
 
 def axis_in(axis: int, rank: int) -> int:
@@ -110,6 +158,24 @@ def slices(call: NodeCall[Any], rank: int) -> dict[int, slice]:
         axis_in(axis, rank): slice(*bounds)
         for axis, *bounds in zip(axes, starts, ends, steps, strict=True)
     }
+
+
+def pieces(call: NodeCall[Any], shape: tuple[int, ...]) -> tuple[int, list[slice], bool]:
+    """The axis of a Split or a SplitAt, the part for each output, and whether the axis goes."""
+    axis = axis_in(call.get("axis", 0), len(shape))
+    size, sizes, given = shape[axis], call.numbers(1, "split"), call.constant(1)
+    is_split = call.node.op == "Split"
+    if not sizes or (given and not given.shape):
+        each = sizes[0] if sizes else -(-size // len(call.node.outputs)) if is_split else 1
+        edges: Sequence[int] = range(0, size + each, each)
+    elif sum(sizes) == size:
+        edges = list(accumulate(sizes, initial=0))
+    else:
+        raise Malformed(f"cuts an axis of {size} into parts that add up to {sum(sizes)}")
+    if is_split:
+        return axis, [slice(*ends, 1) for ends in pairwise(edges)], False
+    at = range(len(edges) - 1)[call.numbers(2)[0]]
+    return axis, [slice(edges[at], edges[at + 1], 1)], not (call.get("keepdims", 1) or sizes)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -184,23 +250,45 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 # They change a number's type or precision, and nothing that is counted.
 COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+SPLITS = ("Split", "SplitAt")
 
 
-def fold(call: NodeCall[Constant]) -> Constant:
-    """The output of a node whose inputs are all constants."""
-    op, name = call.node.op, call.node.outputs[0]
-    operands = [each for each in call.operands if each]
-    array = np.asarray(_evaluate(call))
+def fold(call: NodeCall[Constant]) -> list[Constant]:
+    """The outputs of a node whose inputs are all constants."""
+    if call.node.op not in SPLITS:
+        return [derived(call, call.node.outputs[0], np.asarray(_evaluate(call)))]
+    whole = needed(call, 0).array
+    axis, cuts, drops = pieces(call, whole.shape)
+    arrays = (whole[(*[slice(None)] * axis, cut.start if drops else cut, ...)] for cut in cuts)
+    return [derived(call, *pair) for pair in zip(call.node.outputs, arrays, strict=False)]
+
+
+def derived(call: NodeCall[Constant], name: str, array: Array) -> Constant:
+    """An output of the node, which remembers the weights behind it."""
+    op, operands = call.node.op, [each for each in call.operands if each]
     array = array if array.size <= _MOST_VALUES else unread(array.shape)
     measures = tuple(dict.fromkeys(name for each in operands for name in each.measures))[-8:]
+    if op == "Identity":
+        # That is how an exporter gives a merged tensor its own name back.
+        first = operands[0]
+        is_stored = len(first.parts) == 1 and not first.recipe
+        parts = frozenset((name if is_stored else key, size) for key, size in first.parts)
+        return replace(first, name=name, parts=parts)
     if op in (*COPIES, *RESHAPES, "Transpose"):
-        # An Identity is how an exporter gives a merged tensor its own name back.
-        name = name if op == "Identity" else operands[0].name
-        return replace(operands[0], array=array, name=name, measures=measures)
+        return replace(operands[0], array=array, measures=measures)
     sources = {each.learned for each in operands if each.learned or each.array.size > 1}
-    return Constant(
-        array, name, name, True in sources or (None if None in sources else False), measures
-    )
+    learned = True in sources or (None if None in sources else False)
+    weights = [each for each in operands if each.parts]
+    if not weights:
+        return Constant(array, name, name, learned, measures)
+    parts = frozenset().union(*(each.parts for each in weights))
+    if len(parts) > _MOST_PARTS:
+        raise TooLarge(f"computes one tensor from more than {_MOST_PARTS} stored ones")
+    is_rearranged = op in ("Slice", "Concat", "Expand", "Tile", *SPLITS)
+    recipe = ""
+    if not is_rearranged or any(each.recipe for each in weights):
+        recipe = digest(f"{op}({', '.join(each.description for each in operands)})")
+    return Constant(array, name, name, learned, measures, parts, recipe, weights[0].dtype)
 
 
 def _evaluate(call: NodeCall[Constant]) -> Any:
@@ -228,11 +316,12 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
         case "Cast" | "CastLike":
             dtype = arrays[1].dtype if op == "CastLike" else TYPES.get(call.get("to"), ["f4"])[0]
             return sized(x.shape, lambda: x.astype(dtype))
+        case "DequantizeLinear" if x.size == 1 and are_read:
+            return ((x - sum(given[2:], np.float32(0))) * given[1]).reshape(x.shape)
+        case "QuantizeLinear" if x.size == 1 and are_read:
+            return (x / given[1] + sum(given[2:])).reshape(x.shape)
         case "QuantizeLinear" | "DequantizeLinear" | "BatchNormalization" | "InstanceNormalization":
             return unread(x.shape)
-        case "MatMul":
-            other = arrays[1].shape
-            return unread([*x.shape[:-1], *other[:-2], *other[1:][-1:]])
         case "Pad":
             sides = np.reshape(call.numbers(1, "pads"), (2, x.ndim))
             return unread(x.shape + sides.sum(0))
@@ -256,7 +345,8 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
             return sized(shape, lambda: np.concatenate(arrays, axis))
         case "ConstantOfShape":
             sizes = call.numbers(0)
-            return sized(sizes, lambda: np.full(sizes, np.ravel(call.get("value", 0.0))[0]))
+            value = np.ravel(call.get("value", np.float32(0)))[0]
+            return sized(sizes, lambda: np.full(sizes, value))
         case "Expand":
             shape = np.broadcast_shapes(x.shape, call.numbers(1))
             return sized(shape, lambda: np.broadcast_to(x, shape))

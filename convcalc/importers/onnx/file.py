@@ -11,6 +11,7 @@ from typing import Any
 
 from convcalc.diagnostics import missing_extra
 from convcalc.importers.onnx.problems import Malformed, TooLarge
+from convcalc.spec.document import MOST_LAYERS
 
 _MOST_FILE_BYTES = 2**31  # protobuf's own limit
 _MOST_KEPT_BYTES = 2**27
@@ -20,9 +21,10 @@ _LARGEST_KEPT_TENSOR = 2**15
 # By field number, the messages that lead to tensors.
 _WAYS_TO_TENSORS = {
     "model": {7: "graph"},
-    "graph": {1: "node", 5: "tensor"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
     "node": {5: "attribute"},
-    "attribute": {5: "tensor"},
+    "attribute": {5: "tensor", 22: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {},
 }
 
@@ -43,7 +45,32 @@ def read_model(path: Path) -> Any:
                 model.ParseFromString(_Skimmer(data).skim("model", 0, size))
             except (DecodeError, IndexError):
                 raise Malformed("is cut short, damaged, or not an ONNX model") from None
-    return model
+    return _inlined(model) if model.functions else model
+
+
+def _inlined(model: Any) -> Any:
+    """With each call of one of the model's own functions replaced by its nodes."""
+    bodies = {(each.domain, each.name): each.node for each in model.functions}
+
+    @cache
+    def size_of(function: tuple[str, str]) -> int:
+        return count(bodies[function]) if function in bodies else 1
+
+    def count(nodes: Any) -> int:
+        inner = (count(each.g.node) for node in nodes for each in node.attribute)
+        return sum(size_of((node.domain, node.op_type)) for node in nodes) + sum(inner)
+
+    try:
+        if count(model.graph.node) > MOST_LAYERS:
+            raise TooLarge(f"has more than {MOST_LAYERS:,} nodes, with those of its functions")
+        from onnx.checker import ValidationError
+        from onnx.inliner import inline_local_functions
+    except RecursionError:
+        raise Malformed("has a function that calls itself") from None
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, ValueError, ValidationError):
+        raise Malformed("has a function that does not fit its call") from None
 
 
 @cache

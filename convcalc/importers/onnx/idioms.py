@@ -11,10 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convcalc.importers.onnx.constants import CELLWISE, Constant, NodeCall, erf, short
-from convcalc.importers.onnx.graph import Array, OnnxNode
+from convcalc.importers.onnx.frames import Images
+from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.spatial import brief, in_layout, pool
+from convcalc.importers.onnx.spatial import brief, pool
+from convcalc.importers.onnx.tensors import Array
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import normalised, prelu, with_constant
 
@@ -147,7 +149,9 @@ def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> F
     is_across_channels = len(others) == min(x.rank - 2, 2) and set(others) == {1}
     if len(numbers) < 3 or steps[-1].inputs[0] != source or not is_across_channels:
         return None
-    y = in_layout(rows, "lrn", x, size=size, alpha=numbers[0], k=numbers[1], beta=numbers[2])
+    y = Images.of(rows, x).through(
+        "lrn", size=size, alpha=numbers[0], k=numbers[1], beta=numbers[2]
+    )
     return Found(chain, chain[-1].outputs[0], y)
 
 
@@ -171,7 +175,7 @@ def _adaptive_pool(
                 (waiting if is_step else ends).append(reader)
     if [end.op for end in ends] not in (["Div"], ["ReduceMean"]):
         return None
-    y = in_layout(rows, "adaptive_avgpool", x, size=brief([cells.shape[0], cells.shape[2]]))
+    y = Images.of(rows, x).through("adaptive_avgpool", size=brief([cells.shape[0], cells.shape[2]]))
     return Found(nodes, ends[0].outputs[0], y)
 
 

@@ -5,19 +5,20 @@ from typing import Any
 from convcalc.diagnostics import UsageError
 from convcalc.importers.builder import Builder
 from convcalc.importers.onnx.constants import COPIES, RESHAPES
-from convcalc.importers.onnx.graph import GraphInput, OnnxGraph
-from convcalc.importers.onnx.origins import WEIGHT_LAYERS
+from convcalc.importers.onnx.graph import GraphValue, OnnxGraph
+from convcalc.importers.onnx.origins import RECURRENT, takes_weights
 from convcalc.importers.onnx.problems import Malformed
 from convcalc.wording import by
 
 _SLIDING = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 
-def split_inputs(graph: OnnxGraph) -> tuple[list[GraphInput], list[GraphInput]]:
+def split_inputs(graph: OnnxGraph) -> tuple[list[GraphValue], list[GraphValue]]:
     """The samples, and the weights that were exported without their values."""
     if not graph.inputs:
         raise Malformed("has no input that leads to an output")
     sources = {each.name: each.name for each in graph.inputs}
+    stacks = {each.name for each in graph.inputs if len(each.sizes or ()) > 2}
     in_weight_slots: set[str | None] = set()
     for node in graph.nodes:
         if (
@@ -26,22 +27,39 @@ def split_inputs(graph: OnnxGraph) -> tuple[list[GraphInput], list[GraphInput]]:
             and node.inputs[0] in sources
         ):
             sources[node.outputs[0]] = sources[node.inputs[0]]
-        elif node.op in (*WEIGHT_LAYERS, "PRelu") or node.op.endswith("Normalization"):
-            in_weight_slots.update(map(sources.get, node.inputs[1:]))
+        elif node.op in RECURRENT:
+            in_weight_slots.update(map(sources.get, node.inputs[1:4]))
+        elif takes_weights(node):
+            names = map(sources.get, node.inputs[1:])
+            in_weight_slots.update(n for n in names if node.op != "MatMul" or n not in stacks)
     first, *rest = graph.inputs
     samples = [first]
-    weights: list[GraphInput] = []
+    weights: list[GraphValue] = []
     has_weights = any(each.name in in_weight_slots for each in rest)
     for each in rest:
-        is_fixed = each.sizes is not None and None not in each.sizes
         # Exporters list the samples first, and a sample starts with the batch axis.
         is_batched = len(each.sizes or ()) > 1 and (each.sizes or ())[:1] == (first.sizes or ())[:1]
         is_weight = weights or each.name in in_weight_slots or not is_batched
-        (weights if has_weights and is_fixed and is_weight else samples).append(each)
+        (weights if has_weights and each.is_fixed and is_weight else samples).append(each)
     return samples, weights
 
 
-def is_channels_last(graph: OnnxGraph, first: GraphInput) -> bool:
+def has_steps_first(graph: OnnxGraph, sample: GraphValue) -> bool:
+    """Whether the input goes to a recurrent layer as it is, so that its batch comes second."""
+    readers = [node for node in graph.readers[sample.name] if node.op != "Shape"]
+    if len(readers) == 1 and readers[0].op == "Gather":  # an embedding
+        readers = graph.readers[readers[0].outputs[0]]
+    return len(sample.sizes or ()) > 1 and any(
+        node.op in RECURRENT and not node.attributes.get("layout") for node in readers
+    )
+
+
+def batch_first(sample: GraphValue) -> GraphValue:
+    steps, batch, *rest = sample.sizes or ()
+    return sample._replace(sizes=(batch, steps, *rest))
+
+
+def is_channels_last(graph: OnnxGraph, first: GraphValue) -> bool:
     """Whether the first sliding window needs the last axis moved forward, as under Keras."""
     sliding = next((node for node in graph.nodes if node.op in _SLIDING), None)
     if sliding is None:
@@ -64,12 +82,12 @@ def is_channels_last(graph: OnnxGraph, first: GraphInput) -> bool:
     return is_reshaped and len(sizes) > 2 and sizes[-1] == 1 != sizes[1]
 
 
-def sample_axes(builder: Builder, declared: GraphInput, given: Any) -> tuple[int, ...]:
+def sample_axes(builder: Builder, declared: GraphValue, given: Any) -> tuple[int, ...]:
     """One sample's shape. `given` is what --input gave."""
     sizes = None if declared.sizes is None else declared.sizes[1:]
     subject = f"the input `{declared.name}` of {builder.source.name}"
     if sizes == ():
-        raise builder.unsupported(f"{subject}, which has no axis besides the batch")
+        return (1,)
     if given is not None:
         axes = builder.given_axes(given, len(sizes) - 1 if sizes and 1 < len(sizes) < 5 else None)
         if sizes and len(axes) != len(sizes):
@@ -85,7 +103,7 @@ def sample_axes(builder: Builder, declared: GraphInput, given: Any) -> tuple[int
     return tuple(filter(None, sizes))
 
 
-def all_axes(builder: Builder, samples: list[GraphInput], given: Any) -> list[tuple[int, ...]]:
+def all_axes(builder: Builder, samples: list[GraphValue], given: Any) -> list[tuple[int, ...]]:
     """--input sizes the first input; the others take their open sizes from it."""
     first = sample_axes(builder, samples[0], given)
     shapes = [first]

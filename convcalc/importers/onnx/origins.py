@@ -5,7 +5,9 @@ from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from convcalc.importers.onnx.constants import Constant
-from convcalc.importers.onnx.graph import Array, OnnxGraph, OnnxNode, is_read
+from convcalc.importers.onnx.graph import OnnxGraph
+from convcalc.importers.onnx.nodes import OnnxNode
+from convcalc.importers.onnx.tensors import FLOAT, Array, dtype_name, is_read
 
 Role = Literal["weight", "bias"]
 
@@ -18,7 +20,17 @@ _MADE_UP_NAME = re.compile(r"onnx::|/|\d+$")
 _INNER_STEP = re.compile(
     r"[A-Z]|(batchnorm|moments|convolution|depthwise|separable_conv2d|conv\dd_transpose|resize)$"
 )
+# What the newer exporter calls a parameter that it has only rearranged.
+_REARRANGED = re.compile(
+    r"(val|view|reshape|(un)?squeeze|permute|transpose|t|expand|flatten|clone|_?to|repeat)(_|$)"
+)
+RECURRENT = ("RNN", "GRU", "LSTM")
 WEIGHT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def takes_weights(node: OnnxNode) -> bool:
+    """Whether the inputs after its first are weights."""
+    return node.op in (*WEIGHT_LAYERS, "PRelu") or node.op.endswith("Normalization")
 
 
 class Weight(NamedTuple):
@@ -27,12 +39,18 @@ class Weight(NamedTuple):
     key: str
     is_telling: bool
     """Whether two uses of the key are one parameter, rather than two that were equal."""
+    size: int = 0
+    dtype: str = ""
+    parts: frozenset[tuple[str, int]] = frozenset()
+    recipe: str = ""
+    """How it is computed from its parts, unless it is just what the file stores."""
 
 
 class Origins:
-    def __init__(self, graph: OnnxGraph) -> None:
-        self.graph = graph
-        signature = graph.metadata.get(_SIGNATURE, "")
+    def __init__(self, graph: OnnxGraph, *, is_from_keras: bool) -> None:
+        self.graph, self.is_from_keras = graph, is_from_keras
+        # A quantizer renames the tensors that the signature lists.
+        signature = graph.metadata.get(_SIGNATURE, "") * (graph.producer != "onnx.quantize")
         self.lists_parameters = bool(signature)
         self._parameters = dict(re.findall(r"(?m)^(\w+): PARAMETER target='(.*)'", signature))
         self._targets = set(self._parameters.values())
@@ -52,8 +70,8 @@ class Origins:
 
     def stored(self, name: str, array: Array) -> Constant:
         learned: bool | None = None
-        root = name
-        if array.dtype.kind == "b" or array.dtype == "int64":
+        root, recipe, dtype = name, "", dtype_name(self.graph.types.get(name, FLOAT))
+        if dtype in ("bool", "int64", ""):
             learned = False
         elif self.lists_parameters:
             notes = self.graph.tensor_metadata.get(name, {})
@@ -63,11 +81,26 @@ class Origins:
             for source in parameters:
                 if source in self.graph.tensors and self.graph.tensors[source].size == array.size:
                     root = source
+            if learned and name not in parameters and not _REARRANGED.match(name):
+                recipe = name.rstrip("_0123456789")
+                root = min(parameters) if len(parameters) == 1 else root
         elif self.is_torchscript and name.startswith("/"):
             learned = False
         elif self.is_torchscript and array.size == 1:
             learned = bool(array.ndim or not _MADE_UP_NAME.match(name))
-        return Constant(array, name, root, learned)
+        is_weight = learned or (learned is None and array.size > 1)
+        parts = frozenset([(root, array.size)] * is_weight)
+        return Constant(array, name, root, learned, (), parts, recipe, dtype)
+
+    def filled(self, constant: Constant) -> Constant:
+        """What a ConstantOfShape gives. A file may keep its weights so, to be small."""
+        readers = self.graph.readers[constant.name]
+        is_weight = constant.uniform not in (0, 1) or any(
+            takes_weights(each) and each.inputs[0] != constant.name for each in readers
+        )
+        if self.graph.is_from_pytorch or constant.measures or not is_weight:
+            return constant
+        return self.stored(constant.name, constant.array)
 
     def literal(self, name: str, array: Array) -> Constant:
         """The value of a Constant node, where PyTorch never puts a parameter."""
@@ -90,6 +123,16 @@ class Origins:
             return node.op == "Conv" and any(map(_MADE_UP_NAME.match, node.inputs[1:2]))
         return True
 
+    def may_lack_batchnorms(self) -> bool:
+        folded = [node for node in self.graph.nodes if self.has_folded_batchnorm(node)]
+        if self.lists_parameters or self.is_torchscript or not self.graph.producer:
+            return bool(folded and self.graph.producer)
+        # Folding leaves a convolution with a bias, and not under its module's name for it.
+        return all(node.op != "BatchNormalization" for node in self.graph.nodes) and any(
+            "Conv" in node.op and any(node.inputs[2:]) and ".weight" not in node.inputs[1]
+            for node in folded
+        )
+
     def function(self, node: OnnxNode) -> str:
         return self._call(node)[0]
 
@@ -111,15 +154,33 @@ class Origins:
         """None for fixed numbers. Without a constant: a parameter that the exporter dropped."""
         argument = self._argument(node, role)
         if argument in self._parameters:
-            return Weight(self._parameters[argument], True)
+            return self._sized(Weight(self._parameters[argument], True), constant)
         if argument == "None" or constant is None:
             return None
         if constant.learned is False and not (
             self.lists_parameters and self.has_folded_batchnorm(node)
         ):
             return None
+        is_kernel = role == "weight" and node.op in (*WEIGHT_LAYERS, *RECURRENT)
+        return self.stored_weight(node, constant, is_kernel=is_kernel)
+
+    def stored_weight(self, node: OnnxNode, constant: Constant, *, is_kernel: bool) -> Weight:
+        weight = self._sized(self._identity(node, constant, is_kernel), constant)
+        sizes = [size for _, size in constant.parts]
+        # Keras leaves a batch norm as arithmetic on its tensors, of which the statistics do not count.
+        if self.is_from_keras and set(sizes) <= {weight.size}:
+            return weight
+        is_whole = sum(sizes) in (0, weight.size)
+        return weight._replace(recipe=constant.recipe or ("" if is_whole else "a part or a repeat"))
+
+    @staticmethod
+    def _sized(weight: Weight, constant: Constant | None) -> Weight:
+        if constant is None:
+            return weight
+        return weight._replace(size=constant.array.size, dtype=constant.dtype, parts=constant.parts)
+
+    def _identity(self, node: OnnxNode, constant: Constant, is_kernel: bool) -> Weight:
         # Fresh norms and biases are all alike, so exporters merge them; kernels start out random.
-        is_kernel = role == "weight" and node.op in WEIGHT_LAYERS
         is_varied = constant.uniform is None
         if self.lists_parameters and not is_kernel:
             return Weight(f"{self._scopes.get(node)} {constant.root}", is_varied)

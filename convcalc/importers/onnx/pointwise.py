@@ -2,26 +2,16 @@
 
 from math import isclose, prod
 
-from convcalc.importers.onnx.arranging import activations, framed
-from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
+from convcalc.importers.onnx.frames import Frame, Images
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.spatial import in_layout
 from convcalc.importers.onnx.views import View
-from convcalc.importers.onnx.weighted import needed, prelu, with_constant
+from convcalc.importers.onnx.weighted import merge, prelu, with_constant
 
 FUNCTIONS = (
     "Relu Sigmoid Tanh Selu Softplus Softsign Mish HardSwish Swish Exp Log Abs Sqrt Reciprocal Neg"
 )
-MERGES = {
-    "Add": "add",
-    "Sum": "add",
-    "Sub": "subtract",
-    "Mul": "multiply",
-    "Div": "divide",
-    "Max": "maximum",
-    "Mean": "average",
-}
 _UNBOUNDED = 1e30
 
 
@@ -53,7 +43,7 @@ def function(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 def _number(constant: Constant) -> float:
     if constant.learned or constant.array.size != 1:
-        raise Unsupported("with anything but one fixed number")
+        raise Unsupported
     return short(constant.values.item())
 
 
@@ -68,46 +58,43 @@ def softmax(rows: Rows, call: NodeCall[View], x: View) -> View:
     if call.opset < 13 and prod(shape[axis + 1 :]) > 1:
         # Then it took all the axes from `axis` on as one.
         x = rows.viewed(x, [*shape[:axis], prod(shape[axis:])])
-    y, order, (at,) = framed(rows, x, [axis])
+    frame = Frame(rows, [x], [axis])
     kind = "softmax" if call.node.op == "Softmax" else "log_softmax"
-    return rows.viewed(rows.add(kind, y, axis=rows.axis_key(y, at)).untransposed(order), shape)
+    [x], [at] = frame.rows_in, frame.axes
+    y = rows.add(kind, x, axis=rows.axis_key(x, at))
+    return rows.viewed(frame.back(y), shape)
 
 
 def lrn(rows: Rows, call: NodeCall[View], x: View) -> View:
     alpha, beta, k = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1)
     keys = {"alpha": short(alpha), "beta": short(beta), "k": short(k)}
-    return in_layout(rows, "lrn", x, size=call.get("size"), **keys)
+    return Images.of(rows, x).through("lrn", size=call.get("size"), **keys)
 
 
 def arithmetic(rows: Rows, call: NodeCall[View], x: View) -> View:
-    op = call.node.op
-    constants = [operand for operand in call.operands if isinstance(operand, Constant)]
+    op, operands = call.node.op, [each for each in call.operands if each]
+    constants = [each for each in operands if isinstance(each, Constant)]
     if call.get("axis") is not None:
-        raise Unsupported("with the broadcasting of opsets before 7")
-    if len(call.operands) == 1:
+        raise Unsupported(x.shape)  # the broadcasting of opsets before 7
+    if len(operands) == 1:
         return x
-    if not constants or len(call.operands) > 2 or op == "Mean":
-        return _merge(rows, op, activations(call))
-    if op in ("Max", "Min"):
-        bound, x = _number(constants[0]), rows.settled(x)
-        return _clip(rows, x, bound) if op == "Max" else _clip(rows, x, None, bound)
-    if call.operands[0] is constants[0] and op in ("Sub", "Div"):
-        x = rows.function(rows.settled(x), "neg" if op == "Sub" else "reciprocal")
-        op = "Add" if op == "Sub" else "Mul"
-    return with_constant(rows, call.node, op, x, constants[0])
-
-
-def _merge(rows: Rows, op: str, views: list[View]) -> View:
-    if op not in MERGES:
-        raise Unsupported("between two activations")
-    rank = max(view.rank for view in views)
-    views = [view.with_rank(rank) for view in views]
-    views = [_unexpanded(view, views) for view in views]
-    order = rows.order(max(views, key=lambda view: prod(view.shape)))
-    y = rows.add(MERGES[op], *(rows.placed(view.transposed(order)) for view in views))
-    if rank < 2:
-        return rows.viewed(y, max(view.shape for view in views))
-    return y.untransposed(order)
+    if len(constants) == 1 and len(operands) == 2 and op != "Mean":
+        if op not in ("Max", "Min"):
+            first, op = operands[0] is constants[0], op.replace("Sum", "Add")
+            return with_constant(rows, call.node, op, x, constants[0], comes_first=first)
+        if not constants[0].parts:
+            bound, x = _number(constants[0]), rows.settled(x)
+            return _clip(rows, x, bound) if op == "Max" else _clip(rows, x, None, bound)
+    rank = max(len(each.shape) for each in operands)
+    views = [each.with_rank(rank) for each in operands if isinstance(each, View)]
+    return merge(
+        rows,
+        op,
+        [
+            _unexpanded(each.with_rank(rank), views) if isinstance(each, View) else each
+            for each in operands
+        ],
+    )
 
 
 def _unexpanded(x: View, views: list[View]) -> View:

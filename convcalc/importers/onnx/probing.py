@@ -10,6 +10,7 @@ import numpy as np
 
 from convcalc.importers.onnx.constants import (
     CELLWISE,
+    COPIES,
     RESHAPES,
     Constant,
     NodeCall,
@@ -18,15 +19,17 @@ from convcalc.importers.onnx.constants import (
     measure,
     reshaped,
 )
-from convcalc.importers.onnx.graph import Array, OnnxGraph, OnnxNode, is_read
+from convcalc.importers.onnx.graph import OnnxGraph
+from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.problems import Unsupported
+from convcalc.importers.onnx.tensors import Array, is_read
 from convcalc.importers.onnx.views import View
 from convcalc.layers.values import squeezed
 
 Values = Mapping[str, View | Constant]
 Labels = tuple[int | None, ...]
 
-MOVES = ("Identity", "Cast", "Transpose", "Expand", *RESHAPES)
+MOVES = (*COPIES, "Transpose", "Expand", *RESHAPES)
 SUMS = ("ReduceMean", "ReduceSum", "ReduceSumSquare")
 # What stands in for a stored tensor, whose values may not have been read.
 FACTOR, OFFSET = 0.625, 0.375
@@ -102,7 +105,7 @@ class Probing:
         )
         inputs = [operand for operand in call.operands if isinstance(operand, Probe)]
         if not inputs:
-            return fold(call)
+            return fold(call)[0]
         if node.op == "Shape":
             return measure(call, self.shape(inputs[0]))
         probe = Probe(
@@ -130,7 +133,7 @@ class Probing:
             if squeezed(sizes) == squeezed(shape):
                 labels = (label for label in probe.labels if label is not None)
                 return tuple(None if size == 1 else next(labels) for size in sizes)
-        if op in ("Identity", "Cast") or (op == "Expand" and tuple(call.numbers(1)) == shape):
+        if op in COPIES or (op == "Expand" and tuple(call.numbers(1)) == shape):
             return probe.labels
         raise Unsupported
 

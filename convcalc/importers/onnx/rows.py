@@ -1,14 +1,17 @@
 """The rows being written: their names, their weights, and the rearranging between them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
 from convcalc.importers.builder import Builder, Tensor
-from convcalc.importers.onnx.graph import OnnxNode
-from convcalc.importers.onnx.origins import Origins, Role, Weight
+from convcalc.importers.onnx.constants import Constant
+from convcalc.importers.onnx.ledger import Ledger
+from convcalc.importers.onnx.nodes import OnnxNode
+from convcalc.importers.onnx.origins import Origins, Weight
 from convcalc.importers.onnx.problems import Broken, TooLarge, Unsupported
-from convcalc.importers.onnx.views import Stretch, View, joined
+from convcalc.importers.onnx.views import BatchPlace, Stretch, View, joined
 from convcalc.importers.operations import LayerKeys, Operations
 from convcalc.layers import Shape
 from convcalc.spec.document import MOST_LAYERS
@@ -31,8 +34,9 @@ class Rows(Operations[View]):
         """Rows with no weights before them."""
         self.last_moves: dict[str, OnnxNode] = {}
         """By row, the latest node that rearranged it, after which the rows for that are named."""
-        self._weights: dict[str, dict[Role, Weight]] = {}
-        self._kernel_owners: dict[str, str] = {}
+        self.pools: dict[str, View] = {}
+        """By the name of a MaxPool's second output, its first."""
+        self.ledger = Ledger(builder)
         self._placed: dict[View, View] = {}
 
     def input(self, name: str, axes: tuple[int, ...]) -> View:
@@ -52,7 +56,8 @@ class Rows(Operations[View]):
         """A row that reads the rows behind `inputs`. One `aside` leaves the module's name free."""
         if len(self.builder.layers) >= MOST_LAYERS:
             raise TooLarge(f"makes more than {MOST_LAYERS:,} layers")
-        name, beside = self.origins.names(self.node, kind)
+        label = keys.get("operation", kind).rpartition(".")[2].strip().lower() or kind
+        name, beside = self.origins.names(self.node, label)
         taken = self.builder.layers.get(name)
         if aside or (taken and taken["type"] != kind):
             name = beside
@@ -61,6 +66,7 @@ class Rows(Operations[View]):
         )
         if shape is None:
             raise Broken
+        self.ledger.arriving[row] = [self.shape_of(each) for each in inputs]
         if kind not in KERNEL_TYPES and all(each.row in self.raw for each in inputs):
             self.raw.add(row)
         return View.of(row, (self.batch, *shape.axes))
@@ -69,13 +75,36 @@ class Rows(Operations[View]):
         return x.shape[1:]
 
     def refusal(self, detail: str) -> Unsupported:
-        return Unsupported(detail)
+        return Unsupported()
 
     def cellwise(self, x: View, keys: LayerKeys, part: str = "") -> View:
         return x._replace(row=super().cellwise(x, keys).row)
 
     def _tensor(self, view: View) -> Tensor:
-        return Tensor(view.row, Shape(view.whole[1:], self.channels_first))
+        return Tensor(view.row, self.shape_of(view))
+
+    def shape_of(self, view: View) -> Shape:
+        return Shape(view.whole[1:], self.channels_first)
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Takes back the rows that were written for a node which no layer fits after all."""
+        records: list[dict[Any, Any]] = [self.builder.layers, self._placed, self.ledger.weights]
+        lengths = list(map(len, records))
+        try:
+            yield
+        except Unsupported:
+            for record, length in zip(records, lengths, strict=True):
+                while len(record) > length:
+                    record.popitem()
+            raise
+
+    def parameter(self, constant: Constant, shape: list[int]) -> View:
+        if not constant.parts:
+            raise Unsupported  # no layer keeps a table of fixed numbers
+        y = self.add("parameter", aside=True, shape=shape)
+        self.hold(y.row, "weight", self.origins.stored_weight(self.node, constant, is_kernel=False))
+        return y
 
     def apply(self, kind: str, x: View, **keys: Any) -> View:
         """A row that keeps every value in its place, so the view carries over."""
@@ -105,14 +134,56 @@ class Rows(Operations[View]):
         if not self.channels_first and {*x.axes, ()} == {*x.plain.axes, ()}:
             return x
         if x.rank < 2 or x.axes[0] != x.plain.axes[0]:
-            return x if all(run.step for run in x.runs) else self.placed(x)
+            return x if all(run.step for run in x.runs) else self.moved(x)
         order = self.order(x)
         return self.placed(x.transposed(order)).untransposed(order)
 
     def viewed(self, x: View, shape: Sequence[int]) -> View:
         """`x` under another shape, batch axis and all."""
-        moved = x.reshaped(shape)
-        return moved or self.viewed(self.placed(x), shape)
+        if view := x.reshaped(shape) or self.moved(x).reshaped(shape):
+            return view
+        raise Unsupported(shape)
+
+    def batch_place(self, x: View, apart: Sequence[int], ones: Sequence[int]) -> BatchPlace:
+        """Where `x` has its batch. Any of the axes `ones` can stand for a batch of one."""
+        if self.batch == 1:
+            free = [at for at in ones if at not in apart and x.rank > 1]
+            return BatchPlace(free[0], 1, True) if free else BatchPlace(0, 1, False)
+        for at, runs in enumerate(x.axes):
+            for number, run in enumerate(runs):
+                if prod(run) == prod(x.whole) and run.size % self.batch == 0 and at not in apart:
+                    outer = prod(each.size for each in runs[:number])
+                    return BatchPlace(at, outer, x.shape[at] == self.batch and x.rank > 1)
+        raise Unsupported
+
+    def lifted(self, x: View, place: BatchPlace) -> View:
+        """`x` with the batch as its first axis."""
+        at, shape = place.axis, x.shape
+        if place.is_whole:
+            return x._replace(axes=(x.axes[at], *x.axes[:at], *x.axes[at + 1 :]))
+        inner, rest = divmod(shape[at], place.outer * self.batch)
+        split = [*shape[:at], place.outer, self.batch, inner, *shape[at + 1 :]]
+        if rest or not (y := x.reshaped(split)):
+            raise Unsupported
+        outer, batch, within = y.axes[at : at + 3]
+        return y._replace(axes=(batch, *x.axes[:at], joined(outer + within), *x.axes[at + 1 :]))
+
+    def lowered(self, y: View, place: BatchPlace) -> View:
+        """The opposite of `lifted`."""
+        at, (batch, *axes) = place.axis, y.axes
+        if place.is_whole:
+            return y._replace(axes=(*axes[:at], batch, *axes[at:]))
+        inner = y.shape[at + 1] // place.outer
+        if not (split := y._replace(axes=(axes[at],)).reshaped([place.outer, inner])):
+            raise Unsupported
+        axes[at] = joined(split.axes[0] + batch + split.axes[1])
+        return y._replace(axes=tuple(axes))
+
+    def moved(self, x: View) -> View:
+        """`x`, on a row that holds its values in its order, wherever it has its batch."""
+        x = x.with_rank(1)
+        place = self.batch_place(x, (), [at for at, size in enumerate(x.shape) if size == 1])
+        return self.lowered(self.placed(self.lifted(x, place)), place)
 
     def placed(self, x: View) -> View:
         """A row whose output is `x`, axis for axis."""
@@ -121,7 +192,7 @@ class Rows(Operations[View]):
         if x == x.plain:
             return x
         if x.axes[0] != x.plain.axes[0]:
-            raise Unsupported("on values that were moved into or out of the batch axis")
+            raise Unsupported
         if x not in self._placed:
             has_repeats = any(not run.step for run in x.runs)
             reader, self.node = self.node, self.last_moves.get(x.row, self.node)
@@ -166,7 +237,7 @@ class Rows(Operations[View]):
             if runs and not runs[0].step and runs[0].size <= _MOST_COPIES:
                 copies[at], runs = runs[0].size, runs[1:]
             if runs != cores[at]:
-                raise Unsupported("on values that were repeated in this way")
+                raise Unsupported
         if scales:
             scale = [scales.get(at, 1) for at in self.spatial_axes(x.rank)]
             result = self.add("upsample", result, aside=True, scale=scale)
@@ -174,37 +245,9 @@ class Rows(Operations[View]):
             result = self.add("concat", *[result] * count, aside=True, axis=at)
         return result
 
-    def hold(self, row: str, role: Role, weight: Weight) -> None:
-        self._weights.setdefault(row, {})[role] = weight
+    def hold(self, row: str, role: str, weight: Weight) -> None:
+        self.ledger.weights.setdefault(row, {})[role] = weight
         self.raw.discard(row)
-        if (
-            role == "weight"
-            and weight.is_telling
-            and self.builder.layers[row]["type"] in KERNEL_TYPES
-        ):
-            self._kernel_owners.setdefault(weight.key, row)
-
-    def can_hold(self, row: str, bias: Weight) -> bool:
-        """A bias needs its own row when the kernel is fixed, or is counted with another bias."""
-        kernel = self._weights.get(row, {}).get("weight")
-        if kernel is None:
-            return False
-        owner = self._kernel_owners.get(kernel.key, row)
-        return owner == row or self._weights[owner].get("bias") == bias
-
-    def share_weights(self) -> None:
-        """Every use counts, unless the file shows that two uses are one parameter."""
-        for row, weights in self._weights.items():
-            keys = self.builder.layers[row]
-            form = [keys.get(key) for key in ("type", "filters", "units", "kernel", "axis")]
-            owner = self.builder.owner(row, [(str(form), *sorted(weights.items()))])
-            kernel = weights.get("weight") if keys["type"] in KERNEL_TYPES else None
-            if owner != row and any(weight.is_telling for weight in weights.values()):
-                keys["shares"] = owner
-                if self.builder.layers[owner].get("constant"):
-                    keys["constant"] = True
-            elif kernel and self._kernel_owners.get(kernel.key, row) != row:
-                keys["constant"] = True
 
 
 def _inside(run: Stretch, axes: list[Stretch]) -> list[Stretch]:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import NodeCall, axis_in, short
+from convcalc.importers.onnx.constants import NodeCall, axis_in, needed, short
+from convcalc.importers.onnx.frames import Images
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import View
-from convcalc.importers.onnx.weighted import add_kernel, needed
+from convcalc.importers.onnx.weighted import add_kernel
 
 Sides = list[list[int]]
 
@@ -54,7 +55,7 @@ class _Window:
             self.idle = [at for at in idle if is_lifted and x.shape[at + 2] == 1][:1]
             x = x._replace(axes=(*x.axes[:2], *self._kept(x.axes[2:])))
         self.sizes = x.shape[2:]
-        self.x = rows.placed(x.transposed(rows.layout_order(x.rank)))
+        self.images = Images.of(rows, x)
         self.kernel = self._kept(kernel)
         self.stride, self.dilation = self.setting("strides", 1), self.setting("dilations", 1)
         self.extents = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
@@ -85,12 +86,13 @@ class _Window:
         return [[start, k - 1 - start] for start, k in zip(starts, self.extents, strict=True)]
 
     def keys(self) -> dict[str, Any]:
-        return {"kernel": brief(self.kernel), "dilation": brief(self.dilation, 1)}
+        sizes = {"kernel": brief(self.kernel), "dilation": brief(self.dilation, 1)}
+        return {**sizes, "per_frame": self.images.per_frame}
 
     def result(self, y: View) -> View:
         if self.is_whole:
             return y.with_rank(self.count + 2)
-        axes = list(y.untransposed(self.rows.layout_order(y.rank)).axes)
+        axes = list(self.images.back(y).axes)
         for at in self.idle:
             axes.insert(at + 2, ())
         return y._replace(axes=tuple(axes))
@@ -108,7 +110,7 @@ def conv(rows: Rows, call: NodeCall[View], x: View) -> View:
             padding = "same"
         keys |= {"filters": first, "in_channels": second * groups, "padding": padding}
     kind = "conv" if call.node.op == "Conv" else "conv_transpose"
-    return window.result(add_kernel(rows, call, kind, window.x, keys))
+    return window.result(add_kernel(rows, call, kind, window.images.x, keys))
 
 
 def _trimming(window: _Window) -> dict[str, Any]:
@@ -126,27 +128,25 @@ def _trimming(window: _Window) -> dict[str, Any]:
 def pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     window = _Window(rows, call, x, call.get("kernel_shape") or [])
     is_max, counts_padding = call.node.op == "MaxPool", bool(call.get("count_include_pad"))
-    if not is_max and max(window.dilation) > 1:
-        raise Unsupported("with a dilation")
-    is_same, x = "SAME" in window.auto, window.x
+    is_same = "SAME" in window.auto
     sides = window.same_sides() if is_same else window.sides
     keys = {**window.keys(), "stride": brief(window.stride), "padding": _padding(sides)}
     if call.get("ceil_mode") and not is_same:
         keys["ceil_mode"] = True
     if window.auto == "SAME_UPPER":
         keys["padding"] = "same"
-    elif _needs_own_padding(window, sides, is_max):
-        if keys.pop("ceil_mode", False):
-            sides = list(map(_ceil_sides, window.sizes, window.stride, window.extents, sides))
-        mode = None if counts_padding else "replicate"
-        x = rows.add("pad", x, aside=True, padding=sides, mode=mode)
-        keys["padding"] = None
+    is_dilated_mean = not is_max and max(window.dilation) > 1
+    if is_dilated_mean or (keys["padding"] != "same" and _pads_too_much(window, sides, is_max)):
+        # ONNX's inference keeps a last window that onnxruntime drops.
+        axes = zip(window.sizes, window.stride, window.extents, sides, strict=True)
+        sizes = [_window_count(*axis, bool(keys.get("ceil_mode"))) for axis in axes]
+        raise Unsupported(None if window.idle or min(sizes) < 1 else [*x.shape[:2], *sizes])
     if not is_max and keys["padding"]:
         keys["count_include_pad"] = counts_padding
-    return window.result(rows.add("maxpool" if is_max else "avgpool", x, **keys))
+    return window.result(rows.add("maxpool" if is_max else "avgpool", window.images.x, **keys))
 
 
-def _needs_own_padding(window: _Window, sides: Sides, is_max: bool) -> bool:
+def _pads_too_much(window: _Window, sides: Sides, is_max: bool) -> bool:
     """Whether ONNX allows the padding but a pool layer, by PyTorch's limits, does not."""
     axes = list(zip(window.sizes, window.kernel, sides, strict=True))
     if any(max(pair) >= k for _, k, pair in axes):
@@ -155,22 +155,30 @@ def _needs_own_padding(window: _Window, sides: Sides, is_max: bool) -> bool:
     return is_small_volume or any(before == after > k // 2 for _, k, (before, after) in axes)
 
 
-def _ceil_sides(size: int, stride: int, extent: int, pair: list[int]) -> list[int]:
-    """The padding that gives ceil mode's windows without it."""
-    steps = -(-(size + sum(pair) - extent) // stride)
-    steps -= steps * stride >= size + pair[0]
-    return [pair[0], max(steps * stride + extent - size - pair[0], 0)]
+def _window_count(size: int, stride: int, extent: int, pair: list[int], ceils: bool) -> int:
+    room = size + sum(pair) - extent
+    steps = -(-room // stride) if ceils else room // stride
+    return steps + (not ceils or steps * stride < size + pair[0])
 
 
-def in_layout(rows: Rows, kind: str, x: View, **keys: Any) -> View:
-    """A row for a node that takes batch, channels and then spatial axes."""
-    order = rows.layout_order(x.rank)
-    return rows.add(kind, rows.placed(x.transposed(order)), **keys).untransposed(order)
+def unpool(rows: Rows, call: NodeCall[View], x: View) -> View:
+    """The positions must come straight from a MaxPool."""
+    pooled, wanted = rows.pools.get(call.node.inputs[1]), call.numbers(2)
+    window = _Window(rows, call, x, call.get("kernel_shape"))
+    if not pooled or window.images.per_frame:
+        raise Unsupported(wanted or None)
+    keys = {"kernel": window.kernel, "stride": window.stride, "padding": _padding(window.sides)}
+    if wanted and tuple(wanted[2:]) == rows.ledger.arriving[pooled.row][0].spatial:
+        keys = {}
+    y = window.result(rows.add("max_unpool", window.images.x, like=pooled, **keys))
+    if wanted and tuple(wanted) != y.shape:
+        raise Unsupported(wanted)
+    return y
 
 
 def global_pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     kind = "global_maxpool" if "Max" in call.node.op else "global_avgpool"
-    return in_layout(rows, kind, x, keepdims=True)
+    return Images.of(rows, x).through(kind, keepdims=True)
 
 
 def _along(rows: Rows, x: View, changed: Mapping[int, object]) -> list[int]:
@@ -178,7 +186,7 @@ def _along(rows: Rows, x: View, changed: Mapping[int, object]) -> list[int]:
     order = rows.order(x)
     still = [axis for axis in order[1:] if axis not in changed]
     if 0 in changed or not still:
-        raise Unsupported("along the batch axis" if 0 in changed else "along every axis")
+        raise Unsupported
     channel = rows.channel_axis(x.rank)
     if order[channel] in changed:
         order.remove(still[0])
@@ -191,6 +199,7 @@ def pad(rows: Rows, call: NodeCall[View], x: View) -> View:
     axes = [axis_in(axis, x.rank) for axis in call.numbers(3)] or range(x.rank)
     pairs = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
     changed = {axis: pair for axis, *pair in pairs if any(pair)}
+    mode, value = call.get("mode", "constant"), [*call.numbers(2, "value"), 0][0]
     if not changed:
         return x
     order = _along(rows, x, changed)
@@ -200,8 +209,8 @@ def pad(rows: Rows, call: NodeCall[View], x: View) -> View:
         rows.placed(x.transposed(order)),
         aside=_serves_next(rows, call),
         padding=[changed.get(order[at], [0, 0]) for at in rows.spatial_axes(x.rank)],
-        mode=modes[call.get("mode", "constant")],
-        value=short(np.nan_to_num(np.float32([*call.numbers(2, "value"), 0][0]))) or None,
+        mode=modes[mode],
+        value=short(np.nan_to_num(np.float32(value))) or None,
     )
     return y.untransposed(order)
 
@@ -213,9 +222,9 @@ def _serves_next(rows: Rows, call: NodeCall[View]) -> bool:
 
 
 def resize(rows: Rows, call: NodeCall[View], x: View, find: Callable[[str], object]) -> View:
-    transform = call.get("coordinate_transformation_mode")
+    transform = call.get("coordinate_transformation_mode", "half_pixel")
     if transform == "tf_crop_and_resize":
-        raise Unsupported("with a region to crop")
+        raise Unsupported
     axes = [axis_in(axis, x.rank) for axis in call.get("axes", range(x.rank))]
     has_region = call.node.op == "Resize" and call.opset > 10
     scales, sizes = call.numbers(2 if has_region else 1, "scales"), call.numbers(3)
@@ -228,7 +237,13 @@ def resize(rows: Rows, call: NodeCall[View], x: View, find: Callable[[str], obje
         ratio = min(ratios) if policy == "not_larger" else max(ratios)
         sizes = [int(ratio * x.shape[axis] + 0.5) for axis in axes]
     wanted = dict(enumerate(x.shape)) | dict(zip(axes, sizes, strict=True))
-    order = _along(rows, x, {axis: n for axis, n in wanted.items() if n != x.shape[axis]})
+    changed = {axis: size for axis, size in wanted.items() if size != x.shape[axis]}
+    if min(sizes) > 0 and not all(
+        _samples_as_pytorch(call, transform if has_region else "asymmetric", x.shape[axis], size)
+        for axis, size in changed.items()
+    ):
+        raise Unsupported(list(wanted.values()))
+    order = _along(rows, x, changed)
     spatial = [order[at] for at in rows.spatial_axes(x.rank)]
     old, new = [x.shape[axis] for axis in spatial], [wanted[axis] for axis in spatial]
     factors = dict(zip(axes, map(short, scales), strict=False))
@@ -241,10 +256,32 @@ def resize(rows: Rows, call: NodeCall[View], x: View, find: Callable[[str], obje
         "upsample",
         rows.placed(x.transposed(order)),
         mode=brief([call.get("mode", "nearest")], "nearest"),
-        align_corners=transform == "align_corners" or None,
+        align_corners=(transform == "align_corners" and call.get("mode") in ("linear", "cubic"))
+        or None,
         **size,
     )
     return y.untransposed(order)
+
+
+def _samples_as_pytorch(call: NodeCall[View], transform: str, old: int, new: int) -> bool:
+    """Whether each cell along an axis comes from where the `upsample` layer takes it."""
+    if call.get("mode", "nearest") != "nearest":
+        is_centred = transform == "half_pixel" or (transform == "pytorch_half_pixel" and new > 1)
+        return is_centred or transform == "align_corners"
+    cells = np.arange(min(new, 4096))
+    places = {
+        "asymmetric": cells * old / new,
+        "align_corners": cells * (old - 1) / max(new - 1, 1),
+        "tf_half_pixel_for_nn": (cells + 0.5) * old / new,
+    }.get(transform, (cells + 0.5) * old / new - 0.5)
+    rounding = call.get("nearest_mode", "round_prefer_floor" if call.opset > 10 else "floor")
+    taken = {
+        "floor": np.floor(places),
+        "ceil": np.ceil(places),
+        "round_prefer_floor": np.ceil(places - 0.5),
+        "round_prefer_ceil": np.floor(places + 0.5),
+    }[rounding]
+    return bool((taken.clip(0, old - 1) == cells * old // new).all())
 
 
 def _target(

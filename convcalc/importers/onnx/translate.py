@@ -1,17 +1,31 @@
 """The walk over a graph's nodes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import numpy as np
 
 from convcalc.diagnostics import Span, refuse
-from convcalc.importers.onnx import arranging, pointwise, spatial, weighted
-from convcalc.importers.onnx.constants import COPIES, RESHAPES, Constant, NodeCall, fold, measure
-from convcalc.importers.onnx.graph import OnnxNode, array_of, text
-from convcalc.importers.onnx.idioms import recognise
-from convcalc.importers.onnx.problems import Malformed, TooLarge, Unsupported
+from convcalc.importers.onnx import arranging, pointwise, sequences, spatial, weighted
+from convcalc.importers.onnx.constants import (
+    COPIES,
+    RESHAPES,
+    SPLITS,
+    Constant,
+    NodeCall,
+    derived,
+    fold,
+    measure,
+)
+from convcalc.importers.onnx.fallback import as_row, custom_rows
+from convcalc.importers.onnx.idioms import Found, recognise
+from convcalc.importers.onnx.inference import inferred_shapes
+from convcalc.importers.onnx.nodes import OnnxNode
+from convcalc.importers.onnx.origins import RECURRENT, WEIGHT_LAYERS
+from convcalc.importers.onnx.problems import Malformed, TooLarge, Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.tensors import FLOAT, array_of, dtype_name, text, unread
 from convcalc.importers.onnx.views import View
 
 _Handler = Callable[[Rows, NodeCall[View], View], View]
@@ -25,14 +39,15 @@ _HANDLERS: dict[str, _Handler] = {
             (spatial.pool, "MaxPool AveragePool"),
             (spatial.global_pool, "GlobalAveragePool GlobalMaxPool"),
             (spatial.pad, "Pad"),
-            (weighted.dense, "Gemm MatMul"),
+            (spatial.unpool, "MaxUnpool"),
+            (weighted.product, "Gemm MatMul"),
             (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
             (weighted.layer_norm, "LayerNormalization"),
             (pointwise.function, pointwise.FUNCTIONS),
             (pointwise.function, "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid"),
             (pointwise.softmax, "Softmax LogSoftmax"),
             (pointwise.lrn, "LRN"),
-            (pointwise.arithmetic, " ".join([*pointwise.MERGES, "Min"])),
+            (pointwise.arithmetic, " ".join(weighted.MERGES)),
             (arranging.reshape, " ".join(RESHAPES)),
             (arranging.transpose, "Transpose"),
             (arranging.depth_to_space, "DepthToSpace SpaceToDepth"),
@@ -45,7 +60,24 @@ _HANDLERS: dict[str, _Handler] = {
     )
     for op in ops.split()
 }
-_ANY_SLOT = (*pointwise.MERGES, "Min", "Concat")
+_ANY_SLOT = (*weighted.MERGES, "Concat", "MatMul")
+# An attribute that no handler asks for makes a `custom` row, unless it has its default value, or
+# only repeats what the tensors say, or concerns training or precision.
+_DEFAULTS = {
+    **dict.fromkeys(("training_mode", "storage_order", "input_forget", "channels_last"), 0),
+    **dict.fromkeys(("antialias", "exclude_outside"), 0),
+    "alpha": 1,
+    "beta": 1,
+    "spatial": 1,
+    "cubic_coeff_a": -0.75,
+    "keep_aspect_ratio_policy": "stretch",
+    "noop_with_empty_axes": 0,
+}
+_SELU = {"alpha": 1.67326, "gamma": 1.0507}
+_IDLE = {
+    *("kernel_shape", "num_outputs", "extrapolation_value", "nearest_mode", "allowzero"),
+    *("momentum", "seed", "is_test", "consumed_inputs", "broadcast", "stash_type", "opset"),
+}
 # What NumPy and plain indexing raise when a node's inputs or attributes are not what ONNX says.
 _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
@@ -63,9 +95,7 @@ class Translation:
     def run(self) -> None:
         # Constants come first, so that a layer is recognised whatever order its nodes have.
         for node in self.graph.nodes:
-            if node.op not in ("If", "Conv") and all(
-                self._is_constant(name) for name in node.needs
-            ):
+            if node.op != "Conv" and not node.subgraphs and all(map(self._is_constant, node.needs)):
                 self._translate(node)
                 self._done.add(node)
         for node in self.graph.nodes:
@@ -75,7 +105,7 @@ class Translation:
         for name in self.graph.outputs:
             with self._blaming(self.graph.writers.get(name, self.rows.node)):
                 if isinstance(y := self._value(name), View):
-                    ends.append(self.rows.placed(y.transposed(self.rows.order(y))).row)
+                    ends.append(as_row(self.rows, y).row)
         self.rows.builder.end_with(ends)
 
     def _is_constant(self, name: str) -> bool:
@@ -83,7 +113,7 @@ class Translation:
 
     def _value(self, name: str) -> View | Constant:
         if name not in self.values:
-            raise Unsupported(f"with `{name}`, which is not the main output of a layer")
+            raise Unfollowable(f"needs `{name}`, which is a step inside a layer")
         return self.values[name]
 
     @contextmanager
@@ -92,8 +122,8 @@ class Translation:
         self.rows.node = node
         try:
             yield
-        except Unsupported as error:
-            raise builder.unsupported(f"the {node} {error}".strip()) from None
+        except Unsupported:
+            raise Unfollowable("mixes the samples of a batch; export with a batch of 1") from None
         except TooLarge as error:
             raise refuse("limit", f"the {node} {error}", Span(builder.source)) from None
         except _MISFITS as error:
@@ -110,58 +140,135 @@ class Translation:
                 self._bind(node.outputs[0], measure(NodeCall(node, [], self.graph.opset), shape))
             elif self._absorbed.intersection(node.needs):
                 self._absorbed.update(node.outputs)
-            elif found := recognise(self.rows, node, self.values):
+            elif found := self._idiom(node):
                 self._done.update(found.nodes)
                 self._shapes.update(found.shapes)
                 self._absorbed.update(name for each in found.nodes for name in each.outputs)
                 self._absorbed.remove(found.output)
                 self._bind(found.output, found.value)
             else:
-                for name, value in zip(node.outputs, self._outputs(node), strict=False):
-                    if value is not None:
-                        self._bind(name, value)
+                for name, value in self._outputs(node).items():
+                    self._bind(name, value)
+
+    def _idiom(self, node: OnnxNode) -> Found | None:
+        with suppress(Unsupported), self.rows.attempt():
+            return recognise(self.rows, node, self.values)
+        self.rows.node = node
+        return None
 
     def _bind(self, name: str, value: View | Constant) -> None:
         self.values[name] = value
         if isinstance(value, View) and not self.graph.only_reader(name):
             self.rows.branching.add(value.row)
 
-    def _outputs(self, node: OnnxNode) -> list[View | Constant | None]:
+    def _outputs(self, node: OnnxNode) -> dict[str, View | Constant]:
+        """Layers for as many of the outputs as they say exactly, and `custom` rows for the rest."""
         operands = [self._value(name) if name else None for name in node.inputs]
-        views = [operand for operand in operands if isinstance(operand, View)]
         call: NodeCall[View] = NodeCall(node, operands, self.graph.opset)
+        made, shape = dict[str, View | Constant](), None
+        try:
+            with self.rows.attempt():
+                pairs = zip(node.outputs, self._exactly(call), strict=False)
+                made = {name: value for name, value in pairs if value is not None}
+        except Unsupported as refusal:
+            call.is_refused, shape = True, refusal.shape
+        self._note_types(node)
+        if node.op == "MaxPool" and made and node.outputs[1:]:
+            self._note_positions(node, made)
+        others = (name for name in node.outputs if name and name not in made)
+        # A branch's own values are not among the graph's.
+        wanted = [n for n in others if self.graph.is_used(n) or n not in self.graph.writers]
+        if not wanted:
+            return made
+        needs = {name: self.values[name] for name in node.needs if name in self.values}
+        if any(isinstance(each, View) for each in needs.values()):
+            return made | custom_rows(self.rows, call, needs, wanted, shape)
+        shapes = inferred_shapes(self.graph, node, needs, wanted)
+        constants = self._of_constants(call)
+        return {name: derived(constants, name, unread(shapes[name])) for name in wanted}
+
+    def _note_types(self, node: OnnxNode) -> None:
+        types = self.graph.types
+        source = node.inputs[node.op in ("CastLike", "Where")] if node.inputs else ""
+        kind = node.attributes.get("to") or types.get(source, FLOAT)
+        if node.op in (*WEIGHT_LAYERS, "QuantizeLinear", "DequantizeLinear"):
+            kind = FLOAT
+        for name in node.outputs:
+            types.setdefault(name, kind)
+
+    def _note_positions(self, node: OnnxNode, made: dict[str, View | Constant]) -> None:
+        """Positions that only serve to unpool need no row: the pool's own stands for them."""
+        pooled, name = made[node.outputs[0]], node.outputs[1]
+        readers = self.graph.readers[name]
+        is_for_unpooling = all(each.op == "MaxUnpool" for each in readers)
+        if isinstance(pooled, View) and is_for_unpooling and not self.graph.is_output(name):
+            made[name] = self.rows.pools[name] = pooled
+
+    @staticmethod
+    def _of_constants(call: NodeCall[View]) -> NodeCall[Constant]:
+        return NodeCall(call.node, [*map(call.constant, range(len(call.operands)))], call.opset)
+
+    def _exactly(self, call: NodeCall[View]) -> Sequence[View | Constant | None]:
+        node, operands, origins = call.node, call.operands, self.rows.origins
+        views = [operand for operand in operands if isinstance(operand, View)]
         if node.op == "Constant":
             (value,) = node.attributes.values()
-            return [self.rows.origins.literal(node.outputs[0], np.asarray(value))]
+            self.graph.types[node.outputs[0]] = node.stored_type
+            return [origins.literal(node.outputs[0], np.asarray(value))]
         if node.op in ("Shape", "Size"):
             return [measure(call, self._value(node.inputs[0]).shape)]
         if node.op == "If":
             return self._branch(call)
         if node.op == "CastLike" and isinstance(operands[0], Constant) and views:
             return [operands[0]]
+        if node.op == "ConstantOfShape" and not views:
+            self.graph.types[node.outputs[0]] = node.stored_type
+            return [origins.filled(*fold(self._of_constants(call)))]
         if not views:
-            if not operands:
+            if not operands or node.subgraphs:
                 raise Unsupported
-            return [
-                fold(NodeCall(node, [call.constant(at) for at in range(len(operands))], call.opset))
-            ]
-        if node.op not in (*_HANDLERS, "Split", "Resize", "Upsample"):
+            return fold(self._of_constants(call))
+        results = self._layers(call, views[0])
+        if not all(self._is_heeded(call, *pair) for pair in node.attributes.items()):
+            raise Unsupported(results[0] and results[0].shape)
+        return results
+
+    def _layers(self, call: NodeCall[View], x: View) -> Sequence[View | None]:
+        op, first = call.node.op, call.operands[0]
+        if op == "Gather" and isinstance(first, Constant):
+            return [sequences.embedding(self.rows, call, first, x)]
+        if first is not x and op not in _ANY_SLOT:
             raise Unsupported
-        if operands[0] is not views[0] and node.op not in _ANY_SLOT:
-            raise Unsupported("when the samples are not its first input")
-        if node.op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
-            self.rows.last_moves[views[0].row] = node
-        if node.op == "Split":
-            return [*arranging.split(self.rows, call, views[0])]
-        if node.op in ("Resize", "Upsample"):
-            return [spatial.resize(self.rows, call, views[0], self.values.get)]
-        return [_HANDLERS[node.op](self.rows, call, views[0])]
+        if op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
+            self.rows.last_moves[x.row] = call.node
+        if op in SPLITS:
+            return arranging.split(self.rows, call, x)
+        if op in RECURRENT:
+            return sequences.recurrent(self.rows, call, x)
+        if op in ("Resize", "Upsample"):
+            return [spatial.resize(self.rows, call, x, self.values.get)]
+        if op not in _HANDLERS:
+            raise Unsupported
+        return [_HANDLERS[op](self.rows, call, x)]
+
+    def _is_heeded(self, call: NodeCall[View], attribute: str, value: Any) -> bool:
+        if call.node.op == "Cast" and attribute == "to":
+            # It changes the values when it drops their fractions, or all but their truth.
+            before = dtype_name(self.graph.types.get(call.node.inputs[0], FLOAT))
+            after = dtype_name(value)
+            return before == after or "float" in after or ("int" in after and "float" not in before)
+        if attribute in call.heeded or attribute in _IDLE or call.node.op in COPIES:
+            return True
+        if call.node.op == "Gemm" and attribute == "beta" and not any(call.operands[2:]):
+            return True
+        usual = (_SELU if call.node.op == "Selu" else _DEFAULTS).get(attribute)
+        return bool(usual == (round(value, 5) if isinstance(value, float) else value))
 
     def _branch(self, call: NodeCall[View]) -> list[View | Constant | None]:
         """An If on a shape, as PyTorch writes for `squeeze`."""
         branch = call.get("then_branch" if call.numbers(0)[0] else "else_branch")
         for tensor in branch.initializer:
-            name = text(tensor.name)
+            self.graph.types[name := text(tensor.name)] = tensor.data_type
             self.values[name] = self.rows.origins.stored(name, array_of(tensor))
         for inner in branch.node:
             self._translate(OnnxNode.of(inner, call.node.position))

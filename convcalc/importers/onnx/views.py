@@ -33,6 +33,19 @@ def joined(runs: Iterable[Stretch]) -> Stretches:
     return tuple(result)
 
 
+class BatchPlace(NamedTuple):
+    """Where a tensor keeps its batch: in `axis`, inside `outer` frames or steps."""
+
+    axis: int
+    outer: int
+    is_whole: bool
+    """Whether that axis is the batch and nothing else."""
+
+    def axis_after(self, axis: int) -> int:
+        """Where an axis is once the batch has been moved to the front."""
+        return axis if self.is_whole and axis > self.axis else axis + 1
+
+
 class View(NamedTuple):
     row: str
     whole: tuple[int, ...]

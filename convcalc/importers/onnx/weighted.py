@@ -7,22 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
-from convcalc.importers.onnx.graph import OnnxNode, is_read
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
+from convcalc.importers.onnx.frames import Frame, Images
+from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Role, Weight
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import KERNEL_TYPES, Rows
+from convcalc.importers.onnx.tensors import is_read
 from convcalc.importers.onnx.views import View
-from convcalc.wording import by
 
+MERGES = {
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Max": "maximum",
+    "Min": "minimum",
+    "Mean": "average",
+}
 _AFFINE_TYPES = ("scale", "batchnorm", "layernorm", "groupnorm", "instancenorm")
 _SWITCHES: dict[Role, str] = {"weight": "scale", "bias": "bias"}
-
-
-def needed(call: NodeCall[View], slot: int) -> Constant:
-    if (constant := call.constant(slot)) is None:
-        raise Malformed(f"lacks its input {slot + 1}")
-    return constant
 
 
 def add_kernel(rows: Rows, call: NodeCall[View], kind: str, x: View, keys: dict[str, Any]) -> View:
@@ -35,40 +40,58 @@ def add_kernel(rows: Rows, call: NodeCall[View], kind: str, x: View, keys: dict[
     bias = None if node.op == "MatMul" else rows.origins.weight(node, "bias", given)
     if bias is None:
         return y
-    axis = y.rank - 1 if kind == "dense" else rows.channel_axis(y.rank)
+    [axis] = _own_axes(rows, y)
     count = given.array.size if given else y.shape[axis]
     if count != y.shape[axis] and (count, kind) != (1, "dense"):
+        if kind == "dense":
+            raise Unsupported
         raise Malformed(f"has {count} biases for {y.shape[axis]} outputs")
     return learn(rows, y, "bias", bias, [axis] if count > 1 else [])
 
 
-def dense(rows: Rows, call: NodeCall[View], x: View) -> View:
-    matrix = needed(call, 1).shape
-    if call.get("transA") or len(matrix) > 2 or not x.rank:
-        raise Unsupported("as anything but samples times one matrix")
+def product(rows: Rows, call: NodeCall[View], x: View) -> View:
+    """Gemm and MatMul: a dense layer, if it is samples times one stored matrix."""
+    left, right = call.operands[:2]
+    assert left and right
+    if left is x and isinstance(right, Constant) and len(right.shape) <= 2 and x.rank:
+        return _dense(rows, call, x, right.shape)
+    rank = max(len(left.shape), len(right.shape))
+    if call.node.op == "Gemm" or min(len(left.shape), len(right.shape)) < 2:
+        raise Unsupported
+    frame = Frame(rows, [left, right], [rank - 2, rank - 1], keeps_order=True)
+    return frame.back(rows.add("matmul", *frame.rows_in))
+
+
+def _dense(rows: Rows, call: NodeCall[View], x: View, matrix: tuple[int, ...]) -> View:
+    x = x.transposed([1, 0]) if call.get("transA") else x
     features, units = matrix[::-1] if call.get("transB") else (*matrix, 1)[:2]
-    *leading, width = x.shape
-    if leading[:1] != [rows.batch]:
+    keys, (*leading, width) = {"units": units, "in_features": features}, x.shape
+    if x.axes[0] != x.plain.axes[0] and x.is_in_order and x.whole[-1] == width:
         # TensorFlow folds the other axes into the batch for the product.
-        middle = [prod(leading) // rows.batch] * (prod(leading) > rows.batch)
-        is_last_axis = x.is_in_order and x.whole[-1] == width
-        x = x.plain if is_last_axis else rows.viewed(x, [rows.batch, *middle, width])
-    y = add_kernel(rows, call, "dense", rows.placed(x), {"units": units, "in_features": features})
-    if call.get("alpha", 1) != 1:
-        y = rows.add("rescale", y, factor=short(call.get("alpha")))
+        y = add_kernel(rows, call, "dense", x.plain, keys)
+    else:
+        frame = Frame(rows, [x], [x.rank - 1], keeps_order=True)
+        y = frame.back(add_kernel(rows, call, "dense", frame.rows_in[0], keys))
     return rows.viewed(y, [*leading, units] if len(matrix) == 2 else leading)
+
+
+def _own_axes(rows: Rows, x: View) -> list[int]:
+    """The axes of a row along which its own factor and offset go."""
+    keys, rank = rows.builder.layers[x.row], len(x.whole)
+    if keys["type"] == "dense" or not (rows.channels_first or "axis" in keys):
+        return [rank - 1]
+    return list(keys.get("axis", [2 if keys.get("per_frame") else 1]))
 
 
 def learn(rows: Rows, x: View, role: Role, weight: Weight, axes: list[int]) -> View:
     """A learned factor or offset along axes of the row. That row takes it if it has a place."""
-    keys, rank = rows.builder.layers[x.row], len(x.whole)
-    own = [rank - 1] if keys["type"] == "dense" else keys.get("axis", [rows.channel_axis(rank)])
+    keys = rows.builder.layers[x.row]
     if keys["type"] in KERNEL_TYPES:
-        has_place = role == "bias" and rows.can_hold(x.row, weight)
+        has_place = role == "bias" and not keys.get("constant")
     else:
         has_place = keys["type"] in _AFFINE_TYPES and not keys[_SWITCHES[role]]
     has_place = has_place and not keys["bias"] and x.row not in rows.branching
-    if not (has_place and axes == [at for at in own if x.whole[at] > 1]):
+    if not (has_place and axes == [at for at in _own_axes(rows, x) if x.whole[at] > 1]):
         x = rows.apply("scale", x, scale=False, bias=False, **_axis_key(rows, x, axes))
     rows.builder.layers[x.row][_SWITCHES[role]] = True
     rows.hold(x.row, role, weight)
@@ -84,12 +107,12 @@ def _spread(rows: Rows, x: View, shape: Sequence[int]) -> tuple[View, list[int]]
     x = x.with_rank(len(shape))
     varying = [at for at, size in enumerate(shape, x.rank - len(shape)) if size != 1]
     if any(shape[at - x.rank] != x.shape[at] for at in varying):
-        raise Unsupported(f"between a stored {by(shape)} tensor and {by(x.shape)} values")
-    if (axes := x.covered(varying)) is None:
-        x = rows.placed(x)
-        axes = varying
-    if 0 in axes:
-        raise Unsupported("with a stored tensor that differs from sample to sample")
+        raise Unsupported
+    if x.covered(varying) is None:
+        x = rows.moved(x)
+    axes = x.covered(varying)
+    if axes is None or 0 in axes:
+        raise Unsupported
     return x, axes
 
 
@@ -111,8 +134,26 @@ def _is_statistic(rows: Rows, node: OnnxNode, x: View, constant: Constant) -> bo
     return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or bool(named)
 
 
-def with_constant(rows: Rows, node: OnnxNode, op: str, x: View, constant: Constant) -> View:
-    """x + c, x - c, x·c or x / c."""
+def merge(rows: Rows, op: str, operands: Sequence[View | Constant]) -> View:
+    frame = Frame(rows, operands)
+    return frame.back(rows.add(MERGES[op], *frame.rows_in))
+
+
+def _is_affine(rows: Rows, op: str, x: View, constant: Constant, weight: Weight) -> bool:
+    """Whether a weight is a plain factor or offset, and not a table such as that of positions."""
+    if op in ("Sub", "Div") or weight.recipe:
+        return False
+    is_table = op == "Add" and sum(size > 1 for size in constant.shape) > 1
+    if is_table and rows.builder.layers[x.row]["type"] not in _AFFINE_TYPES:
+        return False
+    sizes = zip(constant.shape[::-1], (*x.shape[::-1], *[1] * len(constant.shape)), strict=False)
+    return all(own in (1, size) for own, size in sizes)
+
+
+def with_constant(
+    rows: Rows, node: OnnxNode, op: str, x: View, constant: Constant, *, comes_first: bool = False
+) -> View:
+    """x + c, x - c, x·c or x / c, or those with the constant first."""
     role: Role = "weight" if op in ("Mul", "Div") else "bias"
     if rows.origins.lacks(node, role):
         return x
@@ -123,6 +164,11 @@ def with_constant(rows: Rows, node: OnnxNode, op: str, x: View, constant: Consta
         is_number = constant.array.size == 1 and not is_one_bias
         if is_number or _is_statistic(rows, node, x, constant):
             weight = None
+    if weight and not _is_affine(rows, op, x, constant, weight):
+        return merge(rows, op, [constant, x] if comes_first else [x, constant])
+    if comes_first and op in ("Sub", "Div"):
+        x = rows.function(rows.settled(x), "neg" if op == "Sub" else "reciprocal")
+        op = "Add" if op == "Sub" else "Mul"
     if not weight and constant.uniform == (role == "weight"):
         return _spread(rows, x, constant.shape)[0]
     # Keras adds a bias, or scales a group norm, while the values are still rearranged.
@@ -130,11 +176,11 @@ def with_constant(rows: Rows, node: OnnxNode, op: str, x: View, constant: Consta
     x, axes = _spread(rows, x, constant.shape)
     if weight:
         return learn(rows, x, role, weight, axes)
-    if not is_read(constant.array) or (axes and _axis_key(rows, x, axes)):
-        return rows.apply("rescale", x)
-    values = constant.array.astype("f4").ravel()
+    values = constant.values.astype("f4").ravel()
     values = {"Sub": -values, "Div": 1 / values}.get(op, values)
-    numbers = [short(value) for value in np.nan_to_num(values)]
+    if (axes and _axis_key(rows, x, axes)) or not np.isfinite(values).all():
+        raise Unsupported
+    numbers = list(map(short, values))
     key = "factor" if role == "weight" else "offset"
     keys = rows.builder.layers[x.row]
     is_open = keys["type"] == "rescale" and "offset" not in keys and x.row not in rows.branching
@@ -162,9 +208,10 @@ def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
             return rows.apply("groupnorm", x, groups=groups, **keys)
     x = rows.settled(x)
     if not (own := x.covered(axes)):
-        x, own = rows.placed(x), list(axes)
+        frame = Frame(rows, [x], axes, keeps_order=True)
+        x, own = frame.back(frame.rows_in[0]), frame.axes
     if 0 in own:
-        raise Unsupported("across the batch")
+        raise Unsupported
     return rows.apply("layernorm", x, axis=sorted(own), **keys)
 
 
@@ -192,17 +239,14 @@ def channel_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
     keys = _bare_norm(call.get("epsilon", 1e-5))
     if op == "InstanceNormalization" and _stands_for_groups(rows, call, x):
         return rows.apply("groupnorm", x, groups=x.shape[1], **keys)
-    order = rows.layout_order(x.rank)
-    x = rows.placed(x.transposed(order))
+    keys["in_channels"] = channels
     if op == "GroupNormalization":
-        if call.opset < 21 and channels != x.shape[order.index(1)]:
-            raise Unsupported("with a factor per group")
-        y = rows.add("groupnorm", x, groups=call.get("num_groups"), in_channels=channels, **keys)
+        if call.opset < 21 and channels != x.shape[1]:
+            raise Unsupported(x.shape)  # it has a factor per group
+        keys["groups"] = call.get("num_groups")
     elif op == "InstanceNormalization":
-        y = rows.add("instancenorm", x, affine=True, in_channels=channels, **keys)
-    else:
-        y = rows.add("batchnorm", x, in_channels=channels, **keys)
-    y = y.untransposed(order)
+        keys["affine"] = True
+    y = Images.of(rows, x).through(op.lower().removesuffix("alization"), **keys)
     return _affine(rows, call, y, y.rank - 2) if channels == y.shape[1] else y
 
 
@@ -222,7 +266,7 @@ def prelu(rows: Rows, node: OnnxNode, x: View, slopes: Constant) -> View:
     x, axes = _spread(rows, rows.settled(x), slopes.shape)
     if weight is None:
         if slopes.uniform is None:
-            raise Unsupported("with several fixed slopes")
+            raise Unsupported
         return rows.apply("leaky_relu", x, alpha=slopes.uniform)
     if axes and _axis_key(rows, x, axes):
         y = rows.apply("prelu", x, shared_axes=[a for a in range(1, len(x.whole)) if a not in axes])

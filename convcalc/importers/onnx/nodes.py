@@ -1,0 +1,188 @@
+"""A graph's nodes, in the order they run, and in their plainest form."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from convcalc.importers.onnx.problems import Malformed
+from convcalc.importers.onnx.tensors import FLOAT, INT64, array_of, metadata, text, unread
+
+_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}
+_SPARSE_TENSOR = 11
+# What each quantized operation does, and which of its inputs are not scales or zero points.
+_QUANTIZED = {
+    "QLinearConv": ("Conv", [0, 3, 8]),
+    "QLinearMatMul": ("MatMul", [0, 3]),
+    "QGemm": ("Gemm", [0, 3, 6]),
+    "ConvInteger": ("Conv", [0, 1]),
+    "MatMulInteger": ("MatMul", [0, 1]),
+    "DynamicQuantizeLinear": ("Identity", [0]),
+    "DynamicQuantizeLSTM": ("LSTM", [0, 1, 2, 3, 4, 5, 6, 7]),
+    "QuantizeLinear": ("QuantizeLinear", [0, 1, 2]),
+    "DequantizeLinear": ("DequantizeLinear", [0, 1, 2]),
+    **{f"QLinear{op}": (op, [0, 3]) for op in ("Add", "Mul")},
+    **{
+        f"QLinear{op}": (op, [0])
+        for op in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
+    },
+    "QLinearConcat": ("Concat", list(range(2, 3000, 3))),
+}
+
+
+def _attribute(attribute: Any) -> Any:
+    if attribute.type == _SPARSE_TENSOR:
+        return unread(attribute.sparse_tensor.dims)
+    name = _ATTRIBUTE_FIELDS.get(attribute.type)
+    value: Any = name and getattr(attribute, name)
+    match name:
+        case "s":
+            return text(value)
+        case "t":
+            return array_of(value)
+        case "floats" | "ints":
+            return list(value)
+        case "strings":
+            return list(map(text, value))
+    return value
+
+
+@dataclass(eq=False)
+class OnnxNode:
+    op: str
+    name: str
+    inputs: list[str]
+    """An optional input that is left out has an empty name."""
+    outputs: list[str]
+    attributes: dict[str, Any]
+    metadata: dict[str, str] = field(default_factory=dict)
+    position: int = 0
+    message: Any = None
+    """The NodeProto."""
+
+    @classmethod
+    def of(cls, node: Any, position: int) -> "OnnxNode":
+        domain = "" if node.domain in ("", "ai.onnx") else f"{text(node.domain)}."
+        return cls(
+            domain + text(node.op_type),
+            text(node.name),
+            list(map(text, node.input)),
+            list(map(text, node.output)),
+            {text(each.name): _attribute(each) for each in node.attribute},
+            metadata(node),
+            position,
+            node,
+        )
+
+    @property
+    def is_rewritten(self) -> bool:
+        return self.message is None or self.message.op_type != self.op.rpartition(".")[2]
+
+    @property
+    def stored_type(self) -> int:
+        """Of the value that a Constant or a ConstantOfShape gives."""
+        for each in self.message.attribute:
+            is_whole = each.name.startswith("value_int")
+            return int(
+                each.t.data_type
+                or each.sparse_tensor.values.data_type
+                or (INT64 if is_whole else FLOAT)
+            )
+        return FLOAT
+
+    @property
+    def subgraphs(self) -> list[Any]:
+        """The branches of an If, or the body of a loop."""
+        return [value for value in self.attributes.values() if hasattr(value, "node")]
+
+    @cached_property
+    def inner_nodes(self) -> list["OnnxNode"]:
+        return [OnnxNode.of(node, self.position) for each in self.subgraphs for node in each.node]
+
+    @cached_property
+    def needs(self) -> list[str]:
+        """Its inputs, and whatever the nodes inside it read."""
+        inner = (name for node in self.inner_nodes for name in node.needs)
+        return [*filter(None, self.inputs), *inner]
+
+    def __str__(self) -> str:
+        where = f"`{self.name}`" if self.name else f"number {self.position + 1}"
+        return f"{self.op} node {where}"
+
+
+def in_running_order(nodes: list[OnnxNode]) -> list[OnnxNode]:
+    """Each after those that it reads, and otherwise as the file has them."""
+    writers: dict[str, int] = {}
+    for at, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            if name in writers:
+                raise Malformed(f"has a {node} that gives `{name}` a second value")
+            writers[name] = at
+    awaited = [{writers[name] for name in node.needs if name in writers} for node in nodes]
+    readers = defaultdict(list)
+    for at, sources in enumerate(awaited):
+        for source in sources:
+            readers[source].append(at)
+    ready = [at for at, sources in enumerate(awaited) if not sources]
+    ordered: list[OnnxNode] = []
+    while ready:
+        at = heapq.heappop(ready)
+        nodes[at].position = len(ordered)
+        ordered.append(nodes[at])
+        for reader in readers[at]:
+            awaited[reader].remove(at)
+            if not awaited[reader]:
+                heapq.heappush(ready, reader)
+    if stuck := [node for node, sources in zip(nodes, awaited, strict=True) if sources]:
+        raise Malformed(f"has a {stuck[0]} that reads from a cycle of nodes")
+    return ordered
+
+
+def leading_to(outputs: list[str], nodes: list[OnnxNode]) -> list[OnnxNode]:
+    """`nodes` are in running order."""
+    needed, live = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            live.append(node)
+            needed.update(node.needs)
+    return live[::-1]
+
+
+def dequantized(nodes: list[OnnxNode], stored: Container[str]) -> Iterator[OnnxNode]:
+    """The nodes of the model that was quantized. Scales and zero points are no part of it."""
+    scales: set[str] = set()
+    for node in nodes:
+        if node.op == "DynamicQuantizeLinear":
+            scales.update(node.outputs[1:2])
+        if node.op == "Mul" and scales.intersection(node.inputs):
+            # The input's scale is multiplied by the weights', and the integer result by that.
+            others = [name for name in node.inputs if name not in scales]
+            if all(name in stored for name in others):
+                scales.update(node.outputs)
+            else:
+                yield replace(node, op="Identity", inputs=others)
+        elif form := _QUANTIZED.get(node.op.removeprefix("com.microsoft.")):
+            op, slots = form[0], [at for at in form[1] if at < len(node.inputs)]
+            inputs = [node.inputs[at] for at in slots]
+            for place, at in enumerate(slots):
+                if op in ("Add", "Mul") and inputs[place] in stored:
+                    # Its value may matter, and its scale and zero point come after it.
+                    inputs[place] = f"{node.outputs[0]} {inputs[place]}"
+                    sources, real = node.inputs[at : at + 3], [inputs[place]]
+                    yield OnnxNode("DequantizeLinear", node.name, sources, real, {})
+            yield replace(node, op=op, inputs=inputs)
+        else:
+            yield node
+
+
+def without_sequences(nodes: list[OnnxNode]) -> Iterator[OnnxNode]:
+    """Taking one part of a SplitToSequence is a node of our own: SplitAt(x, sizes, index)."""
+    splits = {name: node for node in nodes if node.op == "SplitToSequence" for name in node.outputs}
+    for node in nodes:
+        if node.op == "SequenceAt" and node.inputs and (split := splits.get(node.inputs[0])):
+            inputs = [*split.inputs, "", ""][:2] + node.inputs[1:]
+            yield replace(node, op="SplitAt", inputs=inputs, attributes=split.attributes)
+        else:
+            yield node

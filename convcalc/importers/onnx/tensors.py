@@ -1,0 +1,96 @@
+"""A file's tensors as arrays, whether or not their values were read."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convcalc.importers.onnx.problems import Malformed, TooLarge
+
+Array = NDArray[Any]
+
+# Cells of this type take no memory, so weights that were not read can still be rearranged.
+_UNREAD = np.dtype([])
+_MOST_CELLS = 2**33
+
+# By TensorProto.DataType: NumPy's type, and the field that lists the values when they are not raw.
+TYPES = {
+    1: ("<f4", "float_data"),
+    2: ("u1", "int32_data"),
+    3: ("i1", "int32_data"),
+    6: ("<i4", "int32_data"),
+    7: ("<i8", "int64_data"),
+    9: ("?", "int32_data"),
+    10: ("<f2", "int32_data"),
+    11: ("<f8", "double_data"),
+}
+FLOAT, INT64 = 1, 7
+_DTYPE_NAMES = {
+    1: "float32",
+    10: "float16",
+    11: "float64",
+    16: "bfloat16",
+    23: "float4",
+    **dict.fromkeys((17, 18, 19, 20, 24), "float8"),
+    3: "int8",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    22: "int4",
+    26: "int2",
+    2: "uint8",
+    4: "uint16",
+    12: "uint32",
+    13: "uint64",
+    21: "uint4",
+    25: "uint2",
+    9: "bool",
+    14: "complex64",
+    15: "complex128",
+}
+
+
+def dtype_name(data_type: int) -> str:
+    """As a spec's `dtype`; empty for text."""
+    return _DTYPE_NAMES.get(data_type, "")
+
+
+def unread(shape: Iterable[int]) -> Array:
+    sizes = [int(size) for size in shape]
+    if prod(sizes) > _MOST_CELLS:
+        raise TooLarge("has a tensor of more than 2³³ values")
+    return np.empty(sizes, _UNREAD)
+
+
+def is_read(array: Array) -> bool:
+    return bool(array.dtype != _UNREAD)
+
+
+def text(value: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def metadata(message: Any) -> dict[str, str]:
+    return {text(entry.key): text(entry.value) for entry in message.metadata_props}
+
+
+def array_of(tensor: Any) -> Array:
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > 32:
+        raise Malformed(f"has a tensor `{text(tensor.name)}` with an impossible shape")
+    shape = unread(tensor.dims)
+    if tensor.data_type not in TYPES:
+        return shape
+    dtype, listed = TYPES[tensor.data_type]
+    if tensor.raw_data:
+        values = np.frombuffer(tensor.raw_data, "u1")
+    else:
+        # A half-precision number is listed as its bits.
+        values = np.array(getattr(tensor, listed)).astype("<u2" if dtype == "<f2" else dtype)
+    if shape.size and not values.size:
+        return shape
+    if values.nbytes != shape.size * np.dtype(dtype).itemsize:
+        raise Malformed(f"has a tensor `{text(tensor.name)}` whose data does not fill its shape")
+    return values.view(dtype).reshape(shape.shape)
