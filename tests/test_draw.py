@@ -1,5 +1,6 @@
 import html
 import json
+import random
 import re
 import subprocess
 import sys
@@ -17,7 +18,8 @@ from matplotlib.patches import FancyBboxPatch, PathPatch, Polygon
 from matplotlib.text import Text
 from support import BUNDLED, ROOT, process
 
-from convcalc.report.picture.stages import COLOURS
+from convcalc.report.picture.layout import Layout
+from convcalc.report.picture.stages import COLOURS, Link
 
 # Each name, and how it is shown.
 NAMES = {
@@ -52,7 +54,44 @@ def flat_residuals(blocks):
     return {"input": [16, 16, 4], "layers": layers}
 
 
+def inception():
+    def conv(name, source, filters, kernel=1):
+        keys = {"name": name, "from": source, "filters": filters, "kernel": kernel}
+        return {"type": "conv", "padding": "same", **keys}
+
+    pool = {"type": "maxpool", "kernel": 3, "stride": 1, "padding": "same"}
+    layers = [
+        conv("one", "input", 64),
+        *(conv("to3", "input", 96), conv("three", "to3", 128, 3)),
+        *(conv("to5", "input", 16), conv("five", "to5", 32, 5)),
+        *({**pool, "name": "pool", "from": "input"}, conv("mix", "pool", 32)),
+        {"type": "concat", "name": "all", "from": ["one", "three", "five", "mix"]},
+    ]
+    return {"input": [28, 28, 192], "layers": layers}
+
+
+def tangle(seed):
+    chance, names, layers = random.Random(seed), ["input"], []
+    for at in range(14):
+        sources = chance.sample(names[-5:], min(chance.choice([1, 1, 2, 3]), len(names)))
+        layers.append({"type": "add" if sources[1:] else "relu", "name": f"n{at}", "from": sources})
+        names.append(f"n{at}")
+    return {"input": [8, 8, 3], "layers": layers}
+
+
 SPECS = {
+    "inception": inception(),
+    "tangle": tangle(1),
+    "frames": {
+        "convention": "pytorch",
+        "input": [5, 3, 16, 16],
+        "layers": [
+            {"type": "conv", "filters": 8, "kernel": 3, "per_frame": True},
+            {"type": "global_avgpool", "per_frame": True},
+            {"type": "lstm", "units": 6},
+            {"type": "custom", "operation": "nms", "shape": [0, 4]},
+        ],
+    },
     "odd": relus(NAMES, name="</svg> $x$ %%{init: {}}%% \uffff"),
     "long": relus(["W" * 300, "backbone/block_12/depthwise_convolution", "i"], name="Wide " * 90),
     "two": {
@@ -251,12 +290,61 @@ def test_a_depth_that_leaves_too_many_skips_is_refused(cli):
     assert f"{50 * 49 // 2:,} skips" in ran.err
 
 
+def place(drawn, name):
+    box = drawn.box(name)
+    return round(box.intervalx.mean()), round(box.y0)
+
+
+def test_parallel_branches_lie_side_by_side(picture):
+    drawn = picture("inception")
+    for names in ["one", "to3", "to5", "pool"], ["three", "five", "mix"]:
+        xs, ys = zip(*(place(drawn, name) for name in names), strict=True)
+        assert (len(set(xs)), len(set(ys))) == (1, len(names))
+    for first, second in ("to3", "three"), ("to5", "five"), ("pool", "mix"):
+        assert drawn.box(first).x1 < drawn.box(second).x0
+        assert abs(place(drawn, first)[1] - place(drawn, second)[1]) < 5
+    assert not drawn.arcs
+
+
 def test_each_input_stands_at_the_head_of_its_branch(picture):
     drawn = picture("two")
-    names = ["photo", "mean", "facts", "embed", "both"]
-    assert sorted(names, key=lambda name: drawn.box(name).x0) == names
-    (arc,) = drawn.arcs
-    assert (drawn.nearest(arc.x0, names), drawn.nearest(arc.x1, names)) == ("mean", "both")
+    assert abs(place(drawn, "photo")[0] - place(drawn, "facts")[0]) <= 1
+    assert drawn.box("facts").x1 < drawn.box("embed").x0 < drawn.box("both").x0
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_link_is_drawn_and_passes_through_no_stage(seed):
+    layers = tangle(seed)["layers"]
+    index = {"input": 0} | {layer["name"]: at for at, layer in enumerate(layers, 1)}
+    pairs = {(index[name], index[layer["name"]]) for layer in layers for name in layer["from"]}
+    layout = Layout(len(index), [Link(*pair, "", True) for pair in pairs])
+    cells = {(layout.lanes[at], layout.columns[at]) for at in index.values()}
+    assert len(cells) == len(index)
+    assert {*layout.arcs, *(wire[:2] for wire in layout.wires)} == pairs
+    for source, target, lane in layout.wires:
+        assert layout.columns[source] < layout.columns[target]
+        passed = range(layout.columns[source] + 1, layout.columns[target])
+        assert not cells & {(lane, column) for column in passed}
+
+
+def test_the_bars_can_be_left_out(draw):
+    texts = svg_texts(draw("lenet --no-bars", "svg"))
+    assert "28×28×6" in texts
+    assert not {"Activation size", "Parameters", "4,704"} & set(texts)
+
+
+def test_the_subtitle_counts_layers_as_the_table_does(cli, draw):
+    [counts] = re.findall(r"Layers +(.*)", cli("table resnet50").out)
+    assert any(counts in text for text in svg_texts(draw("resnet50", "svg")))
+
+
+@pytest.mark.parametrize("target", ["net.mmd", "./net.mmd", "link.svg"])
+def test_the_source_is_never_written_over(cli, target):
+    Path("net.mmd").write_text(text := "input: 8\nlayers: [relu]\n")
+    Path("link.svg").symlink_to("net.mmd")
+    ran = cli(f"draw net.mmd -o {target}")
+    assert (ran.code, Path("net.mmd").read_text()) == (2, text)
+    assert "own source" in ran.err
 
 
 def test_mermaid_has_shapes_on_its_edges(draw):
@@ -314,9 +402,10 @@ def test_another_process_quietly_writes_the_same_bytes(draw, tmp_path, ending, s
     assert (tmp_path / f"again.{ending}").read_bytes() == first
 
 
-def test_the_picture_in_the_docs_is_current(draw):
-    kept = (ROOT / "docs" / "images" / "lenet.svg").read_bytes()
-    assert svg_texts(kept) == svg_texts(draw("lenet", "svg"))
+@pytest.mark.parametrize("name", ["lenet", "text_cnn"])
+def test_the_pictures_in_the_docs_are_current(draw, name):
+    kept = (ROOT / "docs" / "images" / f"{name}.svg").read_bytes()
+    assert svg_texts(kept) == svg_texts(draw(name, "svg"))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,11 @@
 """`convcalc draw`"""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from convcalc.cli import ending, options, output
-from convcalc.diagnostics import UsageError, missing_extra
-from convcalc.wording import listed
-
-_ENDINGS = (".svg", ".png", ".pdf", ".mmd")
 
 
 def command(
@@ -25,6 +20,9 @@ def command(
             show_default=False,
         ),
     ],
+    no_bars: Annotated[
+        bool, typer.Option("--no-bars", help="Leave out the two bar charts, as for a slide.")
+    ] = False,
     depth: options.Depth = None,
     input: options.Input = None,
     settings: options.Settings = None,
@@ -42,20 +40,10 @@ def command(
       convcalc draw 28x28x1 conv 8 f=3 pool 2 softmax 10 -o net.mmd
     """
     from convcalc.api import analyze
+    from convcalc.report.picture import drawn, format_for
 
-    suffix = file.suffix.lower()
-    if suffix not in _ENDINGS:
-        raise UsageError(f"cannot draw to {file}: its name must end in {listed(_ENDINGS, 'or')}")
-    if suffix != ".mmd" and not find_spec("matplotlib"):
-        raise missing_extra("plot", f"a {suffix} picture")
+    format_for(file)  # before a model takes its time to be read
     analysis = analyze(options.read_network(source, input, settings, args), forward="off")
     ending.require_working(analysis)
-    if suffix == ".mmd":
-        from convcalc.report.picture.mermaid import graph_mermaid
-
-        output.save(file, graph_mermaid(analysis, depth).encode())
-    else:
-        from convcalc.report.picture.drawing import picture_file
-
-        output.save(file, picture_file(analysis, depth, suffix[1:]))
+    output.save(file, drawn(analysis, depth, file, bars=not no_bars))
     ending.finish(analysis.diagnostics)

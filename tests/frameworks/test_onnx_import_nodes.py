@@ -8,9 +8,8 @@ from itertools import product
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
+from onnx_graphs import ints, model, node, ones, refusal, runtime_shape, save
 from support import DATA, analyze
 
 from convcalc.diagnostics import SpecError, UsageError
@@ -18,48 +17,7 @@ from convcalc.diagnostics import SpecError, UsageError
 KERAS_FILES = sorted((DATA / "onnx").glob("*.onnx"))
 
 
-def node(op, inputs="x", output="y", **attributes):
-    return helper.make_node(op, inputs.split(","), output.split(","), **attributes)
-
-
-def ones(*shape):
-    return np.ones(shape, "float32")
-
-
-def ints(*values):
-    return np.array(values, "int64")
-
-
-def model(nodes, shape, opset=19, **tensors):
-    graph = helper.make_graph(
-        nodes,
-        "net",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["N", *shape])],
-        [onnx.ValueInfoProto(name="y")],
-        [numpy_helper.from_array(array, name) for name, array in tensors.items()],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(made):
-        path = tmp_path / "net.onnx"
-        path.write_bytes(made if isinstance(made, bytes) else made.SerializeToString())
-        return path
-
-    return write
-
-
-def runtime_shape(made, shape):
-    """None where onnxruntime refuses."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        session = onnxruntime.InferenceSession(made.SerializeToString(), options)
-        return session.run(None, {"x": ones(1, *shape)})[0].shape[1:]
-    except Exception:
-        return None
+__all__ = ["save"]  # a fixture
 
 
 @pytest.fixture
@@ -163,6 +121,24 @@ def test_resizing(compare):
         ([node("Dropout", ratio=0.2)], 7, {}),
         ([node("MatMul", "x,w")], 9, {"w": ones(10)}),
         ([node("Div", "c,x")], 9, {"c": ones(1)}),
+        ([node("Gather", "x,i", axis=2)], 13, {"i": ints(2, 0, 1)}),
+        ([node("Concat", "x,c", axis=1)], 13, {"c": ones(1, 1, 6, 10)}),
+        ([node("LpPool", kernel_shape=[2, 3], strides=[2, 2])], 18, {}),
+        ([node("AveragePool", kernel_shape=[2, 3], dilations=[2, 2])], 19, {}),
+        ([node("TopK", "x,k", "y,i")], 13, {"k": ints(3)}),
+        ([node("ArgMax", axis=1, keepdims=0)], 13, {}),
+        ([node("MaxPool", "x", "a,y", kernel_shape=[2, 2])], 13, {}),
+        ([node("GridSample", "x,g")], 16, {"g": ones(1, 3, 5, 2)}),
+        (
+            [node("SplitToSequence", "x,s", "q", axis=3), node("SequenceAt", "q,i")],
+            13,
+            {"s": np.array(4), "i": np.array(-1)},
+        ),
+        (
+            [node("SplitToSequence", "x", "q", axis=2, keepdims=0), node("SequenceAt", "q,i")],
+            13,
+            {"i": np.array(1)},
+        ),
     ],
     ids=lambda value: "-".join(each.op_type for each in value) if isinstance(value, list) else "",
 )
@@ -205,33 +181,14 @@ def test_every_keras_backend_is_covered():
     assert {path.stem.split("_")[1] for path in KERAS_FILES} == {"jax", "tensorflow", "torch"}
 
 
-def refusal(cli, path, *options):
-    ran = cli("table", path, "--json", *options)
-    assert ran.code == 1
-    assert ran.json["totals"] is None
-    (error,) = ran.errors
-    return error["code"], error["message"]
-
-
-@pytest.mark.parametrize(
-    ("wrong", "tensors"),
-    [
-        (node("LSTM", "x,w,w"), {"w": ones(1, 4, 4)}),
-        (node("MatMul", "x,x"), {}),
-        (node("Concat", "x,x", axis=0), {}),
-        (node("Concat", "x,c", axis=1), {"c": ones(1, 1, 4, 4)}),
-        (node("ReduceMean"), {}),
-        (node("Reshape", "x,s"), {"s": ints(-1, 4, 4)}),
-        (node("Gather", "x,i", axis=2), {"i": ints(2, 0, 1)}),
-        (node("Relu", domain="com.example"), {}),
-    ],
-    ids=lambda value: getattr(value, "op_type", ""),
-)
-def test_an_unsupported_node_is_named(wrong, tensors, cli, save):
+@pytest.mark.parametrize("wrong", [node("NonZero", "a"), node("Relu", "a", domain="com.example")])
+def test_a_node_of_unknown_shape_is_named_after_the_rows_so_far(wrong, cli, save):
     wrong.name = "the/culprit"
-    code, message = refusal(cli, save(model([wrong], (2, 4, 4), **tensors)))
+    path = save(model([node("Relu", "x", "a"), wrong], (2, 4, 4)))
+    code, message = refusal(cli, path)
     assert code == "unsupported-operation"
     assert f"{wrong.op_type} node `the/culprit`" in message
+    assert [row.layer.type for row in analyze(path).rows] == ["input", "relu"]
 
 
 @pytest.mark.parametrize(
@@ -246,6 +203,8 @@ def test_an_unsupported_node_is_named(wrong, tensors, cli, save):
         ([node("MaxPool")], "bad-model"),
         ([node("Transpose", perm=[0, 1, 1, 2])], "bad-model"),
         ([node("Softmax", axis=7)], "bad-model"),
+        ([node("CumSum")], "bad-model"),
+        ([node("Relu", unheard_of=1), node("Tanh")], "bad-model"),
         ([node("ConstantOfShape", "huge", "c"), node("Add", "x,c")], "limit"),
     ],
 )

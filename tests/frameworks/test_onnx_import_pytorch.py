@@ -12,6 +12,7 @@ import torchvision
 from support import DATA, analyze
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -72,7 +73,7 @@ def check_shapes(path, analysis):
     arrays = session.run(names, {"x": x})
     shapes = {name: np.shape(array)[1:] for name, array in zip(names, arrays, strict=True)}
     weighted = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    assert [row.shape for row in analysis.rows if row.is_weight_layer] == [
+    assert [row.shape for row in analysis.rows if row.macs] == [
         shapes[node.output[0]] for node in model.graph.node if node.op_type in weighted
     ]
     steps = ("reshape", "permute", "slice", "pad")  # one node may take several of these
@@ -324,6 +325,64 @@ def test_a_layer_that_was_spelled_out_is_one_row(dynamo, opset, tmp_path):
     assert [row.layer.type for row in analysis.rows] == ["input", "conv", *ACTIVATIONS, "gelu"]
     assert [analysis.rows[at].layer.approximate for at in (2, -1)] == [False, True]
     assert analysis.totals.params == parameters(model)
+
+
+class Text(nn.Module):
+    def __init__(self, kind, reads_state, **options):
+        super().__init__()
+        self.words, self.reads_state = nn.Embedding(50, 6), reads_state
+        self.cells = kind(6, 4, batch_first=True, **options)
+        self.head = nn.Linear(8 if options.get("bidirectional") and not reads_state else 4, 3)
+
+    def forward(self, x):
+        steps, state = self.cells(self.words(x.long()))
+        return self.head(state[-1] if self.reads_state else steps[:, -1])
+
+
+@pytest.mark.parametrize(("dynamo", "batch"), [(False, None), (False, 3), (True, 1)])
+@pytest.mark.parametrize(
+    ("model", "kinds", "products"),
+    [
+        (Text(nn.GRU, True), ["gru"], 3 * 4 * (6 + 4) * 7 + 4 * 3),
+        (
+            Text(nn.LSTM, False, num_layers=2, bidirectional=True),
+            ["lstm", "lstm"],
+            2 * 4 * 4 * ((6 + 4) + (8 + 4)) * 7 + 8 * 3,
+        ),
+    ],
+    ids=["gru", "lstm"],
+)
+def test_recurrent_models(model, kinds, products, dynamo, batch, tmp_path):
+    analysis = analyze(export(model, (7,), tmp_path, dynamo, batch))
+    assert [row.layer.type for row in analysis.rows if row.params] == ["embedding", *kinds, "dense"]
+    assert (analysis.totals.params, analysis.totals.macs) == (parameters(model), products)
+
+
+def frames(net, x):
+    maps = net.norm(net.conv(x.flatten(0, 1)).relu())
+    return net.fc(F.max_pool2d(maps, 2).reshape(x.size(0), 5, -1)).mean(1)
+
+
+@pytest.mark.parametrize(("dynamo", "batch"), [(False, None), (False, 3), (True, 1), (True, 2)])
+@pytest.mark.parametrize("name", ["vit", "swin", "frames"])
+def test_models_that_fold_other_axes_into_the_batch(name, dynamo, batch, tmp_path):
+    shape = (5, 3, 8, 8) if name == "frames" else (3, 16, 16)
+    parts = {"conv": nn.Conv2d(3, 4, 3), "norm": nn.BatchNorm2d(4), "fc": nn.Linear(36, 2)}
+    model = {
+        "vit": lambda: torchvision.models.VisionTransformer(16, 4, 1, 2, 12, 20, num_classes=5),
+        "swin": lambda: torchvision.models.SwinTransformer([2, 2], 8, [2], [2], [4, 4]),
+        "frames": lambda: Net(frames, **parts),
+    }[name]()
+    options = {} if dynamo else {"do_constant_folding": False}
+    analysis = analyze(export(trained(model), shape, tmp_path, dynamo, batch, **options))
+    assert analysis.rows[0].shape == shape
+    # In training mode and without the fused kernel, PyTorch's counter sees attention's products.
+    with sdpa_kernel(SDPBackend.MATH):
+        assert analysis.totals.macs == macs(model.train(), shape)
+    # The newer exporter stores Swin's two tables of 49 biases per head looked up, as 16×16.
+    grown = 2 * 2 * (16 * 16 - 49) if name == "swin" and dynamo else 0
+    assert analysis.totals.params == parameters(model) + grown
+    assert len(analysis.stated) <= (3 if name == "swin" else 0)
 
 
 def folded_away(model, path):

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from convcalc.importers.onnx.constants import Constant
-from convcalc.importers.onnx.problems import Unfollowable, Unsupported
+from convcalc.importers.onnx.problems import NoBatch, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import BatchPlace, View
 
@@ -101,9 +101,7 @@ def batch_view(
         axes = [at for at in (before.axis, *range(len(shape))) if at < len(shape)]
         at = next((at for at in axes if shape[at] % rows.batch == 0), None)
         if at is None:
-            raise Unfollowable(
-                f"mixes the {rows.batch} samples of a batch; export with a batch of 1 or an open one"
-            )
+            raise NoBatch
         is_kept = at == before.axis and shape[at] == source.shape[at]
         is_whole = shape[at] == rows.batch and len(shape) > 1
         place = BatchPlace(at, before.outer if is_kept else 1, is_whole)

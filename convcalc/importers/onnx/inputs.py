@@ -7,7 +7,9 @@ from convcalc.importers.builder import Builder
 from convcalc.importers.onnx.constants import COPIES, RESHAPES
 from convcalc.importers.onnx.graph import GraphValue, OnnxGraph
 from convcalc.importers.onnx.origins import RECURRENT, takes_weights
-from convcalc.importers.onnx.problems import Malformed
+from convcalc.importers.onnx.problems import Malformed, NoBatch
+from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.views import View
 from convcalc.wording import by
 
 _SLIDING = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
@@ -44,7 +46,7 @@ def split_inputs(graph: OnnxGraph) -> tuple[list[GraphValue], list[GraphValue]]:
     return samples, weights
 
 
-def has_steps_first(graph: OnnxGraph, sample: GraphValue) -> bool:
+def _has_steps_first(graph: OnnxGraph, sample: GraphValue) -> bool:
     """Whether the input goes to a recurrent layer as it is, so that its batch comes second."""
     readers = [node for node in graph.readers[sample.name] if node.op != "Shape"]
     if len(readers) == 1 and readers[0].op == "Gather":  # an embedding
@@ -54,9 +56,40 @@ def has_steps_first(graph: OnnxGraph, sample: GraphValue) -> bool:
     )
 
 
-def batch_first(sample: GraphValue) -> GraphValue:
-    steps, batch, *rest = sample.sizes or ()
-    return sample._replace(sizes=(batch, steps, *rest))
+def batch_size(graph: OnnxGraph, first: GraphValue) -> int:
+    """An open batch is a batch of one."""
+    sizes = first.sizes or ()
+    return (sizes[_has_steps_first(graph, first)] or 1) if sizes[1:] else 1
+
+
+def _batch_first(graph: OnnxGraph, sample: GraphValue, batch: int) -> GraphValue:
+    """An input without a batch axis, such as a state or a number, is all one sample's."""
+    sizes = sample.sizes
+    if sizes and _has_steps_first(graph, sample) and sizes[1] in (None, batch):
+        return sample._replace(sizes=(sizes[1], sizes[0], *sizes[2:]))
+    if sizes is None or (sizes and sizes[0] in (None, batch)):
+        return sample
+    if batch > 1:
+        raise NoBatch
+    return sample._replace(sizes=(1, *sizes))
+
+
+def input_rows(rows: Rows, samples: list[GraphValue], given: Any) -> dict[str, View]:
+    """`given` is what --input gave."""
+    graph, views = rows.origins.graph, {}
+    batched = [_batch_first(graph, sample, rows.batch) for sample in samples]
+    shapes = _all_axes(rows.builder, batched, given)
+    for sample, arranged, axes in zip(samples, batched, shapes, strict=True):
+        label = sample.name.replace(".", "_").strip() if samples[1:] else ""
+        x = rows.input(label or "input", axes)
+        if sample.sizes is not None and len(sample.sizes) < x.rank:
+            x = rows.viewed(x, [x.shape[0] * x.shape[1], *x.shape[2:]][: len(sample.sizes)])
+        elif _has_steps_first(graph, sample) and (sample.sizes or ())[1] in (None, rows.batch):
+            x = x.transposed([1, 0, *range(2, x.rank)])
+        views[sample.name] = x
+        declared = zip((arranged.sizes or ())[1:], axes, strict=False)
+        graph.is_resized |= any(size not in (None, own) for size, own in declared)
+    return views
 
 
 def is_channels_last(graph: OnnxGraph, first: GraphValue) -> bool:
@@ -103,7 +136,7 @@ def sample_axes(builder: Builder, declared: GraphValue, given: Any) -> tuple[int
     return tuple(filter(None, sizes))
 
 
-def all_axes(builder: Builder, samples: list[GraphValue], given: Any) -> list[tuple[int, ...]]:
+def _all_axes(builder: Builder, samples: list[GraphValue], given: Any) -> list[tuple[int, ...]]:
     """--input sizes the first input; the others take their open sizes from it."""
     first = sample_axes(builder, samples[0], given)
     shapes = [first]

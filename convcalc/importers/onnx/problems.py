@@ -22,5 +22,9 @@ class Unfollowable(Exception):
     """It is valid, but one sample's shape after it cannot be known."""
 
 
+class NoBatch(Exception):
+    """The first axis of the input does not count samples: a node works along it."""
+
+
 class Broken(Exception):
     """The last row cannot take its input. The engine says why; later shapes are unknown."""

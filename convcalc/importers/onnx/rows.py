@@ -10,7 +10,7 @@ from convcalc.importers.onnx.constants import Constant
 from convcalc.importers.onnx.ledger import Ledger
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Origins, Weight
-from convcalc.importers.onnx.problems import Broken, TooLarge, Unsupported
+from convcalc.importers.onnx.problems import Broken, NoBatch, TooLarge, Unsupported
 from convcalc.importers.onnx.views import BatchPlace, Stretch, View, joined
 from convcalc.importers.operations import LayerKeys, Operations
 from convcalc.layers import Shape
@@ -154,7 +154,7 @@ class Rows(Operations[View]):
                 if prod(run) == prod(x.whole) and run.size % self.batch == 0 and at not in apart:
                     outer = prod(each.size for each in runs[:number])
                     return BatchPlace(at, outer, x.shape[at] == self.batch and x.rank > 1)
-        raise Unsupported
+        raise NoBatch
 
     def lifted(self, x: View, place: BatchPlace) -> View:
         """`x` with the batch as its first axis."""

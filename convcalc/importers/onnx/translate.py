@@ -123,7 +123,7 @@ class Translation:
         try:
             yield
         except Unsupported:
-            raise Unfollowable("mixes the samples of a batch; export with a batch of 1") from None
+            raise Unfollowable("arranges its output in a way that no row can show") from None
         except TooLarge as error:
             raise refuse("limit", f"the {node} {error}", Span(builder.source)) from None
         except _MISFITS as error:
@@ -173,6 +173,8 @@ class Translation:
         except Unsupported as refusal:
             call.is_refused, shape = True, refusal.shape
         self._note_types(node)
+        if node.op == "Identity" and node.outputs[1:]:  # a DynamicQuantizeLinear's scale and zero
+            made |= {name: Constant(unread([]), name) for name in node.outputs[1:]}
         if node.op == "MaxPool" and made and node.outputs[1:]:
             self._note_positions(node, made)
         others = (name for name in node.outputs if name and name not in made)

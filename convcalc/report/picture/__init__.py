@@ -1,1 +1,47 @@
 """A network as a picture or a graph."""
+
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from convcalc.diagnostics import Source, UsageError, missing_extra
+from convcalc.engine.analysis import Analysis
+from convcalc.wording import listed
+
+_ENDINGS = (".svg", ".png", ".pdf", ".mmd")
+_STANDARD_INPUT = 0
+
+
+def format_for(file: Path) -> str:
+    """The format that the file's name asks for, if it can be drawn."""
+    suffix = file.suffix.lower()
+    if suffix not in _ENDINGS:
+        raise UsageError(f"cannot draw to {file}: its name must end in {listed(_ENDINGS, 'or')}")
+    if suffix != ".mmd" and not find_spec("matplotlib"):
+        raise missing_extra("plot", f"a {suffix} picture")
+    return suffix[1:]
+
+
+def drawn(analysis: Analysis, depth: int | None, file: Path, *, bars: bool = True) -> bytes:
+    """What to write to `file`."""
+    format = format_for(file)
+    if _is_source(file, analysis.network.document.source):
+        raise UsageError(f"cannot draw to {file}: it is the network's own source")
+    if format == "mmd":
+        from convcalc.report.picture.mermaid import graph_mermaid
+
+        return graph_mermaid(analysis, depth).encode()
+    from convcalc.report.picture.drawing import picture_file
+
+    return picture_file(analysis, depth, format, bars=bars)
+
+
+def _is_source(file: Path, source: Source) -> bool:
+    """Under any name: through a link, before a `:NAME`, or as standard input."""
+    names: list[str | int] = [source.name, source.name.rpartition(":")[0], _STANDARD_INPUT]
+    for name in names:
+        with suppress(OSError, ValueError):
+            if file.is_file() and os.path.samestat(os.stat(name), file.stat()):
+                return True
+    return False

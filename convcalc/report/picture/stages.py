@@ -64,7 +64,7 @@ class Stage:
 
     @property
     def is_input(self) -> bool:
-        return not any(row.node.inputs for row in self.members)
+        return all(isinstance(row.layer, layers.Input) for row in self.members)
 
     @property
     def kind(self) -> str:
@@ -122,8 +122,8 @@ class Link(NamedTuple):
     source: int
     target: int
     shape: str
-    is_direct: bool
-    """Whether it is the output of the stage just before."""
+    is_output: bool
+    """Whether it is the source's own output, and not that of a layer inside it."""
 
 
 def links_between(stages: Sequence[Stage]) -> list[Link]:
@@ -132,25 +132,15 @@ def links_between(stages: Sequence[Stage]) -> list[Link]:
     for target, stage in enumerate(stages):
         for source, row in (places[at] for member in stage.members for at in member.node.inputs):
             if source != target:
-                is_direct = row is stages[target - 1].members[-1]
-                links.append(Link(source, target, by(row.shape), is_direct))
+                is_output = row is stages[source].members[-1]
+                links.append(Link(source, target, by(row.shape), is_output))
     return list(dict.fromkeys(links))
 
 
 def choose_stages(analysis: Analysis, depth: int | None, most: int) -> list[Stage]:
     """The rows at `depth`, or else the finest folding that gives no more than `most` stages."""
     fits = depth is not None or len(analysis.rows) <= most
-    stages = _at_depth(analysis, depth) if fits else _folded(analysis, most)
-
-    def place(stage: Stage) -> tuple[int, bool]:
-        """An input goes just before its first reader, so that each branch is drawn in one piece."""
-        readers = [at for row in stage.members for at in analysis.network.readers[row.position]]
-        if stage.is_input and readers:
-            return starts[min(readers)], False
-        return stage.members[0].position, True
-
-    starts = {row.position: stage.members[0].position for stage in stages for row in stage.members}
-    return sorted(stages, key=place)
+    return _at_depth(analysis, depth) if fits else _folded(analysis, most)
 
 
 def _at_depth(analysis: Analysis, depth: int | None) -> list[Stage]:

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from math import exp, log
 from typing import NamedTuple
 
+from convcalc.engine.analysis import Analysis
+from convcalc.engine.row import Row
 from convcalc.layers import Shape
-from convcalc.report.picture.canvas import Canvas, tint
+from convcalc.layers.base import Spatial
+from convcalc.report.picture.canvas import Canvas, Point, tint
 
 _TALLEST = 96
 _THICKEST = 46
@@ -30,13 +33,13 @@ class Box(NamedTuple):
         right, up = (self.breadth * part for part in _RECEDES)
         return self.thickness + right + stack, self.height + up + stack
 
-    def draw(self, canvas: Canvas, centre: float, colour: str) -> None:
+    def draw(self, canvas: Canvas, centre: Point, colour: str) -> None:
         right, up = (self.breadth * part for part in _RECEDES)
         width, height = self.extent
         for frame in reversed(range(self.frames)):
             shift = _FRAME_OFFSET * frame
-            x0 = centre + width / 2 - right - self.thickness - shift
-            y0 = shift - height / 2
+            x0 = centre[0] + width / 2 - right - self.thickness - shift
+            y0 = centre[1] + shift - height / 2
             x1, y1 = x0 + self.thickness, y0 + self.height
             faces = [([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], 0.62)]
             if self.breadth:
@@ -57,17 +60,17 @@ class Units(NamedTuple):
     def extent(self) -> tuple[float, float]:
         return _UNIT_PITCH + 4, _UNIT_PITCH * self.places + 4
 
-    def draw(self, canvas: Canvas, centre: float, colour: str) -> None:
+    def draw(self, canvas: Canvas, centre: Point, colour: str) -> None:
         width, height = self.extent
-        corner = centre - width / 2, -height / 2
+        corner = centre[0] - width / 2, centre[1] - height / 2
         canvas.box(corner, self.extent, width / 2, tint(colour, 0.12), colour)
         for place in range(self.places):
-            y = _UNIT_PITCH * (place - (self.places - 1) / 2)
+            y = centre[1] + _UNIT_PITCH * (place - (self.places - 1) / 2)
             if self.has_more and place == self.places // 2:
                 for dot in (-2.8, 0, 2.8):
-                    canvas.circle((centre, y + dot), 0.75, colour)
+                    canvas.circle((centre[0], y + dot), 0.75, colour)
             else:
-                canvas.circle((centre, y), 3.2, tint(colour, 0.62), colour)
+                canvas.circle((centre[0], y), 3.2, tint(colour, 0.62), colour)
 
 
 Volume = Box | Units
@@ -78,21 +81,37 @@ def _share(size: int, largest: int, power: float) -> float:
     return exp(power * (log(size) - log(largest)))
 
 
-def volumes_of(shapes: Sequence[Shape]) -> list[Volume]:
+def _as_seen(analysis: Analysis, row: Row, has_steps: bool) -> Shape:
+    """The row's output with its channels last, whatever they are to the layers around it."""
+    axes = [max(size, 1) for size in row.shape]
+    readers = analysis.rows_in(analysis.network.readers[row.position])
+    frames = max(each.layer.per_frame for each in (row, *readers))
+    is_steps = has_steps and len(axes) == 2 and not isinstance(row.layer, Spatial)
+    if row.output.channels_first and not is_steps and frames < len(axes):
+        axes.append(axes.pop(frames))
+    if frames and len(axes) - frames == 2:
+        axes.insert(-1, 1)  # frames of a sequence are no image
+    return Shape(tuple(axes))
+
+
+def volumes_of(analysis: Analysis, rows: Sequence[Row], lanes: int) -> list[Volume]:
     """All on one scale, on which a larger size is never drawn smaller."""
+    zoom = max(lanes**-0.5, 0.5)  # so that several lanes still fit a page
+    has_steps = any(row.layer.reads_steps for row in analysis.rows)
+    shapes = [_as_seen(analysis, row, has_steps) for row in rows]
     maps = [shape for shape in shapes if shape.spatial]
     longest = max([6, *(size for shape in maps for size in shape.spatial[-2:])])
     deepest = max([32, *(shape.channels for shape in maps)])
     most_units = max([_MOST_UNITS, *(shape.size for shape in shapes if not shape.spatial)])
 
     def side(size: int) -> float:
-        return 3 + _TALLEST * _share(size, longest, 0.6)
+        return 3 + zoom * _TALLEST * _share(size, longest, 0.6)
 
     def volume(shape: Shape) -> Volume:
-        thickness = 1.5 + _THICKEST * _share(shape.channels, deepest, 0.55)
+        thickness = 1.5 + zoom * _THICKEST * _share(shape.channels, deepest, 0.55)
         match shape.spatial:
             case ():
-                places = round(_MOST_UNITS * log(shape.size) / log(most_units))
+                places = round(zoom * _MOST_UNITS * log(shape.size) / log(most_units))
                 places = min(shape.size, max(places, 7))
                 return Units(places, shape.size > places)
             case (length,):
