@@ -121,12 +121,12 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
         return _read_file(Path(source), changes)
     if part := PART_OF_FILE.fullmatch(source):
         return changes.applied(read_yaml(_text_of(Path(part[1])), part[2]))
-    if looks_like_words(source) or _CALLS.fullmatch(source):
-        return changes.applied(read_words(source))
     if found:
         document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return changes.applied(replace(document, notes=(note,)))
+    if looks_like_words(source) or _CALLS.fullmatch(source):
+        return changes.applied(read_words(source))
     if "\n" in source or ("(" in source and _PASTED.match(source)):
         return _read_text(Source.typed("<text>", source), changes)
     raise UsageError(_no_such_source(source, bundled))
@@ -178,7 +178,7 @@ def _read_text(source: Source, changes: Changes) -> Network:
     if format := format_of(source):
         return changes.imported(format, source)
     start = _REMARKS.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
-    if looks_like_words(start) and not re.search(r": |:$|^[-\[] ", start, re.MULTILINE):
+    if not re.search(r": |:$|^[-\[] ", start, re.MULTILINE) and looks_like_words(start):
         return changes.applied(read_words(_REMARKS.sub("", "\n".join(source.lines))))
     if _PASTED.match(start) or _SUMMARY.search(start):
         from convcalc.spec.pasted import read_pasted

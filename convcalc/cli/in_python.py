@@ -1,8 +1,10 @@
 """`convcalc.summary`: `table`, called from a script, a prompt or a notebook."""
 
+import gc
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from traceback import walk_stack
 from typing import Any
 
@@ -40,12 +42,25 @@ def summary(
         raise UsageError(
             "batch is at least 1, depth at least 0, and forward auto, values, shapes or off"
         )
-    network = load(model, input=given[0] if given else None, set=set, args=args)
-    analysis = analyze(network, forward=forward, batch=batch, max_memory=byte_count(max_memory))
-    analysis.columns, analysis.depth = columns, depth
-    _show(analysis)
+    with _without_collecting():
+        network = load(model, input=given[0] if given else None, set=set, args=args)
+        analysis = analyze(network, forward=forward, batch=batch, max_memory=byte_count(max_memory))
+        analysis.columns, analysis.depth = columns, depth
+        _show(analysis)
     sys.displayhook = _WithoutEcho(analysis)
     return analysis
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """With a framework loaded, one full garbage collection takes as long as the whole call."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _show(analysis: Summary) -> None:
@@ -53,6 +68,8 @@ def _show(analysis: Summary) -> None:
     if hasattr(shell, "kernel"):
         text, html = repr(analysis), analysis.to_html()
         shell.display_pub.publish({"text/plain": text, "text/html": html})  # type: ignore[union-attr]
+    elif not sys.stdout.isatty():
+        print(output.encodable(repr(analysis)))
     else:
         output.show(
             lambda width: [

@@ -18,11 +18,9 @@ def _in_brackets(depth: int) -> str:
 
 
 # A word runs to the next space outside brackets, and spaces around `=` and `×` do not end it.
-_WORD = re.compile(
-    rf"""(?:{_in_brackets(6)}|"[^"]*+"|'[^']*+'
-        |(?<!\s)\s*+=\s*+|(?<=\d)\s*+[x×]\s*+(?=\d)|\S)++""",
-    re.VERBOSE,
-)
+# It stays text, as a spec without words should not wait for it to be compiled.
+_WORD = rf"""(?x)(?:{_in_brackets(6)}|"[^"]*+"|'[^']*+'
+    |(?<!\s)\s*+=\s*+|(?<=\d)\s*+[x×]\s*+(?=\d)|\S)++"""
 _VALUE = re.compile(r"[-+−.(\[$]|\d|(?:None|null)[x×,]")
 LETTER = r"[A-Z](?:_[a-zA-Z\d]+?|\d*)"
 """A size that is left open: K, C_in, N1."""
@@ -60,7 +58,7 @@ def looks_like_words(text: str) -> bool:
     if is_one_formula(text) or text.startswith("values="):
         return True
     start = re.sub(r"^(?:[\w.]+=(?![\w.]+\()\S+\s+)*", "", text.strip())
-    first, *more = _WORD.findall(start[:200]) or [""]
+    first, *more = re.findall(_WORD, start[:200]) or [""]
     if more and not first.endswith(":") and (spelling_of(first) or _NOTATION.match(first)):
         return True
     if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
@@ -133,7 +131,7 @@ def as_words(kind: str, pairs: list[tuple[str, Any]]) -> str | None:
 
     words = [f"{key.replace(' ', '_')}={word(value)}" for key, value in pairs]
     is_short = len(text := " ".join([kind, *words])) <= 200 and "?" not in text
-    return text if is_short and _WORD.findall(text) == [kind, *words] else None
+    return text if is_short and re.findall(_WORD, text) == [kind, *words] else None
 
 
 def read_line(line: str) -> list[Typed]:
@@ -192,7 +190,7 @@ def _words(line: str, *, commas_part: bool = False) -> Iterator[Text]:
     if len(line) > _MOST_CHARACTERS or line.count("(") + line.count("[") > 1000:
         raise refuse("limit", "the line of words is too long", span_of(line))
     spaced = re.sub(r",(?![^()]*\))", " ", line) if commas_part else line
-    for found in _WORD.finditer(spaced):
+    for found in re.finditer(_WORD, spaced):
         word = _part(line, found.start(), found.start() + len(found[0].rstrip(",")))
         if word not in _SEPARATORS:
             yield word
