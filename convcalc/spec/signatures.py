@@ -147,6 +147,8 @@ _KERAS = {
     "SimpleRNN": f"units activation='tanh' use_bias=True {_STARTS} {_STEPS} {_RETURNS} seed=None",
     "GRU": f"{_GATES} {_STARTS} {_STEPS} seed=None {_RETURNS} reset_after=True use_cudnn='auto'",
     "LSTM": f"{_GATES} {_STARTS} unit_forget_bias=True {_STEPS} seed=None {_RETURNS} use_cudnn='auto'",
+    "ConvLSTM#D": f"""filters {_WINDOW} {_LAYOUT} {_GATES.removeprefix("units")} {_STARTS}
+        unit_forget_bias=True {_STEPS} seed=None {_RETURNS.removesuffix(" unroll=False")}""",
     "Bidirectional": "layer merge_mode='concat' weights=None backward_layer=None",
     "TimeDistributed": "layer",
     "MultiHeadAttention": """num_heads key_dim value_dim=None dropout=0.0 use_bias=True

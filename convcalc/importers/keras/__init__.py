@@ -19,7 +19,7 @@ def file_reader(source: Source) -> Reader:
     """A .keras, .h5 or JSON file, which is opened unless `source` holds all of it."""
     from convcalc.importers.keras.config import read_config
     from convcalc.importers.keras.files import config_bytes, parse
-    from convcalc.importers.keras.translation import translate, with_stated
+    from convcalc.importers.keras.translation import translate, with_settings
     from convcalc.importers.keras.weights import note_stored_weights
 
     path = Path(source.name) if source.is_file and not 0 < len(source.data) <= MOST_BYTES else None
@@ -38,7 +38,7 @@ def file_reader(source: Source) -> Reader:
     def translated(input: Any, stated: Mapping[str, Any]) -> Document:
         nonlocal is_checked
         try:
-            if input is not None and not is_checked:
+            if (input is not None or stated) and not is_checked:
                 with suppress(SpecError, UsageError):
                     translate(config, span.source, None, {})
             is_checked = True
@@ -46,15 +46,7 @@ def file_reader(source: Source) -> Reader:
         except RecursionError:
             raise too_deep from None
 
-    return partial(with_stated, translated)
-
-
-def read_keras_file(path: Path, input: Any) -> Document:
-    return file_reader(Source(str(path)))(input)
-
-
-def read_keras_json(source: Source, input: Any) -> Document:
-    return file_reader(source)(input)
+    return partial(with_settings, translated)
 
 
 def is_keras_code(source: str) -> bool:
@@ -73,6 +65,6 @@ def code_reader(source: str, args: Mapping[str, Any]) -> Reader:
 def live_reader(model: Any) -> Reader:
     """Each reading leaves the model as it was."""
     from convcalc.importers.keras.installed import live_translation
-    from convcalc.importers.keras.translation import with_stated
+    from convcalc.importers.keras.translation import with_settings
 
-    return partial(with_stated, live_translation(model))
+    return partial(with_settings, live_translation(model))

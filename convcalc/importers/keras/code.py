@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
@@ -18,13 +18,14 @@ from convcalc.importers.keras.standin.models import Model
 from convcalc.importers.keras.standin.modules import provided, standing_in
 from convcalc.importers.keras.standin.symbols import Broken, saved_of
 from convcalc.importers.keras.standin.unknown import NeedsKeras, Settings
-from convcalc.importers.keras.translation import translate, with_stated
+from convcalc.importers.keras.translation import Translate, translate, with_settings
 from convcalc.importers.keras.wiring import functional, sources_of
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
 from convcalc.importers.scripts.usage import Usage
 from convcalc.importers.scripts.vocabulary import is_known
 from convcalc.spec.document import Document
+from convcalc.spec.overrides import changes_a_layer
 
 # Of layers, models and tensors: what the stand-in has no true answer for.
 _LACKING = """
@@ -40,28 +41,32 @@ def read_code(source: str, args: Mapping[str, Any]) -> Reader:
     context = partial(standing_in, settings)
     framework = Framework(PACKAGES, LAYERS, MODELS, lambda each: isinstance(each, Layer), context)
     session = Session(source, framework, places)
-    try:
-        if _needs_more(session.usage()) and find_spec("keras"):
-            from convcalc.importers.keras.installed import WithKeras
+    build: Callable[[Mapping[str, Any]], Translate] = partial(_recorded, session)
+    if _needs_more(session.usage()) and find_spec("keras"):
+        from convcalc.importers.keras.installed import WithKeras
 
-            translation = (installed := WithKeras(source)).translation(args)
-            session = installed.session
-        else:
-            config = Config(_recorded(session, args), False, "Keras's rules")
-            translation = partial(translate, config, Source(source))
-    except NeedsKeras as needs:
-        raise _missing(needs, session) from None
+        installed = WithKeras(source)
+        session, build = installed.session, installed.translation
+    built: dict[str, Translate] = {}
 
     def translated(input: Any, stated: Mapping[str, Any]) -> Document:
+        of_layers = {key: value for key, value in stated.items() if changes_a_layer(key)}
+        given = {
+            **args,
+            **{key.partition(".")[2]: stated[key] for key in stated.keys() - of_layers},
+        }
         try:
-            return translation(input, stated)
+            if (key := repr(given)) not in built:
+                settings.names.clear()  # so that `--set` finds the same layers in each
+                built[key] = build(given)
+            return built[key](input, of_layers)
         except NeedsKeras as needs:
             raise _missing(needs, session) from None
 
-    return partial(with_stated, translated)
+    return partial(with_settings, translated)
 
 
-def _recorded(session: Session, args: Mapping[str, Any]) -> Saved:
+def _recorded(session: Session, args: Mapping[str, Any]) -> Translate:
     doing = f"while building {session.name}"
     try:
         saved = session.run(partial(_saved, session.built(args, Layer, "a Keras model")), doing)
@@ -70,7 +75,7 @@ def _recorded(session: Session, args: Mapping[str, Any]) -> Saved:
         session.run(partial(functional, saved, sources_of(end), end, saved_of), doing)
         [saved.failure] = session.explained(broken, doing).diagnostics
     saved.name = session.name
-    return saved
+    return partial(translate, Config(saved, False, "Keras's rules"), Source(session.source))
 
 
 def _saved(layer: Layer) -> Saved:

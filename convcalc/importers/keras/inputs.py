@@ -41,7 +41,7 @@ def _is_named(shapes: Any) -> bool:
     return isinstance(shapes, dict) and not shapes.keys() <= NamedAxes.spellings().keys()
 
 
-def _is_listed(shapes: Any) -> bool:
+def is_listed(shapes: Any) -> bool:
     return isinstance(shapes, list | tuple) and any(
         isinstance(each, list | tuple) or re.search("[x×]", str(each)) for each in shapes
     )
@@ -53,7 +53,7 @@ def _batch_shapes(model: Saved, given: Any, span: Span) -> dict[str, Any]:
         own = model.batch_shape
         if _is_named(like := own or given):
             return {str(name): own and own[name] for name in like}
-        if _is_listed(like):
+        if is_listed(like):
             return {f"input_{at + 1}": own and own[at] for at in range(len(like))}
     if model.inputs is None:
         if layers and layers[0].kind == "InputLayer":
@@ -75,7 +75,7 @@ def _input_shapes(
     if isinstance(given, dict) and (given.keys() & saved.keys() or _is_named(given)):
         if strangers := [name for name in given if name not in saved]:
             raise UsageError(f"the model has no input named `{shown(strangers[0])}`")
-    elif _is_listed(given):
+    elif is_listed(given):
         if len(given) != len(saved):
             raise UsageError(f"the model has {counted(len(saved), 'input')}, not {len(given)}")
         given = dict(zip(saved, given, strict=True))

@@ -21,14 +21,14 @@ _DROPOUTS = (
     "Dropout SpatialDropout1D SpatialDropout2D SpatialDropout3D GaussianDropout AlphaDropout"
 )
 # They keep the shape, hold no weights, and are there to vary or regularise the training.
-_AUGMENTATIONS = """
+AUGMENTATIONS = """
     Identity ActivityRegularization GaussianNoise AugMix AutoContrast CutMix Equalization MixUp
     Mosaic RandAugment Solarization ContrastLimitedAdaptiveHistogramEqualization RandomBrightness
     RandomColorDegeneration RandomColorJitter RandomContrast RandomElasticTransform RandomErasing
     RandomFlip RandomGaussianBlur RandomGrayscale RandomHeight RandomHue RandomInvert
     RandomPerspective RandomPosterization RandomRotation RandomSaturation RandomSharpness
     RandomShear RandomTranslation RandomWidth RandomZoom
-"""
+""".split()  # noqa: SIM905
 
 
 def add_layer(site: Site, args: list[Any], kwargs: dict[str, Any]) -> list[Tensor]:
@@ -141,7 +141,7 @@ def _stochastic_depth(site: Site, x: Tensor) -> Tensor:
 _LAYERS: dict[str, Translator] = {
     **spatial.LAYERS,
     **normalization.LAYERS,
-    **dict.fromkeys(_AUGMENTATIONS.split(), lambda site, x: site.add("identity", x)),
+    **dict.fromkeys(AUGMENTATIONS, lambda site, x: site.add("identity", x)),
     **dict.fromkeys(_DROPOUTS.split(), _dropout),
     **dict.fromkeys(
         _FUNCTIONS, lambda site, x: add_steps(site, x, steps_of(site, site.kind) or [])

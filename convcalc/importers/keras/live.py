@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras.src.backend.common.variables import Variable
 from keras.src.models import Functional
 from keras.src.ops.node import Node
 
@@ -58,6 +59,7 @@ class Witness:
                 (keras.Layer, "__call__"),
             ):
                 stack.enter_context(patched(owner, name, self._watched(getattr(owner, name))))
+            stack.enter_context(patched(Variable, "__init__", _deferred(Variable.__init__)))
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             stack.enter_context(keras.StatelessScope(initialize_variables=False))
             yield
@@ -102,6 +104,20 @@ class Witness:
     def saw_fail(self, error: object) -> bool:
         """Whether the error came from a call on symbolic tensors."""
         return hasattr(error, _END)
+
+
+def _deferred(make: Callable[..., None]) -> Callable[..., None]:
+    """A StatelessScope refuses a variable that is given its value, and not an initializer."""
+
+    def making(
+        variable: Any, initializer: Any, shape: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        if not (callable(initializer) or isinstance(initializer, str)):
+            value = keras.ops.convert_to_tensor(initializer)
+            initializer, shape = lambda *_, **__: value, tuple(value.shape)
+        make(variable, initializer, shape, *args, **kwargs)
+
+    return making
 
 
 class _Reading:

@@ -1,6 +1,7 @@
 """One call of a layer or an operator: its settings, and the rows that it becomes."""
 
 import json
+import re
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +11,13 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError
 from convcalc.importers.builder import Builder, Tensor
-from convcalc.importers.keras.config import Saved, leaves, malformed
+from convcalc.importers.keras.config import Saved, leaves
 from convcalc.importers.operations import Operations
 from convcalc.layers import Layer, Shape
 from convcalc.layers.catalog import TYPES
+from convcalc.spec.entries import read_entry
+from convcalc.spec.nodes import make_layer
+from convcalc.spec.words import Typed
 from convcalc.wording import shown
 
 Settings = dict[str, Any]
@@ -48,9 +52,13 @@ class KerasBuilder(Builder):
         self.batch: int | None = None
         """The batch size, if the model fixes one."""
         self.has_own_input = True
-        """Whether the input is one that the model was built for."""
+        """Whether the input, and each setting so far, is one that the model was built with."""
         self.stated: Mapping[str, Any] = {}
         """What `--set` gave for `ROW.shape` and `ROW.params`."""
+        self.changes: Mapping[str, list[tuple[str, Any]]] = {}
+        """All that it gave for each row, by `first_call` of its name."""
+        self.follows_sizes = False
+        """Whether a row's keys were worked out from a shape."""
         self.frames: tuple[int, ...] = ()
         self.twins: dict[Hashable, list[str]] = {}
         self.done: set[Saved] = set()
@@ -62,6 +70,16 @@ class KerasBuilder(Builder):
         row = self.add(kind, name, *whole, **keys)
         self._inputs[row.name] = tuple(whole)
         return without_frames(row, len(self.frames))
+
+    def layer(self, name: str) -> Layer:
+        keys = self.layers[name]
+        if not (changes := self.changes and self.changes.get(first_call(name))):
+            return super().layer(name)
+        self.has_own_input &= keys["type"] == "custom"
+        own = [pair for pair in keys.items() if pair[0] != "type"]
+        entry = read_entry(Typed(keys["type"], own, keys.span))
+        entry.keys.override(changes)
+        return make_layer(entry, self.context._replace(dims=3))
 
     def rows_since(self, count: int) -> list[str]:
         return [*islice(reversed(self.layers), len(self.layers) - count)]
@@ -88,6 +106,10 @@ class KerasBuilder(Builder):
                 del self.layers[name]
             self.spare -= gone
             self._owners = {key: row for key, row in self._owners.items() if row not in gone}
+
+
+def first_call(name: str) -> str:
+    return re.sub(r"_call\d+(?=\.|$)", "", name).lower()
 
 
 def with_frames(x: Tensor, frames: tuple[int, ...]) -> Tensor:
@@ -170,8 +192,9 @@ class Site(Operations[Tensor]):
             raise self.malformed(f"cannot have a size of {shown(value)}")
         return sizes
 
-    def malformed(self, problem: str) -> SpecError:
-        return malformed(f"{self.name} ({shown(self.kind)}) {problem}", self.span)
+    def malformed(self, problem: str) -> Unread:
+        message = f"{self.name} ({shown(self.kind)}) {problem}"
+        return Unread(Diagnostic("bad-model", message, self.span))
 
     def moves_batch(self) -> SpecError:
         what = f"{shown(self.kind, 80)} along the batch axis, in the layer `{self.name}`"
@@ -214,6 +237,7 @@ class Site(Operations[Tensor]):
         """A row with the layer's name, or, for a step before or after it, with `part` added."""
         name = f"{self.name}_{part}" if part else self.name
         row = self.builder.row(kind, name, *inputs, span=self.span, **keys)
+        self.builder.follows_sizes |= bool(part) or (kind == "reshape" and self.kind != "Reshape")
         if not part:
             twins = self.builder.twins
             known = (twins[each, kind] for each in self.identities if (each, kind) in twins)

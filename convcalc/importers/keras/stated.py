@@ -8,8 +8,8 @@ from typing import Any
 from convcalc.diagnostics import Diagnostic, Fix, UsageError
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped
-from convcalc.importers.keras.layers import policy_of
-from convcalc.importers.keras.site import Inexact, Site, Unread, digest, tensors_in
+from convcalc.importers.keras.layers import dtype_of, policy_of
+from convcalc.importers.keras.site import Figures, Inexact, Site, Unread, digest, tensors_in
 from convcalc.layers import values
 from convcalc.wording import shown
 
@@ -25,26 +25,36 @@ def with_stored_weights(
     """`results` are of the rows after the first `before`. They stand if those hold the weights
     that the layer is known to have."""
     builder = site.builder
-    is_altered = site.get("lora_rank") or "_from_" in policy_of(layer.config)
-    if is_altered and (layer.weights is None or not builder.has_own_input):
+    is_quantized, rank = "_from_" in policy_of(layer.config), site.get("lora_rank")
+    weights = layer.weights if builder.has_own_input else None
+    if is_quantized and not weights:
         raise Inexact
-    if not (layer.weights and builder.has_own_input and all(x.shape for x in tensors_in(results))):
+    if not ((weights or rank) and all(x.shape for x in tensors_in(results))):
         return results
     figures = builder.figures_since(before)
-    trained = sum(each.size for each in layer.weights if each.is_trained) * site.trainable
-    # Only a live layer tells which of its weights are trained.
-    is_as_trained = not layer.measure or figures.trainable == trained
-    if (
-        figures.params == sum(each.size for each in layer.weights)
-        and is_as_trained
-        and not is_altered
-    ):
-        return results
-    if (layer.module is None and not is_altered) or len(results) > 1:
-        layer.is_foreign = True
-        raise Inexact
+    if weights and (is_quantized or not rank):
+        trained = sum(each.size for each in weights if each.is_trained) * site.trainable
+        # Only a live layer tells which of its weights are trained.
+        is_as_trained = not layer.measure or figures.trainable == trained
+        if figures.params == sum(e.size for e in weights) and is_as_trained and not is_quantized:
+            return results
+        if (layer.module is None and not is_quantized) or len(results) > 1:
+            layer.is_foreign = True
+            raise Inexact
+    else:
+        weights = _with_lora(site, figures)
     builder.forget_since(before)
-    return [_with_weights(site, layer.weights, site.axes(results[0]), call, macs=figures.macs)]
+    return [_with_weights(site, weights, site.axes(results[0]), call, macs=figures.macs)]
+
+
+def _with_lora(site: Site, plain: Figures) -> list[Weight]:
+    """A frozen kernel and two thin factors, which a .keras file stores merged."""
+    [rank, width] = site.sizes([site["lora_rank"], site.get("units", "filters", "output_dim")], 2)
+    kernel, dtype = plain.params - plain.biases, dtype_of(site.settings)
+    return [
+        Weight(kernel, dtype, False),
+        Weight(plain.biases + rank * (kernel // width + width), dtype),
+    ]
 
 
 def add_stated(site: Site, layer: Saved, call: SavedCall, number: int) -> list[Any]:

@@ -3,40 +3,50 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Source
+from convcalc.diagnostics import Diagnostic, Source, UsageError
 from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight
 from convcalc.importers.keras.graph import Nesting, run_call
-from convcalc.importers.keras.inputs import add_inputs
+from convcalc.importers.keras.inputs import add_inputs, is_listed
 from convcalc.importers.keras.layers import dtype_of
-from convcalc.importers.keras.site import KerasBuilder, Unread, tensors_in
+from convcalc.importers.keras.site import KerasBuilder, Unread, first_call, tensors_in
 from convcalc.spec.document import Document
+from convcalc.spec.overrides import by_layer, changes_a_layer
 
 Translate = Callable[[Any, Mapping[str, Any]], Document]
 """Takes the input, and what `--set` gave."""
 
 
-def with_stated(translated: Translate, input: Any, settings: Mapping[str, Any] = {}) -> Document:
-    """A table that stops at a shape which nothing tells goes on once `--set` has told it."""
-    input = settings.get("input", input)
-    settings = {key: value for key, value in settings.items() if key != "input"}
+def with_settings(translated: Translate, input: Any, settings: Mapping[str, Any] = {}) -> Document:
+    """What follows a layer may depend on its shape, so the model is translated with the settings."""
     document = translated(input, settings)
-    stop = document.unfinished or next(iter(document.notes), None)
-    if not settings and not (stop and stop.fixes):
-        return document
+
+    def with_first(shape: Any) -> Any:
+        return [shape, *input[1:]] if is_listed(input) and not is_listed(shape) else shape
+
+    def in_code(more: Mapping[str, Any]) -> Document:
+        others = {key: value for key, value in more.items() if key != "input"}
+        given = with_first(more["input"]) if "input" in more else input
+        return with_settings(translated, given, {**settings, **others})
+
+    of_layers = {key: value for key, value in settings.items() if changes_a_layer(key)}
     return replace(
-        document.with_settings(settings),
-        reread=partial(with_stated, translated, settings=settings),
-        in_code=lambda more: with_stated(translated, input, {**settings, **more}),
+        document.with_settings(of_layers),
+        reread=lambda first: in_code({"input": first}),
+        in_code=in_code,
     )
 
 
 def translate(config: Config, source: Source, input: Any, stated: Mapping[str, Any]) -> Document:
     model = config.model
     builder = new_builder(model, source)
+    if argument := next((key for key in stated if not changes_a_layer(key)), None):
+        raise UsageError(
+            f"a built model has no `{argument}`; name a layer's key, as in conv.filters"
+        )
     builder.is_keras2, builder.stated = config.is_keras2, stated
+    builder.changes = {first_call(name): pairs for name, pairs in by_layer(stated.items()).items()}
     builder.take_dtype(
         {dtype_of(each.config) for each in model.walk() if "use_bias" in each.config}
     )
@@ -44,9 +54,9 @@ def translate(config: Config, source: Source, input: Any, stated: Mapping[str, A
     unfinished = None
     try:
         top = Nesting(trainable=bool(model.config.get("trainable", True)))
-        builder.end_with([x.name for x in tensors_in(run_call(builder, model, call, top))])
-        if unused := config.unused and config.unused(builder.done):
-            _count_as_unused(builder, unused)
+        outputs = tensors_in(run_call(builder, model, call, top))
+        _count_as_unused(builder, config.unused(builder.done) if config.unused else [])
+        builder.end_with([x.name for x in outputs])
     except Unread as stop:
         if stop.why.code != "unknown-shape":
             unfinished = stop.why
@@ -58,7 +68,7 @@ def translate(config: Config, source: Source, input: Any, stated: Mapping[str, A
         unfinished=unfinished,
         stated_by=config.stated_by,
         twins=tuple(sorted(rows for rows in twins if len(set(rows)) > 1)),
-        follows_sizes=any(each.trace for each in model.walk()),
+        follows_sizes=builder.follows_sizes or any(each.trace for each in model.walk()),
     )
 
 
@@ -74,8 +84,20 @@ def new_builder(model: Saved, source: Source) -> KerasBuilder:
 
 
 def _count_as_unused(builder: KerasBuilder, weights: list[Weight]) -> None:
-    builder.header["unused_params"] = sum(each.size for each in weights)
-    builder.header["unused_frozen_params"] = sum(e.size for e in weights if not e.is_trained)
+    """Those of another type than the model's need a row, to take the bytes that they do."""
+    for dtype in sorted({each.dtype for each in weights}):
+        params = sum(each.size for each in weights if each.dtype == dtype)
+        frozen = sum(e.size for e in weights if e.dtype == dtype and not e.is_trained)
+        if dtype == builder.header.get("dtype", "float32"):
+            builder.header.update(unused_params=params, unused_frozen_params=frozen)
+        else:
+            figures: dict[str, Any] = {
+                "params": params,
+                "frozen": frozen,
+                "macs": 0,
+                "batched": False,
+            }
+            builder.custom("weights", f"other_{dtype}", shape=[1], dtype=dtype, **figures)
 
 
 def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> bool:
@@ -91,9 +113,9 @@ def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> boo
         counted.add(layer.shared_id)
         is_trained = layer.config.get("trainable", True) and model.config.get("trainable", True)
         rest += (e if is_trained else e._replace(is_trained=False) for e in layer.weights or ())
+    _count_as_unused(builder, rest)
     read = {name for keys in builder.layers.values() for name in keys.get("from", ())}
     builder.end_with([name for name in builder.layers if name not in read])
     builder.header["incomplete"] = True
-    _count_as_unused(builder, rest)
     builder.notes.append(why)
     return True

@@ -15,7 +15,7 @@ from convcalc.importers.keras.config import Saved, Weight, snake_case
 _MOST_TENSORS = 200_000
 _MOST_UNPACKED = 64 * 2**20
 _TRAINING = re.compile(r"optimizer|_?(compile_)?metrics|_loss")
-_STATISTIC = re.compile(r"/(moving_\w+|mean|variance|count)(:0)?$")
+_STATISTIC = re.compile(r"/(moving_\w+|mean|variance|count|vector_u)(:0)?$")
 
 
 class Stored(NamedTuple):
@@ -106,6 +106,15 @@ def _weights(tensors: list[Stored]) -> list[Weight]:
 
 def _note_by_class(model: Saved, tensors: list[Stored], depth: int = 0) -> None:
     """In .keras, the second Conv2D of a model is at `layers/conv2d_1`. A shared layer is stored once."""
+    if model.kind == "SpectralNormalization":  # it stores its layer's kernel a second time
+        inner, [*_, vector] = (
+            _weights(
+                [each for each in tensors if (each.path.split("/")[depth] == "vars") == is_own]
+            )
+            for is_own in (False, True)
+        )
+        model.weights = [*inner, vector._replace(is_trained=False)]
+        return
     if model.layers is None:
         model.weights = _weights(tensors)
         return

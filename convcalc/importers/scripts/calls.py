@@ -1,11 +1,15 @@
 """What a call into a library does to the survey's objects."""
 
 import ast
+import re
 from typing import NamedTuple
 
 from convcalc.importers.scripts import vocabulary as words
 from convcalc.importers.scripts.objects import Objects
 from convcalc.importers.scripts.things import CONSTANTS, NOTHING, Change, Things, union
+
+# Keras numbers the layers that have no name, so what `conv2d_3` is depends on all before it.
+_NUMBERING = "<numbering of layers>"
 
 
 class Arguments(NamedTuple):
@@ -34,6 +38,9 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
         objects.change(objects.library(owner))
     elif words.RANDOM.match(function):
         _draw(objects, owner, name)
+    elif ".layers." in function:
+        [numbering] = objects.library(_NUMBERING)
+        numbering.changes.append(Change(objects.clause, objects.time, None, "always"))
     match function.removeprefix("builtins."):
         case "vars":
             return objects.namespace(first)
@@ -78,6 +85,14 @@ def _draw(objects: Objects, library: str, name: str) -> None:
 def call_method(objects: Objects, receiver: Things, name: str, arguments: Arguments) -> Things:
     """A method that the user's code does not define."""
     given = arguments.everything
+    if (
+        name == "get_layer"
+        and arguments.node
+        and re.search(r"_\d+'\)$", ast.unparse(arguments.node))
+    ):
+        objects.read(objects.library(_NUMBERING))
+    if name == "adapt" and all(each.maker.endswith("Normalization") for each in receiver):
+        return CONSTANTS  # it only sets values
     if words.MOVES.fullmatch(name):
         node = arguments.node
         if node and any(words.DTYPE.search(ast.dump(each)) for each in node.args + node.keywords):

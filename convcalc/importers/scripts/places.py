@@ -26,11 +26,16 @@ class Place(NamedTuple):
     end: int | None = None
 
 
+def _is_pythons(file: str) -> bool:
+    """Such as `<frozen importlib>`. IPython and the REPL name cells so too, but keep their text."""
+    return file.startswith("<") and file not in linecache.cache
+
+
 @cache
 def is_library(file: str) -> bool:
     """Whether a file was installed, and so is not the user's own."""
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
-    return is_installed or file.startswith((_STANDARD_LIBRARY, _OURS, "<"))
+    return is_installed or file.startswith((_STANDARD_LIBRARY, _OURS)) or _is_pythons(file)
 
 
 def callers(frame: FrameType | None) -> Iterator[tuple[CodeType, int]]:
@@ -44,7 +49,7 @@ class Places:
     """No place is ever given inside the folders of `hidden`, such as the framework's."""
 
     def __init__(self, *hidden: Path) -> None:
-        self._hidden = (*(os.path.join(folder, "") for folder in hidden), _OURS, "<")
+        self._hidden = (*(os.path.join(folder, "") for folder in hidden), _OURS)
         self._home = Path.cwd()
         self._sources: dict[str, Source] = {}
         self._positions: dict[tuple[str, CodeType], list[tuple[int | None, ...]]] = {}
@@ -54,11 +59,16 @@ class Places:
 
     def among(self, calls: Iterable[tuple[CodeType, int]]) -> Place | None:
         """The innermost call in the user's own code, or else in a library of models."""
-        shown = [call for call in calls if not call[0].co_filename.startswith(self._hidden)]
+        shown = [call for call in calls if not self._is_hidden(call[0].co_filename)]
         if not shown:
             return None
         own = (call for call in shown if not is_library(call[0].co_filename))
-        code, instruction = next(own, shown[0])
+        return self.at(*next(own, shown[0]))
+
+    def _is_hidden(self, file: str) -> bool:
+        return file.startswith(self._hidden) or _is_pythons(file)
+
+    def at(self, code: CodeType, instruction: int) -> Place:
         key = code.co_filename, code
         if key not in self._positions:
             self._positions[key] = list(code.co_positions())

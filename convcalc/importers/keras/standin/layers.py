@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from convcalc.importers.keras.config import Saved, mapped
-from convcalc.importers.keras.layers import MERGES, is_known
+from convcalc.importers.keras.layers import AUGMENTATIONS, MERGES, is_known
 from convcalc.importers.keras.standin.symbols import Node, Operation, Symbol, saved_of
 from convcalc.importers.keras.standin.unknown import ACTIVE, Inert, NeedsKeras
 from convcalc.importers.keras.wiring import functional, is_symbol, plain, reads_of, symbols_in
@@ -206,30 +206,20 @@ class InputLayer(Layer):
             raise NeedsKeras("an Input of a `tensor`")
         self._batch_shape = plain(whole if shape is None else [batch_size, *shape])
         super().__init__(name=kwargs.get("name"))
+        self._like: Symbol | None = None
+        """What it stands for, in a Lambda or a nested Sequential that has no shape of its own."""
         Node(self, (), {})
 
     def take_shape(self) -> bool:
-        if self._batch_shape:
-            self.output.take_shape(self._batch_shape[1:])
-        return bool(self._batch_shape)
+        shape = self._batch_shape or (self._like is not None and self._like.shape)
+        if shape:
+            self.output.take_shape(shape[1:])
+        return bool(shape)
 
     def saved(self) -> Saved:
         saved = super().saved()
         saved.batch_shape = self._batch_shape
         return saved
-
-
-class _Argument(InputLayer):
-    """What the function of a Lambda is called with."""
-
-    def __init__(self, symbol: Symbol) -> None:
-        Operation.__init__(self, "InputLayer", {}, f"argument_{id(self)}")
-        self._batch_shape, self._symbol = None, symbol
-        Node(self, (), {})
-
-    def take_shape(self) -> bool:
-        self.output.take_shape(self._symbol.shape[1:])
-        return True
 
 
 class Lambda(Layer):
@@ -249,7 +239,7 @@ class Lambda(Layer):
 
     def _record(self, args: Any, kwargs: Any) -> Any:
         if not self._graph:
-            inputs = mapped(plain(args[0]), lambda x: _Argument(x).output if is_symbol(x) else x)
+            inputs = mapped(plain(args[0]), lambda x: _argument(x) if is_symbol(x) else x)
             self._graph = symbols_in(inputs), plain(self._function(inputs, **self._arguments))
             if not symbols_in(self._graph[1]):
                 raise NeedsKeras(f"the function of `{self.name}`")
@@ -258,6 +248,12 @@ class Lambda(Layer):
     def saved(self) -> Saved:
         inputs, outputs = self._graph or ((), ())
         return functional(super().saved(), inputs, outputs, saved_of)
+
+
+def _argument(symbol: Symbol) -> Any:
+    layer = InputLayer(name=ACTIVE[-1].name_for("argument"))
+    layer._like = symbol
+    return layer.output
 
 
 def call_like(layer: Layer, args: Any, outputs: Any) -> Any:
@@ -272,7 +268,6 @@ def layer_class(name: str) -> type[Layer] | None:
     signature = signature_of("keras", name)
     if signature and signature.name != name:
         return layer_class(signature.name)
-    is_augmentation = name.startswith("Random") and name not in ("RandomHeight", "RandomWidth")
-    if not (is_known(name) or name == "TimeDistributed") or not (signature or is_augmentation):
+    if not (name in AUGMENTATIONS or (signature and (is_known(name) or name == "TimeDistributed"))):
         return None
     return type(name, (Layer,), {"_signature": signature, "__module__": __name__})

@@ -84,7 +84,7 @@ class Model(Layer):
 
 
 class Sequential(Model):
-    """Its layers are called as they are added, on an input whose shape may come only later."""
+    """Its layers are called as they are added, or else once something needs their outputs."""
 
     def __init__(self, layers: Any = None, trainable: Any = True, name: Any = None) -> None:
         Layer.__init__(self, name=name, trainable=trainable)
@@ -109,18 +109,33 @@ class Sequential(Model):
         if len(self._layers) > MOST_LAYERS:
             raise Refusal("limit", f"the model has more than {MOST_LAYERS:,} layers")
         self._results = self._results or [InputLayer(batch_shape=layer.given_shape).output]
-        self._results.append(layer(self._results[-1]))
         self._layers.append(layer)
         self._names.add(layer.name)
+        if self._first._batch_shape:
+            self._connect()
+
+    def _connect(self) -> Any:
+        while len(self._results) <= len(self._layers):
+            self._results.append(self._layers[len(self._results) - 1](self._results[-1]))
+        return self._results[-1]
+
+    def _record(self, args: Any, kwargs: Any) -> Any:
+        if self._first._like is None:
+            self._first._like = symbols_in(args)[0]
+        return super()._record(args, kwargs)
 
     def pop(self) -> Layer:
-        self._results.pop()
+        del self._results[len(self._layers) :]
         self._names.discard(self._layers[-1].name)
         return self._layers.pop()
 
     def build(self, input_shape: Any = None) -> None:
-        first = node_of(self._inputs).operation
-        first._batch_shape = first._batch_shape or plain(input_shape)
+        self._first._batch_shape = self._first._batch_shape or plain(input_shape)
+        self._connect()
+
+    @property
+    def _first(self) -> Any:
+        return node_of(self._inputs).operation
 
     @property
     def _inputs(self) -> Any:
@@ -130,11 +145,12 @@ class Sequential(Model):
 
     @property
     def _outputs(self) -> Any:
-        return self._results[-1]
+        return self._connect()
 
     def saved(self) -> Saved:
+        self._connect()
         saved = Layer.saved(self)
-        saved.layers = [each.saved() for each in (node_of(self._inputs).operation, *self._layers)]
+        saved.layers = [each.saved() for each in (self._first, *self._layers)]
         saved.batch_shape = saved.layers[0].batch_shape
         saved.size += sum(layer.size for layer in saved.layers)
         return saved

@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from convcalc.importers.keras.layers import MERGES
+from convcalc.importers.keras.layers import AUGMENTATIONS, MERGES
 from convcalc.importers.keras.recognising import PACKAGES
 from convcalc.importers.keras.standin import datasets, functions
 from convcalc.importers.keras.standin.layers import (
@@ -50,6 +50,9 @@ _IS_INERT = re.compile(
     rf"\.({'|'.join(_INERT)}|distribute|logging)\.|\.(plot_model|set_random_seed|set_seed"
     r"|name_scope|device|\w+_initializer|set_learning_phase)$"
 )
+_ALIASES = ("Conv", "Convolution"), ("MaxPooling", "MaxPool"), ("AveragePooling", "AvgPool")
+_NEED_KERAS = """AdditiveAttention Attention EinsumDense GRUCell GroupQueryAttention LSTMCell Masking
+    RNN SpectralNormalization TextVectorization Wrapper"""
 _DTYPES = re.compile(r"tensorflow\.(b?float|u?int)\d+$")
 
 
@@ -133,11 +136,14 @@ class _Name(_Absent):
     def __getattr__(self, name: str) -> Any:
         area = self.__name__.rpartition(".")[2]
         if name == "__all__":
-            own = [
-                *filter(_in_layers, [*classes("keras"), *_MERGING, "MaxPool2D", "Convolution2D"])
-            ]
+            names = [*classes("keras"), *_MERGING, *AUGMENTATIONS, *_NEED_KERAS.split()]
+            own = {name.replace(*alias) for name in names for alias in _ALIASES}.union(names)
             everywhere = [*_ANYWHERE] * (area in ("keras", "layers", "models"))
-            return [*everywhere, *own * (".layers" in self.__name__), *_INERT.get(area, "").split()]
+            return [
+                *everywhere,
+                *[*own] * (".layers" in self.__name__),
+                *_INERT.get(area, "").split(),
+            ]
         if name == "__version__":
             return "2.16.0" if area == "tensorflow" else "3.0.0"
         found = None if name.startswith("__") else provided(f"{self.__name__}.{name}")
