@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +10,12 @@ from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Progress, confirmed
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
-from convcalc.forward.arrays import Array, Role, SeededArrays
-from convcalc.forward.cells import Cell, cells, is_by_hand
+from convcalc.forward.arrays import Array, SeededArrays
 from convcalc.forward.loss import Loss, loss_of, read_samples
-from convcalc.forward.run import Result
-from convcalc.layers import Convolution, Dense, Pool
 from convcalc.layers.values import Numbers
+from convcalc.teaching.by_hand import Cell, Watch, is_by_hand
 
 LARGEST_SHOWN = 256
-_FIRST_CELLS = 2
 
 
 @dataclass(frozen=True)
@@ -37,64 +33,8 @@ class Run:
     flows: list[Flow]
     samples: int
     loss: Loss | None
-    cells: list[tuple[Cell, float, float]]
-    """Of the layer that was watched: each cell, with its value before and after the activation."""
-
-
-class _Remembering(SeededArrays):
-    weights: Array
-
-    def draw(self, role: Role, shape: tuple[int, ...], fan_in: int) -> Array:
-        drawn = super().draw(role, shape, fan_in)
-        if role == "weight":
-            self.weights = drawn
-        return drawn
-
-
-class _Watch:
-    """Keeps, as the pass goes by, what one layer reads and weighs it with."""
-
-    def __init__(self, row: Row, rows: Sequence[Row]) -> None:
-        self.row, self.owner = (
-            row,
-            rows[row.position if row.node.shares is None else row.node.shares],
-        )
-        self.tensors: list[Array] = []
-        self.cells: list[tuple[Cell, float, float]] = []
-
-    def see(self, result: Result, arrays: _Remembering) -> None:
-        row, layer = self.row, self.row.layer
-        if result.position == row.node.inputs[0]:
-            self.reads = result.values[0].copy()
-        if result.position == self.owner.position and not isinstance(layer, Pool):
-            self.tensors = self._tensors(arrays)
-        if result.position == row.position:
-            reads = self.reads.ravel() if isinstance(layer, Dense) else self._first(self.reads)
-            before = self._first((result.scores if layer.activation else result.values)[0])
-            after = self._first(result.values[0])
-            self.cells = [
-                (cell, float(before[cell.at]), float(after[cell.at]))
-                for cell in islice(
-                    cells(layer, reads, after.shape, self.tensors),
-                    LARGEST_SHOWN if row.size <= LARGEST_SHOWN else _FIRST_CELLS,
-                )
-            ]
-
-    def _first(self, values: Array, axis: int = 0) -> Array:
-        """With the channels at `axis`, ahead of the map."""
-        return values if self.row.output.channels_first else np.moveaxis(values, -1, axis)
-
-    def _tensors(self, arrays: _Remembering) -> list[Array]:
-        layer, shape = self.owner.layer, self.owner.arriving[0]
-        typed, bias = getattr(layer, "weights", None), getattr(layer, "bias", None)
-        if not typed:
-            weights = arrays.weights
-        elif isinstance(layer, Convolution):
-            weights = self._first(np.reshape(typed.flat, layer.filter_bank(shape)), 1)
-        else:
-            weights = np.reshape(typed.flat, (shape.size, -1))
-        count = self.row.output.channels
-        return [weights, np.array(bias.flat) if isinstance(bias, Numbers) else np.zeros(count)]
+    cells: list[Cell]
+    """Of the layer that was watched."""
 
 
 def _exact(values: Array) -> Array:
@@ -134,13 +74,13 @@ def run(
     if refusal := memory_refusal(analysis, max_memory, count, np.dtype(dtype).itemsize):
         raise SpecError(refusal)
     flows, loss = [], None
-    watch = _Watch(watched, rows) if watched and is_by_hand(watched.layer, watched.output) else None
-    arrays = (_Remembering if watch else SeededArrays)(seed, std, samples, dtype)
-    for result in confirmed(analysis, arrays, progress):
+    drawing = seed, std, samples, dtype
+    watch = Watch(watched, rows, *drawing) if watched and is_by_hand(watched) else None
+    for result in confirmed(analysis, watch or SeededArrays(*drawing), progress):
         if has_numbers:
             result = result._replace(values=_exact(result.values), scores=_exact(result.scores))
-        if watch and isinstance(arrays, _Remembering):
-            watch.see(result, arrays)
+        if watch:
+            watch.see(result)
         first = result.values[0]
         if labels and result.position == (last := analysis.last_output).position:
             loss = loss_of(last.layer, result, labels, analysis.network.header.classes)

@@ -105,6 +105,11 @@ def test_an_answer_that_follows_is_said_to_and_gets_no_slip(cli, words):
     assert "slip" not in errors[1]
 
 
+def test_a_total_follows_only_from_a_wrong_part(cli):
+    [error] = cli("check unused_params=5 4 fc 2 fc 3 expect.total=19 --json").errors
+    assert "follows" not in str(error)
+
+
 def test_a_second_slip_is_found_on_the_students_own_numbers(cli):
     words = f"32x32x3 conv 8 f=3 expect.shape=29x29x8 fc 10 expect.params={29 * 29 * 8 * 10}"
     slips = [error["slip"] for error in cli(f"check {words} --json").errors]

@@ -1,5 +1,6 @@
 """Verdicts on one person's answers. A mistake counts once: what is built on it `follows`."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
@@ -190,7 +191,7 @@ class _Paper:
             (claim.subject.rows[-1], claim.figure): claim for claim in claims if claim.subject
         }
         self.wrong = {_question(claim) for claim in wrong}
-        figures = {claim.figure for claim in wrong}
+        self.mistakes = figures = Counter(claim.figure for claim in wrong)
         self.views = [self._view(by_size=False) if "shape" in figures else _View({}, {})]
         if "size" in figures:
             self.views.append(self._view(by_size=True))
@@ -236,7 +237,7 @@ class _Paper:
             yield from self._within_the_row(claim, own)
             if causes := [view.causes[row.position] for row in rows if row.position in view.causes]:
                 yield figure_of(analysis, figure, own), _cited(causes[-1])
-            if len(rows) > 1 and figure in NOUNS:
+            if len(rows) > 1 and figure in NOUNS and self.mistakes[figure] > 1:
                 yield self._sum_of_parts(claim, own), "the answers for the layers"
         if figure == "shape" and not claim.subject and (rows[-1].position, figure) in self.by_end:
             said = self.by_end[rows[-1].position, figure]
@@ -244,13 +245,8 @@ class _Paper:
 
     def _within_the_row(self, claim: Claim, own: Sequence[Row]) -> Iterator[tuple[Any, str]]:
         (place, figure), last = _question(claim), own[-1]
-        shape = self.answers.get((place, "shape"))
-        if (
-            shape
-            and (place, "shape") in self.wrong
-            and place
-            and (meant := _as_shape(shape.value, last.output))
-        ):
+        shape = self.answers[place, "shape"] if (place, "shape") in self.wrong else None
+        if shape and place and (meant := _as_shape(shape.value, last.output)):
             layer = last.layer
             if figure in ("size", "activation_bytes"):
                 yield figure_of(self.analysis, figure, [last._replace(output=meant)]), _cited(shape)

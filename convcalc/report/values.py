@@ -8,12 +8,12 @@ from typing import Any
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.forward.arrays import Array
-from convcalc.forward.cells import Cell
 from convcalc.layers import AvgPool, Convolution, Flatten, Layer
 from convcalc.layers.values import Numbers
 from convcalc.report.rows import report_rows
 from convcalc.report.styled import Line, labelled, wrapped
 from convcalc.running import Flow, Run
+from convcalc.teaching.by_hand import Cell
 from convcalc.wording import by, counted
 
 _MOST_LOSSES = 20
@@ -125,14 +125,16 @@ def _arithmetic(layer: Layer, cell: Cell) -> str:
 def _by_hand(row: Row, run: Run, width: int) -> Iterator[Line]:
     layer, items = row.layer, []
     names = ["channel" if row.output.spatial else "unit", *_PLACES[len(row.output.spatial)]]
-    for cell, before, after in run.cells:
+    for cell in run.cells:
         place = [f"{name} {at + 1}" for name, at in zip(names, cell.at, strict=True)]
         label = ", ".join(place[row.output.channels == 1 and len(place) > 1 :])
-        then = f", and {layer.activation.type} gives {number(after)}" if layer.activation else ""
-        items.append((label, f"{_arithmetic(layer, cell)} = {number(before)}{then}", ""))
+        then = (
+            f", and {layer.activation.type} gives {number(cell.value)}" if layer.activation else ""
+        )
+        items.append((label, f"{_arithmetic(layer, cell)} = {number(cell.score)}{then}", ""))
     if left := row.size - len(items):
         items.append(("…", f"and {left:,} more", "dim"))
-    first = run.cells[0][0]
+    first = run.cells[0]
     if first.weights is not None:
         brackets = ", with a bracket for each input channel" * (min(first.reads.shape) > 1)
         yield from _indented(f"Each term is a value · its weight{brackets}.", width, "dim")
@@ -197,8 +199,12 @@ def _finite(value: Any) -> Any:
 
 def run_json(run: Run, watched: Row | None = None) -> dict[str, Any]:
     cells = [
-        {"index": cell.at, "working": _arithmetic(watched.layer, cell), "value": _finite(after)}
-        for cell, _, after in run.cells
+        {
+            "index": cell.at,
+            "working": _arithmetic(watched.layer, cell),
+            "value": _finite(cell.value),
+        }
+        for cell in run.cells
         if watched
     ]
     return {
