@@ -3,13 +3,19 @@
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
+from random import Random
 
 import jsonschema
 import pytest
 import yaml
 from random_networks import random_spec
 from support import BUNDLED, DATA, ROOT, analyze, process
+from test_limits import capped
+
+from convcalc import SpecError
+from convcalc.spec.discovery import search
 
 GOOD = "input: 4\nlayers: [fc 2]\n"
 BROKEN = "input: 4x4x1\nlayers:\n  - conv 2 f=5\n"
@@ -117,6 +123,26 @@ def test_other_tools_files_are_skipped_and_named(cli, tmp_path, text):
     write(tmp_path, {"good.yaml": GOOD, "other.yml": text})
     ran = cli("check . --strict --json")
     assert (ran.code, ran.json["skipped_files"]) == (0, ["other.yml"])
+
+
+def test_no_slip_of_one_character_lets_a_spec_drop_out(tmp_path):
+    text, chance = "input: 8x8x3\nlayers:\n  - conv 4 f=3\n  - {type: dense, units: 2}\n", Random(0)
+    for at in range(len(text)):
+        for slip in "", " " + text[at], chance.choice("x:\t\n-[{'"):
+            write(tmp_path, {"a.yaml": text[:at] + slip + text[at + 1 :]})
+            with suppress(SpecError):
+                assert search(tmp_path)[0].read(), (at, slip)
+
+
+def test_large_files_of_other_tools_are_skipped_quickly(tmp_path):
+    runs = {
+        "a": "input" + " " * 6_000_000,
+        "b": "image: [" + "a," * 3_000_000,
+        "c": '"input' * 10**6,
+    }
+    write(tmp_path, {"good.yaml": GOOD, **{f"{name}.json": text for name, text in runs.items()}})
+    ran = capped("check", tmp_path, "--json")
+    assert (ran.code, ran.json["skipped"]) == (0, 3)
 
 
 def test_links_are_followed_and_a_dangling_one_is_an_error(cli, tmp_path):

@@ -78,6 +78,13 @@ def test_unknown_macs_are_never_a_number(cli):
     assert all("at least 8" in cli(command + each).out for each in ("rich", "markdown", "latex"))
 
 
+def test_a_network_that_goes_on_past_its_last_row_has_no_shape_and_no_answers(cli):
+    words = "incomplete=true unused_params=5 4 fc 2"
+    [row] = cli(f"compare {words} --json").json["networks"]
+    assert (row["shape"], row["totals"]["params"], row["totals"]["macs"]) == (None, 15, None)
+    assert cli(f"solve {words} --for units").code == 2
+
+
 def test_names_stay_text_and_tell_the_rows_apart(cli):
     for stem, name in ("a", "=1|_"), ("b", "same"), ("c", "same"):
         Path(f"{stem}.yaml").write_text(f"name: '{name}'\n{SPEC}")

@@ -4,11 +4,13 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine.analysis import Analysis, Totals
+from convcalc.engine.analysis import Analysis
 from convcalc.report.columns import at_least
 from convcalc.report.grid import Cell, Grid
+from convcalc.report.json_output import _totals_json as totals_json
 from convcalc.report.json_output import diagnostics_json, dumps
 from convcalc.report.markdown import escape
 from convcalc.report.rows import shape_text
@@ -32,17 +34,22 @@ class Compared:
     diagnostics: list[Diagnostic]
     shape: tuple[int, ...] | None = None
     shape_text: str = ""
-    totals: Totals | None = None
+    totals: Mapping[str, Any] | None = None
 
     @classmethod
     def of(cls, source: str, settings: Mapping[str, object], analysis: Analysis) -> "Compared":
         network, totals = analysis.network, analysis.totals
         is_named = network.header.name or network.document.source.is_file
         found = [each for each in analysis.diagnostics if each.code != "bundled-spec"]
-        shape = analysis.last_output.shape if totals else None
-        text = shape_text(shape, network.convention) if shape else ""
+        name = network.name if is_named else source
+        if totals is None:
+            return cls(source, name, settings, found)
+        figures = totals_json(totals, incomplete=network.header.incomplete)
+        if network.header.incomplete:
+            return cls(source, name, settings, found, None, "unknown", figures)
+        shape = analysis.last_output.shape
         return cls(
-            source, network.name if is_named else source, settings, found, shape, text, totals
+            source, name, settings, found, shape, shape_text(shape, network.convention), figures
         )
 
     @property
@@ -61,12 +68,12 @@ def _setting(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _figure(totals: Totals | None, key: str) -> str:
+def _figure(totals: Mapping[str, Any] | None, key: str) -> str:
     if totals is None:
         return ""
-    if (count := getattr(totals, key)) is None:
-        return at_least(totals.least_macs)
-    return f"{count:,}"
+    if totals[key] is None:
+        return at_least(totals.get(f"least_{key}", 0))
+    return f"{totals[key]:,}"
 
 
 def as_grid(rows: Sequence[Compared], *, with_errors: bool = True) -> Grid:
@@ -125,7 +132,7 @@ def as_csv(rows: Sequence[Compared]) -> str:
     cells: list[list[Cell]] = []
     for label, row in zip(_labels(rows), rows, strict=True):
         settings = (each if type(each) is int else _setting(each) for each in row.settings.values())
-        counts = (row.totals and getattr(row.totals, key) for key in _FIGURES)
+        counts = (row.totals[key] if row.totals else None for key in _FIGURES)
         figures = ("" if count is None else count for count in counts)
         cells.append([label, *settings, "x".join(map(str, row.shape or ())), *figures, row.error])
     return Grid(headings, (), cells).csv()
@@ -138,7 +145,7 @@ def as_json(rows: Sequence[Compared]) -> str:
             "source": row.source,
             "settings": row.settings,
             "shape": row.shape,
-            "totals": row.totals and row.totals._asdict(),
+            "totals": row.totals,
             "diagnostics": diagnostics_json(row.diagnostics),
         }
         for label, row in zip(_labels(rows), rows, strict=True)

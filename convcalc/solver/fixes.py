@@ -30,10 +30,10 @@ def diagnose(analysis: Analysis) -> None:
         error = analysis.diagnostics[at]
         repair = Repair(trials, error)
         tried, advice = _fixes(repair), [*map(Fix, _advice(repair))]
-        if (
-            repair.is_model
-        ):  # nobody should edit their code for half a cure, if there is a whole one
-            tried = [fix for fix in tried if not fix.is_partial] or tried
+        if repair.is_model:
+            # Nobody should edit their code for half a cure, unless it is a plainly stale number.
+            whole = [fix for fix in tried if not fix.is_partial]
+            tried = whole or (tried[:1] if "received" in error.facts else [])
         del tried[_MOST_FIXES:]
         # Where a flatten is missing, another in_features would only hide that.
         fixes = (*advice, *tried) if error.code == "in-features-mismatch" else (*tried, *advice)

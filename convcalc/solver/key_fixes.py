@@ -135,7 +135,9 @@ def _tried(repair: Repair, changes: Changes, message: str) -> Fix | None:
     is_partial = bool(network.document.unfinished) or not repair.mends(network, whole=True)
     named = {repair.nodes[at].name: keys for at, keys in changes.items()}
     if changes.keys() == {repair.position}:
-        named |= dict.fromkeys(facts.get("twins", ()), changes[repair.position])
+        calls = with_twins(repair.node.name, twins)
+        alike = (name for name in facts.get("twins", ()) if name not in calls)
+        named |= dict.fromkeys(alike, changes[repair.position])
     settings = {
         f"{name}.{key}": value for name, keys in named.items() for key, value in keys.items()
     }

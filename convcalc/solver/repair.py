@@ -50,7 +50,7 @@ class Repair:
         """Searches take short cuts, so what they find is tried once more, just as --set would."""
         for fix in fixes:
             network = self.trials.rebuilt(fix.set or {})
-            if network and self.mends(network):
+            if network and not network.header.incomplete and self.mends(network):
                 # A model's reading stops at an error that is tolerated too.
                 stops = bool(network.document.unfinished) and not self.tolerated
                 yield replace(fix, is_partial=stops or not self.mends(network, whole=True))

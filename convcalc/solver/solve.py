@@ -97,6 +97,11 @@ class _Search:
     def __init__(
         self, key: str, trials: Trials, goal: Goal, most: int, progress: Progress | None
     ) -> None:
+        if trials.network.header.incomplete:
+            raise UsageError(
+                "this model cannot be read to its end, so no value is sure to work; "
+                "`convcalc table` says what it needs"
+            )
         self.key, self.trials, self.most, self.progress = key, trials, most, progress
         self.goal = replace(goal, at=goal.at and trials.network.find(goal.at).name)
         self.shortfalls: dict[int, Shortfall | None] = {}
