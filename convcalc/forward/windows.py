@@ -22,8 +22,10 @@ def pad(maps: Array, sides: Sequence[Sides], mode: str = "zeros", value: float =
     """Pads the spatial axes; negative padding trims them."""
     for axis, (before, after) in enumerate(sides, start=2):
         if before < 0 or after < 0:
+            is_refilled = mode == "zeros" and max(before, after) > 0
+            is_overcut = -min(before, after) > maps.shape[axis]
             maps = cut(maps, axis, slice(max(-before, 0), min(after, 0) or None))
-            if not maps.shape[axis]:
+            if is_overcut or not (maps.shape[axis] or is_refilled):
                 raise ValueError("nothing is left of an axis")
     widths = [(max(before, 0), max(after, 0)) for before, after in sides]
     if not any(map(any, widths)):

@@ -32,11 +32,13 @@ def check_pad_mode(mode: str, sizes: Sequence[int], sides: Sides) -> None:
                 )
 
 
-def _trimmed(shape: Shape, sides: Sides, key: str) -> Shape:
+def _trimmed(shape: Shape, sides: Sides, key: str, least_kept: int = 1) -> Shape:
     cuts = [(max(before, 0) + max(after, 0)) for before, after in sides]
-    if any(cut >= size for size, cut in zip(shape.spatial, cuts, strict=True)):
+    sizes = [n - sum(pair) for n, pair in zip(shape.spatial, sides, strict=True)]
+    kept = (size - cut for size, cut in zip(shape.spatial, cuts, strict=True))
+    if min(sizes) < 1 or min(kept) < least_kept:
         raise ShapeError("empty-output", f"trims {by(cuts)} from a {by(shape.spatial)} input", key)
-    return shape.with_(n - sum(pair) for n, pair in zip(shape.spatial, sides, strict=True))
+    return shape.with_(sizes)
 
 
 class Pad(Spatial):
@@ -55,7 +57,9 @@ class Pad(Spatial):
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sides = self.sides(shape)
-        output = _trimmed(shape, [(-before, -after) for before, after in sides], "padding")
+        # The other modes need a cell to copy.
+        cuts, least_kept = [(-before, -after) for before, after in sides], int(self.mode != "zeros")
+        output = _trimmed(shape, cuts, "padding", least_kept)
         kept = [n + min(a, 0) + min(b, 0) for n, (a, b) in zip(shape.spatial, sides, strict=True)]
         check_pad_mode(self.mode, kept, sides)
         return output
