@@ -178,6 +178,7 @@ LAYERS = [
     *one_layer(IMAGE, type="dropout", whole_channels=True),
     *one_layer(IMAGE, type="batchnorm", track_running_stats=False),
     *one_layer([4, 6], type="separable_conv", filters=2, kernel=3, padding="causal"),
+    net(VOLUME, {"type": "permute", "axes": [3, 1, 4, 2]}, {"type": "lrn", "alpha": 0.5}),
     net([6], {"type": "softmax"}),
     net([1, 1, 3], {"type": "instancenorm"}, convention="keras"),
 ]

@@ -1,6 +1,11 @@
 """`diff` goes by what layers do."""
 
+import tracemalloc
+
 import pytest
+from support import analyze
+
+from convcalc.diff.comparison import compare
 
 START = "16x16x4 "
 
@@ -33,6 +38,27 @@ def differ(cli, before, after):
         ),
         ("pad padding=1 mode=reflect conv 4 f=3", "conv 4 f=3 p=1 padding_mode=reflect"),
         ("depthwise_conv 3", "conv 4 f=3 g=4"),
+        (
+            "relu tanh concat from=input,relu1,tanh1",
+            "relu tanh concat from=relu1,tanh1 concat from=input,concat1",
+        ),
+        (
+            "relu concat from=relu1,input tanh concat from=tanh1,concat1",
+            "relu concat from=relu1,input tanh concat from=tanh1,relu1,input",
+        ),
+        ("permute 2x1x3 relu batchnorm permute 2x1x3", "relu batchnorm"),
+        ("reshape 256x4 softmax reshape 16x16x4", "softmax"),
+        ("channel_shuffle 2", "reshape 16x16x2x2 permute 1x2x4x3 reshape 16x16x4"),
+        ("relu average from=input,relu1", "relu add from=relu1,input rescale 0.5"),
+        ("normalize mean=1 variance=4", "rescale 0.5 offset=-0.5"),
+        ("relu pad padding=1 pool 3 s=2", "relu pool 3 s=2 p=1"),
+        ("avgpool 3 p=1 count_include_pad=false", "avgpool 3 p=1"),
+        ("batchnorm eps=0.001 momentum=0.5", "batchnorm"),
+        ("scale axis=1,2,3 scale=false bias=true", "parameter 16x16x4 add from=input,parameter1"),
+        (
+            "reshape 256x4 lstm 3 return_sequences=false",
+            "reshape 256x4 lstm 3 slice range=[255,256] axis=1 flatten",
+        ),
         ("separable_conv 6 f=3", "depthwise_conv 3 conv 6 f=1"),
         (
             "conv 4 f=3 p=1 name=a conv 4 f=1 from=input name=b add from=a,b",
@@ -65,6 +91,13 @@ def test_layout_and_convention_do_not_count(cli):
         ("conv 8 f=3 fc 2", "conv 6 f=3 fc 2", ["changed", "resized"]),
         ("conv 8 f=3 fc 2", "conv 8 f=3 batchnorm fc 2", ["added"]),
         ("fc 2 softmax", "fc 2", ["removed"]),
+        ("conv 8 f=1 permute 2x1x3 conv 8 f=3", "conv 8 f=1 conv 8 f=3", ["removed"]),
+        ("conv 8 f=1 reshape 32x8x8", "conv 8 f=1 reshape 8x32x8", ["changed"]),
+        ("normalize mean=1", "normalize mean=2", ["changed"]),
+        ("lrn beta=0.5", "lrn", ["changed"]),
+        ("dropout whole_channels=true", "dropout", ["changed"]),
+        ("conv 4 f=1 dtype=int8", "conv 4 f=1", ["changed"]),
+        ("custom operation=fft arguments=a", "custom operation=fft arguments=b", ["changed"]),
         ("relu tanh add from=tanh1,input", "relu tanh add from=tanh1,relu1", ["rewired"]),
     ],
 )
@@ -92,6 +125,18 @@ TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
             "conv 4 f=1 conv 4 f=1 conv shares=conv1 conv shares=conv2",
             "conv 4 f=1 conv 4 f=1 conv shares=conv2 conv shares=conv1",
         ),
+        ("pad padding=1 pool 3 s=1", "pool 3 s=1 p=1"),
+        ("flatten batchnorm trainable=false fc 2", "batchnorm trainable=false flatten fc 2"),
+        ("permute 2x1x3 add from=input,permute1", "add from=input,input"),
+        ("relu concat from=input,relu1", "relu concat from=relu1,input"),
+        ("upsample 1.1 mode=linear", "upsample size=17 mode=linear"),
+        (
+            "dropout dropout from=input add from=dropout1,dropout2",
+            "dropout add from=dropout1,dropout1",
+        ),
+        ("reshape 256x4 attention 2", "reshape 256x4 attention 4"),
+        ("reshape 256x4 attention 2", "reshape 256x4 attention 2 causal=true"),
+        ("reshape 256x4 gru 2", "reshape 256x4 gru 2 reset_after=false"),
         ("pad padding=1 value=5 conv 4 f=3", "conv 4 f=3 p=1"),
         ("pad padding=1 mode=reflect conv 4 f=3 p=1", "conv 4 f=3 p=2 padding_mode=reflect"),
         ("pad padding=1 mode=reflect pool 3 s=1", "pool 3 s=1 p=1"),
@@ -118,3 +163,121 @@ def test_a_guard_never_falls_back_on_a_bundled_spec_and_a_broken_side_fails(cli)
     assert [
         cli(f"diff lenet {rest}").code for rest in ("lenet", "lenet --exit-code", "'4x4 pool 5'")
     ] == [0, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "note"),
+    [
+        ("dtype=float16 4 fc 2", "4 fc 2", "The dtype differs: float16 → float32."),
+        (
+            "outputs=relu1,tanh1 4 relu tanh from=input",
+            "outputs=tanh1,relu1 4 relu tanh from=input",
+            "The outputs differ, or their order: relu1 and tanh1 → tanh1 and relu1.",
+        ),
+        (
+            "outputs=dense1 4 fc 2 fc 3",
+            "4 fc 2",
+            "Trainable parameters that no output depends on: 9 → 0.",
+        ),
+    ],
+)
+def test_a_difference_that_belongs_to_no_layer(cli, before, after, note):
+    ran = differ(cli, before, after)
+    assert (ran.code, ran.json["changes"], ran.json["notes"]) == (1, [], [note])
+    assert note in cli("diff", before, after).out
+
+
+def test_a_difference_in_hidden_keys_names_them(cli):
+    assert "lrn, with other k" in cli("diff", START + "lrn k=2", START + "lrn").out
+
+
+@pytest.mark.parametrize(
+    ("keras", "pytorch"),
+    [
+        ("9 fc 24 relu reshape 2x3x4 batchnorm", "9 fc 24 relu reshape 4x2x3 batchnorm"),
+        (
+            "4x5x3 flatten name=a gap from=input concat from=a,global_avgpool1 batchnorm fc 2",
+            "3x4x5 flatten name=a gap from=input concat from=a,global_avgpool1 batchnorm fc 2",
+        ),
+        ("dims=1 7x3 lstm 4 return_sequences=true fc 2", "dims=1 7x3 lstm 4 fc 2"),
+        ("dims=2 5x8x8x3 conv 2 f=3 per_frame=true", "dims=2 5x3x8x8 conv 2 f=3 per_frame=true"),
+    ],
+)
+def test_weights_can_be_shuffled_to_suit_another_layout(cli, keras, pytorch):
+    ran = differ(cli, f"convention=keras {keras}", f"convention=pytorch {pytorch}")
+    assert ran.code == 0, ran.out
+
+
+def test_a_flattened_output_shows_its_layout(cli):
+    assert differ(cli, "4x5x3 flatten", "convention=pytorch 3x4x5 flatten").json["same"] is False
+
+
+@pytest.mark.parametrize("kind", ["add", "concat"])
+def test_a_long_chain_takes_memory_in_proportion(kind):
+    def peak(count):
+        layers = [
+            {"type": kind, "name": f"n{n + 1}", "from": [f"n{n}", "input"]} for n in range(count)
+        ]
+        analysis = analyze({"input": [2], "layers": ["relu name=n0", *layers]}, forward="off")
+        tracemalloc.start()
+        assert compare(analysis, analysis).is_same
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(800) < 9 * peak(200)  # the square would be 16 times
+
+
+def save(folder, **specs):
+    for name, layers in specs.items():
+        path = folder / f"{name.replace('__', '/')}.yaml"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"input: [4]\nlayers: [{layers}]\n")
+
+
+def test_two_folders(cli, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    save(old, copy="fc 2", tidied="fc 2, relu", sub__wider="fc 2", gone="fc 1", mended="pool 9")
+    save(new, copy="fc 2", tidied="fc 2 activation=relu", sub__wider="fc 3", fresh="fc 5")
+    save(new, mended="fc 1")
+    (new / "compose.yaml").write_text("services: {}\n")
+    ran = cli("diff old new --json")
+    specs = {spec["path"]: spec for spec in ran.json["specs"]}
+    assert (ran.code, ran.json["same"]) == (0, False)
+    assert {path: spec["change"] for path, spec in specs.items()} == {
+        "copy.yaml": "same",
+        "fresh.yaml": "added",
+        "gone.yaml": "removed",
+        "mended.yaml": "mended",
+        "sub/wider.yaml": "changed",
+        "tidied.yaml": "same",
+    }
+    assert specs["sub/wider.yaml"]["totals"]["params"] == {"before": 10, "after": 15, "change": 5}
+    text = cli("diff old new --format markdown").out
+    assert "| fresh.yaml | added | 25 | +25 | 20 | +20 |" in text
+    assert "| gone.yaml | removed |  | -5 (100%) |  | -4 (100%) |" in text
+    assert "| changed | dense1 | dense 2 → dense 3 |" in text
+    assert "copy.yaml" not in text
+    assert [cli(f"diff {pair} --exit-code").code for pair in ("old new", "new new")] == [1, 0]
+    assert "fresh" not in cli("diff old new --exclude fresh.yaml").out
+
+
+def test_a_spec_that_a_change_breaks_fails_and_is_in_the_comment(cli, tmp_path):
+    save(tmp_path / "old", **{"a<b>": "fc 2", "other": "fc 2"})
+    save(tmp_path / "new", **{"a<b>": "pool 9", "other": "fc 3"})
+    ran = cli("diff old new --format markdown")
+    assert ran.code == 1
+    assert "<code>a&lt;b&gt;.yaml</code>" in ran.out
+    assert "- maxpool1 needs an image or a sequence" in ran.out
+    assert "| other.yaml | changed |" in ran.out
+    assert [cli(f"diff old {other}").code for other in ("missing", "new/other.yaml")] == [2, 2]
+
+
+def test_the_comment_fits_in_github_however_much_changed(cli, tmp_path):
+    save(tmp_path / "old", **{f"net{n}": "fc 2" for n in range(200)})
+    save(tmp_path / "new", **{f"net{n}": "fc 3" for n in range(200)})
+    text = cli("diff old new --format markdown").out
+    assert 50_000 < len(text) < 65_536
+    assert text.count("<details>") == text.count("</details>")
+    assert "200 specs: 200 changed" in text
+    assert "does not fit" in text

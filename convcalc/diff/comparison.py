@@ -133,14 +133,22 @@ def _likeness(a: Operation, b: Operation) -> tuple[bool, ...]:
     )
 
 
+def _is_class_softmax(x: Tensor, row: Row) -> bool:
+    """Over the channels, or over the units of a dense layer on each step of a sequence."""
+    last = x.source
+    if last.kind not in ("softmax", "log_softmax"):
+        return False
+    is_dense = last.inputs[0].source.kind == "dense"
+    classes = [x.axes[row.output.channel_axis], *x.axes[-1:] * is_dense]
+    return last.geometry in map(cells.as_stored, classes)
+
+
 def _ways_to_see(
     x: Tensor, row: Row, has_two_layouts: bool, may_lack_softmax: bool
 ) -> Iterator[Operation]:
     """The output with its channels wherever a layout may have them; then without its softmax."""
     rank, last, tensors = len(row.shape), x.source, [x]
-    classes = [x.axes[row.output.channel_axis], x.axes[-1]]
-    is_of_classes = last.geometry in map(cells.as_stored, classes)
-    if may_lack_softmax and last.kind in ("softmax", "log_softmax") and is_of_classes:
+    if may_lack_softmax and _is_class_softmax(x, row):
         tensors.append(x._replace(source=last.inputs[0].source))
     for each, kept in product(tensors, range(rank) if has_two_layouts else [rank]):
         seen = each.permuted(axis_order(row.output, kept))

@@ -119,7 +119,7 @@ def sliding(site: Site, layer: layers.Sliding, x: Tensor) -> Tensor:
     if isinstance(layer, layers.ConvTranspose):
         layer = layer.but(output_padding=None)
     elif isinstance(layer, layers.Pool):
-        layer = layer.written_out(site.shapes[0], ceil_mode=False)
+        layer = layer.written_out(site.shapes[0], ceil_mode=False, refuses_small=False)
     padded: set[int] = set()
     while (before := _made_by(site, maps, "pad")) and (wider := _with_pad(layer, before)):
         layer, maps = wider, before.source._replace(via=maps.via)

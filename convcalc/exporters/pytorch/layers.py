@@ -7,7 +7,7 @@ from math import prod, sqrt
 from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
-from convcalc.exporters.codegen.code import Code, Value, call, infix, listing
+from convcalc.exporters.codegen.code import Code, Value, call, infix, listing, words
 from convcalc.exporters.codegen.steps import (
     Step,
     nested,
@@ -249,6 +249,8 @@ def lrn(to: PyTorch, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
     defaults = {"alpha": 1e-4, "beta": 0.75, "k": 1.0}
     settings = (to.option(key, row, key, getattr(layer, key), defaults[key]) for key in defaults)
     step = Step(layer=call("nn.LocalResponseNorm", to.key(row, "size", layer.size), *settings))
+    if len(row.shape) > 3:  # the module takes a `view` of a volume
+        return [Step("contiguous", function=lambda x: call(words(x, ".contiguous"))), step]
     return [step] if row.output.spatial else arranging.as_channels(to, row, [0], step)
 
 
