@@ -31,6 +31,10 @@ SPECS = {
     "a batch axis": "input: [16, 8, 8, 3]\nlayers: [conv2d 8 f=3, pool, fc 10]",
     "calls in brackets": "input: 8x8x3\nlayers: [nn.Conv2d(3, 8, (3, 3)), nn.MaxPool2d(2, 2), fc 10]",
     "named calls": "input: 8x8x3\nlayers:\n  a: nn.Conv2d(3, 8, 3)\n  b: nn.MaxPool2d(2)\n  c: fc 10",
+    "lists": "input: 8x8x3\nlayers: [[conv, 8, 3x3], [pool, 2], [fc, 10]]",
+    "a block of text": "input: 8x8x3\nlayers: |\n  conv3x3 8  # edges\n  pool\n  fc 10 in=8*3*3",
+    "an anchor named padding": "padding: &p 0\np: &q 1\ninput: 8x8x3\n"
+    "layers: [{conv: {n: 8, f: 3, s: *q}}, {pool: {p: *p}}, fc 10]",
     "CS231n": "input: 8x8x3\npadding: 0\nlayers: [CONV3-8, POOL2, FC-10]",
     "K beside F": "input: 8x8x3\nlayers: [CONV K=8 F=3 S=1 P=0, POOL F=2 S=2, FC 10]",
     "words in a file": "# homework\nINPUT 8x8x3\nconv 8 f=3\npool 2\nfc 10\n",
@@ -105,6 +109,7 @@ def test_sizes_alone_need_no_filter_count(cli):
     ("words", "size"),
     [
         ("n=7 f=3 s=2", 3),
+        ("size=7 kernel=3 stride=2 padding=1", 4),
         ("H=32 K=3 P=1 S=1 D=1", 32),
         ("W=227 F=11 S=4 P=0", 55),
         ("f=3 n=10 p=1 d=2", 8),

@@ -83,6 +83,7 @@ REFUSED = [
     (START + "other = Sequential([Dense(3)])", "`model` and `other`"),
     ("c = nn.Conv2d(3, 3, 1)\nnet = nn.Sequential(c, c)", "model.py"),
     ("x = Input((8,))\nx = Dense(3)(x)\nx = tf.square(x)", "model.py"),
+    ("LSTM(10, 20)", "not 20"),
     ("nn.Flatten(2)", "start_dim"),
     ("nn.Conv2d(3, 8)", "needs `kernel_size`"),
     ("nn.Conv2d(3, 8, 3, strides=2)", "`strides`"),

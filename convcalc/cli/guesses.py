@@ -52,6 +52,7 @@ _OPTIONS = {
     "{}": "c config file model spec",
     "": "params parameters shapes summary table",
 }
+_IN_WORDS = "32x32x3 conv 6 f=5 s=1 p=0 pool 2"
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
 
 
@@ -112,6 +113,8 @@ def _unknown_option(
     meant = _meaning(name.lstrip("-"), _OPTIONS)
     if name == "--explain":
         return _try(problem, "explain", *before, *after)
+    if re.fullmatch("--?(conv|kernel|filter|stride|pool).*|-[kfsp]", name):
+        return _try(f"{problem}, as layers are written in words", command, *_IN_WORDS.split())
     if meant is None or (meant.startswith("--") and meant.split()[0] not in known):
         if close := nearest(name, list(known)):
             return _try(problem, command, *before, close + equals + value, *after)

@@ -1,6 +1,5 @@
 """The arguments that commands share, and reading a network from them."""
 
-import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,7 +15,7 @@ Source = Annotated[
     list[str],
     typer.Argument(
         metavar="SOURCE",
-        help="A spec, - for standard input, a bundled spec, words or a model.",
+        help="A spec, words, pasted layers, a script or a model; - for standard input.",
         show_default=False,
     ),
 ]
@@ -48,13 +47,6 @@ Forward = Annotated[
 FORMAT = typer.Option("--format", "-f", case_sensitive=False, help="The output's format.")
 
 
-def refuse_options(words: Sequence[str]) -> None:
-    """Unknown options get as far as the words when one of those is a negative number."""
-    for word in words:
-        if re.match(r"--?[A-Za-z]", word):
-            raise UsageError(f"there is no option {word}")
-
-
 def read_changes(
     input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None
 ) -> "Changes":
@@ -75,7 +67,6 @@ def read_network(
 ) -> "Network":
     from convcalc.sources import read_source
 
-    refuse_options(words)
     return read_source(" ".join(words), read_changes(input, settings, args))
 
 

@@ -104,11 +104,12 @@ def _top_level(document: Document, settings: Pairs) -> Keys:
     root = spec_in(document)
     span = span_of(root) or Span(document.source)
     keys = Keys("the spec", known, span, usual=("name", "input", "layers"))
-    # A key of the user's own is fine when it is there to hold anchors.
+    # A key of the user's own is fine when it is there to hold anchors, as in `padding: &p 1`.
+    ours = known.keys() - {"padding", "p", "model", "network"}
     keys.read(
         (key, value)
         for key, value in root.items()
-        if key not in document.anchor_keys or folded(key) in known
+        if key not in document.anchor_keys or folded(key) in ours
     )
     for key in "name", "description":
         if keys.values.get(key) == "":

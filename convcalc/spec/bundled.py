@@ -10,6 +10,8 @@ def bundled_specs() -> dict[str, Path]:
 
 
 def find_bundled(name: str) -> Path | None:
-    """`lenet`, `lenet.yaml` or `LeNet`; never a name with a folder part."""
-    stem = name.lower().removesuffix(".yaml").removesuffix(".yml")
-    return bundled_specs().get(stem)
+    """`lenet`, `lenet.yaml` or `VGG-16`; never a name with a folder part."""
+    stem = name.lower().removesuffix(".yaml").removesuffix(".yml").replace("-", "")
+    return next(
+        (path for each, path in bundled_specs().items() if each.replace("-", "") == stem), None
+    )

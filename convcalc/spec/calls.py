@@ -2,19 +2,17 @@
 
 import ast
 import re
-from collections.abc import Callable
 from typing import Any
 
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.layers.catalog import TYPES, spelling_of
 from convcalc.layers.values import folded
+from convcalc.spec.call_keys import Arguments, in_our_words, with_input_shape
 from convcalc.spec.document import Fields, Text
 from convcalc.spec.signatures import Signature, classes, signature_of
 from convcalc.spec.snippet import AS_A_SCRIPT, Snippet, as_typed, dotted_name
 from convcalc.spec.words import LETTER, Typed
 from convcalc.wording import nearest, shown
-
-Arguments = dict[str, Any]
 
 _FRAMEWORKS = {"pytorch": "PyTorch", "keras": "Keras"}
 _CHANGES_NO_FIGURE = re.compile(
@@ -44,10 +42,10 @@ def frameworks_of(call: ast.Call) -> list[str]:
 
 
 def read_layer(call: ast.Call, code: Snippet) -> Typed:
-    name, span = dotted_name(call.func).rpartition(".")[2], code.span(call)
+    name = dotted_name(call.func).rpartition(".")[2]
     if _AUGMENTATION.fullmatch(name):
         shape = {each.arg: each.value for each in call.keywords if each.arg == "input_shape"}
-        return _typed("identity", _with_input_shape(_values(shape, code)), {}, call, code, "keras")
+        return _typed("identity", with_input_shape(_values(shape, code)), {}, call, code, "keras")
     framework, signature, nodes = _bound(call, name, code)
     nodes = {key: node for key, node in nodes.items() if not _CHANGES_NO_FIGURE.fullmatch(key)}
     if wrapper := {"TimeDistributed": "per_frame", "Bidirectional": "bidirectional"}.get(name):
@@ -57,9 +55,9 @@ def read_layer(call: ast.Call, code: Snippet) -> Typed:
         layer = read_layer(inner, code)
         kind, values = layer.type, {**dict(layer.pairs), **_values(nodes, code), wrapper: True}
     else:
-        kind, values = _in_our_words(signature, _values(nodes, code))
-    layer = _typed(kind, _with_input_shape(values), nodes, call, code, framework)
-    return layer._replace(pairs=_known_pairs(layer, signature), span=span)
+        kind, values = in_our_words(signature, _values(nodes, code))
+    layer = _typed(kind, with_input_shape(values), nodes, call, code, framework)
+    return layer._replace(pairs=_known_pairs(layer, signature))
 
 
 def _bound(call: ast.Call, name: str, code: Snippet) -> tuple[str | None, Signature, Arguments]:
@@ -101,100 +99,6 @@ def _values(nodes: dict[str, ast.expr], code: Snippet) -> Arguments:
         return code.value(node)
 
     return {key: read(key, node) for key, node in nodes.items()}
-
-
-def _in_our_words(signature: Signature, given: Arguments) -> tuple[str, Arguments]:
-    name = signature.name.removeprefix("Lazy")
-    for pattern, translate in _TRANSLATIONS.items():
-        if re.fullmatch(pattern, name) and (found := translate(name, dict(given))):
-            return found
-    return name, given
-
-
-def _padding(name: str, given: Arguments) -> tuple[str, Arguments]:
-    """PyTorch lists the sides from the last axis back: left, right, top, bottom."""
-    if isinstance(sides := given["padding"], tuple):
-        given["padding"] = tuple(sides[at : at + 2] for at in range(0, len(sides), 2))[::-1]
-    if name.startswith(("Constant", "Circular")):
-        return f"ZeroPad{name[-2:]}", given | {"mode": "circular"} if "Circ" in name else given
-    return name, given
-
-
-def _input(name: str, given: Arguments) -> tuple[str, Arguments]:
-    given = _with_input_shape({key.removeprefix("input_"): value for key, value in given.items()})
-    shape = given.pop("input_shape", None) or literal_shape(given.pop("shape", None))
-    given.pop("dtype", None)
-    return "InputLayer", {**given, **shape}
-
-
-def _to_size(name: str, given: Arguments) -> tuple[str, Arguments]:
-    given["size"] = given.pop("height"), given.pop("width")
-    if name == "Resizing":
-        return "upsample2d", {"interpolation": "bilinear", **given}
-    return "crop2d", given
-
-
-def _ceiling(name: str, given: Arguments) -> tuple[str, Arguments] | None:
-    if given.get("negative_slope"):
-        return "leaky_relu", given
-    return ("clip", {"min": 0, **given}) if given.get("max_value") is not None else None
-
-
-def _unflatten(name: str, given: Arguments) -> tuple[str, Arguments]:
-    if given["dim"] in (1, -1):
-        del given["dim"]
-    given["shape"] = given.pop("unflattened_size")
-    return "reshape", given
-
-
-def _without(key: str) -> Callable[[str, Arguments], tuple[str, Arguments]]:
-    return lambda name, given: (name, {each: given[each] for each in given if each != key})
-
-
-_TRANSLATIONS: dict[str, Callable[[str, Arguments], tuple[str, Arguments] | None]] = {
-    r"\w+Pad[123]d": _padding,
-    "Input(Layer)?": _input,
-    "Resizing|(Center|Random)Crop": _to_size,
-    "ReLU": _ceiling,
-    "Unflatten": _unflatten,
-    "LSTM|GRU": _without("activation"),
-    "InstanceNorm.d": lambda name, given: _without("momentum")(
-        *_without("track_running_stats")(name, given)
-    ),
-    "Cropping.D": lambda name, given: (name, {"cropping": int("2" not in name), **given}),
-    "Hardtanh": lambda _, given: ("clip", {"min_val": -1, "max_val": 1, **given}),
-    "GELU": lambda name, given: (name, {"approximate": given.get("approximate") == "tanh"}),
-    "(Alpha|Gaussian)Dropout": lambda _, given: ("dropout", given),
-    "UpsamplingNearest2d": lambda _, given: ("upsample2d", given),
-    "UpsamplingBilinear2d": lambda _, given: (
-        "upsample2d",
-        {**given, "mode": "linear", "align_corners": True},
-    ),
-    "Embedding": lambda name, given: (
-        name,
-        {key.replace("input_dim", "vocabulary"): value for key, value in given.items()},
-    ),
-}
-
-
-def literal_shape(shape: Any) -> Arguments:
-    """In a framework a shape has all its axes, so (28, 28) has no channel added to it."""
-    has_dims = isinstance(shape, tuple) and 2 <= len(shape) <= 4
-    if isinstance(shape, tuple) and shape[:1] == (None,):
-        shape = (None, *shape)  # an open size, which must not pass for the batch axis
-    return {"shape": shape, "dims": len(shape) - 1} if has_dims else {"shape": shape}
-
-
-def _with_input_shape(values: Arguments) -> Arguments:
-    """Keras's ways for a first layer to give the network's input, as one."""
-    values = dict(values)
-    for key in "batch_input_shape", "batch_shape", "input_dim", "input_shape":
-        if (shape := values.pop(key, None)) is not None:
-            has_batch = key.startswith("batch") and isinstance(shape, tuple)
-            is_read = isinstance(shape, dict)
-            given = shape if is_read else literal_shape(shape[1:] if has_batch else shape)
-            return {**values, "input_shape": given}
-    return values
 
 
 def _typed(

@@ -102,7 +102,7 @@ class Header(Declared):
         "name": "title model_name model network",
         "convention": "framework",
         "layout": "data_format",
-        "input": "input_shape input_size input_dim input_dims image_size image_shape",
+        "input": "input_shape input_size",
         "padding": "p",
         "classes": "class_names labels",
     }

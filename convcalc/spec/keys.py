@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
 from convcalc.layers.base import Declared
+from convcalc.layers.catalog import spelling_of
 from convcalc.layers.values import BeyondLimit, folded
 from convcalc.spec.document import Fields, RepeatedKey, Text, is_null, span_of
 from convcalc.spec.words import LETTER
@@ -114,6 +115,8 @@ class Keys:
         else:
             close = nearest(folded(key), list(self.spellings))
             advice = f"did you mean `{self.spellings[close]}`?" if close else self._usual_keys()
+            if self.usual and not close and (layer := spelling_of(key)):
+                advice = f"`{layer.type}` is a layer of its own: add it to `layers`"
             message = f"{self.owner} has no key `{shown(key)}`"
             self.complain("unknown-key", message, span, advice, mistake=key)
 

@@ -1,13 +1,15 @@
 """From one layer's keys to its descriptor."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, ShapeError
 from convcalc.layers.catalog import ACTIVATIONS
-from convcalc.layers.values import MOST_AXES, folded
+from convcalc.layers.values import MOST_AXES, folded, sizes
 from convcalc.spec import convention
 from convcalc.spec.declarations import WIRING_KEYS
 from convcalc.spec.entries import Entry, read_entry
@@ -77,6 +79,9 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
     values.update((key, value) for key, value in given.items() if key not in WIRING_KEYS)
     values["type"] = kind
     values.pop("input_shape", None)
+    if isinstance(features := values.get("in_features"), str) and "*" in features:
+        with suppress(ValueError):
+            values["in_features"] = prod(sizes(features))  # 16*5*5, as PyTorch code has it
     if kind != spelled and folded(shown(values.setdefault("activation", spelled))) != spelled:
         message = f"{entry.name} ends in a softmax, so it takes no other activation"
         raise refuse("bad-value", message, keys.place("activation"))

@@ -40,6 +40,8 @@ def in_plain_terms(typed: Typed) -> Typed:
 
     if (found := _CONV.fullmatch(word)) and not says(Conv.spellings(), keys=("filters", "kernel")):
         return layer("conv", kernel=found[1], filters=found[2])._replace(hides_padding=True)
+    if found := re.fullmatch(f"(?i)(conv|maxpool|avgpool|pool)({_WINDOW.pattern})", word):
+        return layer(found[1], kernel=found[2])
     if (found := _DENSE.fullmatch(word)) and not says(Dense.spellings(), keys=("units",)):
         return layer(found[1], units=found[2])
     if (found := _POOL.fullmatch(word)) and not says(Pool.spellings(), keys=("kernel",)):

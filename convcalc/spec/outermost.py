@@ -1,5 +1,6 @@
 """Where the spec is in a file whose top level has no `layers`, or what the file is instead."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from convcalc.spec.notation import type_named_by
 from convcalc.wording import listed, nearest, shown
 
 _OF_THE_LAST_LAYER = ("output", "outputsize", "numclasses", "nclasses")
+_OF_THE_INPUT = re.compile(r"(in|input|image|img)?(height|width|channels|size|shape|dims?)")
 HOLDERS = ("model", "network", "net", "architecture", "arch", "cnn")
 
 
@@ -54,6 +56,11 @@ def _check_strangers(document: Document) -> None:
     unknown = [key for key in document.root if folded(key) not in known and "." not in key]
     unknown = [key for key in unknown if key not in document.anchor_keys and "expect" not in key]
     for key in unknown:
+        if _OF_THE_INPUT.fullmatch(folded(key)):
+            advice = (
+                "give the input's sizes as one shape, in place of such keys: `input: [32, 32, 3]`"
+            )
+            raise refuse("unknown-key", f"the spec has no key `{key}`", span_of(key), advice)
         if folded(key) in _OF_THE_LAST_LAYER and (count := shown(document.root[key])).isdecimal():
             advice = f"remove it, and end the layers with `- fc: {count}` if they lack that"
             raise refuse("unknown-key", f"the spec has no key `{key}`", span_of(key), advice)

@@ -5,7 +5,8 @@ import re
 
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
-from convcalc.spec.calls import NotItsSignature, frameworks_of, literal_shape, read_layer
+from convcalc.spec.call_keys import literal_shape
+from convcalc.spec.calls import NotItsSignature, frameworks_of, read_layer
 from convcalc.spec.document import Document, Fields, Text, span_of
 from convcalc.spec.names import Namer
 from convcalc.spec.printed import check_not_a_summary, is_printed, lacks_forward, read_printed
@@ -247,7 +248,9 @@ class _Reader:
         if chains:
             self._call(chains[0], [0] if self.called else [])
         if not self.called:
-            raise refuse("empty-spec", "the pasted code makes no layer", self.code.starts[0])
+            raise refuse(
+                "empty-spec", "the pasted code makes no layer", self.code.starts[0], AS_A_SCRIPT
+            )
         return _wired(self.called, self.outputs)
 
 

@@ -51,7 +51,7 @@ def read_printed(code: Snippet) -> list[Typed]:
         elif line.strip() == ")":
             within = within[:-1]
         elif label:
-            if not within and not name.isdecimal():
+            if layers and not within and not name.isdecimal():
                 raise lacks_forward("in which order these layers are called, or how often", span)
             layer = _layer(line[start:], span)
             if not (path := ".".join(filter(None, [*within, name]))).isdecimal():

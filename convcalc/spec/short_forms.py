@@ -12,7 +12,7 @@ from convcalc.spec.notation import type_named_by
 from convcalc.spec.words import MAIN, Typed, read_line
 from convcalc.wording import shown
 
-_TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op"})
+_TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op", "class", "module"})
 _ALSO_KEYS = frozenset({"activation", "pad", "scale", "input"})
 _EVERY_LAYER = frozenset({"name", "from", "shares", "repeat", "expect", "trainable"})
 
@@ -26,7 +26,8 @@ def read_layers(layers: Any, blocks: Container[str], span: Span | None) -> list[
         try:
             typed += read_item(item, blocks, span)
         except SpecError as error:
-            typed.append(Typed(None, [], span_of(item) or span, error.diagnostics))
+            problems = as_one_mistake(error, str(error)).diagnostics
+            typed.append(Typed(None, [], span_of(item) or span, problems))
         if len(typed) > MOST_LAYERS:
             raise too_many_layers(span)
     if not typed:
@@ -44,14 +45,20 @@ def _items(layers: Any) -> Iterator[Any]:
             yield _Named.at({name: layer}, span_of(name))
     elif isinstance(layers, list):
         for item in layers:
-            # An alias may stand for a run of layers.
-            yield from _items(item) if isinstance(item, list) else [item]
+            if not isinstance(item, list):
+                yield item
+            elif any(shown(part)[0].isdecimal() for part in item[1:3]):  # [conv, 16, 3x3]
+                yield Text.at(" ".join(map(shown, item)), span_of(item))
+            else:  # an alias may stand for a run of layers
+                yield from _items(item)
     else:
         yield layers
 
 
 def _unpacked(key: str, value: Any) -> Iterable[tuple[str, Any]]:
     """Many tools keep a layer's settings one level down, as in `params: {filters: 8}`."""
+    if key == "args" and isinstance(value, list):
+        return [(MAIN, each) for each in value]
     holds_settings = folded(key) in ("params", "parameters", "args", "kwargs", "config")
     return value.items() if holds_settings and isinstance(value, dict) else [(key, value)]
 
@@ -81,7 +88,7 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
         raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))
     if kinds:
         pairs = [pair for pair in pairs if pair is not kinds[0]]
-        if any(isinstance(value, dict) for _, value in pairs):
+        if any(isinstance(value, dict) or key == "args" for key, value in pairs):
             pairs = [inner for pair in pairs for inner in _unpacked(*pair)]
         return [Typed(kinds[0][1], pairs, span)]
 
@@ -112,8 +119,7 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
             if glued
             else "add `type: conv`, or its like"
         )
-        error = refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
-        raise as_one_mistake(error, "type")
+        raise refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
     if isinstance(body, dict):
         return [Typed(word, [*body.items(), *rest], span)]
     if isinstance(body, str) and "=" in body:

@@ -5,6 +5,7 @@ import operator
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
@@ -85,13 +86,18 @@ class Snippet:
                 advice = f"write its value in place of `{shown(name)}`"
                 raise refuse("unknown-argument", message, self.span(node), advice)
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
-                return self._bounded(tuple(map(self.value, parts)), node)
+                return self._bounded(tuple(chain.from_iterable(map(self._items, parts))), node)
             case ast.UnaryOp(op=ast.USub()):
                 return self._worked_out(operator.sub, 0, self.value(node.operand), node)
             case ast.BinOp(op=sign) if type(sign) in _OPERATORS:
                 left, right = self.value(node.left), self.value(node.right)
                 return self._worked_out(_OPERATORS[type(sign)], left, right, node)
         raise self.needs_running(node)
+
+    def _items(self, part: ast.expr) -> tuple[Any, ...]:
+        if isinstance(part, ast.Starred) and isinstance(items := self.value(part.value), tuple):
+            return items
+        return (self.value(part),)
 
     def _worked_out(self, work: Callable[..., Any], left: Any, right: Any, node: ast.expr) -> Any:
         are_numbers = isinstance(left, int | float) and isinstance(right, int | float)

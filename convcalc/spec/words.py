@@ -32,7 +32,9 @@ _NOTATION = re.compile(r"conv\d+-\d+$", re.IGNORECASE)
 _DENSE = re.compile("fc|dense|softmax", re.IGNORECASE)
 _OF_THE_NETWORK = ("expect.total", "expect.totalparams")
 # The letters of ⌊(n + 2p − f)/s⌋ + 1, in any course's notation.
-_FORMULA = re.compile(r"(?=(?:.* )?[nhwi] ?=)(?:[nhwifkspd] ?= ?\S+(?: |$)){2,7}", re.IGNORECASE)
+_SIDES = ("n", "h", "w", "i", "size", "input")
+_TERM = r"(?:(?:[nhwi]|size|input) ?= ?[^\s×x]+|(?:[fkspd]|kernel|stride|padding|dilation) ?= ?\S+)"
+_FORMULA = rf"(?i)(?=(?:.* )?(?:{'|'.join(_SIDES)}) ?=)(?:{_TERM}(?: |$)){{2,7}}"
 _MOST_CHARACTERS = 100_000
 
 MAIN = ""
@@ -64,13 +66,13 @@ def looks_like_words(text: str) -> bool:
     if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
         return True
     return bool(
-        re.match(r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*(?:\s|$)", start)
+        re.match(r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*,?(?:\s|$)", start)
     )
 
 
 def is_one_formula(text: str) -> bool:
     """`n=7 f=3 s=2`"""
-    return bool(_FORMULA.fullmatch(" ".join(text.split())))
+    return bool(re.fullmatch(_FORMULA, " ".join(text.split())))
 
 
 def read_words(text: str) -> Document:
@@ -105,7 +107,7 @@ def _one_formula(words: list[Text], source: Source) -> Document:
     """One filter on an n × n input."""
     pairs = list(map(_pair, words))
     sides = sorted(
-        (pair for pair in pairs if pair[0].lower() in "nhwi"), key=lambda pair: pair[0].lower()
+        (pair for pair in pairs if pair[0].lower() in _SIDES), key=lambda pair: pair[0].lower()
     )
     if len(sides) > 1 and [key.lower() for key, _ in sides] != ["h", "w"]:
         raise refuse("repeated-key", "the input's size is given twice", span_of(sides[1][0]))
@@ -136,6 +138,8 @@ def as_words(kind: str, pairs: list[tuple[str, Any]]) -> str | None:
 
 def read_line(line: str) -> list[Typed]:
     """The layers in one item of a spec's `layers`."""
+    if "\n" in line:  # inside `layers: |`, YAML leaves the comments in
+        line = Text.at(re.sub("#.*", "", line), span_of(line))
     words = list(_words(line))
     if not words or not (_starts_layer(words[0]) or words[0].startswith("$")):
         raise refuse(
