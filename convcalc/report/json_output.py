@@ -69,7 +69,7 @@ def _row_json(row: ReportRow, *, blank: bool) -> dict[str, Any]:
     return {**about, "settings": row.described(in_full=True), **given}
 
 
-def _totals_json(totals: Totals, *, incomplete: bool) -> dict[str, Any]:
+def totals_json(totals: Totals, *, incomplete: bool) -> dict[str, Any]:
     figures = totals._asdict()
     if totals.macs is not None:
         del figures["least_macs"]
@@ -92,7 +92,7 @@ def table_json(
         "forward": analysis.forward,
         "layers": [_row_json(row, blank=blank) for row in rows],
         "outputs": [names.get(at, network.nodes[at].name) for at in network.outputs],
-        "totals": totals and _totals_json(totals, incomplete=network.header.incomplete),
+        "totals": totals and totals_json(totals, incomplete=network.header.incomplete),
     }
 
 
