@@ -120,8 +120,8 @@ F.conv2d(x, torch.ones(4, 1, 3, 3) / 9, padding=1, groups=4)
 F.conv_transpose2d(x, self.c.weight, padding=1)
 F.conv2d(x, self.d.weight, padding=2, dilation=2)
 F.conv2d(x, self.e.weight * 2, self.e.bias, padding=1)
-F.linear(x, self.fc.weight.t())
-x @ self.fc.weight
+F.linear(self.fc(x), self.fc.weight.t())
+self.fc(x) @ self.fc.weight
 self.lstm(x.flatten(1, 2))[0].view(-1, 4, 4, 4)
 self.lstm(x.flatten(0, 1))[0].view(-1, 4, 4, 4)
 self.att(x.flatten(1, 2), y.flatten(1, 2), x.flatten(1, 2))[0].view(-1, 4, 4, 4)

@@ -105,15 +105,13 @@ def slice_(to: Translator, row: Row, layer: layers.Slice) -> list[Step]:
     return [Step(function=lambda x: subscript(x, *[":"] * axis, cut))]
 
 
-def shuffle_by_hand(to: Translator, row: Row, layer: layers.ChannelShuffle) -> list[Step]:
-    """For channels on the last axis."""
-    *spatial, channels = sizes = to.sizes(row.output)
-    count = len(spatial)
-    return [
-        to.reshaped([*spatial, layer.groups, channels // layer.groups], "split"),
-        to.permuted((*range(1, count + 1), count + 2, count + 1), ""),
-        to.reshaped(sizes, "merge"),
-    ]
+@ARRANGING.of(layers.ChannelShuffle)
+def channel_shuffle(to: Translator, row: Row, layer: layers.ChannelShuffle) -> list[Step]:
+    """Keras has no such layer, and that of PyTorch 2.4 cannot be trained through."""
+    sizes, at = to.sizes(row.output), to.order(row.output).index(row.output.channel_axis)
+    split = [*sizes[:at], layer.groups, sizes[at] // layer.groups, *sizes[at + 1 :]]
+    axes = (*range(1, at + 1), at + 2, at + 1, *range(at + 3, len(split) + 1))
+    return [to.reshaped(split, "split"), to.permuted(axes, ""), to.reshaped(sizes, "merge")]
 
 
 @ARRANGING.of(layers.Reduce)

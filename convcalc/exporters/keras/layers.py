@@ -209,11 +209,6 @@ def lrn(to: Keras, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
     return [Step(layer=call(to.helper("LocalResponseNorm"), *settings))]
 
 
-@STEPS.of(layers.ChannelShuffle)
-def channel_shuffle(to: Keras, row: Row, layer: layers.ChannelShuffle) -> list[Step]:
-    return arranging.shuffle_by_hand(to, row, layer)
-
-
 @STEPS.of(layers.Arithmetic)
 def arithmetic(to: Keras, row: Row, layer: layers.Arithmetic) -> list[Step]:
     if layer.type == "subtract" and len(row.arriving) == 2:

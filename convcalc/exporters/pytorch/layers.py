@@ -254,13 +254,6 @@ def lrn(to: PyTorch, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
     return [step] if row.output.spatial else arranging.as_channels(to, row, [0], step)
 
 
-@STEPS.of(layers.ChannelShuffle)
-def channel_shuffle(to: PyTorch, row: Row, layer: layers.ChannelShuffle) -> list[Step]:
-    if not row.output.spatial:
-        return arranging.shuffle_by_hand(to, row, layer)
-    return [Step(layer=call("nn.ChannelShuffle", to.key(row, "groups", layer.groups)))]
-
-
 @STEPS.of(layers.Arithmetic)
 def arithmetic(to: PyTorch, row: Row, layer: layers.Arithmetic) -> list[Step]:
     def joined(*inputs: Code) -> Code:
