@@ -152,12 +152,12 @@ def test_a_centre_crop_keeps_its_size_when_the_input_is_set(read):
     assert read(config, "--set", "input=40x40x3").json["layers"][-1]["shape"] == [24, 20, 3]
 
 
-def test_a_model_that_was_read_only_up_to_its_fault_never_gets_totals(read):
+def test_a_model_that_was_read_only_up_to_its_fault_is_read_on_once_that_is_mended(read):
     flatten = layer("Flatten", "flat", data_format="channels_first")
     config = sequential([2, 2, 1], CONV, flatten, layer("Dense", "dense", units=2))
     assert refusal(read(config))[0] == "kernel-too-large"
     mended = read(config, "--set", "conv.padding=same")
-    assert (mended.code, mended.json["totals"]) == (1, None)
+    assert mended.json["totals"]["params"] == (3 * 3 + 1) * 4 + (2 * 2 * 4 + 1) * 2
 
 
 DENSE = layer("Dense", "dense", units=2)

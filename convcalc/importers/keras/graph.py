@@ -171,13 +171,18 @@ def _run_traced(site: Site, layer: Saved, call: SavedCall, place: Nesting) -> li
         site.axes(x)
     if not (layer.trace and (model := layer.trace(call))):
         raise Inexact
+    # Where Keras runs the layer, ours is the fault: it may fold frames into the batch and back.
+    is_sound = layer.measure and not (model.failure or site.builder.changes)
     try:
-        return run_model(site.builder, model, inputs, place)
-    except SpecError:  # such as a batch axis that is folded within the layer
-        if not layer.measure or model.failure:
+        results = run_model(site.builder, model, inputs, place)
+    except (SpecError, Unread):
+        if not is_sound:
             raise
+        results = []
+    if is_sound and not (results and all(x.shape for x in tensors_in(results))):
         site.builder.frames = frames
-        raise Inexact from None
+        raise Inexact
+    return results
 
 
 def _add(site: Site, layer: Saved, call: SavedCall) -> list[Any]:

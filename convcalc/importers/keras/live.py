@@ -25,6 +25,7 @@ from convcalc.importers.keras.config import (
     SavedCall,
     Weight,
     is_keras_own,
+    leaves,
     mapped,
 )
 from convcalc.importers.keras.files import unwrapped
@@ -175,19 +176,26 @@ class _Reading:
 
     def _measure(self, layer: Any, saved: Saved, call: SavedCall) -> list[Any]:
         """Calling a layer builds it, too."""
-        args, kwargs, _ = _symbolic(layer, call)
+        # A size shows whether the layer keeps the batch, which None would hide.
+        batch = next(leaves(saved.batch_shape)) or 2
+        args, kwargs, _ = _symbolic(layer, call, batch)
         try:
             outputs = symbols_in(layer(*args, **kwargs))
         except Exception as error:
             raise Unread(self.witness.failure(error, f"in `{saved.name}` ({saved.kind})")) from None
         if isinstance(layer, keras.Layer):
             saved.weights = [*map(_weight, layer.weights)]
-        return [list(each.shape) for each in outputs]
+        shapes = [list(each.shape) for each in outputs]
+        return [[None, *shape[1:]] if shape[:1] == [batch] else shape for shape in shapes]
 
     def _trace(self, layer: Any, saved: Saved, call: SavedCall) -> Saved | None:
         model = Saved(saved.name, saved.kind, {})
         try:
-            self._measure(layer, saved, call)
+            if any(
+                shape[:1] != [None] or 0 in shape for shape in self._measure(layer, saved, call)
+            ):
+                message = f"`{saved.name}` changes the batch axis, or gives nothing"
+                model.failure = Diagnostic("unsupported-operation", message, saved.span)
         except Unread as stop:
             model.failure = stop.why
         # What a layer does with weights of its own is not all done by symbolic calls.
@@ -236,11 +244,13 @@ def _settings(layer: Any) -> dict[str, Any]:
     return settings
 
 
-def _symbolic(layer: Any, call: SavedCall) -> tuple[list[Any], dict[str, Any], list[Any]]:
+def _symbolic(
+    layer: Any, call: SavedCall, batch: int | None = None
+) -> tuple[list[Any], dict[str, Any], list[Any]]:
     """The call with an Input in place of each tensor, and those."""
 
     def symbol(x: Any) -> Any:
-        return keras.Input(x.shape.axes) if isinstance(x, Tensor) and x.shape else x
+        return keras.Input(x.shape.axes, batch) if isinstance(x, Tensor) and x.shape else x
 
     args, kwargs = mapped(list(call), symbol)
     required = [

@@ -2,6 +2,7 @@
 
 import re
 
+from convcalc.importers.scripts.cells import MOST_CODE
 from convcalc.importers.scripts.choosing import outermost_models, stands_for_model
 from convcalc.importers.scripts.session import Script
 
@@ -19,6 +20,10 @@ def is_keras(source: str) -> bool:
     script = Script(source)
     if not script.file:
         return script.where.partition(".")[0] in PACKAGES
+    if script.file.stat().st_size < MOST_CODE:  # most PyTorch files need no second survey
+        text = script.file.read_bytes()
+        if b"import torch" in text and not re.search(b"keras|tensorflow", text):
+            return False
     survey = script.survey(obeys_main=True)
     if not survey.may_import(PACKAGES):
         return False

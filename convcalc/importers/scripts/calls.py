@@ -50,7 +50,7 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
             objects.store(first, None, union(rest[1:]))
             return CONSTANTS
         case "next":
-            if arguments.node and isinstance(arguments.node.args[0], ast.Name):
+            if arguments.node and any(isinstance(e, ast.Name) for e in arguments.node.args[:1]):
                 objects.change(first)
             return objects.parts(first) | union(rest)
     if words.COLLECTS.fullmatch(name):

@@ -4,18 +4,36 @@ import ast
 import json
 import linecache
 import re
+import warnings
 from collections.abc import Iterator
+from functools import lru_cache
+from importlib.util import decode_source
+from itertools import count
 from pathlib import Path
+from textwrap import dedent
 from typing import NamedTuple
 
 from convcalc.diagnostics import Source, Span, refuse
+from convcalc.wording import byte_size
+
+MOST_CODE = 4 * 2**20
+MOST_LINES = 50_000
+MOST_TOKENS = 400_000
+"""Python's parser takes hundreds of bytes for each."""
+MOST_NOTEBOOK = 200 * 2**20
+_MOST_VALUES = 3_000_000
+_MOST_REPARSED = 200_000
+"""Once so many characters were parsed in vain, whatever looks like a magic is one."""
+_TOKEN = re.compile(r"\w+|\S")
+# One emoji would make the text of the pictures take four times their size.
+_PICTURE = re.compile(rb'"image/(?:png|jpeg|gif)": *"[^"]*+"')
 
 # These magics run the Python that follows them, so leaving that out could change the model.
 _RUNS_CELL = re.compile(r"%%(time|capture|prun)\b")
 _RUNS_LINE = re.compile(r"%time\s+")
 _MAGIC = re.compile(r"(\s*)(?:[%!?]|(?:pip|conda|cd|ls)\s|[\w.]+\?\??\s*$)")
-_ASSIGNED_MAGIC = re.compile(r"(\s*[\w, ]+=\s*)[%!]")
-_DEFINES = re.compile(r"^(?:(?:class|def)\s+(\w+)|(\w+)(?:\S*\s*=|\.add\())", re.MULTILINE)
+_ASSIGNED_MAGIC = re.compile(r"([\w,\s]++=\s*)[%!]")
+_DEFINES = re.compile(r"^(?:(?:class|def)\s+(\w+)|(\w++)(?:[^\s=]*+ *+=|\.add\())", re.MULTILINE)
 
 
 class Cell(NamedTuple):
@@ -30,13 +48,17 @@ class Cell(NamedTuple):
 
 def read_cells(path: Path) -> Iterator[Cell]:
     if path.suffix.lower() != ".ipynb":
-        yield Cell(str(path), ast.parse(path.read_bytes(), str(path)).body)
+        # Colab leaves the shell lines in a notebook that it exports as a script.
+        [(_, text)] = _within_limits([(0, _script_text(path))], path)
+        yield Cell(str(path), _without_magics(text, str(path)))
         return
-    for number, text in _code_cells(path):
+    for number, text in _within_limits(_code_cells(path), path):
         file = f"{path}:cell {number}"
+        text = dedent(text)  # as IPython does
         linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
         try:
-            yield Cell(file, _without_magics(text, file))
+            is_python = not text.lstrip().startswith("%%") or _RUNS_CELL.match(text.lstrip())
+            yield Cell(file, _without_magics(text, file) if is_python else [])
         except SyntaxError as error:
             names = filter(str.isidentifier, map("".join, _DEFINES.findall(text)))
             targets: list[ast.expr] = [ast.Name(name, ast.Store()) for name in names]
@@ -44,12 +66,49 @@ def read_cells(path: Path) -> Iterator[Cell]:
             yield Cell(file, [ast.fix_missing_locations(binding)], error)
 
 
+def _whole(path: Path) -> Span:
+    return Span(Source(path.name))
+
+
+def _bytes(path: Path, most: int) -> bytes:
+    if path.stat().st_size > most:
+        raise refuse("limit", f"the file is larger than {byte_size(most)}", _whole(path))
+    return path.read_bytes()
+
+
+def _within_limits(cells: list[tuple[int, str]], path: Path) -> list[tuple[int, str]]:
+    code = "\n".join(text for _, text in cells)
+    if (
+        len(code) > MOST_CODE
+        or code.count("\n") > MOST_LINES
+        or sum(1 for _ in _TOKEN.finditer(code)) > MOST_TOKENS
+    ):
+        most = f"{byte_size(MOST_CODE)}, {MOST_LINES:,} lines, or {MOST_TOKENS:,} words and signs"
+        raise refuse("limit", f"the file has more code than convcalc reads: {most}", _whole(path))
+    return cells
+
+
+def _script_text(path: Path) -> str:
+    try:
+        return decode_source(_bytes(path, MOST_CODE))
+    except (SyntaxError, UnicodeError) as error:
+        message = f"Python cannot read the file's encoding ({error})"
+        raise refuse("bad-model", message, _whole(path), "save it as UTF-8") from None
+
+
 def _code_cells(path: Path) -> list[tuple[int, str]]:
     """Each with its number among all the cells, as editors count them."""
+    data = _PICTURE.sub(b'"":0', _bytes(path, MOST_NOTEBOOK))
+    if data.count(b",") + data.count(b"[") + data.count(b"{") > _MOST_VALUES:
+        message = f"the notebook holds more than {_MOST_VALUES:,} values"
+        raise refuse("limit", message, _whole(path), "clear its outputs")
     try:
-        cells = json.loads(path.read_bytes())["cells"]
+        cells = json.loads(data)["cells"]
         return [
-            (number, "".join(cell["source"]).replace("\r\n", "\n"))
+            (
+                number,
+                "".join(cell["source"]).replace("\r\n", "\n").encode(errors="replace").decode(),
+            )
             for number, cell in enumerate(cells, 1)
             if cell["cell_type"] == "code"
         ]
@@ -57,25 +116,31 @@ def _code_cells(path: Path) -> list[tuple[int, str]]:
         cause = error if isinstance(error, ValueError) else "it has no list of `cells`"
         message = f"the file is not a Jupyter notebook of format 4: {cause}"
         advice = "open it in Jupyter and save it again"
-        raise refuse("bad-model", message, Span(Source(path.name)), advice) from None
+        raise refuse("bad-model", message, _whole(path), advice) from None
 
 
+@lru_cache(maxsize=512)  # a file is surveyed more than once
 def _without_magics(text: str, file: str) -> list[ast.stmt]:
     """Only lines that Python trips over are taken for magics, as `%` is an operator too."""
-    if text.lstrip().startswith("%%") and not _RUNS_CELL.match(text.lstrip()):
-        return []
     lines = text.split("\n")
-    while True:
+    for attempt in count(1):
         try:
-            return ast.parse("\n".join(lines), file).body
-        except SyntaxError as error:
-            # An apostrophe in a later shell line is reported before the first magic is.
-            at = min(error.lineno or 1, len(lines)) - 1
-            if (python := _as_python(lines[at])) is None:
-                raise
-            while lines[at].endswith("\\") and at + 1 < len(lines):
-                lines[at], python, at = python, "", at + 1
-            lines[at] = python
+            with warnings.catch_warnings(action="ignore"):  # such as for "C:\data"
+                return ast.parse("\n".join(lines), file).body
+        except MemoryError:
+            raise RecursionError from None  # the parser's word for too deep a nesting
+        except (SyntaxError, ValueError) as failure:
+            error = failure if isinstance(failure, SyntaxError) else SyntaxError(str(failure))
+        # An apostrophe in a later shell line is reported before the first magic is.
+        at = min(error.lineno or 1, len(lines)) - 1
+        if (python := _as_python(lines[at])) is None:
+            break
+        while lines[at].endswith("\\") and at + 1 < len(lines):
+            lines[at], python, at = python, "", at + 1
+        lines[at] = python
+        if attempt * len(text) > _MOST_REPARSED:
+            lines = [_as_python(line) or line for line in lines]
+    raise error
 
 
 def _as_python(line: str) -> str | None:

@@ -43,6 +43,8 @@ def explained(
 ) -> SpecError:
     """`doing` says when or where it happened, as in "while importing model.py". The place is
     the traceback's, unless one is given."""
+    if isinstance(error, SpecError):
+        return error
     if isinstance(error, Unskippable):
         return _at_statement(error, places, whole)
     calls = []

@@ -47,6 +47,15 @@ def _launcher(*args: Any, **kwargs: Any) -> None:
     __import__("sys").audit("convcalc.process")
 
 
+def _database_opener(original: Callable[..., Any]) -> Callable[..., Any]:
+    def opener(file: Any, flag: str = "r", *args: Any, **kwargs: Any) -> Any:
+        if flag != "r":
+            sys.audit("convcalc.write", file)
+        return original(file, flag, *args, **kwargs)
+
+    return opener
+
+
 def _hdf5_opener(original: Callable[..., None]) -> Callable[..., None]:
     def opener(file: object, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
         if mode != "r" and isinstance(name, str | bytes | os.PathLike):
@@ -89,10 +98,12 @@ UNSEEN: Patches = {
     "tensorflow.python.lib.io.file_io": _savers("FileIO._prewrite_check delete_file_v2"),
     "tensorflow.python.saved_model.save": _savers("save"),
     "tensorflow.python.checkpoint.checkpoint": _savers("Checkpoint.write Checkpoint.save"),
+    "tensorflow.python.ops.gen_io_ops": _savers("write_file"),
     "cv2": _savers("imwrite VideoWriter"),
     "pyarrow.parquet.core": _savers("ParquetWriter.__init__"),
     "pyarrow.feather": _savers("write_feather"),
     "h5py._hl.files": {"File.__init__": Around(_hdf5_opener)},
+    "dbm": {"open": Around(_database_opener)},
     "threading": {"Thread.start": Around(_thread_starter)},
     "multiprocessing.process": {"BaseProcess.start": _launcher},
 }
@@ -132,7 +143,8 @@ class Guard:
         self._untouched: set[Path] = set()
         homes = [os.path.expanduser(f"~/{name}") for name in (".cache", ".config", ".keras")]
         named = filter(None, map(os.environ.get, _CACHE_VARIABLES))
-        self._caches = [Path(each).resolve() for each in (*homes, *named)]
+        caches = (Path(each).resolve() for each in (*homes, *named))
+        self._caches = [e for e in caches if not any(f.is_relative_to(e) for f in self.folders)]
 
     @contextmanager
     def watching(self) -> Iterator[None]:

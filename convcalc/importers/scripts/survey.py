@@ -2,9 +2,12 @@
 
 import ast
 import sys
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Sequence
+from functools import reduce
 from importlib.util import resolve_name
 
+from convcalc.diagnostics import SpecError
 from convcalc.importers.scripts.calls import Arguments
 from convcalc.importers.scripts.cells import read_cells
 from convcalc.importers.scripts.expressions import Expressions
@@ -23,6 +26,7 @@ from convcalc.importers.scripts.things import (
 )
 
 _MAIN_TESTS = ("__name__ == '__main__'", "'__main__' == __name__")
+_DEEPEST_REPEATED = 4  # each level doubles the work, and the outer ones repeat the inner anyway
 _COLLECTIONS = ast.List | ast.Tuple | ast.Set | ast.Dict | ast.ListComp
 
 
@@ -37,6 +41,7 @@ class Survey:
         self.imports: dict[Clause, str] = {}
         """The top-level clauses that import one of the user's modules, with its name."""
         self.classes: list[ast.ClassDef] = []
+        self._loops = 0
         self._import(entry.name)
 
     def add(self, module: Module) -> None:
@@ -44,7 +49,7 @@ class Survey:
         self.modules[module.name] = module
         try:
             cells = list(read_cells(module.path)) if module.path else []
-        except (SyntaxError, ValueError, OSError) as error:
+        except (SyntaxError, ValueError, OSError, SpecError) as error:
             module.error = error
             return
         importing = getattr(self.objects, "clause", None)
@@ -133,16 +138,16 @@ class Survey:
 
     def _either(self, branches: list[list[ast.stmt]], scope: Scope, header: Clause | None) -> None:
         """After them, a name has what any of them left in it."""
-        before, outcomes = scope.names, []
+        before = scope.names
+        outcomes: list[dict[str, Binding]] = []
         for branch in branches:
-            scope.names = dict(before)
+            outcomes.append({})
+            scope.names = ChainMap(outcomes[-1], before)
             self._follow(branch, scope, header)
-            outcomes.append(scope.names)
-        scope.names, *others = outcomes
-        for names in others:
-            for name, binding in names.items():
-                if (known := scope.names.get(name, UNBOUND)) is not binding:
-                    scope.names[name] = known.joined(binding)
+        scope.names = before
+        for name in {name: None for outcome in outcomes for name in outcome}:
+            bindings = (outcome.get(name) or before.get(name, UNBOUND) for outcome in outcomes)
+            before[name] = reduce(Binding.joined, bindings)
 
     def _statement(self, node: ast.stmt, scope: Scope, clause: Clause | None) -> None:
         expressions = self.expressions
@@ -182,7 +187,9 @@ class Survey:
                     if item.optional_vars:
                         expressions.assign(item.optional_vars, things, scope)
                 self._follow(body, scope, clause)
-            case ast.Try(body, handlers, otherwise, final):
+            case ast.Try(body, handlers, otherwise, final) | ast.TryStar(
+                body, handlers, otherwise, final
+            ):
                 for handler in handlers:
                     expressions.value(handler.type, scope)
                 self._either([body + otherwise, []], scope, clause)
@@ -224,7 +231,8 @@ class Survey:
 
     def _loop(self, node: ast.For | ast.While, scope: Scope, clause: Clause | None) -> None:
         """Twice at the top level, as one round may read what the last one left."""
-        for _ in range(2 if clause else 1):
+        self._loops += 1
+        for _ in range(2 if clause and self._loops <= _DEEPEST_REPEATED else 1):
             if clause:
                 clause.time = self.objects.time
             if isinstance(node, ast.While):
@@ -235,6 +243,7 @@ class Survey:
                     self.objects.change(things, condition="iterator")
                 self.expressions.assign(node.target, self.objects.parts(things), scope)
             self._either([node.body, []], scope, clause)
+        self._loops -= 1
         self._either([node.orelse, []], scope, clause)
         if clause:
             jumps = ast.Break | ast.Continue

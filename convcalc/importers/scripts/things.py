@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -66,7 +66,7 @@ class Scope:
     module: "Module"
     outer: "Scope | None" = None
     """None for a module's own."""
-    names: dict[str, Binding] = field(default_factory=dict)
+    names: MutableMapping[str, Binding] = field(default_factory=dict)
     declared_outside: set[str] = field(default_factory=set)
     returns: Things = NOTHING
 
@@ -153,7 +153,8 @@ def union(groups: Iterable[Things]) -> Things:
 
 def within(things: Iterable[Thing], *, through_results: bool = True) -> set[Thing]:
     """`things`, and all that they hold."""
-    found, pending = set(things), list(things)
+    pending = list(things)
+    found = set(pending)
     while pending:
         thing = pending.pop()
         if through_results or thing.kind != "result":

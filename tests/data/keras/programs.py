@@ -86,6 +86,10 @@ class Program:
             f"def block(x):\n    y = {self.layer()}(x)\n    return {L}Conv2D(x.shape[-1], 1)(y)",
             f"x = image = {K}Input(shape={self.shape})",
         ]
+
+        def name():
+            return f"name='part{self.random.getrandbits(30)}'"
+
         steps = [
             lambda: f"x = {self.layer()}(x)",
             lambda: "x = x + block(x)",
@@ -93,9 +97,7 @@ class Program:
             lambda: f"x = {L}Multiply()([x, {L}Dense(x.shape[-1])({L}GlobalMaxPooling2D()(x))])",
             lambda: f"twice = {L}Conv2D(x.shape[-1], 3)\nx = twice(twice(x))",
             lambda: f"inner = {K}Sequential([{self.layer()}, {self.layer()}])\nx = inner(x)",
-            lambda: (
-                f"part = {K}Input(x.shape[1:])\nx = {K}Model(part, block(part), name='m{self.random.getrandbits(30)}')(x)"
-            ),
+            lambda: f"part = {K}Input(x.shape[1:])\nx = {K}Model(part, block(part), {name()})(x)",
             lambda: f"base = {K}Model(image, x := block(x))\nbase.trainable = False",
         ]
         self.lines += [self.pick(steps)() for _ in range(self.pick([2, 3, 5]))]
