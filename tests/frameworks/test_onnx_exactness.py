@@ -1,5 +1,6 @@
 """A layer only where it is exact, and every stored weight counted once, in its own type."""
 
+import random
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,9 @@ from onnx import helper, numpy_helper
 from onnx_graphs import ints, model, node, ones, refusal, runtime_shape, save
 from onnxruntime import quantization
 from support import DATA, analyze, cases, check_case
+
+from convcalc.forward.arrays import SeededArrays
+from convcalc.forward.run import forward
 
 __all__ = ["save"]  # a fixture
 LIGHT = sorted((Path(onnx.__file__).parent / "backend/test/data/light").glob("*.onnx"))
@@ -165,6 +169,7 @@ def test_unpooling(inputs, save):
     ("nodes", "params", "macs"),
     [
         ([node("MatMul", "x,x")], 0, 2 * 4 * 4 * 4),
+        ([node("MatMul", "w,g", "c"), node("MatMul", "c,w", "d"), node("Mul", "x,d")], 16, 24),
         ([node("MatMul", "w,x")], 12, 2 * 3 * 4 * 4),
         ([node("Einsum", "x,w", equation="...ij,kj->...ik")], 12, 2 * 4 * 3 * 4),
         ([node("Attention", "x,x,x")], 0, 2 * 2 * 4 * 4 * 4),
@@ -272,3 +277,69 @@ def test_bytes_follow_each_tensors_type(save):
     nodes = [node("Cast", "h", "w", to=1), node("Gemm", "x,w,b")]
     made = model(nodes, (5,), h=varied(5, 3).astype("float16"), b=varied(3))
     assert analyze(save(made)).totals.weight_bytes == 15 * 2 + 3 * 4
+
+
+def random_graph(chance, shape):
+    """Nodes without weights, which move the batch axis about, and the tensors that they read."""
+    nodes, tensors, cells = [], {}, np.zeros(shape)
+    for step in range(8):
+        x, y = f"v{step}" if step else "x", "y" if step == 7 else f"v{step + 1}"
+        axis, order = chance.randrange(cells.ndim), chance.sample(range(cells.ndim), cells.ndim)
+        size, before, after = cells.shape[axis], cells.shape[:axis], cells.shape[axis + 1 :]
+        match chance.choice(["turn", "turn", "fold", "cut", "slice", "sum", "dot", "pool", "join"]):
+            case "turn":
+                nodes.append(node("Transpose", x, y, perm=order))
+                cells = cells.transpose(order)
+            case "fold" if after:
+                cells = cells.reshape(*before, -1, *after[1:])
+                nodes.append(node("Reshape", f"{x},s{step}", y))
+            case "cut" if size % 2 == 0 and cells.ndim < 5:
+                cells = cells.reshape(*before, size // 2, 2, *after)
+                nodes.append(node("Reshape", f"{x},s{step}", y))
+            case "slice" if size > 1:
+                tensors[f"i{step}"], cells = ints(1), cells.take([1], axis)
+                nodes.append(node("Gather", f"{x},i{step}", y, axis=axis))
+            case "sum":
+                nodes.append(node("ReduceMean", x, f"m{step}", axes=[axis]))
+                nodes.append(node("Sub", f"{x},m{step}", y))
+            case "dot" if cells.ndim > 2:
+                swapped = [*range(cells.ndim - 2), cells.ndim - 1, cells.ndim - 2]
+                nodes.append(node("Transpose", x, f"t{step}", perm=swapped))
+                nodes.append(node("MatMul", f"{x},t{step}", y))
+                cells = cells @ cells.transpose(swapped)
+            case "pool" if cells.ndim == 4 and min(cells.shape[2:]) > 1:
+                nodes.append(node("MaxPool", x, y, kernel_shape=[2, 2]))
+                cells = cells[..., 1:, 1:]
+            case "join":
+                nodes += [node("Tanh", x, f"t{step}"), node("Concat", f"{x},t{step}", y, axis=axis)]
+                cells = np.concatenate([cells, cells], axis)
+            case _:
+                nodes.append(node("Softmax", x, y, axis=axis))
+        tensors[f"s{step}"] = ints(*cells.shape)
+    return nodes, tensors
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3])
+def test_the_rows_compute_what_onnxruntime_does(batch, save):
+    chance, compared = random.Random(batch), 0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    for _ in range(150):
+        nodes, tensors = random_graph(chance, (batch, 2, 3, 4))
+        made = model(nodes, (2, 3, 4), 17, **tensors)
+        made.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
+        x = varied(batch, 2, 3, 4)
+        session = onnxruntime.InferenceSession(made.SerializeToString(), options)
+        [expected] = session.run(None, {"x": x})
+        analysis = analyze(save(made), forward="off")
+        assert not analysis.errors, nodes
+        if analysis.stated:
+            continue
+        samples = x.reshape(-1, *analysis.rows[0].shape)
+        *_, last = forward(analysis.network, SeededArrays(data=samples))
+        # The output's axes are in another order if it has a batch, or is shown channels-last.
+        is_in_order = len(samples) == 1 and analysis.network.layout == "channels_first"
+        arrange = np.ravel if is_in_order else lambda values: np.sort(values, None)
+        assert np.allclose(arrange(last.values), arrange(expected), rtol=1e-3, atol=1e-4), nodes
+        compared += 1
+    assert compared > 130

@@ -1,22 +1,24 @@
-"""Values that do not depend on the samples: weights, and arithmetic on shapes."""
+"""Values that do not depend on the samples, and the settings that a node reads from them."""
 
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from convcalc.importers.onnx.nodes import OnnxNode
-from convcalc.importers.onnx.problems import Malformed, TooLarge, Unsupported
-from convcalc.importers.onnx.tensors import TYPES, Array, is_read, unread
+from convcalc.importers.onnx.problems import Malformed, Unsupported
+from convcalc.importers.onnx.tensors import Array, is_read, unread
 from convcalc.wording import by
 
-_MOST_VALUES = 2**15
-_MOST_PARTS = 1000
+# They change a number's type or precision, and nothing that is counted.
+COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+SPLITS = ("Split", "SplitAt")
+
 
 Operand = TypeVar("Operand")
 
@@ -37,6 +39,8 @@ class Constant:
     """How it was computed from those, unless they were only rearranged."""
     dtype: str = ""
     """As they are stored."""
+    products: frozenset[tuple[str, int]] = frozenset()
+    """The name and MACs of each product that went into it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,8 +63,10 @@ class Constant:
         if copies == 1:
             return self
         size = self.array.size // copies
-        parts = frozenset((name, min(each, size)) for name, each in self.parts)
-        return replace(self, array=unread([size]), parts=parts)
+        is_stored = not self.recipe and [each for _, each in self.parts] == [self.array.size]
+        parts = frozenset((name, size if is_stored else each) for name, each in self.parts)
+        products = frozenset((name, macs // copies) for name, macs in self.products)
+        return replace(self, array=unread([size]), parts=parts, products=products)
 
     @property
     def uniform(self) -> float | None:
@@ -176,186 +182,3 @@ def pieces(call: NodeCall[Any], shape: tuple[int, ...]) -> tuple[int, list[slice
         return axis, [slice(*ends, 1) for ends in pairwise(edges)], False
     at = range(len(edges) - 1)[call.numbers(2)[0]]
     return axis, [slice(edges[at], edges[at + 1], 1)], not (call.get("keepdims", 1) or sizes)
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return np.trunc(a / b).astype(a.dtype) if a.dtype.kind == "i" else a / b
-
-
-def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _, *arrays: function(*arrays)
-
-
-def _hard_sigmoid(node: OnnxNode, x: Array) -> Any:
-    return np.clip(x * node.attributes.get("alpha", 0.2) + node.attributes.get("beta", 0.5), 0, 1)
-
-
-def _clip(node: OnnxNode, x: Array, low: Any = None, high: Any = None) -> Any:
-    low = node.attributes.get("min", -np.inf) if low is None else low
-    high = node.attributes.get("max", np.inf) if high is None else high
-    return np.clip(x, low, high).astype(x.dtype)
-
-
-erf = np.vectorize(math.erf, otypes=[float])
-
-_WITHOUT_SETTINGS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-    "Div": _divide,
-    "Pow": lambda a, b: np.power(a, b.astype(float)).astype(a.dtype),
-    "Max": lambda *arrays: reduce(np.maximum, arrays),
-    "Min": lambda *arrays: reduce(np.minimum, arrays),
-    "Neg": np.negative,
-    "Abs": np.abs,
-    "Sqrt": np.sqrt,
-    "Reciprocal": np.reciprocal,
-    "Exp": np.exp,
-    "Log": np.log,
-    "Floor": np.floor,
-    "Ceil": np.ceil,
-    "Round": np.round,
-    "Tanh": np.tanh,
-    "Erf": erf,
-    "Erfc": lambda x: 1 - erf(x),
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Softplus": lambda x: np.logaddexp(x, 0),
-    "Relu": lambda x: np.maximum(x, 0),
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Not": np.logical_not,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-    "Xor": np.logical_xor,
-    "Where": np.where,
-}
-# Each takes the node and its operands' arrays.
-CELLWISE: dict[str, Callable[..., Any]] = {
-    **{op: _plain(function) for op, function in _WITHOUT_SETTINGS.items()},
-    "Mod": lambda node, a, b: (np.fmod if node.attributes.get("fmod") else np.mod)(a, b),
-    "HardSigmoid": _hard_sigmoid,
-    "Clip": _clip,
-}
-_REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "ReduceProd": np.prod,
-    "ReduceSum": np.sum,
-    "ReduceMean": np.mean,
-    "ReduceMax": np.max,
-    "ReduceMin": np.min,
-    "ReduceL2": lambda x, **where: np.sqrt(np.sum(x * x, **where)),
-}
-# They change a number's type or precision, and nothing that is counted.
-COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
-SPLITS = ("Split", "SplitAt")
-
-
-def fold(call: NodeCall[Constant]) -> list[Constant]:
-    """The outputs of a node whose inputs are all constants."""
-    if call.node.op not in SPLITS:
-        return [derived(call, call.node.outputs[0], np.asarray(_evaluate(call)))]
-    whole = needed(call, 0).array
-    axis, cuts, drops = pieces(call, whole.shape)
-    arrays = (whole[(*[slice(None)] * axis, cut.start if drops else cut, ...)] for cut in cuts)
-    return [derived(call, *pair) for pair in zip(call.node.outputs, arrays, strict=False)]
-
-
-def derived(call: NodeCall[Constant], name: str, array: Array) -> Constant:
-    """An output of the node, which remembers the weights behind it."""
-    op, operands = call.node.op, [each for each in call.operands if each]
-    array = array if array.size <= _MOST_VALUES else unread(array.shape)
-    measures = tuple(dict.fromkeys(name for each in operands for name in each.measures))[-8:]
-    if op == "Identity":
-        # That is how an exporter gives a merged tensor its own name back.
-        first = operands[0]
-        is_stored = len(first.parts) == 1 and not first.recipe
-        parts = frozenset((name if is_stored else key, size) for key, size in first.parts)
-        return replace(first, name=name, parts=parts)
-    if op in (*COPIES, *RESHAPES, "Transpose"):
-        return replace(operands[0], array=array, measures=measures)
-    sources = {each.learned for each in operands if each.learned or each.array.size > 1}
-    learned = True in sources or (None if None in sources else False)
-    weights = [each for each in operands if each.parts]
-    if not weights:
-        return Constant(array, name, name, learned, measures)
-    parts = frozenset().union(*(each.parts for each in weights))
-    if len(parts) > _MOST_PARTS:
-        raise TooLarge(f"computes one tensor from more than {_MOST_PARTS} stored ones")
-    is_rearranged = op in ("Slice", "Concat", "Expand", "Tile", *SPLITS)
-    recipe = ""
-    if not is_rearranged or any(each.recipe for each in weights):
-        recipe = digest(f"{op}({', '.join(each.description for each in operands)})")
-    return Constant(array, name, name, learned, measures, parts, recipe, weights[0].dtype)
-
-
-def _evaluate(call: NodeCall[Constant]) -> Any:
-    op = call.node.op
-    arrays: list[Any] = [each and each.array for each in call.operands]
-    given = [array for array in arrays if array is not None]
-    x, are_read = arrays[0], all(map(is_read, given))
-
-    def sized(shape: Sequence[int], compute: Callable[[], Any]) -> Any:
-        return compute() if are_read and math.prod(shape) <= _MOST_VALUES else unread(shape)
-
-    if op in CELLWISE:
-        shape = np.broadcast_shapes(*(array.shape for array in given))
-        return sized(shape, lambda: CELLWISE[op](call.node, *arrays))
-    if op in RESHAPES:
-        return x.reshape(reshaped(call, x.shape))
-    if op in _REDUCTIONS:
-        axes = {axis_in(a, x.ndim) for a in call.numbers(1, "axes") or range(x.ndim)}
-        keeps = bool(call.get("keepdims", 1))
-        kept = [1 if at in axes else n for at, n in enumerate(x.shape) if keeps or at not in axes]
-        return sized(kept, lambda: _REDUCTIONS[op](x, axis=tuple(axes), keepdims=keeps))
-    match op:
-        case "Identity":
-            return x
-        case "Cast" | "CastLike":
-            dtype = arrays[1].dtype if op == "CastLike" else TYPES.get(call.get("to"), ["f4"])[0]
-            return sized(x.shape, lambda: x.astype(dtype))
-        case "DequantizeLinear" if x.size == 1 and are_read:
-            return ((x - sum(given[2:], np.float32(0))) * given[1]).reshape(x.shape)
-        case "QuantizeLinear" if x.size == 1 and are_read:
-            return (x / given[1] + sum(given[2:])).reshape(x.shape)
-        case "QuantizeLinear" | "DequantizeLinear" | "BatchNormalization" | "InstanceNormalization":
-            return unread(x.shape)
-        case "Pad":
-            sides = np.reshape(call.numbers(1, "pads"), (2, x.ndim))
-            return unread(x.shape + sides.sum(0))
-        case "AveragePool" if not any(call.get("pads", [])) and not call.get("ceil_mode"):
-            # Keras counts the cells under each window by pooling an image of ones.
-            room = np.subtract(x.shape[2:], call.get("kernel_shape"))
-            return unread([*x.shape[:2], *room // call.get("strides", 1) + 1])
-        case "Transpose":
-            return x.transpose(call.get("perm"))
-        case "Slice":
-            ranges = slices(call, x.ndim)
-            return x[tuple(ranges.get(axis, slice(None)) for axis in range(x.ndim))]
-        case "Gather":
-            axis = axis_in(call.get("axis", 0), x.ndim)
-            shape = (*x.shape[:axis], *arrays[1].shape, *x.shape[axis + 1 :])
-            return sized(shape, lambda: x.take(arrays[1], axis))
-        case "Concat":
-            axis = axis_in(call.get("axis"), x.ndim)
-            length = sum(array.shape[axis] for array in arrays)
-            shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-            return sized(shape, lambda: np.concatenate(arrays, axis))
-        case "ConstantOfShape":
-            sizes = call.numbers(0)
-            value = np.ravel(call.get("value", np.float32(0)))[0]
-            return sized(sizes, lambda: np.full(sizes, value))
-        case "Expand":
-            shape = np.broadcast_shapes(x.shape, call.numbers(1))
-            return sized(shape, lambda: np.broadcast_to(x, shape))
-        case "Tile":
-            times = call.numbers(1)
-            sizes = [size * count for size, count in zip(x.shape, times, strict=True)]
-            return sized(sizes, lambda: np.tile(x, times))
-        case "Range":
-            start, stop, step = (call.numbers(slot)[0] for slot in range(3))
-            count = max(math.ceil((stop - start) / step), 0)
-            return sized([count], lambda: np.arange(start, stop, step))
-    raise Unsupported

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.onnx.constants import CELLWISE, Constant, NodeCall, digest
+from convcalc.importers.onnx.constants import Constant, NodeCall, digest
+from convcalc.importers.onnx.evaluating import CELLWISE
 from convcalc.importers.onnx.frames import Frame, batch_view
 from convcalc.importers.onnx.inference import inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
@@ -58,7 +59,7 @@ def custom_rows(
             axes,
             arguments=_arguments(call, operands, node.outputs.index(name)),
             cellwise=is_cellwise or None,
-            macs=_per_sample(rows, _macs(call, shapes[name])) if has_figures else 0,
+            macs=_per_sample(rows, macs_of(call, shapes[name])) if has_figures else 0,
         )
         y = rows.add("custom", *inputs, aside=not has_figures, **keys)
         if has_figures:
@@ -118,7 +119,7 @@ def _has_products(node: OnnxNode) -> bool:
     return is_foreign or node.op in _PRODUCTS.split() or any(map(_has_products, node.inner_nodes))
 
 
-def _macs(call: NodeCall[View], output: tuple[int, ...]) -> int | None:
+def macs_of(call: NodeCall[View], output: tuple[int, ...]) -> int | None:
     """For the whole batch; None if unknown."""
     if not _has_products(call.node):
         return 0

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import CELLWISE, Constant, NodeCall, erf, short
+from convcalc.importers.onnx.constants import Constant, NodeCall, short
+from convcalc.importers.onnx.evaluating import CELLWISE, erf
 from convcalc.importers.onnx.frames import Images
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values

@@ -19,6 +19,7 @@ class Ledger:
         self._users: dict[str, str] = {}
         """By the key of a weight or of a part of one, the first row that uses it."""
         self._in_custom_rows: set[str] = set()
+        self._products: set[tuple[str, int]] = set()
 
     def settle(self) -> None:
         """Every use counts, unless the file shows that two uses are one parameter."""
@@ -70,6 +71,9 @@ class Ledger:
                 if weight.recipe:
                     self._in_custom_rows.add(key)
                     self._users.setdefault(key, row)
+            if keys["macs"] != "unknown":
+                keys["macs"] += sum(macs for _, macs in weight.products - self._products)
+            self._products |= weight.products
             remarks.append(weight.recipe and f"{role}={weight.recipe}")
         # A custom row has two types of tensor at most: that of its biases, and the rest's.
         main = max(weights.values(), key=lambda weight: weight.size)

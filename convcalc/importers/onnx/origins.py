@@ -44,6 +44,7 @@ class Weight(NamedTuple):
     parts: frozenset[tuple[str, int]] = frozenset()
     recipe: str = ""
     """How it is computed from its parts, unless it is just what the file stores."""
+    products: frozenset[tuple[str, int]] = frozenset()
 
 
 class Origins:
@@ -120,7 +121,8 @@ class Origins:
         if self.lists_parameters:
             return "batch_norm" in self.function(node)
         if self.is_torchscript:
-            return node.op == "Conv" and any(map(_MADE_UP_NAME.match, node.inputs[1:2]))
+            stored = (name for name in node.inputs[1:2] if not name.startswith("/"))
+            return node.op == "Conv" and any(map(_MADE_UP_NAME.match, stored))
         return True
 
     def may_lack_batchnorms(self) -> bool:
@@ -171,7 +173,8 @@ class Origins:
         if self.is_from_keras and set(sizes) <= {weight.size}:
             return weight
         is_whole = sum(sizes) in (0, weight.size)
-        return weight._replace(recipe=constant.recipe or ("" if is_whole else "a part or a repeat"))
+        recipe = constant.recipe or ("" if is_whole else "a part or a repeat")
+        return weight._replace(recipe=recipe, products=constant.products)
 
     @staticmethod
     def _sized(weight: Weight, constant: Constant | None) -> Weight:

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.onnx.constants import (
-    CELLWISE,
     COPIES,
     RESHAPES,
     Constant,
     NodeCall,
     axis_in,
-    fold,
     measure,
     reshaped,
 )
+from convcalc.importers.onnx.evaluating import CELLWISE, fold
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.problems import Unsupported

@@ -41,7 +41,10 @@ def recurrent(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:
     weight = rows.origins.weight(node, "weight", call.constant(1))
     if not (weight and (gives_steps or gives_last)) or x.axes[0] != x.plain.axes[0]:
         raise Unsupported
-    keys = _cell(call, directions) | {"bias": bool(bias), "return_sequences": gives_steps}
+    keys: dict[str, Any] = _cell(call, directions) | {
+        "bias": bool(bias),
+        "return_sequences": gives_steps,
+    }
     y = rows.add(node.op.lower(), rows.placed(x), units=units, in_features=features, **keys)
     rows.hold(y.row, "weight", weight)
     if learned_bias := rows.origins.weight(node, "bias", bias):

@@ -1,83 +1,24 @@
 """The walk over a graph's nodes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import numpy as np
 
 from convcalc.diagnostics import Span, refuse
-from convcalc.importers.onnx import arranging, pointwise, sequences, spatial, weighted
-from convcalc.importers.onnx.constants import (
-    COPIES,
-    RESHAPES,
-    SPLITS,
-    Constant,
-    NodeCall,
-    derived,
-    fold,
-    measure,
-)
-from convcalc.importers.onnx.fallback import as_row, custom_rows
+from convcalc.importers.onnx.constants import Constant, NodeCall, measure
+from convcalc.importers.onnx.evaluating import derived, fold
+from convcalc.importers.onnx.fallback import as_row, custom_rows, macs_of
+from convcalc.importers.onnx.handlers import write_layers
 from convcalc.importers.onnx.idioms import Found, recognise
 from convcalc.importers.onnx.inference import inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
-from convcalc.importers.onnx.origins import RECURRENT, WEIGHT_LAYERS
+from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, TooLarge, Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.tensors import FLOAT, array_of, dtype_name, text, unread
+from convcalc.importers.onnx.tensors import FLOAT, array_of, text, unread
 from convcalc.importers.onnx.views import View
 
-_Handler = Callable[[Rows, NodeCall[View], View], View]
-
-_HANDLERS: dict[str, _Handler] = {
-    op: handler
-    for handler, ops in list[tuple[_Handler, str]](
-        [
-            (lambda rows, call, x: x, " ".join(COPIES)),
-            (spatial.conv, "Conv ConvTranspose"),
-            (spatial.pool, "MaxPool AveragePool"),
-            (spatial.global_pool, "GlobalAveragePool GlobalMaxPool"),
-            (spatial.pad, "Pad"),
-            (spatial.unpool, "MaxUnpool"),
-            (weighted.product, "Gemm MatMul"),
-            (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
-            (weighted.layer_norm, "LayerNormalization"),
-            (pointwise.function, pointwise.FUNCTIONS),
-            (pointwise.function, "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid"),
-            (pointwise.softmax, "Softmax LogSoftmax"),
-            (pointwise.lrn, "LRN"),
-            (pointwise.arithmetic, " ".join(weighted.MERGES)),
-            (arranging.reshape, " ".join(RESHAPES)),
-            (arranging.transpose, "Transpose"),
-            (arranging.depth_to_space, "DepthToSpace SpaceToDepth"),
-            (arranging.repeat, "Tile Expand"),
-            (arranging.concat, "Concat"),
-            (arranging.slice_, "Slice"),
-            (arranging.gather, "Gather"),
-            (arranging.reduce, " ".join(arranging.REDUCTIONS)),
-        ]
-    )
-    for op in ops.split()
-}
-_ANY_SLOT = (*weighted.MERGES, "Concat", "MatMul")
-# An attribute that no handler asks for makes a `custom` row, unless it has its default value, or
-# only repeats what the tensors say, or concerns training or precision.
-_DEFAULTS = {
-    **dict.fromkeys(("training_mode", "storage_order", "input_forget", "channels_last"), 0),
-    **dict.fromkeys(("antialias", "exclude_outside"), 0),
-    "alpha": 1,
-    "beta": 1,
-    "spatial": 1,
-    "cubic_coeff_a": -0.75,
-    "keep_aspect_ratio_policy": "stretch",
-    "noop_with_empty_axes": 0,
-}
-_SELU = {"alpha": 1.67326, "gamma": 1.0507}
-_IDLE = {
-    *("kernel_shape", "num_outputs", "extrapolation_value", "nearest_mode", "allowzero"),
-    *("momentum", "seed", "is_test", "consumed_inputs", "broadcast", "stash_type", "opset"),
-}
 # What NumPy and plain indexing raise when a node's inputs or attributes are not what ONNX says.
 _MISFITS = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError)
 
@@ -186,8 +127,8 @@ class Translation:
         if any(isinstance(each, View) for each in needs.values()):
             return made | custom_rows(self.rows, call, needs, wanted, shape)
         shapes = inferred_shapes(self.graph, node, needs, wanted)
-        constants = self._of_constants(call)
-        return {name: derived(constants, name, unread(shapes[name])) for name in wanted}
+        constants, macs = self._of_constants(call), macs_of(call, shapes[wanted[0]]) or 0
+        return {name: derived(constants, name, unread(shapes[name]), macs) for name in wanted}
 
     def _note_types(self, node: OnnxNode) -> None:
         types = self.graph.types
@@ -230,41 +171,7 @@ class Translation:
             if not operands or node.subgraphs:
                 raise Unsupported
             return fold(self._of_constants(call))
-        results = self._layers(call, views[0])
-        if not all(self._is_heeded(call, *pair) for pair in node.attributes.items()):
-            raise Unsupported(results[0] and results[0].shape)
-        return results
-
-    def _layers(self, call: NodeCall[View], x: View) -> Sequence[View | None]:
-        op, first = call.node.op, call.operands[0]
-        if op == "Gather" and isinstance(first, Constant):
-            return [sequences.embedding(self.rows, call, first, x)]
-        if first is not x and op not in _ANY_SLOT:
-            raise Unsupported
-        if op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
-            self.rows.last_moves[x.row] = call.node
-        if op in SPLITS:
-            return arranging.split(self.rows, call, x)
-        if op in RECURRENT:
-            return sequences.recurrent(self.rows, call, x)
-        if op in ("Resize", "Upsample"):
-            return [spatial.resize(self.rows, call, x, self.values.get)]
-        if op not in _HANDLERS:
-            raise Unsupported
-        return [_HANDLERS[op](self.rows, call, x)]
-
-    def _is_heeded(self, call: NodeCall[View], attribute: str, value: Any) -> bool:
-        if call.node.op == "Cast" and attribute == "to":
-            # It changes the values when it drops their fractions, or all but their truth.
-            before = dtype_name(self.graph.types.get(call.node.inputs[0], FLOAT))
-            after = dtype_name(value)
-            return before == after or "float" in after or ("int" in after and "float" not in before)
-        if attribute in call.heeded or attribute in _IDLE or call.node.op in COPIES:
-            return True
-        if call.node.op == "Gemm" and attribute == "beta" and not any(call.operands[2:]):
-            return True
-        usual = (_SELU if call.node.op == "Selu" else _DEFAULTS).get(attribute)
-        return bool(usual == (round(value, 5) if isinstance(value, float) else value))
+        return write_layers(self.rows, call, views[0], self.values)
 
     def _branch(self, call: NodeCall[View]) -> list[View | Constant | None]:
         """An If on a shape, as PyTorch writes for `squeeze`."""

@@ -1,0 +1,104 @@
+"""Which function writes the layers of each operation."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from convcalc.importers.onnx import arranging, pointwise, sequences, spatial, weighted
+from convcalc.importers.onnx.constants import COPIES, RESHAPES, SPLITS, Constant, NodeCall
+from convcalc.importers.onnx.origins import RECURRENT
+from convcalc.importers.onnx.probing import Values
+from convcalc.importers.onnx.problems import Unsupported
+from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.tensors import FLOAT, dtype_name
+from convcalc.importers.onnx.views import View
+
+_Handler = Callable[[Rows, NodeCall[View], View], View]
+
+_HANDLERS: dict[str, _Handler] = {
+    op: handler
+    for handler, ops in list[tuple[_Handler, str]](
+        [
+            (lambda rows, call, x: x, " ".join(COPIES)),
+            (spatial.conv, "Conv ConvTranspose"),
+            (spatial.pool, "MaxPool AveragePool"),
+            (spatial.global_pool, "GlobalAveragePool GlobalMaxPool"),
+            (spatial.pad, "Pad"),
+            (spatial.unpool, "MaxUnpool"),
+            (weighted.product, "Gemm MatMul"),
+            (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
+            (weighted.layer_norm, "LayerNormalization"),
+            (pointwise.function, pointwise.FUNCTIONS),
+            (pointwise.function, "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid"),
+            (pointwise.softmax, "Softmax LogSoftmax"),
+            (pointwise.lrn, "LRN"),
+            (pointwise.arithmetic, " ".join(weighted.MERGES)),
+            (arranging.reshape, " ".join(RESHAPES)),
+            (arranging.transpose, "Transpose"),
+            (arranging.depth_to_space, "DepthToSpace SpaceToDepth"),
+            (arranging.repeat, "Tile Expand"),
+            (arranging.concat, "Concat"),
+            (arranging.slice_, "Slice"),
+            (arranging.gather, "Gather"),
+            (arranging.reduce, " ".join(arranging.REDUCTIONS)),
+        ]
+    )
+    for op in ops.split()
+}
+_ANY_SLOT = (*weighted.MERGES, "Concat", "MatMul")
+# An attribute that no handler asks for makes a `custom` row, unless it has its default value, or
+# only repeats what the tensors say, or concerns training or precision.
+_DEFAULTS = {
+    **dict.fromkeys(("training_mode", "storage_order", "input_forget", "channels_last"), 0),
+    **dict.fromkeys(("antialias", "exclude_outside", "noop_with_empty_axes"), 0),
+    **dict.fromkeys(("alpha", "beta", "spatial"), 1),
+    "cubic_coeff_a": -0.75,
+    "keep_aspect_ratio_policy": "stretch",
+}
+_SELU = {"alpha": 1.67326, "gamma": 1.0507}
+_IDLE = {
+    *("kernel_shape", "num_outputs", "extrapolation_value", "nearest_mode", "allowzero"),
+    *("momentum", "seed", "is_test", "consumed_inputs", "broadcast", "stash_type", "opset"),
+}
+
+
+def write_layers(
+    rows: Rows, call: NodeCall[View], x: View, values: Values
+) -> Sequence[View | None]:
+    """The node's outputs, as far as layers give them. `x` is its first input that is no constant."""
+    results = _layers(rows, call, x, values)
+    if not all(_is_heeded(rows, call, *pair) for pair in call.node.attributes.items()):
+        raise Unsupported(results[0] and results[0].shape)
+    return results
+
+
+def _layers(rows: Rows, call: NodeCall[View], x: View, values: Values) -> Sequence[View | None]:
+    op, first = call.node.op, call.operands[0]
+    if op == "Gather" and isinstance(first, Constant):
+        return [sequences.embedding(rows, call, first, x)]
+    if first is not x and op not in _ANY_SLOT:
+        raise Unsupported
+    if op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
+        rows.last_moves[x.row] = call.node
+    if op in SPLITS:
+        return arranging.split(rows, call, x)
+    if op in RECURRENT:
+        return sequences.recurrent(rows, call, x)
+    if op in ("Resize", "Upsample"):
+        return [spatial.resize(rows, call, x, values.get)]
+    if op not in _HANDLERS:
+        raise Unsupported
+    return [_HANDLERS[op](rows, call, x)]
+
+
+def _is_heeded(rows: Rows, call: NodeCall[View], attribute: str, value: Any) -> bool:
+    if call.node.op == "Cast" and attribute == "to":
+        # It changes the values when it drops their fractions, or all but their truth.
+        before = dtype_name(rows.origins.graph.types.get(call.node.inputs[0], FLOAT))
+        after = dtype_name(value)
+        return before == after or "float" in after or ("int" in after and "float" not in before)
+    if attribute in call.heeded or attribute in _IDLE or call.node.op in COPIES:
+        return True
+    if call.node.op == "Gemm" and attribute == "beta" and not any(call.operands[2:]):
+        return True
+    usual = (_SELU if call.node.op == "Selu" else _DEFAULTS).get(attribute)
+    return bool(usual == (round(value, 5) if isinstance(value, float) else value))
