@@ -2,13 +2,12 @@
 
 import json as json_text
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -19,11 +18,9 @@ from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError
 from convcalc.wording import listed
 
 if TYPE_CHECKING:
-    from convcalc.cli.subject import Subject
     from convcalc.report.comparison import Compared
     from convcalc.sources import Changes
     from convcalc.spec.document import Text
-    from convcalc.spec.network import Network
 
 _MOST_ROWS = 10_000
 
@@ -147,7 +144,7 @@ def _rows(
             words = dict(zip(varied, values, strict=True))
             shown = {key: _plain(word) for key, word in words.items()}
             try:
-                network = _variant(subject, words, several=len(targets) > 1)
+                network = subject.varied(words, by_name=len(targets) > 1)
                 row = Compared.of(target.name, shown, review(network, "off", batch))
             except SpecError as error:
                 row = Compared(target.name, target.name, shown, list(error.diagnostics))
@@ -161,42 +158,6 @@ def _rows(
     # What suits no network at all is a mistake in the command.
     if misuses and len(misuses) == count:
         raise misuses[0]
-
-
-def _variant(subject: "Subject", words: Mapping[str, "Text"], *, several: bool) -> "Network":
-    from convcalc.engine.walk import walk
-    from convcalc.layers.values import folded
-    from convcalc.solver.input_variants import InputShape, input_axis
-    from convcalc.solver.variants import full_key
-    from convcalc.spec.declarations import Header
-    from convcalc.spec.inputs import named_axes
-    from convcalc.spec.overrides import typed_value
-
-    settings: dict[str, Any] = {}
-    sizes: dict[str, int] = {}
-    for key, word in words.items():
-        if (axis := input_axis(key)) is not None and re.fullmatch(r"[0-9]{1,12}", word):
-            sizes[axis] = int(word)
-        elif argument := subject.argument_key(key):
-            [settings[argument]] = options.read_changes(None, None, [f"it={word}"]).args.values()
-        elif key == "input":
-            settings[key] = named_axes(typed_value(word)) if several else typed_value(word)
-        else:
-            with suppress(SpecError):
-                is_own = folded(key) in Header.spellings()
-                key = key if is_own else full_key(subject.network, key) or key
-            settings[key] = typed_value(word)
-    if not sizes:
-        return subject.variant(settings)
-    # The other settings may change the layout or the channels, so they come first.
-    start = subject.before_resizing(settings)
-    shape = next(walk(start.nodes[:1], start.context.channels_first)).shape
-    if shape is None:
-        return start
-    resized = InputShape.of(start, 0, shape)
-    for axis, size in sizes.items():
-        resized = resized.resized(axis, size)
-    return subject.variant({**settings, "input": resized.axes})
 
 
 def _plain(word: str) -> object:

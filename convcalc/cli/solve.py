@@ -78,9 +78,10 @@ def command(
     if not as_json:
         output.show(lambda width: solution_lines(solution, width))
     code = Code.FINE if solution.values else Code.WRONG_NETWORK
-    ending.finish(
-        subject.network.document.notes, solution_json(solution) if as_json else None, code
-    )
+    notes = subject.network.document.notes
+    if solution.key.endswith(".filters"):  # they were left out to be found
+        notes = tuple(note for note in notes if note.code != "one-filter")
+    ending.finish(notes, solution_json(solution) if as_json else None, code)
 
 
 def _solution(subject: "Subject", key: str, goal: "Goal", most: int) -> "Solution":

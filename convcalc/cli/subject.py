@@ -1,16 +1,24 @@
 """One source, read with many settings: what `solve` and `compare` vary."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from convcalc.cli.options import read_changes
 from convcalc.cli.targets import Target
 from convcalc.diagnostics import SpecError, UsageError
+from convcalc.engine.walk import walk
 from convcalc.importers.formats import runs_code
-from convcalc.solver.variants import ARGUMENT, changed
+from convcalc.layers.values import folded
+from convcalc.solver.input_variants import InputShape, input_axis
+from convcalc.solver.variants import ARGUMENT, changed, full_key
 from convcalc.sources import Changes
+from convcalc.spec.declarations import Header
+from convcalc.spec.document import Text
+from convcalc.spec.inputs import named_axes
 from convcalc.spec.network import Network
-from convcalc.spec.overrides import changes_a_layer
+from convcalc.spec.overrides import changes_a_layer, typed_value
 
 
 class NotASpec(Exception):
@@ -64,10 +72,34 @@ class Subject:
         self._start = self._start or network
         return network
 
-    def before_resizing(self, settings: Mapping[str, Any]) -> Network:
-        """A network with the input that these settings give. Few of them can change that."""
+    def varied(self, words: Mapping[str, Text], *, by_name: bool) -> Network:
+        """The variant for one value of each `--vary`. `by_name` lets an input suit either layout."""
+        settings: dict[str, Any] = {}
+        sizes: dict[str, int] = {}
+        for key, word in words.items():
+            if (axis := input_axis(key)) is not None and re.fullmatch("[0-9]{1,12}", word):
+                sizes[axis] = int(word)
+            elif argument := self.argument_key(key):
+                settings[argument] = read_changes(None, None, [f"it={word}"]).args["it"]
+            elif key == "input" and by_name:
+                settings[key] = named_axes(typed_value(word))
+            elif self._start and folded(key) not in Header.spellings():
+                settings[full_key(self._start, key) or key] = typed_value(word)
+            else:
+                settings[key] = typed_value(word)
+        return self._resized(settings, sizes) if sizes else self.variant(settings)
+
+    def _resized(self, settings: Mapping[str, Any], sizes: Mapping[str, int]) -> Network:
+        # A spec's own keys and arguments may change the layout or the channels, so they come first.
         keeps_input = self.is_code or all(map(changes_a_layer, settings))
-        return self.network if self._start and keeps_input else self.variant(settings)
+        start = self._start if self._start and keeps_input else self.variant(settings)
+        shape = next(walk(start.nodes[:1], start.context.channels_first)).shape
+        if shape is None:
+            return start
+        input = InputShape.of(start, 0, shape)
+        for axis, size in sizes.items():
+            input = input.resized(axis, size)
+        return self.variant({**settings, "input": input.axes})
 
     def _read(self, changes: Changes) -> Network:
         network = self.target.read(changes, bundled=True)
