@@ -187,6 +187,11 @@ def test_a_block_that_reads_either_way_says_how_it_was_read(cli, layout, said):
     assert len(re.findall(f"The 3×3×3 (?:values|weights) were read (?:as )?{said}", out)) == 2
 
 
+@pytest.mark.parametrize("layer", ["reduce mode=mean", "fc 2", "batchnorm", "flatten", "softmax"])
+def test_explain_takes_an_empty_axis(cli, layer):
+    assert cli(f"explain 8 custom operation=nms shape=[0,4] {layer}").code == 0
+
+
 def test_run_refuses_a_custom_row_by_name(cli):
     [error] = cli("run 8 custom operation=fft name=spectrum --json").errors
     assert (error["code"], error["layer"]) == ("cannot-run", "spectrum")

@@ -97,7 +97,8 @@ def _sliced(layer: layers.Slice, row: Row, shape: Shape) -> Iterable[Working]:
 
 @SHAPE_WORKING.of(layers.Reduce)
 def _reduced(layer: layers.Reduce, row: Row, shape: Shape) -> Iterable[Working]:
-    yield f"Each value is the {layer.mode} of {shape.size // row.size:,}."
+    if row.size:  # a `custom` row may hand on an empty axis
+        yield f"Each value is the {layer.mode} of {shape.size // row.size:,}."
 
 
 @SHAPE_WORKING.of(layers.Concat)
