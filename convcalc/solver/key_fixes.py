@@ -72,7 +72,9 @@ def _half_kernel(layer: layers.Sliding) -> int:
 
 def _pads_by_name(repair: Repair) -> bool:
     """Whether `same` is the fix in the spec's own words."""
-    return any(isinstance(getattr(node.layer, "padding", None), str) for node in repair.nodes)
+    return repair.trials.network.convention == "keras" or any(
+        isinstance(getattr(node.layer, "padding", None), str) for node in repair.nodes
+    )
 
 
 def _first_value(

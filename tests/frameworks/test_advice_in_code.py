@@ -179,3 +179,29 @@ def test_a_keras_split_follows_the_layer_before_it(cli, key):
     assert ran.json["solutions"] == [2, 4, 6, 8]  # the halves must be equal
     ran = cli(f"compare model.py:net --vary {key}=4,16 --set conv.kernel=1 --json")
     assert [row["shape"] for row in ran.json["networks"]] == [[6, 6, 2], [6, 6, 8]]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "keras.Sequential([image, pool, conv, Flatten()])",
+        "keras.Model(image, Flatten()(conv(pool(image))))",
+    ],
+)
+def test_every_fix_for_keras_code_builds(cli, model):
+    def script(settings):
+        keys = {"conv.kernel": 3, "conv.padding": "valid", "input": [4, 4, 1]} | settings
+        return (
+            "import keras\nfrom keras.layers import Conv2D, Flatten, MaxPool2D\n"
+            f"image, pool = keras.Input({keys['input']}), MaxPool2D()\n"
+            f"conv = Conv2D(2, {keys['conv.kernel']}, padding={keys['conv.padding']!r}, name='conv')\n"
+            f"model = {model}\n"
+        )
+
+    Path("model.py").write_text(script({}))
+    [error] = cli("table model.py:model --json").errors
+    assert error["fixes"]
+    for fix in error["fixes"]:
+        names = {}
+        exec(script(fix.get("set", {"conv.kernel": 1})), names)
+        assert names["model"].output_shape[-1] > 0
