@@ -35,7 +35,11 @@ from convcalc.wording import nearest, shown
 _REMARKS = re.compile(r"(?:#|^```).*", re.MULTILINE)
 # How Python, or a printed model, begins. No spec begins so.
 _PASTED = re.compile(
-    r"""(?:import|from|class|def) \w|>>> |[%!]\w+ (?!1\.)|\"\"\"|\(\w+\): |\[?\s*[\w.]+\(|[\w.()]+(?:, *[\w.()]+)* *=(?!=)"""
+    r'(?:import|from|class|def) \w|>>> |"""'
+    r"|[%!]\w+ (?!1\.)"  # a notebook's command, but not %YAML 1.1
+    r"|\(\w+\): "  # a printed layer
+    r"|\[?\s*[\w.]+\("  # a call
+    r"|[\w.()]+(?:, *[\w.()]+)* *=(?!=)"  # an assignment
 )
 _CALLS = re.compile(r"[\w.]+\([^\n;]*")
 _SUMMARY = re.compile(r"^[┃│| ]*Layer \(type", re.MULTILINE)

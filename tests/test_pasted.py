@@ -83,7 +83,6 @@ REFUSED = [
     (START + "other = Sequential([Dense(3)])", "`model` and `other`"),
     ("c = nn.Conv2d(3, 3, 1)\nnet = nn.Sequential(c, c)", "model.py"),
     ("x = Input((8,))\nx = Dense(3)(x)\nx = tf.square(x)", "model.py"),
-    ("LSTM(10, 20)", "not 20"),
     ("nn.Flatten(2)", "start_dim"),
     ("nn.Conv2d(3, 8)", "needs `kernel_size`"),
     ("nn.Conv2d(3, 8, 3, strides=2)", "`strides`"),
@@ -100,6 +99,11 @@ def test_what_only_running_could_tell_is_refused(cli, tmp_path, text, said):
     [error] = ran.errors
     assert said in json.dumps(error, ensure_ascii=False)
     assert (ran.code, error["line"] > 0, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_pytorchs_lstm_is_not_read_as_kerass(cli):
+    [error] = cli("- --input 8x10 --json", stdin="LSTM(10, 20)").errors
+    assert "not 20" in error["message"]
 
 
 GRAPH = """inputs = keras.Input(shape=(8, 8, 3))

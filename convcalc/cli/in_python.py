@@ -35,7 +35,9 @@ def summary(
     `input_data` are torchinfo's names for it. The other keywords are the options of `table`.
     The model is left exactly as it was.
     """
-    given = [each for each in (input, input_size, input_data) if each is not None]
+    # For torchinfo a list holds the arguments of `forward`, and is not itself one.
+    others = (tuple(each) if isinstance(each, list) else each for each in (input_size, input_data))
+    given = [each for each in (input, *others) if each is not None]
     if len(given) > 1:
         raise UsageError("the input is given twice: keep one of input, input_size and input_data")
     if batch < 1 or (depth or 0) < 0 or forward not in ("auto", "values", "shapes", "off"):

@@ -36,7 +36,8 @@ KERAS = {
         ZeroPadding2D(((1, 0), (2, 3))); Cropping2D(((1, 0), (2, 3))); UpSampling2D((2, 3)); UpSampling2D()
         Resizing(5, 6); CenterCrop(5, 6); Rescaling(1. / 255); RandomFlip('horizontal'); GaussianNoise(0.1)
         BatchNormalization(); BatchNormalization(1, center=False); LayerNormalization(); GroupNormalization(2)
-        Normalization(); Dense(3, 'relu', False); Dense(3, trainable=False); Activation('softmax'); PReLU(shared_axes=[1, 2])
+        Normalization(); Dense(3, 'relu', False); Dense(3, trainable=False); Activation('softmax')
+        PReLU(shared_axes=[1, 2])
         PReLU(); ReLU(6); LeakyReLU(0.1); Softmax(); SpatialDropout2D(0.1); Reshape((-1, 2)); Permute((2, 1, 3))
         Flatten(data_format='channels_last'); Conv2D(2, 1, activation=layers.ELU())
     """,

@@ -27,7 +27,8 @@ def network():
         {"input_size": (5, 3, 8, 8)},
         {"input": torch.Size([1, 3, 8, 8])},
         {"input_data": torch.zeros(5, 3, 8, 8)},
-        {"input": [torch.zeros(5, 3, 8, 8)]},
+        {"input_data": [torch.zeros(5, 3, 8, 8)]},
+        {"input_size": [(5, 3, 8, 8)]},
     ],
 )
 def test_a_live_pytorch_model_is_counted_and_left_as_it_was(input, capsys):
@@ -82,5 +83,5 @@ def test_a_notebook_shows_one_html_table_for_each_call(monkeypatch):
         assert [each.output_type for each in outputs if "data" not in each] == []
         assert ["<table" in each.data.get("text/html", "") for each in outputs].count(True) == 1
     assert tables[3][-1].data == {"text/plain": "42"}
-    assert "self.fc = nn.Linear(features, 2)" in tables[-1][0].data["text/plain"]
+    assert "return self.fc(self.conv(x).flatten(1))" in tables[-1][0].data["text/plain"]
     assert picture[-1].data["image/svg+xml"].count("<svg") == 1
