@@ -23,9 +23,16 @@ class Net(nn.Module):
         BODY
 """
 USUAL = {
-    **{"first_filters": 4, "first_kernel": 3, "first_padding": 0},
-    **{"second_in_channels": 4, "second_kernel": 3, "second_padding": 0},
-    **{"pool_kernel": 2, "pool_stride": 2, "pool_padding": 0, "fc_in_features": 16},
+    "first_filters": 4,
+    "first_kernel": 3,
+    "first_padding": 0,
+    "second_in_channels": 4,
+    "second_kernel": 3,
+    "second_padding": 0,
+    "pool_kernel": 2,
+    "pool_stride": 2,
+    "pool_padding": 0,
+    "fc_in_features": 16,
 }
 BODIES = {
     "twice": "return self.fc(self.pool(self.second(self.pool(self.first(x)))).flatten(1))",
