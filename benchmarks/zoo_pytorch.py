@@ -163,10 +163,8 @@ def check_timm(name):
 
     analysis = convcalc.analyze(convcalc.load(f"timm:{name}"))
     shape = analysis.rows[0].shape
-    with suppress(RuntimeError, NotImplementedError):  # some need values
-        with torch.device("meta"):
-            model = timm.create_model(name).requires_grad_(False)
-            return total_differences(analysis, model, shape)
+    with suppress(RuntimeError), torch.device("meta"):  # some need values
+        return total_differences(analysis, timm.create_model(name).requires_grad_(False), shape)
     return total_differences(analysis, timm.create_model(name).requires_grad_(False), shape)
 
 

@@ -43,9 +43,11 @@ def reshaped(graph: Graph, input: Traced, *sizes: Any, shape: Any = (), size: An
     return Traced(row, axes, batching)
 
 
-def _batching_after(input: Traced, shape: Sequence[int]) -> Batching | None:
+def _batching_after(input: Traced, shape: list[int]) -> Batching | None:
     """The axis of `shape` that the samples lie along, unless they are spread over several."""
     size, at, inner = input.batching
+    if size == 1 and inner and shape[:1] == [1]:
+        return Batching(1)
     step = prod(input.sizes[at + 1 :]) * (inner or 1)
     fitting = []
     for axis, length in enumerate(shape):

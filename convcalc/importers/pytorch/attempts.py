@@ -11,7 +11,7 @@ from torch import nn
 
 from convcalc.importers.pytorch.asking import META
 from convcalc.importers.pytorch.editing import Edits
-from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph, Plan
+from convcalc.importers.pytorch.graph import Graph, Plan
 from convcalc.importers.pytorch.inputs import Reading, Sample
 from convcalc.importers.pytorch.keeping import keeping
 from convcalc.importers.pytorch.ownership import Modules
@@ -57,7 +57,7 @@ class Attempt:
         rows = self.graph.rows
         sound = next((at for at, row in enumerate(rows) if row.is_broken), len(rows))
         is_verdict = not isinstance(self.stop, Retry) or sound < len(rows)
-        return sum(row.is_kept for row in rows[:sound]) if is_verdict else -1
+        return sum(bool(row.holds) for row in rows[:sound]) if is_verdict else -1
 
 
 @dataclass
@@ -68,7 +68,10 @@ class Runner:
     """Runs the user's code."""
 
     def best(self, reading: Reading) -> Attempt:
-        first = Plan(1, may_mix=True) if reading.is_whole else Plan()
+        if reading.at == 1:  # meant only if the model then keeps its samples apart
+            attempt = self._run(reading, Plan())
+            return self._run(reading, Plan(ids=ids)) if (ids := _ids_wanted(attempt)) else attempt
+        first = Plan(1, may_mix=True) if reading.at is None else Plan()
         return self._best(reading, first, {first})
 
     def _best(self, reading: Reading, plan: Plan, tried: set[Plan]) -> Attempt:
@@ -78,7 +81,7 @@ class Runner:
                 continue
             tried.add(other)
             second = self._best(reading, other, tried)
-            second.needs_values |= isinstance(first.stop, NeedsValues)
+            second.needs_values |= isinstance(first.stop, NeedsValues) and other.on_values
             if other.trusts_folds > plan.trusts_folds:
                 # Frames and windows go back into their samples. Otherwise the batch has changed.
                 if second.works and not any(each.batching.inner for each in second.outputs):
@@ -156,9 +159,9 @@ def _arguments(reading: Reading, tracer: Tracer) -> tuple[Any, Any]:
             return {key: filled(item) for key, item in value.items()}
         if not isinstance(value, Sample):
             return type(value)(map(filled, value)) if type(value) in (list, tuple) else value
-        traced, example = graph.input(value.name, tuple(value.axes)), value.example
-        if reading.is_whole:
-            traced.batching = Batching(1).along(0, value.axes[0])._replace(inner=value.axes[0])
+        traced, example = graph.input(value.name, value.axes), value.example
+        at = min(reading.at or 0, len(value.axes))
+        traced.batching = Batching(plan.batch, at, value.axes[0] if reading.at is None else 0)
         dtype = (
             torch.int64 if value.name in plan.ids else usual if example is None else example.dtype
         )
@@ -175,41 +178,50 @@ def _arguments(reading: Reading, tracer: Tracer) -> tuple[Any, Any]:
 
 
 def _other_plans(attempt: Attempt) -> Iterator[Plan]:
+    """Other ways to run a model that did not work, the likeliest first."""
     graph, stop, reading = attempt.graph, attempt.stop, attempt.reading
-    plan = graph.plan
+    plan, text = graph.plan, str(stop).lower()
     if graph.doubts_a_fold:
         yield plan._replace(trusts_folds=True)
     if graph.is_broken or (isinstance(stop, Refusal) and stop.code != "merge-mismatch"):
         return
-    refused, text = getattr(stop, REFUSED, None), str(stop)
-    if refused and refused.name in _TAKE_IDS and refused.operands:
-        operand = refused.operands[0 if "embedding" in refused.name else -1]
-        if ids := _inputs_behind(operand.row) - plan.ids:
-            yield plan._replace(ids=plan.ids | ids)
-    cells = sum(prod(each.axes) for each in reading.samples)
-    # How a result lies in memory is partly worked out here, so a `view` gets a second opinion.
-    is_doubted = "view size is not compatible" in text and cells <= _MOST_CELLS_IN_DOUBT
-    if isinstance(stop, NeedsValues) or (not refused and " meta " in f" {text.lower()} "):
-        yield plan._replace(on_values=True, batch=1, may_mix=True)
-        yield plan._replace(on_values=True, batch=2, may_mix=True)
-    elif plan.batch == USUAL_BATCH and not plan.may_mix:
-        if is_doubted:
-            yield plan._replace(on_values=True, batch=2, may_mix=True)
+    if ids := _ids_wanted(attempt):
+        yield plan._replace(ids=plan.ids | ids)
+    mixing, refused = plan._replace(may_mix=True), getattr(stop, REFUSED, None)
+    if isinstance(stop, NeedsValues) or (not refused and "meta" in text.split()):
+        # For a batch of one, a mask of ones or the like is a constant, and so has its values.
+        operands = refused.operands if refused else []
+        if operands and not any(row.kind == "input" for row in _behind(*operands)):
+            yield mixing._replace(batch=1)
+        yield mixing._replace(on_values=True, batch=1)
+        yield mixing._replace(on_values=True, batch=2)
+    elif not plan.may_mix:
+        # How a result lies in memory is partly worked out here, so a `view` gets a second opinion.
+        cells = sum(prod(each.axes) for each in reading.samples)
+        if "view size is not compatible" in text and cells <= _MOST_CELLS_IN_DOUBT:
+            yield mixing._replace(on_values=True, batch=2)
         written = stop.written if isinstance(stop, NeedsBatch) else None
-        for batch in filter(
-            None, (reading.batch and written and reading.batch, written, 1, reading.batch)
-        ):
-            yield plan._replace(batch=batch, may_mix=True)
+        for batch in filter(None, (written and (reading.batch or written), 1, reading.batch)):
+            yield mixing._replace(batch=batch)
         if isinstance(stop, NeedsBatch):
-            yield plan._replace(may_mix=True)
+            yield mixing
 
 
-def _inputs_behind(row: Recorded) -> frozenset[str]:
-    """The inputs that `row` is made from, unless weights lie between."""
-    seen, pending = set(), [row]
+def _ids_wanted(attempt: Attempt) -> frozenset[str]:
+    """The inputs that the model used as indices, if that is what PyTorch refused."""
+    refused = getattr(attempt.stop, REFUSED, None)
+    if not (refused and refused.name in _TAKE_IDS and refused.operands):
+        return frozenset()
+    rows = _behind(refused.operands[0 if "embedding" in refused.name else -1])
+    are_plain = not any(row.holds for row in rows)
+    return frozenset(row.name or "" for row in rows if row.kind == "input" and are_plain)
+
+
+def _behind(*tensors: Traced) -> set[Recorded]:
+    """The rows that they are made from."""
+    seen, pending = set(), [each.row for each in tensors]
     while pending:
         if (row := pending.pop()) not in seen:
             seen.add(row)
             pending += row.inputs
-    are_plain = not any(row.holds for row in seen)
-    return frozenset(row.name or "" for row in seen if row.kind == "input" and are_plain)
+    return seen

@@ -160,6 +160,8 @@ def made_for_batch(graph: Graph, name: str, call: Call, result: Any) -> Traced |
     axes = batching.sample(result.shape)
     if is_repeat and (token := parameter_row(graph, call.args[0], axes, batching)):
         return token
+    if batch == 1 and "rand" not in name and not graph.weights.derivation(result):
+        return None
     if is_repeat:
         return stated(graph, name, call.args[:1], {}, (axes, batching))
     numbers = [each for each in (args if packed else ()) if each is not packed[0]]

@@ -134,7 +134,9 @@ class Graph(Operations[Traced]):
             return x.same()
         if step < 1:
             raise Inexact
-        return super().sliced(x, axis, cut)
+        kept = super().sliced(x, axis, cut)
+        is_last_frame = x.batching.inner and kept.axes[x.batching.at] == 1
+        return self.reshaped(kept, kept.axes) if is_last_frame else kept
 
 
 _OUTCOMES: dict[object, Outcome] = {}

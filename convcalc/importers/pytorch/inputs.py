@@ -1,9 +1,11 @@
 """What `forward` is called with: the ways to read `--input`, or a user's own examples."""
 
 import inspect
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile, zip_longest
 from typing import Any, NamedTuple
 
 import torch
@@ -34,8 +36,8 @@ class Reading(NamedTuple):
     samples: list[Sample]
     batch: int | None = None
     """The size of the batch, if that was given."""
-    is_whole: bool = False
-    """Whether the examples are passed as they are, with no axis for a batch."""
+    at: int | None = 0
+    """The axis of the batch. With None, the examples are passed as they are."""
 
 
 def forward_parameters(forward: Any) -> dict[str, bool]:
@@ -54,81 +56,93 @@ def readings(
 ) -> tuple[list[Reading], SpecError | None]:
     """The likeliest first; and why the usual reading is missing, if it is."""
     known = forward_parameters(model.forward)
-    open_names = [name for name in known if name not in arguments]
-    required = [name for name in open_names if known[name]]
     if hasattr(input, "__array__") and not isinstance(input, torch.Tensor):
         input = torch.as_tensor(input)
     input = dict(input) if isinstance(input, Mapping) else input
-    is_by_name = isinstance(input, Mapping) and input.keys() <= known.keys()
-    has_examples = bool(tensors_in(input))
-    if is_by_name:
-        given = dict(input)
-    elif _is_several(input, required, open_names, has_examples):
-        names = [*open_names, *(f"input_{n}" for n in range(len(open_names) + 1, len(input) + 1))]
-        given = dict(zip(names, input, strict=False))
+    given = _by_name(input, {name: known[name] for name in known if name not in arguments})
+    modules = list(model.modules())
+    # Recurrent layers and attention take the batch second, unless they are told otherwise.
+    axes = (1, 0) if any(vars(each).get("batch_first") is False for each in modules) else (0,)
+    if tensors_in(input):
+        found, problem = list(_of_examples(given, axes)), None
     else:
-        given = {next(iter(open_names), "input"): input}
+        convolutions = (each for each in modules if isinstance(each, nn.modules.conv._ConvNd))
+        dims = next((len(each.kernel_size) for each in convolutions), None)
+        found, problem = _of_shapes(given, dims, source)
+        found = [each._replace(at=at) for each in found for at in axes if not (at and each.batch)]
+    return [_for_forward(each, list(known), arguments) for each in found], problem
+
+
+def _by_name(input: Any, parameters: dict[str, bool]) -> dict[str, Any]:
+    """What `input` gives for each parameter of `forward`."""
+    names, required = list(parameters), [name for name in parameters if parameters[name]]
+    if isinstance(input, dict) and input.keys() <= parameters.keys():
+        given = input
+    elif _is_several(input, len(required)):
+        more = (f"input_{number}" for number in range(len(names) + 1, len(input) + 1))
+        given = dict(zip([*names, *more], input, strict=False))
+    else:
+        given = {next(iter(names), "input"): input}
     if set(required) - given.keys():
         example = ", ".join(["3x32x32"] * len(required))
         raise UsageError(
             f"the model's `forward` takes {listed(required)}: give a shape for each, "
             f'as in --input "[{example}]", or a plain value, as in --arg {required[-1]}=1'
         )
+    return given
 
-    def reading(values: dict[str, Any], samples: list[Sample], **more: Any) -> Reading:
-        names = [*known, *values]
-        count = next(
-            (at for at, name in enumerate(values) if name != names[at] and name in known),
-            len(values),
-        )
-        keywords = dict(list(values.items())[count:])
-        return Reading(tuple(values.values())[:count], {**keywords, **arguments}, samples, **more)
 
-    def of_shapes(shapes: list[tuple[int, ...]], batch: int | None = None) -> Reading:
-        names = list(given) if len(given) > 1 else ["input"]
-        samples = [*map(Sample, names, shapes)]
-        return reading(dict(zip(given, samples, strict=True)), samples, batch=batch)
+def _is_several(input: Any, required: int) -> bool:
+    """Whether `input` has an item for each argument, and is not itself one shape."""
+    if not (isinstance(input, list | tuple) and input):
+        return False
+    is_nested = any(
+        isinstance(each, list | tuple) or re.search(r"\d[x×]", str(each))
+        for each in input
+        if not isinstance(each, torch.Tensor)
+    )
+    return is_nested or bool(tensors_in(input)) or len(input) == required > 1
 
-    if has_examples:
-        return [reading(*made, **more) for made, more in _of_examples(given)], None
-    dims = next((len(each.kernel_size) for each in model.modules() if _is_convolution(each)), None)
+
+def _for_forward(reading: Reading, known: list[str], arguments: Mapping[str, Any]) -> Reading:
+    """With as many of its arguments by position as can be, since hooks see only those."""
+    values = reading.kwargs
+    in_order = takewhile(
+        lambda pair: pair[0] not in known or pair[0] == pair[1], zip_longest(values, known)
+    )
+    first = [name for name, _ in in_order if name]
+    rest = {name: value for name, value in values.items() if name not in first}
+    return reading._replace(
+        args=tuple(values[name] for name in first), kwargs={**rest, **arguments}
+    )
+
+
+def _of_shapes(
+    given: dict[str, Any], dims: int | None, source: Source
+) -> tuple[list[Reading], SpecError | None]:
+    """As the first convolution would take it, as it is typed, and with a batch."""
+
+    def reading(shapes: list[tuple[int, ...]], batch: int | None = None) -> Reading:
+        samples = [*map(Sample, given if len(given) > 1 else ["input"], shapes)]
+        return Reading((), dict(zip(given, samples, strict=True)), samples, batch)
+
     typed = [_as_typed(each, source) for each in given.values()]
-    found, problem = [of_shapes(typed)], None
+    found, problem = [reading(typed)], None
     if len(typed) == 1 and len(typed[0]) != (dims or 0) + 2:
         try:
-            found.insert(0, of_shapes([new_builder(source).given_axes(*given.values(), dims)]))
+            usual = new_builder(source).given_axes(*given.values(), dims)
+            found[:0] = [reading([usual])] * (usual != typed[0])
         except SpecError as error:
             problem = error if dims else None
     if (1,) in typed:  # one number for each sample, such as a label or a time step
-        found.append(of_shapes([() if axes == (1,) else axes for axes in typed]))
+        found.append(reading([() if axes == (1,) else axes for axes in typed]))
     first, *rest = max(typed, key=len)
-    is_image = len(rest) == 2 and first == 3
-    if (
-        len(rest) > (dims or 0)
-        and not (is_image and not dims)
-        and {each[0] for each in typed} == {first}
-    ):
-        # For an image with a batch of one, both readings have the same figures.
+    is_colour_image = first == 3 and len(rest) == 2 and not dims
+    if len(rest) > (dims or 0) and not is_colour_image and {each[0] for each in typed} == {first}:
+        # For an image in a batch of one, both readings have the same figures.
         is_usual = first == 1 and dims == len(rest) - 1
-        found.insert(0 if is_usual else len(found), of_shapes([axes[1:] for axes in typed], first))
-    return [each for at, each in enumerate(found) if each not in found[:at]], problem
-
-
-def _is_convolution(module: nn.Module) -> bool:
-    return isinstance(module, nn.modules.conv._ConvNd)
-
-
-def _is_several(input: Any, required: list[str], names: list[str], has_examples: bool) -> bool:
-    """Whether `input` has an item for each argument, and is not itself the one argument."""
-    if not isinstance(input, list | tuple):
-        return False
-    if has_examples:
-        return isinstance(input, tuple) or (len(names) != 1 and len(input) > 1)
-    is_nested = any(
-        isinstance(each, list | tuple) or not str(each).lstrip("-").isdecimal() for each in input
-    )
-    has_free_batch = str(input[0]) in ("None", "-1", "N", "?", "B") if input else True
-    return (len(required) > 1 and len(input) == len(required)) or (is_nested and not has_free_batch)
+        found.insert(0 if is_usual else len(found), reading([axes[1:] for axes in typed], first))
+    return found, problem
 
 
 def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
@@ -141,28 +155,30 @@ def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
     return new_builder(source).given_axes(shape, 3)
 
 
-def _of_examples(
-    given: dict[str, Any],
-) -> list[tuple[tuple[dict[str, Any], list[Sample]], dict[str, Any]]]:
-    """As a batch, as one sample, and as they are."""
+def _of_examples(given: dict[str, Any], axes: tuple[int, ...]) -> Iterator[Reading]:
+    """As a batch, as one sample, as they are, and as one list, which is what a detector takes."""
     tensors = [each for each in tensors_in(given) if each.dim()]
     if not tensors:
         raise UsageError("an example input needs at least one axis")
-    batch = len(tensors[0])
 
-    def with_samples(skipped: int) -> tuple[dict[str, Any], list[Sample]]:
+    def reading(given: dict[str, Any], batch_axis: int | None, at: int | None) -> Reading:
         samples: list[Sample] = []
+        batch = None if batch_axis is None else tensors[0].shape[batch_axis]
 
         def sample(name: str, tensor: torch.Tensor) -> Any:
-            if not tensor.dim() or (skipped and len(tensor) != batch):
+            shape = list(tensor.shape)
+            if not shape or (batch_axis is not None and shape[batch_axis:][:1] != [batch]):
                 return tensor.detach().clone()  # the same for every sample, as a mask may be
-            samples.append(Sample(name if tensors[1:] else "input", tensor.shape[skipped:], tensor))
+            if batch_axis is not None:
+                del shape[batch_axis]
+            samples.append(Sample(name if tensors[1:] else "input", tuple(shape), tensor))
             return samples[-1]
 
         values = {name: with_tensors(value, partial(sample, name)) for name, value in given.items()}
-        return values, samples
+        return Reading((), values, samples, batch, at)
 
-    batched, single = (with_samples(1), {"batch": batch}), (with_samples(0), {})
-    whole = with_samples(0), {"batch": 1, "is_whole": True}
-    is_list = any(isinstance(value, list) for value in given.values())
-    return [whole, batched] if is_list and tensors[0].dim() == 3 else [batched, single, whole]
+    yield from (reading(given, at, at) for at in axes if at < tensors[0].dim())
+    yield reading(given, None, 0)
+    yield reading(given, None, None)
+    in_one = {next(iter(given)): list(given.values())}
+    yield from (reading(in_one, 0, 0), reading(in_one, None, None))

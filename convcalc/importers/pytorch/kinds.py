@@ -47,7 +47,7 @@ _NAMES = {
         batch_norm group_norm interpolate pad pixel_shuffle pixel_unshuffle channel_shuffle cat
         concat concatenate""",
     Kind.FRESH: "linear matmul mm bmm layer_norm softmax log_softmax embedding repeat",
-    Kind.SEQUENCE: "lstm gru rnn_tanh rnn_relu multi_head_attention_forward scaled_dot_product_attention",
+    Kind.SEQUENCE: "einsum lstm gru rnn_tanh rnn_relu multi_head_attention_forward scaled_dot_product_attention",
 }
 _KINDS = {
     name.replace("#", f"{dims}d"): kind

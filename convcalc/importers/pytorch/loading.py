@@ -17,7 +17,7 @@ from torch import nn
 from convcalc.diagnostics import UsageError
 from convcalc.importers.pytorch.inputs import forward_parameters
 from convcalc.importers.pytorch.libraries import Library
-from convcalc.importers.pytorch.meta_device import MetaWeights, without_downloads
+from convcalc.importers.pytorch.meta_device import without_downloads, without_weights
 from convcalc.importers.scripts.patching import patched
 from convcalc.importers.scripts.places import Place, Places, callers, is_library
 from convcalc.importers.scripts.session import Framework, Session, check_arguments
@@ -97,7 +97,7 @@ def _building(places: Places) -> Iterator[None]:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting), without_downloads(), MetaWeights():
+    with patched(nn.Module, "__init__", noting), without_downloads(), without_weights():
         yield
 
 

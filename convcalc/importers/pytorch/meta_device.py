@@ -1,7 +1,7 @@
 """Running the user's code so that weights cost no memory, no time and no download."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from math import prod
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.scripts.failures import Refusal
-from convcalc.importers.scripts.patching import Patches, patching
+from convcalc.importers.scripts.patching import Patches, patched, patching
 
 _AUGMENTED = {
     f"__i{name}__"
@@ -32,6 +32,7 @@ _AUGMENTED = {
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "requires_grad_"}
 # A smaller tensor costs little, and may hold numbers that the code goes on to read.
 _MOST_REAL_CELLS = 256
+_MOST_BUFFER_CELLS = 2**24
 
 
 def is_in_place(name: str) -> bool:
@@ -97,6 +98,22 @@ _LOADERS: Patches = {
         ["load_pretrained", "load_custom_pretrained"], _no_weights
     ),
 }
+
+
+@contextmanager
+def without_weights() -> Iterator[None]:
+    register = torch.nn.Module.register_buffer
+
+    def with_room_for_values(
+        module: Any, name: str, tensor: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        """A buffer is no weight: the code fills it with numbers that matter."""
+        if _is_meta(tensor) and tensor.numel() <= _MOST_BUFFER_CELLS:
+            tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+        register(module, name, tensor, *args, **kwargs)
+
+    with patched(torch.nn.Module, "register_buffer", with_room_for_values), MetaWeights():
+        yield
 
 
 def without_downloads() -> AbstractContextManager[None]:

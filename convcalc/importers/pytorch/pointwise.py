@@ -19,7 +19,7 @@ _MOST_NUMBERS = 4096
 
 
 @translates("contiguous clone detach data to requires_grad deepcopy float double half bfloat16")
-@translates("long int bool")
+@translates("long int bool type type_as cpu cuda")
 def _same(graph: Graph, input: Traced, *args: Any, **kwargs: Any) -> Traced:
     if graph.operation == "data" and args:
         return args[0].same()  # type: ignore[no-any-return]

@@ -70,8 +70,7 @@ class Model:
             failed.append(attempt)
         if problem:
             raise problem
-        # Where none gets further than another, one with a batch is likelier than a wrong rank.
-        attempt = max(failed, key=lambda each: (each.progress, not _has_wrong_rank(each.graph)))
+        attempt = max(failed, key=_likelihood)
         _refuse_channels_last(attempt.graph, span_of(input) or Span(self.source))
         return attempt
 
@@ -160,8 +159,10 @@ def _without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def _has_wrong_rank(graph: Graph) -> bool:
-    return any(row.is_broken and "dims" in row.keys for row in graph.rows)
+def _likelihood(attempt: Attempt) -> tuple[int, bool, bool]:
+    """That a way to read the input, with which the model fails, is the one that was meant."""
+    has_wrong_rank = any(row.is_broken and "dims" in row.keys for row in attempt.graph.rows)
+    return attempt.progress, not has_wrong_rank, attempt.reading.at == 0
 
 
 def _batch_notes(attempt: Attempt, span: Span | None) -> list[Diagnostic]:

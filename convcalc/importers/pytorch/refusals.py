@@ -20,10 +20,10 @@ _CURES = {
     "doesn't match the broadcast shape": "an operation in place cannot grow its tensor: "
     "write `a = a * b` in place of `a *= b` or `a.mul_(b)`",
     "align_corners option can only": "leave out `align_corners`, or give a `mode` such as bilinear",
-    "of type float": "sizes are whole numbers: divide with `//` in place of `/`",
-    "not float": "sizes are whole numbers: divide with `//` in place of `/`",
-    "got float": "sizes are whole numbers: divide with `//` in place of `/`",
-    "<class 'float'>": "sizes are whole numbers: divide with `//` in place of `/`",
+    **dict.fromkeys(
+        ["of type float", "not float", "got float", "<class 'float'>", "(int, float", "(float, "],
+        "sizes are whole numbers: divide with `//` in place of `/`",
+    ),
     "'padding' (position 4) must be tuple of ints, not str": "PyTorch's pools take no `same`: "
     "give a number, such as half the kernel",
 }
@@ -40,13 +40,17 @@ def explained_stop(attempt: Attempt, places: Places, whole: Span) -> Diagnostic:
     [found] = explained(stop, where, places, whole.source, place).diagnostics
     if not (found.span and found.span.line):
         found = replace(found, span=whole)
-    if not (isinstance(stop, Exception) and (refused := getattr(stop, REFUSED, None))):
+    if not isinstance(stop, Exception):
         return found
-    text = " ".join(format_exception_only(stop)[0].split())
+    text = format_exception_only(stop)[0]
+    cures = dict.fromkeys(cure for words, cure in _CURES.items() if words in text)
+    # After its first line, PyTorch lists every signature that the function has.
+    found = replace(found, message=found.message.partition("\n")[0], fixes=tuple(map(Fix, cures)))
+    if not (refused := getattr(stop, REFUSED, None)):
+        return found
     shapes = [by(each.axes) or "one number" for each in refused.operands]
     notes = [f"for each sample it receives {listed(shapes)}"] if shapes else []
     if attempt.graph.plan.batch == USUAL_BATCH and str(USUAL_BATCH) in text:
         notes.append(f"it was tried on a batch of {USUAL_BATCH}")
-    cures = dict.fromkeys(cure for words, cure in _CURES.items() if words in text)
-    message = f"PyTorch refuses `{refused.name}` {where}: {text}"
-    return replace(found, message=message, notes=tuple(notes), fixes=tuple(map(Fix, cures)))
+    message = f"PyTorch refuses `{refused.name}` {where}: {text.splitlines()[0]}"
+    return replace(found, message=message, notes=tuple(notes))

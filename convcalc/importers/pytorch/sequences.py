@@ -1,17 +1,18 @@
 """Embeddings, recurrent layers and attention."""
 
+import re
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.arranging import reshaped, transposed
+from convcalc.importers.pytorch.arranging import permuted, reshaped, transposed
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.pointwise import softmax
 from convcalc.importers.pytorch.selecting import joined
 from convcalc.importers.pytorch.stating import stated
-from convcalc.importers.pytorch.translations import translates
+from convcalc.importers.pytorch.translations import spread, translates
 from convcalc.importers.pytorch.values import AcrossBatch, Inexact, Traced
 from convcalc.importers.pytorch.weighted import Weight, holding, matmul
 
@@ -105,17 +106,21 @@ def _multi_head_attention(
     out_bias: Weight,
     **options: Any,
 ) -> tuple[Traced, ...]:
-    extras = (
-        options.get(name) for name in ("key_padding_mask", "attn_mask", "static_k", "static_v")
-    )
+    # PyTorch takes the hint's word for what the mask is, unless it has to give the weights.
+    is_causal = options.get("is_causal") and not options.get("need_weights")
+    masks = ["key_padding_mask"] if is_causal else ["key_padding_mask", "attn_mask"]
+    extras = map(options.get, [*masks, "static_k", "static_v"])
     if add_zero_attn or any(each is not None for each in (bias_k, *extras)):
         raise Inexact
+    if query.batching.at == 0:
+        raise AcrossBatch
     if any(each.batching[1:] != (1, 0) or each.dim() != 3 for each in (query, key, value)):
         raise Inexact
     inputs = [query, key, value] if key.row is not value.row else [query, key]
     inputs = [query] if query.row is key.row is value.row else inputs
     separate = [options.get(f"{name}_proj_weight") for name in "qkv"]
     keys = {"heads": heads, "bias": in_bias is not None, "dropout": dropout or None}
+    keys["causal"] = is_causal or None
     tensors = [in_weight, *separate, out_weight, in_bias, out_bias]
     output = holding(graph, "attention", inputs, tensors, {**keys, "in_features": features})
     output.row.name = graph.calls[-1].path
@@ -148,3 +153,21 @@ def _scaled_dot_product_attention(
     weights = softmax(graph, scores, -1, kind="softmax")
     weights = graph.add("dropout", weights, rate=dropout_p) if dropout_p else weights
     return matmul(graph, weights, value)
+
+
+@translates("einsum")
+def _einsum(graph: Graph, equation: str, *operands: Any) -> Traced:
+    """One that is a matrix product, as those of attention are."""
+    first, second = spread(operands)
+    left, right, wanted = re.split(",|->", equation.replace(" ", ""))
+    [inner], [rows], [columns] = {*left} - {*wanted}, {*left} - {*right}, {*right} - {*left}
+    shared = [letter for letter in left if letter not in (inner, rows)]
+    if "." in equation or len({*left}) != len(left) or len(left) != len(right):
+        raise Inexact
+    if first.sizes[left.index(inner)] == 1:  # PyTorch then only multiplies
+        raise Inexact
+    first = permuted(graph, first, [*map(left.index, [*shared, rows, inner])])
+    second = permuted(graph, second, [*map(right.index, [*shared, inner, columns])])
+    return permuted(
+        graph, matmul(graph, first, second), [*map([*shared, rows, columns].index, wanted)]
+    )

@@ -26,6 +26,7 @@ from convcalc.importers.pytorch.values import (
     Batching,
     Inexact,
     NeedsBatch,
+    NeedsValues,
     Traced,
     outputs_in,
     tensors_in,
@@ -78,6 +79,8 @@ class Tracer(TorchFunctionMode):
         if operation.kind is Kind.FACT:
             return func(*args, **kwargs) if kwargs else func(*args)
         call = Call(func, args, kwargs or {})
+        if operation.name == "assert_async":  # it changes nothing, and would need values
+            return None
         if operation.kind is Kind.MEASURE:
             return self._measure(operation.name, call)
         return self.follow(operation, call)
@@ -133,6 +136,9 @@ class Tracer(TorchFunctionMode):
             return self._stand_ins(made, call)
         try:
             result = self._result(operation, call, tensors, traced, made, is_doubted=bool(broken))
+        except NeedsValues as stop:
+            vars(stop)[REFUSED] = Refused(operation.name, list(traced.values()))
+            raise
         except Exception as error:
             if (
                 broken
