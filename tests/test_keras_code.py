@@ -84,12 +84,14 @@ def test_a_training_script_is_read_without_data_training_or_saving(read):
         from keras.callbacks import *
         (x, y), _ = mnist.load_data()
         x = np.expand_dims(x.astype("float32") / 255, -1)
+        x[..., 0] = (x[..., 0] - np.mean(x)) / x.std(axis=(0, 3))
         classes = len(np.unique(y))
         class Stop(Callback):
             pass
         def trained():
             model = keras.models.Sequential()
-            model.add(Convolution2D(4, 3, input_shape=x.shape[1:], kernel_regularizer=keras.regularizers.l2(1)))
+            decay = keras.regularizers.l2(1)
+            model.add(Convolution2D(4, 3, input_shape=x.shape[1:], kernel_regularizer=decay))
             model.add(L.Flatten())
             model.add(L.Dense(classes))
             model.compile(keras.optimizers.SGD(lr=0.1), keras.losses.categorical_crossentropy)
@@ -184,7 +186,7 @@ def test_open_sizes_stay_open_in_the_code_and_input_fills_them(read):
         ("model = keras.applications.VGG16()", "pip install keras"),
         ("class model(keras.Model):\n  pass", "pip install keras"),
         (
-            "import tensorflow as tf; x = keras.Input((3,)); model = keras.Model(x, tf.gather(x, 0))",
+            "import tensorflow as tf; model = keras.Model(x := keras.Input(3), tf.gather(x, 0))",
             "tensorflow",
         ),
         (MODEL[:-1] + "; model.add(L.Dense(model.count_params() // 2))", "`count_params`"),

@@ -20,16 +20,18 @@ def is_keras(source: str) -> bool:
     script = Script(source)
     if not script.file:
         return script.where.partition(".")[0] in PACKAGES
-    if script.file.stat().st_size < MOST_CODE:  # most PyTorch files need no second survey
-        text = script.file.read_bytes()
-        if b"import torch" in text and not re.search(b"keras|tensorflow", text):
-            return False
+    with script.file.open("rb") as file:
+        text = file.read(MOST_CODE)
+    is_named = bool(re.search(rb"(from|import) (keras|tf_keras|tensorflow)", text))
+    if b"import torch" in text and not is_named and len(text) < MOST_CODE:
+        return False  # which spares most PyTorch files a second survey
     survey = script.survey(obeys_main=True)
-    if not survey.may_import(PACKAGES):
+    if not (is_named or survey.modules.keys() & PACKAGES):
         return False
     name = script.name.partition(".")[0]
     if name and stands_for_model(survey, name, LAYERS):
         return True
     if name and stands_for_model(survey, name, _PYTORCH):
         return False
-    return bool(outermost_models(survey, LAYERS, MODELS)) or not survey.may_import(["torch"])
+    has_torch = "torch" in survey.modules or b"import torch" in text
+    return not has_torch or bool(outermost_models(survey, LAYERS, MODELS))

@@ -3,7 +3,7 @@
 import ast
 import sys
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from importlib.util import resolve_name
 
@@ -60,18 +60,6 @@ class Survey:
                 self._clause(node, statement, None)
         if importing:
             self.objects.clause = importing
-
-    def may_import(self, packages: Collection[str]) -> bool:
-        """Also inside one of the named file's functions, which the survey may not have entered."""
-        if any(name in self.modules for name in packages):
-            return True
-        nodes = (each for statement in self.entry.statements for each in ast.walk(statement.node))
-        return any(
-            (getattr(node, "module", None) or alias.name).partition(".")[0] in packages
-            for node in nodes
-            if isinstance(node, ast.Import | ast.ImportFrom)
-            for alias in node.names
-        )
 
     def _top_level(self, body: list[ast.stmt], module: Module) -> Iterator[tuple[ast.stmt, bool]]:
         """Each name of an import is a statement of its own, as only some may be needed."""

@@ -39,14 +39,28 @@ class Unloaded:
     def astype(self, *args: Any, **kwargs: Any) -> "Unloaded":
         return self
 
-    def _with_number(self, other: Any) -> "Unloaded":
-        return Unloaded(self.shape) if isinstance(other, int | float) else self._values()
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.classes = None
 
-    __add__ = __sub__ = __mul__ = __truediv__ = __rmul__ = _with_number
+    def _combined(self, other: Any) -> "Unloaded":
+        import numpy as np
+
+        return Unloaded(np.broadcast_shapes(self.shape, getattr(other, "shape", ())))
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __rmul__ = _combined
+
+    def mean(self, axis: Any = None) -> "Unloaded":
+        gone = range(self.ndim) if axis is None else axis if isinstance(axis, tuple) else [axis]
+        kept = (at for at in range(self.ndim) if at not in gone and at - self.ndim not in gone)
+        return Unloaded([self.shape[at] for at in kept])
+
+    std = max = min = mean
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> "Unloaded":
         if function.__name__ == "unique" and self.classes and not (args[1:] or kwargs):
             return Unloaded([self.classes])
+        if function.__name__ in ("mean", "std", "max", "min"):
+            return self.mean(*args[1:], **kwargs)
         if function.__name__ not in ("expand_dims", "reshape", "squeeze", "transpose"):
             self._values()
         return Unloaded(function(self._hollow(), *args[1:], **kwargs).shape, self.classes)
@@ -56,7 +70,7 @@ class Unloaded:
         raise Refusal("download-refused", "the model needs the values of a data set", advice)
 
     __array__ = __iter__ = __bool__ = __eq__ = __lt__ = __gt__ = _values
-    mean = std = max = min = _values
+    __int__ = __index__ = __float__ = _values
 
 
 def load_data(name: str, data_format: Callable[[], str], *args: Any, **kwargs: Any) -> Any:

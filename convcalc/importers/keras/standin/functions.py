@@ -3,10 +3,11 @@
 from functools import partial
 from typing import Any
 
+from convcalc.importers.keras.config import mapped
 from convcalc.importers.keras.standin.layers import ACTIVATIONS, Function
 from convcalc.importers.keras.standin.symbols import operator
-from convcalc.importers.keras.standin.unknown import NeedsKeras
-from convcalc.importers.keras.wiring import symbols_in
+from convcalc.importers.keras.standin.unknown import Inert, NeedsKeras
+from convcalc.importers.keras.wiring import plain, symbols_in
 
 _REDUCING = "mean sum max amax reduce_mean reduce_sum reduce_max"
 # The arguments after the first. Those after a `*` are the same ones under other libraries' names.
@@ -58,6 +59,7 @@ def _apply(library: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if symbols_in(given):
         raise NeedsKeras(f"this call of `{name}`")
     kind = "transpose" if name == "permute_dimensions" else name
+    given = mapped(plain(given), lambda each: None if isinstance(each, Inert) else each)
     return operator(kind, args[0], *operands, **given)
 
 
@@ -70,7 +72,9 @@ def _split(key: str, x: Any, parts: Any = None, axis: int = 0, **named: Any) -> 
 
 def function(library: str, name: str) -> Any:
     """`library` is "ops", "backend", "activations" or "tf"."""
-    if name in ("int_shape", "ndim") or (name, library) == ("shape", "ops"):
+    if name == "shape" and library != "ops":  # a tensor, whose open sizes are known once it runs
+        return lambda x: tuple(size or Inert("an open size") for size in x.shape)
+    if name in ("shape", "int_shape", "ndim"):
         return lambda x: x.ndim if name == "ndim" else x.shape
     if name == "split":
         return partial(_split, "num_or_size_splits" if library == "tf" else "indices_or_sections")
