@@ -5,6 +5,7 @@ values in another order, so those that cancel leave nothing, and a run of them i
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -33,6 +34,12 @@ def joined(runs: Iterable[Stretch]) -> Stretches:
     return tuple(result)
 
 
+@lru_cache(maxsize=1024)
+def _in_order(whole: tuple[int, ...]) -> tuple[Stretches, ...]:
+    runs = (Stretch(size, prod(whole[at + 1 :])) for at, size in enumerate(whole))
+    return tuple(joined([run]) for run in runs)
+
+
 class BatchPlace(NamedTuple):
     """Where a tensor keeps its batch: in `axis`, inside `outer` frames or steps."""
 
@@ -54,8 +61,7 @@ class View(NamedTuple):
 
     @classmethod
     def of(cls, row: str, whole: tuple[int, ...]) -> "View":
-        runs = (Stretch(size, prod(whole[at + 1 :])) for at, size in enumerate(whole))
-        return cls(row, whole, tuple(joined([run]) for run in runs))
+        return cls(row, whole, _in_order(whole))
 
     @property
     def shape(self) -> tuple[int, ...]:

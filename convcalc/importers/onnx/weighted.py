@@ -52,7 +52,8 @@ def add_kernel(rows: Rows, call: NodeCall[View], kind: str, x: View, keys: dict[
 def product(rows: Rows, call: NodeCall[View], x: View) -> View:
     """Gemm and MatMul: a dense layer, if it is samples times one stored matrix."""
     left, right = call.operands[:2]
-    assert left and right
+    if not (left and right):
+        raise Malformed("lacks one of its two inputs")
     if left is x and isinstance(right, Constant) and len(right.shape) <= 2 and x.rank:
         return _dense(rows, call, x, right.shape)
     rank = max(len(left.shape), len(right.shape))
