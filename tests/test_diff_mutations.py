@@ -14,6 +14,7 @@ from convcalc.diff.comparison import compare
 from convcalc.engine.analysis import compute
 from convcalc.forward.arrays import EmptyArrays
 from convcalc.forward.run import forward
+from convcalc.report.diff import diff_markdown
 
 # Graphs in which only the order of cells, or the wiring, tells one from another.
 SHUFFLING = ["permute", "permute", "reshape", "flatten", "add", "add", "multiply", "concat"]
@@ -149,6 +150,7 @@ def judge(seeds):
             assert compute_the_same(old, new), (spec, other)
         else:
             assert comparison.changes or comparison.notes, (spec, other)
+            assert "the same network" not in diff_markdown(comparison)
     return verdicts
 
 

@@ -25,7 +25,8 @@ class Step:
     @property
     def inputs(self) -> list[Operand]:
         """From left to right."""
-        own, found, pending = set(self.operations), [], [*reversed(self.operations[-1].inputs)]
+        own, found = set(self.operations), []
+        pending = [each for last in self.operations[-1:] for each in reversed(last.inputs)]
         while pending:
             if (operand := pending.pop()).source in own:
                 pending += reversed(operand.source.inputs)
@@ -128,8 +129,8 @@ def _on_the_way(old: Sequence[Operand], new: Sequence[Operand]) -> list[Change]:
     """The reshapes and permutes that differ."""
     changes = []
     for a, b in zip_longest(old, new):
-        sides = ([Step(site) for site in each.via] if each else [] for each in (a, b))
-        for before, after in _aligned(*sides, [lambda step: step.site.layer.type]):  # type: ignore[call-arg]
+        first, second = ([Step(site) for site in each.via] if each else [] for each in (a, b))
+        for before, after in _aligned(first, second, [lambda step: step.site.layer.type]):
             if not (before and after):
                 changes.append(Change("removed" if before else "added", before, after))
             elif before.site.layer != after.site.layer:

@@ -140,7 +140,7 @@ def _is_class_softmax(x: Tensor, row: Row) -> bool:
         return False
     is_dense = last.inputs[0].source.kind == "dense"
     classes = [x.axes[row.output.channel_axis], *x.axes[-1:] * is_dense]
-    return last.geometry in map(cells.as_stored, classes)
+    return any(last.geometry == cells.as_stored(axis) for axis in classes)
 
 
 def _ways_to_see(

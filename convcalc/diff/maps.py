@@ -86,7 +86,7 @@ def max_unpool(site: Site, layer: Layer, x: Tensor, *pooled: Tensor) -> Tensor:
     """`pooled` is what the pool that it undoes has read."""
     order, [form] = _order(site, x), layer.canonical(*site.shapes)
     pool = site.like and site.like.one_frame
-    windows = settings_of(*pool.layer.canonical(*pool.arriving)) if pool else ()
+    windows = settings_of(pool.layer.canonical(*pool.arriving)[0]) if pool else ()
     tensors = [each.permuted(order) for each in (x, *pooled)]
     return _applied(site, form, *tensors, more=windows).restored(order)
 
