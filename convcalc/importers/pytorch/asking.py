@@ -102,7 +102,7 @@ def laid_out(
     """A stand-in whose axes lie in memory in the order that those of `like` do."""
     if like is None:
         return torch.empty(shape, dtype=dtype, device=META)
-    order = sorted(range(len(shape)), key=lambda at: -like.stride(at))
+    order = sorted(range(len(shape)), key=like.stride().__getitem__, reverse=True)
     dense = torch.empty([shape[at] for at in order], dtype=dtype, device=META)
     return dense.permute([order.index(at) for at in range(len(shape))])
 

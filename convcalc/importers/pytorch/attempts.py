@@ -82,16 +82,17 @@ class Runner:
             tried.add(other)
             second = self._best(reading, other, tried)
             second.needs_values |= isinstance(first.stop, NeedsValues) and other.on_values
+            is_written = other.batch == getattr(first.stop, "written", None)
             if other.trusts_folds > plan.trusts_folds:
                 # Frames and windows go back into their samples. Otherwise the batch has changed.
                 if second.works and not any(each.batching.inner for each in second.outputs):
                     return second
             elif second.works:
-                is_free = isinstance(first.stop, Retry) and not getattr(first.stop, "written", None)
-                if not is_free and other.batch != plan.batch and not other.on_values:
+                is_only = is_written or not isinstance(first.stop, Retry)
+                if is_only and other.batch != plan.batch and not other.on_values:
                     second.only_batch = other.batch
                 return second
-            elif second.progress > best.progress:
+            elif second.progress + is_written > best.progress:
                 best = second
         return best
 
@@ -201,7 +202,7 @@ def _other_plans(attempt: Attempt) -> Iterator[Plan]:
         if "view size is not compatible" in text and cells <= _MOST_CELLS_IN_DOUBT:
             yield mixing._replace(on_values=True, batch=2)
         written = stop.written if isinstance(stop, NeedsBatch) else None
-        for batch in filter(None, (written and (reading.batch or written), 1, reading.batch)):
+        for batch in filter(None, (written and reading.batch, 1, written, reading.batch)):
             yield mixing._replace(batch=batch)
         if isinstance(stop, NeedsBatch):
             yield mixing

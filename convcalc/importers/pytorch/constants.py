@@ -11,7 +11,7 @@ from convcalc.importers.pytorch import asking
 from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph
 from convcalc.importers.pytorch.keeping import Keeper
-from convcalc.importers.pytorch.kinds import Kind, Operation
+from convcalc.importers.pytorch.kinds import Operation, is_view
 from convcalc.importers.pytorch.stating import derived, stated
 from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
@@ -57,7 +57,7 @@ class Constants:
         self.are_overwritten = False
         """Whether a layer's output was written into one."""
 
-    def on_values(self, operation: Operation, call: Call, target: torch.Tensor | None) -> Any:
+    def on_values(self, call: Call, target: torch.Tensor | None) -> Any:
         if target is not None and not target.is_meta:
             self.keeper.before_writing(target)
         return call.on(_any_values)
@@ -72,13 +72,10 @@ class Constants:
             return self._set(name, call)
         if name.removeprefix("new_") in _FACTORIES or name == "new":
             return self._made_anew(name, call)
-        if self.graph.plan.on_values or not any(each.is_meta for each in tensors):
-            if operation.kind is Kind.VIEW and name != "getitem":
-                result = func(*args, **kwargs)
-            else:
-                result = self.on_values(operation, call, target)
-        elif operation.kind is Kind.VIEW and (name != "getitem" or not tensors[1:]):
+        if is_view(operation, call):
             result = func(*args, **kwargs)
+        elif self.graph.plan.on_values or not any(each.is_meta for each in tensors):
+            result = self.on_values(call, target)
         else:
             result = asking.in_full(name, call, lambda each: not each.is_meta)
         if target is not None and result is not None:
@@ -111,8 +108,6 @@ class Constants:
 
     def _note(self, name: str, call: Call, result: Any) -> None:
         weights = self.graph.weights
-        if name == "getitem" and not any(map(weights.derivation, tensors_in(call))):
-            return
         if not (made := derived(self.graph, name, call, result)):
             return
         first = call.args[0] if call.args else None

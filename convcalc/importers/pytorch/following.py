@@ -77,7 +77,7 @@ def following_calls(
 ) -> Iterator[None]:
     """Global hooks would do, but they make each call several times slower."""
     paths, calls, thread = _Paths(modules), graph.calls, get_ident()
-    original = nn.Module._call_impl
+    original: Callable[..., Any] = nn.Module._call_impl
 
     def _calling_module(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if get_ident() != thread:

@@ -134,9 +134,7 @@ class Graph(Operations[Traced]):
             return x.same()
         if step < 1:
             raise Inexact
-        kept = super().sliced(x, axis, cut)
-        is_last_frame = x.batching.inner and kept.axes[x.batching.at] == 1
-        return self.reshaped(kept, kept.axes) if is_last_frame else kept
+        return super().sliced(x, axis, cut)
 
 
 _OUTCOMES: dict[object, Outcome] = {}

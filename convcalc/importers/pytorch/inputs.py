@@ -63,11 +63,11 @@ def readings(
     modules = list(model.modules())
     # Recurrent layers and attention take the batch second, unless they are told otherwise.
     axes = (1, 0) if any(vars(each).get("batch_first") is False for each in modules) else (0,)
+    convolutions = (each for each in modules if isinstance(each, nn.modules.conv._ConvNd))
+    dims = next((len(each.kernel_size) for each in convolutions), None)
     if tensors_in(input):
-        found, problem = list(_of_examples(given, axes)), None
+        found, problem = list(_of_examples(given, axes, dims, isinstance(input, list))), None
     else:
-        convolutions = (each for each in modules if isinstance(each, nn.modules.conv._ConvNd))
-        dims = next((len(each.kernel_size) for each in convolutions), None)
         found, problem = _of_shapes(given, dims, source)
         found = [each._replace(at=at) for each in found for at in axes if not (at and each.batch)]
     return [_for_forward(each, list(known), arguments) for each in found], problem
@@ -130,7 +130,7 @@ def _of_shapes(
     found, problem = [reading(typed)], None
     if len(typed) == 1 and len(typed[0]) != (dims or 0) + 2:
         try:
-            usual = new_builder(source).given_axes(*given.values(), dims)
+            usual = new_builder(source).given_axes(next(iter(given.values())), dims)
             found[:0] = [reading([usual])] * (usual != typed[0])
         except SpecError as error:
             problem = error if dims else None
@@ -155,8 +155,10 @@ def _as_typed(shape: Any, source: Source) -> tuple[int, ...]:
     return new_builder(source).given_axes(shape, 3)
 
 
-def _of_examples(given: dict[str, Any], axes: tuple[int, ...]) -> Iterator[Reading]:
-    """As a batch, as one sample, as they are, and as one list, which is what a detector takes."""
+def _of_examples(
+    given: dict[str, Any], axes: tuple[int, ...], dims: int | None, is_list: bool
+) -> Iterator[Reading]:
+    """As a batch, as one sample, and as one list, which is what a detector takes."""
     tensors = [each for each in tensors_in(given) if each.dim()]
     if not tensors:
         raise UsageError("an example input needs at least one axis")
@@ -178,7 +180,9 @@ def _of_examples(given: dict[str, Any], axes: tuple[int, ...]) -> Iterator[Readi
         return Reading((), values, samples, batch, at)
 
     yield from (reading(given, at, at) for at in axes if at < tensors[0].dim())
-    yield reading(given, None, 0)
-    yield reading(given, None, None)
-    in_one = {next(iter(given)): list(given.values())}
-    yield from (reading(in_one, 0, 0), reading(in_one, None, None))
+    is_one_sample = tensors[0].dim() == (dims or 0) + 1
+    if is_one_sample:
+        yield reading(given, None, 0)
+    in_one = {next(iter(given)): list(given.values())} if is_list else given
+    if any(isinstance(each, list) for each in in_one.values()):
+        yield reading(in_one, None, None) if is_one_sample else reading(in_one, 0, 0)

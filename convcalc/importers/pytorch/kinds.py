@@ -4,8 +4,11 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import torch
+
 from convcalc.importers.operations import FUNCTIONS
 from convcalc.importers.pytorch import norms, selecting, sequences, spatial  # noqa: F401  (they register)
+from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.meta_device import is_in_place
 from convcalc.importers.pytorch.translations import TRANSLATIONS, Translation
 
@@ -82,3 +85,11 @@ def operation_of(func: Callable[..., Any]) -> Operation:
     if name == "requires_grad" and in_place:
         kind = Kind.VIEW
     return Operation(name, kind, in_place, TRANSLATIONS.get(name))
+
+
+def is_view(operation: Operation, call: Call) -> bool:
+    """An index that holds a list or a tensor gathers cells, where any other picks a part."""
+    if operation.name != "getitem":
+        return operation.kind is Kind.VIEW
+    index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:]
+    return not any(isinstance(item, list | torch.Tensor) for item in index)

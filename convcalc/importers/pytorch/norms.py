@@ -1,16 +1,17 @@
 """Normalisations, and PReLU: layers with a weight for each channel."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.translations import translates
-from convcalc.importers.pytorch.values import Inexact, Traced
+from convcalc.importers.pytorch.values import AcrossBatch, Inexact, Traced
 from convcalc.importers.pytorch.weighted import Weight, holding, weighted_layer
 
 
-def _per_channel(graph: Graph, input: Traced, *tensors: Weight) -> dict[str, object]:
+def _per_channel(graph: Graph, input: Traced, *tensors: Weight) -> dict[str, Any]:
     known = next((each for each in tensors if each is not None), None)
     claim = None if known is None else graph.weights.declared(known, known.numel())
     return {"in_channels": claim, "per_frame": input.frames}
@@ -36,7 +37,12 @@ def _batch_norm(
         "momentum": None if momentum == 0.1 else momentum or None,
         "track_running_stats": False if running_mean is None or training else None,
     }
-    return weighted_layer(graph, "batchnorm", input, weight, bias, **keys)
+    output = weighted_layer(graph, "batchnorm", input, weight, bias, **keys)
+    if weight is None and bias is None and running_mean is not None:
+        row = output.row  # a second call has the same statistics
+        row.is_kept, row.holds, row.shares = True, True, graph.weights.counter(running_mean)
+        graph.weights.count(row.shares or row, [running_mean])
+    return output
 
 
 @translates("instance_norm")
@@ -82,9 +88,9 @@ def _layer_norm(
     eps: float = 1e-5,
 ) -> Traced:
     last = range(-len(normalized_shape), 0)
-    if len(last) < input.dim():
-        [*map(input.axis, last)]
-    keys = {"normalized_shape": normalized_shape, "eps": eps}
+    if 0 < input.dim() - len(last) <= input.batching.at:
+        raise AcrossBatch
+    keys: dict[str, Any] = {"normalized_shape": normalized_shape, "eps": eps}
     return weighted_layer(graph, "layernorm", input, weight, bias, list(last), **keys)
 
 

@@ -78,12 +78,12 @@ class Ownership:
 
 
 def _named_parameters(modules: Modules) -> dict[int, tuple[str, torch.Tensor]]:
-    return {
-        id(each): (f"{path}.{name}", each)
-        for path, module in reversed(modules)
-        for name, each in module._parameters.items()
-        if each is not None
-    }
+    named: dict[int, tuple[str, torch.Tensor]] = {}
+    for path, module in modules:
+        for name, each in module._parameters.items():
+            if each is not None:
+                named.setdefault(id(each), (f"{path}.{name}", each))
+    return named
 
 
 def unregistered() -> Refusal:

@@ -71,7 +71,21 @@ class Model:
         if problem:
             raise problem
         attempt = max(failed, key=_likelihood)
-        _refuse_channels_last(attempt.graph, span_of(input) or Span(self.source))
+        if swapped := _with_channels_first(attempt.graph):
+            axes, [first, *_] = (
+                attempt.graph.rows[0].axes,
+                readings(model, swapped, arguments, self.source)[0],
+            )
+            raise refuse(
+                "channels-last-input",
+                f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
+                f"but the first convolution takes {swapped[0]}",
+                span_of(input) or Span(self.source),
+                Fix(
+                    "put the channels first",
+                    {"input": swapped} if runner.best(first).works else None,
+                ),
+            )
         return attempt
 
     def _document(
@@ -176,16 +190,11 @@ def _batch_notes(attempt: Attempt, span: Span | None) -> list[Diagnostic]:
     return [Diagnostic("input-batch", f"{message}; the figures are for one sample")]
 
 
-def _refuse_channels_last(graph: Graph, span: Span) -> None:
-    first = next((row for row in graph.rows if row.kind in ("conv", "conv_transpose")), None)
-    if not (first and graph.rows[0].name == "input"):
-        return
+def _with_channels_first(graph: Graph) -> list[int] | None:
+    """The input's shape the other way round, if the first layer wants its last axis as channels."""
+    first = next((row for row in graph.rows if row.holds), None)
+    if not (first and "kernel" in first.keys and graph.rows[0].name == "input"):
+        return None
     *spatial, last = axes = graph.rows[0].axes
-    if spatial and first.keys.get("in_channels") == last != axes[0] == first.inputs[0].axes[0]:
-        raise refuse(
-            "channels-last-input",
-            f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
-            f"but {first.name or first.kind} takes {last}",
-            span,
-            Fix("put the channels first", {"input": [last, *spatial]}),
-        )
+    is_swapped = first.keys.get("in_channels") == last != axes[0] == first.inputs[0].axes[0]
+    return [last, *spatial] if spatial and is_swapped else None

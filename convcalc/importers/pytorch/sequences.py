@@ -84,8 +84,8 @@ def _recurrent(
     hidden = joined(graph, finals, 0)
     if kind != "lstm":
         return input, hidden
-    form = hidden.axes, hidden.batching
-    return input, hidden, stated(graph, "final_cell_state", rows, {}, form, follows_sizes=False)
+    alike = hidden.axes, hidden.batching
+    return input, hidden, stated(graph, "final_cell_state", rows, {}, alike, follows_sizes=False)
 
 
 @translates("multi_head_attention_forward")

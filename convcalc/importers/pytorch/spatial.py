@@ -185,7 +185,11 @@ def _interpolate(
     if mode == "area":
         return _adaptive_pool(graph, input, size, kind="avgpool", dims=dims)
     needs = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(mode, dims)
-    keys = {"mode": mode, "align_corners": align_corners or None, "dims": stated_dims(input, needs)}
+    keys: dict[str, Any] = {
+        "mode": mode,
+        "align_corners": align_corners or None,
+        "dims": stated_dims(input, needs),
+    }
     if size is None:
         return graph.add(
             "upsample", input, scale=compact(scale_factor), per_frame=input.frames, **keys

@@ -64,6 +64,7 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
             return int(counter.get_total_flops()) // 2
     except Exception:
         return None
+    has_weights |= any(isinstance(each, torch.ScriptObject) for each in call.args)  # quantized
     return None if name in _UNCOUNTED or (has_weights and is_foreign(call.func)) else 0
 
 

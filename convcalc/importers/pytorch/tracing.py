@@ -18,7 +18,7 @@ from convcalc.importers.pytorch.constants import Constants, made_for_batch, on_t
 from convcalc.importers.pytorch.following import following_calls, is_users, site_of
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.keeping import Keeper
-from convcalc.importers.pytorch.kinds import Kind, Operation, operation_of
+from convcalc.importers.pytorch.kinds import Kind, Operation, is_view, operation_of
 from convcalc.importers.pytorch.ownership import Modules
 from convcalc.importers.pytorch.stating import batching_of, macs_of, stated, traced_in
 from convcalc.importers.pytorch.values import (
@@ -158,7 +158,7 @@ class Tracer(TorchFunctionMode):
             made = self._stated(operation, call, args, kwargs, given)
         if target is None or operation.kind is Kind.VIEW:
             return self.label_all(result, made, is_new=target is None)
-        self._write(target, made[0] if isinstance(made, list) else made)
+        self._write(target, made if isinstance(made, Traced) else made[0])
         return None if operation.name in ("setitem", "data") else target
 
     def traced(self, tensor: torch.Tensor) -> Traced | None:
@@ -221,12 +221,21 @@ class Tracer(TorchFunctionMode):
                 if value is not None or key not in ("out", "rounding_mode")
             }
         try:
-            return operation.translation(graph, *args, **kwargs), None
+            made = operation.translation(graph, *args, **kwargs)
+            if batch > 1:
+                return made, None
+            is_single = isinstance(made, Traced)
+            return self._batch_first(made) if is_single else [*map(self._batch_first, made)], None
         except Exception as error:  # also on arguments that PyTorch is about to refuse
             graph.take_back(count)
             if isinstance(error, AcrossBatch):
                 self._mixes_samples()
             return None, error.cause if isinstance(error, Inexact) else None
+
+    def _batch_first(self, made: Traced) -> Traced:
+        """In a batch of one, a first axis of one cell is the batch again, whatever came before."""
+        is_back = made.batching.inner and made.sizes[:1] == (1,)
+        return self.graph.reshaped(made, made.axes) if is_back else made
 
     def _mixes_samples(self) -> None:
         if self.graph.plan.batch > 1 and not self.graph.plan.may_mix:
@@ -247,9 +256,9 @@ class Tracer(TorchFunctionMode):
         is_doubted: bool,
     ) -> Any:
         if self.graph.plan.on_values:
-            return self.constants.on_values(operation, call, _target(operation, call))
+            return self.constants.on_values(call, _target(operation, call))
         kind = operation.kind
-        if kind is Kind.VIEW and (operation.name != "getitem" or not tensors[1:]):
+        if is_view(operation, call):
             return call.func(*call.args, **call.kwargs)
         if isinstance(made, Traced) and kind is not Kind.SEQUENCE:
             loose = [each for each in tensors if not each.is_contiguous()]

@@ -10,7 +10,7 @@ from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.ownership import unregistered
 from convcalc.importers.pytorch.stating import dtype_of
 from convcalc.importers.pytorch.translations import compact, translates
-from convcalc.importers.pytorch.values import Batching, Inexact, Traced
+from convcalc.importers.pytorch.values import AcrossBatch, Batching, Inexact, Traced
 from convcalc.importers.pytorch.windows import absorb_padding, stated_dims
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.wording import by
@@ -56,7 +56,7 @@ def holding(
     owner = owners.pop()
     if owners or (owner and owner.holds != holds) or len({each.requires_grad for each in held}) > 1:
         raise Inexact
-    types = {}
+    types: dict[str, Any] = {}
     if main.dtype is not torch.float32 or held[-1].dtype is not torch.float32:
         types = {"dtype": dtype_of(main), "bias_dtype": dtype_of(held[-1])}
     output = graph.add(
@@ -222,19 +222,10 @@ def _linear(graph: Graph, input: Traced, weight: torch.Tensor, bias: Weight = No
     units, features = weight.shape
     derived = graph.weights.derivation(weight)
     form = "transposed" if derived and derived.form == "transposed" else "reshaped"
-    return _dense(graph, input, weight, bias, units, features, form)
-
-
-def _dense(
-    graph: Graph,
-    input: Traced,
-    weight: torch.Tensor,
-    bias: Weight,
-    units: int,
-    features: int,
-    form: str,
-) -> Traced:
-    input.axis(-1)
+    if input.batching.at == input.dim() - 1 and not (
+        input.batching.inner and graph.plan.batch == 1
+    ):
+        raise AcrossBatch
     claim = graph.weights.declared(weight, features)
     return weighted_layer(
         graph, "dense", input, weight, bias, [-1], form, units=units, in_features=claim

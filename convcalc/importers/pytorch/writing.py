@@ -11,7 +11,7 @@ from convcalc.importers.scripts.places import Place, Places
 
 
 def span_at(places: Places, site: Site | None) -> Span | None:
-    return places.span(places.among([site[1:]])) if site else None
+    return places.span(places.at(site.code, site.instruction)) if site else None
 
 
 def write(

@@ -1,0 +1,197 @@
+"""Live models: the forms of their input, leaving them as they were, and which rows are exact."""
+
+import copy
+import random
+import runpy
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import DATA, analyze
+from torch import nn
+
+import convcalc
+
+
+class Net(nn.Module):
+    """A model from a function of itself and the inputs, and its parts."""
+
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+class Restless(nn.Module):
+    """Its `forward` changes all that it can."""
+
+    def __init__(self, reads_values):
+        super().__init__()
+        self.conv, self.norm, self.frozen = (
+            nn.Conv2d(3, 4, 3),
+            nn.BatchNorm2d(4),
+            nn.Dropout().eval(),
+        )
+        self.register_buffer("calls", torch.zeros(()))
+        self.register_buffer("total", torch.zeros(4))
+        self.seen, self.reads_values = [], reads_values
+
+    def forward(self, x):
+        self.calls += 1
+        self.conv.weight.data.clamp_(-0.01, 0.01)
+        self.conv.bias.data = self.conv.bias.data * 2
+        self.conv.bias.requires_grad_(False)
+        self.last = x = self.norm(self.conv(x + torch.randn_like(x) * random.random()))
+        self.seen.append(x)
+        self.total += x.mean((0, 2, 3))
+        return x * 2 if self.reads_values and x.sum() > 0 else self.frozen(x)
+
+
+@pytest.mark.parametrize("reads_values", [False, True])
+def test_the_model_is_left_as_it_was(reads_values):
+    model = Restless(reads_values)
+    before, states = copy.deepcopy(model), (torch.get_rng_state(), random.getstate())
+    analysis = analyze(model, input=(3, 8, 8), set={"conv.stride": 2})
+    assert analysis.last_output.shape == (4, 3, 3)
+    assert analysis.network.document.for_this_input == reads_values
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+    assert [each.training for each in model.modules()] == [True, True, True, False]
+    assert (model.seen, model.conv.stride, model.conv.bias.requires_grad) == ([], (1, 1), True)
+    assert vars(model).keys() == vars(before).keys()
+    assert not any(map(vars, model.state_dict(keep_vars=True).values()))
+    assert torch.equal(torch.get_rng_state(), states[0]) and random.getstate() == states[1]
+
+
+def test_lazy_layers_stay_lazy():
+    model = nn.Sequential(nn.Flatten(), nn.LazyLinear(2))
+    assert analyze(model, input=(3, 4, 4)).totals.params == (48 + 1) * 2
+    assert type(model[1]) is nn.LazyLinear and model[1].has_uninitialized_params()
+
+
+class Two(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.words = nn.Conv2d(3, 4, 3), nn.Embedding(10, 4)
+
+    def forward(self, image, label, gain=1):
+        return {"scores": self.conv(image) * self.words(label)[:, :, None, None] * gain}
+
+
+IMAGES, LABELS = torch.zeros(5, 3, 8, 8), torch.zeros(5, dtype=torch.long)
+
+
+@pytest.mark.parametrize(
+    "input",
+    [
+        (IMAGES, LABELS),
+        [IMAGES, LABELS, 2],
+        {"label": LABELS, "image": IMAGES},
+        [(3, 8, 8), (1,)],
+        {"image": "3x8x8", "label": 1},
+    ],
+)
+def test_forms_of_several_inputs(input):
+    analysis = analyze(Two(), input=input)
+    assert (analysis.last_output.shape, analysis.totals.macs) == ((4, 6, 6), 27 * 4 * 36)
+
+
+@pytest.mark.parametrize("input", [(7, 6), torch.zeros(7, 2, 6)])
+def test_steps_may_come_before_the_batch(input):
+    analysis = analyze(Net(lambda net, x: net.lstm(x)[0], lstm=nn.LSTM(6, 4)), input=input)
+    assert [(row.node.type, row.shape) for row in analysis.rows[1:]] == [("lstm", (7, 4))]
+    assert analysis.totals.macs == 4 * 4 * (6 + 4) * 7
+
+
+def test_a_list_of_images_is_what_a_detector_takes():
+    model = Net(lambda net, images: net.conv(torch.stack(images)), conv=nn.Conv2d(3, 4, 3))
+    assert analyze(model, input=[torch.zeros(3, 8, 8)]).totals.macs == 27 * 4 * 36
+
+
+def test_a_broken_model_gets_its_line():
+    model = Net(lambda net, x: net.fc(x.flatten(1)), fc=nn.Linear(10, 2))
+    [error] = analyze(model, input=(3, 4, 4)).errors
+    assert "net.fc(x.flatten(1))" in error.span.source.lines[error.span.line - 1]
+    assert error.fixes[0].set == {"fc.in_features": 48}
+
+
+def test_torchscript_is_one_row():
+    model = nn.Sequential(torch.jit.script(nn.Conv2d(3, 4, 3)), nn.ReLU())
+    analysis = analyze(model, input=(3, 8, 8))
+    assert (analysis.last_output.shape, analysis.totals.params) == ((4, 6, 6), 28 * 4)
+    assert analysis.totals.macs in (27 * 4 * 36, None)
+    assert model[0].training
+
+
+def test_weights_of_several_types_have_their_own_bytes():
+    model = Net(lambda net, x: net.b(net.a(x).half()), a=nn.Linear(4, 3), b=nn.Linear(3, 2).half())
+    assert analyze(model, input=(4,)).totals.weight_bytes == 15 * 4 + 8 * 2
+
+
+PAIRS = runpy.run_path(str(DATA / "models" / "pairs.py"))
+
+
+@pytest.mark.parametrize("pair", [name[:-2] for name in PAIRS if name.endswith("_a")])
+def test_models_that_compute_different_things_are_different_specs(pair):
+    a, b = (convcalc.load(PAIRS[f"{pair}_{side}"](), input=(3, 8, 8)).document for side in "ab")
+    assert a.root != b.root
+
+
+@pytest.mark.parametrize("name", ["tied", "blur", "gate_a", "divide_a"])
+def test_what_no_layer_says_is_custom(name):
+    model = PAIRS[name]()
+    analysis = analyze(model, input=(3, 8, 8))
+    assert len(analysis.stated) == 1
+    assert analysis.totals.params == sum(each.numel() for each in model.parameters())
+
+
+def test_dropout_of_whole_channels_is_its_own_layer():
+    plain, whole = (analyze(kind(), input=(3, 8, 8)).rows[1] for kind in (nn.Dropout, nn.Dropout2d))
+    assert (plain.layer.whole_channels, whole.layer.whole_channels) == (False, True)
+
+
+def test_a_shared_activation_belongs_to_the_block_that_calls_it(cli):
+    ran = cli(
+        "table", f"{DATA}/models/shared_activation.py", "--input", "3x8x8", "--depth", "1", "--json"
+    )
+    assert [row["name"] for row in ran.json["layers"]] == ["input", "0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape"),
+    [
+        ({"pool.stride": 1}, (4, 2, 2)),
+        ({"conv.kernel": 1, "conv.filters": 2}, (2, 1, 1)),
+        ({"avgpool.f": 1, "pool_2.kernel": 1}, (4, 2, 2)),
+    ],
+)
+def test_a_setting_is_written_into_every_call(settings, shape):
+    def forward(net, x):
+        return F.avg_pool2d(net.pool(net.pool(net.conv(x))), 2)
+
+    model = Net(forward, conv=nn.Conv2d(3, 4, 3), pool=nn.MaxPool2d(2, 2))
+    assert analyze(model, input=(3, 8, 8), set=settings).last_output.shape == shape
+
+
+@pytest.mark.parametrize(
+    ("source", "shape"),
+    [("timm:test_vit", (3, 160, 160)), ("torchvision:inception_v3", (3, 299, 299))],
+)
+def test_a_librarys_model_has_its_own_input(source, shape):
+    assert analyze(source).rows[0].shape == shape
+
+
+@pytest.mark.parametrize(
+    "source", ["torchvision:vit_b_32", "torchvision:swin_t", "timm:swin_tiny_patch4_window7_224"]
+)
+def test_few_rows_of_a_transformer_are_custom(source):
+    analysis = analyze(source, forward="off")
+    assert len(analysis.stated) < 0.05 * len(analysis.rows)
+
+
+def test_a_mistyped_name_gets_the_nearest():
+    with pytest.raises(convcalc.UsageError, match="did you mean `resnet18`"):
+        convcalc.load("torchvision:resnet_18")
