@@ -47,6 +47,42 @@ def test_calls_as_words(cli):
     assert cli("check", "3x8x8", calls[0], "expect.params=224").code == 0
 
 
+@pytest.mark.parametrize(
+    ("layers", "shape"),
+    [
+        (["Dense(10)"], [10]),  # the textbook convention flattens first
+        (["Softmax(10)"], [10]),
+        (["Upsample(4)"], [32, 32, 3]),
+        (["ZeroPad2d((1, 2))"], [10, 12, 3]),
+        (["conv(16, f=3)"], [6, 6, 16]),
+        (["Conv2D(4, 1)", "Dense(10)"], [8, 8, 10]),  # beside what only Keras can mean
+        (["nn.Conv2d(3, 5, 1)", "nn.Upsample(4)"], [4, 4, 5]),
+        (["nn.ZeroPad2d((1, 2, 0, 0))"], [8, 11, 3]),
+    ],
+)
+def test_a_call_is_a_specs_own_words_unless_it_stands_beside_pasted_code(table, layers, shape):
+    ran = table(json.dumps({"input": "8x8x3", "layers": layers}))
+    assert ran.json["layers"][-1]["shape"] == shape
+
+
+@pytest.mark.parametrize("call", ["nn.Softmax(2)", "nn.Upsample(4)", "nn.ZeroPad2d((1, 2))"])
+def test_a_call_with_two_readings_is_asked_about(cli, call):
+    assert [each["code"] for each in cli("8x8x3", call, "--json").errors] == [
+        "positional-arguments"
+    ]
+
+
+@pytest.mark.parametrize("name", ["Hardtanh", "Sequential", "attention"])
+def test_a_block_keeps_its_name_whatever_the_frameworks_have(table, name):
+    block = {"args": {"n": 2}, "layers": ["conv $n f=3"]}
+    ran = table(json.dumps({"input": "8x8x3", "blocks": {name: block}, "layers": [f"{name}(4)"]}))
+    assert total(ran) == (3 * 3 * 3 + 1) * 4
+
+
+def test_an_anchor_may_be_called_outputs(table):
+    assert total(table("outputs: &n 10\ninput: 4\nlayers: [fc: *n]")) == (4 + 1) * 10
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize(
     ("name", "params"), [("keras_snippet.txt", 34826), ("printed_sequential.txt", 15770)]

@@ -16,6 +16,8 @@ from convcalc.spec.short_forms import read_layers, too_many_layers
 from convcalc.spec.words import Typed
 from convcalc.wording import listed, nearest, shown
 
+# Types whose names a designer may well give to a block, which then takes their place.
+_ALSO_BLOCKS = ("attention", "embedding", "custom", "rnn", "gru", "lstm")
 EVERY_USE = {
     **{name: name for name in ("type", "activation", "trainable")},
     **{name: key for name, key in Wiring.spellings().items() if name == key != "like"},
@@ -105,7 +107,7 @@ def read_blocks(definitions: Any, span: Span | None) -> dict[str, Block]:
     blocks: dict[str, Block] = {}
     for name, definition in definitions.items():
         place, owner = span_of(name), f"block `{shown(name)}`"
-        if found := spelling_of(name):
+        if (found := spelling_of(name)) and found.type not in _ALSO_BLOCKS:
             message = f"{owner} is named like the layer type `{found.type}`"
             raise refuse("name-taken", message, place, f"call it `{name}_block`")
         if folded(name) in blocks:

@@ -25,6 +25,7 @@ from convcalc.spec.outermost import spec_in
 from convcalc.spec.overrides import Pairs, by_layer
 from convcalc.spec.short_forms import read_item, read_layers
 from convcalc.spec.words import Typed
+from convcalc.wording import shown
 
 _PADDED = ("conv", "depthwise_conv", "separable_conv")
 
@@ -106,6 +107,8 @@ def _top_level(document: Document, settings: Pairs) -> Keys:
     keys = Keys("the spec", known, span, usual=("name", "input", "layers"))
     # A key of the user's own is fine when it is there to hold anchors, as in `padding: &p 1`.
     ours = known.keys() - {"padding", "p", "model", "network"}
+    if shown(root.get("outputs")).isdecimal():  # a count of classes, and no layer's name
+        ours.remove("outputs")
     keys.read(
         (key, value)
         for key, value in root.items()

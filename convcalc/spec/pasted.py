@@ -6,8 +6,8 @@ import re
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
 from convcalc.spec.call_keys import literal_shape
-from convcalc.spec.calls import NotItsSignature, frameworks_of, read_layer
-from convcalc.spec.document import Document, Fields, Text, span_of
+from convcalc.spec.calls import frameworks_of, read_layer
+from convcalc.spec.document import Document, Fields
 from convcalc.spec.names import Namer
 from convcalc.spec.printed import check_not_a_summary, is_printed, lacks_forward, read_printed
 from convcalc.spec.snippet import AS_A_SCRIPT, Snippet, as_typed, dotted_name
@@ -32,31 +32,12 @@ def read_pasted(source: Source) -> Document:
     starts = [Span(source, number, 1) for number in range(1, len(source.lines) + 1)]
     code = Snippet(source.lines, starts)
     check_not_a_summary(code)
-    layers = read_printed(code) if is_printed(code) else _Reader(code).read()
+    layers = read_printed(code) if is_printed(code) else read_layers_of(code)
     return Document(Fields.at({"layers": layers}, Span(source)), source)
 
 
-def read_call(word: Text) -> list[Typed] | None:
-    """The layers of one call among words, or None if it is not a framework's."""
-    code = Snippet([word.replace("\n", " ")], [span_of(word)])
-    try:
-        [statement] = code.parse()
-    except (SpecError, ValueError) as error:
-        if isinstance(error, SpecError) and error.diagnostics[0].code == "limit":
-            raise
-        return None
-    name = word.partition("(")[0]
-    call = getattr(statement, "value", None)
-    is_container = name.endswith(("Sequential", ".add"))
-    if not (isinstance(call, ast.Call) and (is_container or frameworks_of(call))):
-        return None
-    try:
-        return _Reader(code).read()
-    except NotItsSignature:
-        # A spec's own words take one bare value, and any name for a key: Conv2d(16, f=3).
-        if len(call.args) <= 1 and not is_container:
-            return None
-        raise
+def read_layers_of(code: Snippet) -> list[Typed]:
+    return _Reader(code).read()
 
 
 class _Reader:

@@ -32,6 +32,10 @@ def read_layers(layers: Any, blocks: Container[str], span: Span | None) -> list[
             raise too_many_layers(span)
     if not typed:
         raise refuse("bad-value", "`layers` must list at least one layer", span_of(layers) or span)
+    if any(layer.call for layer in typed):
+        from convcalc.spec.calls_in_specs import with_calls_read
+
+        return with_calls_read(typed, blocks)
     return typed
 
 

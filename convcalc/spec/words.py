@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Diagnostic, Source, Span, refuse
+from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
 from convcalc.layers.catalog import ACTIVATIONS, POOL_MODES, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.document import Document, Fields, RepeatedKey, Text, span_of
@@ -25,7 +25,7 @@ _VALUE = re.compile(r"[-+−.(\[$]|\d|(?:None|null)[x×,]")
 LETTER = r"[A-Z](?:_[a-zA-Z\d]+?|\d*)"
 """A size that is left open: K, C_in, N1."""
 _LETTERED = re.compile(rf"[(\[]?(?:{LETTER}|\d+)(?:[x×*,] ?(?:{LETTER}|\d+))*[)\]]?")
-_CALL = re.compile(r"([\w.]+)\((.*)\)", re.DOTALL)
+_CALL = re.compile(r"[\w.]+\(.*\)", re.DOTALL)
 _SEPARATORS = frozenset({"", "->", "→", "|"})
 _SETTLED_BY = {"pool": {*POOL_MODES}, "activation": {*map(folded, ACTIVATIONS)}}
 _NOTATION = re.compile(r"conv\d+-\d+$", re.IGNORECASE)
@@ -49,6 +49,8 @@ class Typed(NamedTuple):
     span: Span | None
     problems: tuple[Diagnostic, ...] = ()
     in_words: bool = False
+    call: Text | None = None
+    """Its text, if it is written as a call."""
     framework: str | None = None
     """The one whose signature it was read by, if it is a pasted call."""
     hides_padding: bool = False
@@ -155,18 +157,22 @@ def _layers(words: list[Text]) -> list[Typed]:
             layers[-1].pairs.append((MAIN, word))
         elif layers and not _starts_layer(word):
             layers[-1].pairs.append(_pair(word))
-        elif call := _CALL.fullmatch(word):
-            from convcalc.spec.pasted import read_call
-
-            if (pasted := read_call(word)) is not None:
-                layers += pasted
-                continue
-            arguments = _words(_part(word, *call.span(2)), commas_part=True)
-            kind = _part(word, *call.span(1))
-            layers.append(Typed(kind, list(map(_pair, arguments)), word.span, in_words=True))
+        elif _CALL.fullmatch(word):
+            layers.append(call_as_words(word))
         else:
             layers.append(Typed(word, [], word.span, in_words=True))
     return layers
+
+
+def call_as_words(call: Text) -> Typed:
+    """`conv(16, f=3)` is `conv 16 f=3`."""
+    bracket = call.index("(")
+    layer = Typed(_part(call, 0, bracket), [], call.span, in_words=True, call=call)
+    try:
+        arguments = _words(_part(call, bracket + 1, len(call) - 1), commas_part=True)
+        return layer._replace(pairs=list(map(_pair, arguments)))
+    except SpecError as error:  # it may yet be read as Python
+        return layer._replace(problems=error.diagnostics)
 
 
 def _is_main_value(word: Text, layer: Typed) -> bool:

@@ -1,0 +1,103 @@
+"""Calls among a spec's layers: its own words in brackets, or a framework's pasted code.
+
+`Softmax(10)` is words, a dense layer with 10 units. `nn.Conv2d(3, 16, 3)` can only be PyTorch,
+and beside it every call is read as its framework reads it.
+"""
+
+import ast
+import re
+from collections.abc import Container
+
+from convcalc.diagnostics import SpecError, refuse
+from convcalc.layers import Input, Pad
+from convcalc.layers.values import folded
+from convcalc.spec.calls import NotItsSignature, frameworks_of
+from convcalc.spec.document import Text
+from convcalc.spec.entries import read_entry
+from convcalc.spec.inputs import typed_shape
+from convcalc.spec.keys import as_one_mistake
+from convcalc.spec.network import Context
+from convcalc.spec.nodes import make_layer
+from convcalc.spec.pasted import read_layers_of
+from convcalc.spec.snippet import Snippet
+from convcalc.spec.words import Typed, call_as_words
+
+# Words and PyTorch both read these, as different layers.
+_TWO_READINGS = {
+    r"Softmax\(\s*\d+\s*\)": "`Softmax(dim=…)` for the function, or `softmax units=…`",
+    r"Upsample\(\s*[\d(\[].*": "`Upsample(size=…)` or `Upsample(scale_factor=…)`",
+    r"\w+Pad[23]d\((padding=)?[(\[]\d+, *\d+[)\]]\)": "all sides: (left, right, top, bottom)",
+}
+
+
+def with_calls_read(layers: list[Typed], blocks: Container[str]) -> list[Typed]:
+    """`layers` have their calls read as words. A block's use is never a framework's call."""
+    calls = {
+        at: layer.call
+        for at, layer in enumerate(layers)
+        if layer.call and folded(layer.type) not in blocks
+    }
+    as_words = {at for at in calls if _holds_as_words(layers[at], is_first=at == 0)}
+    pasted = {at: _pasted(layers[at], calls[at]) for at in calls.keys() - as_words}
+    if not any(pasted.values()):
+        return [_if_unambiguous(each) if at in as_words else each for at, each in enumerate(layers)]
+    for at in as_words:
+        if (read := _pasted(layers[at], calls[at])) and not read[0].problems:
+            pasted[at] = read
+    return [layer for at, own in enumerate(layers) for layer in pasted.get(at) or [own]]
+
+
+def _holds_as_words(typed: Typed, *, is_first: bool) -> bool:
+    try:
+        entry = read_entry(typed)
+        if entry.declaration is Input:
+            typed_shape(entry)
+            return not entry.keys.problems
+        if is_first:
+            entry.keys.values.pop("input_shape", None)
+        layer = make_layer(entry, Context("textbook", False, 2))
+    except SpecError:
+        return False
+    lists_sides = isinstance(layer, Pad) and len(layer.padding) > max(layer.dims or 2, 2)
+    return layer.family.is_convnet and not (typed.problems or lists_sides)
+
+
+def _if_unambiguous(layer: Typed) -> Typed:
+    for pattern, rewrite in _TWO_READINGS.items():
+        if re.fullmatch(rf"(torch\.)?nn\.{pattern}", layer.call or ""):
+            message = f"`{layer.call}` means one layer in PyTorch, and another in a spec's words"
+            error = refuse("positional-arguments", message, layer.span, f"write {rewrite}")
+            return layer._replace(problems=error.diagnostics)
+    return layer
+
+
+def _pasted(layer: Typed, call: Text) -> list[Typed]:
+    """With the keys that stand beside the call. Nothing if it is not a framework's."""
+    try:
+        read = _read(call)
+    except SpecError as error:
+        return [Typed(None, [], layer.span, as_one_mistake(error, str(error)).diagnostics)]
+    own = call_as_words(call).pairs
+    for last in read[-1:]:
+        last.pairs.extend(pair for pair in layer.pairs if pair not in own)
+    return read
+
+
+def _read(word: Text) -> list[Typed]:
+    code = Snippet([word.replace("\n", " ")], [word.span])
+    try:
+        statements = code.parse()
+    except SpecError as error:
+        if error.diagnostics[0].code == "limit":
+            raise
+        return []
+    is_container = word.partition("(")[0].endswith(("Sequential", ".add"))
+    match statements:
+        case [ast.Expr(value=ast.Call() as call)] if is_container or frameworks_of(call):
+            try:
+                return read_layers_of(code)
+            except NotItsSignature:
+                # One bare value and keys of our own, as in Conv2d(16, f=3), are words.
+                if len(call.args) > 1 or is_container:
+                    raise
+    return []
