@@ -239,6 +239,11 @@ def test_a_database_that_native_code_writes_is_left_alone(read):
     assert ran.errors[0]["code"] == "effect-refused"
 
 
+def test_a_temporary_file_is_allowed(read):
+    text = f"import tempfile\ndef make():\n  tempfile.NamedTemporaryFile().close()\n  {MODEL}  return model"
+    assert counts(read(text))[0] == FIRST + SECOND
+
+
 SCRIPT = f'# größe\n{HEAD}data = "C:\\data\\images"\n{MODEL}model.add(L.Conv2D(2, 9))\n'
 
 
@@ -290,6 +295,7 @@ TOO_MUCH = {
     "sum.py": lambda: "n = " + "1 + " * 100_000 + "1",
     "signs.py": lambda: "n = " + "-" * 100_000 + "1",
     "list.py": lambda: "n = [" + "0," * 1_000_000 + "]",
+    "endless.py": lambda: HEAD + MODEL + "while True:\n  model.add(L.ReLU())",
     "lines.ipynb": lambda: notebook("n = 1\n" * 60_000),
     "values.ipynb": lambda: '{"cells": [' + "{}," * 5_000_000 + "{}]}",
 }

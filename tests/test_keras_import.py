@@ -61,7 +61,7 @@ def refusal(ran):
     return error["code"], error["message"]
 
 
-@pytest.mark.parametrize("file", map(marked, ANSWERS))
+@pytest.mark.parametrize("file", [*map(marked, ANSWERS)])
 def test_a_saved_model_has_the_totals_shapes_and_values_that_keras_gave(file):
     assert differences(FOLDER / file, ANSWERS[file]) == []
 

@@ -1,6 +1,7 @@
 """Keras 2 and 3 models: saved ones, code, and live ones.
 
-Each becomes the structure in `config`, which `graph` walks to write the spec.
+Each becomes the structure in `config`: a file through `dialects`, code through `standin`, and a
+live model through `live`. `graph` walks that structure to write the spec.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,7 +18,7 @@ Reader = Callable[[Any], Document]
 
 def file_reader(source: Source) -> Reader:
     """A .keras, .h5 or JSON file, which is opened unless `source` holds all of it."""
-    from convcalc.importers.keras.config import read_config
+    from convcalc.importers.keras.dialects import read_config
     from convcalc.importers.keras.files import config_bytes, parse
     from convcalc.importers.keras.translation import translate, with_settings
     from convcalc.importers.keras.weights import note_stored_weights

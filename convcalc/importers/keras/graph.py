@@ -6,19 +6,12 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Span, SpecError
 from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.building import KerasBuilder, with_frames, without_frames
 from convcalc.importers.keras.config import Saved, SavedCall, leaves, malformed, mapped
 from convcalc.importers.keras.files import Output
 from convcalc.importers.keras.layers import add_layer, dtype_of
 from convcalc.importers.keras.operators import add_operator
-from convcalc.importers.keras.site import (
-    Inexact,
-    KerasBuilder,
-    Site,
-    Unread,
-    tensors_in,
-    with_frames,
-    without_frames,
-)
+from convcalc.importers.keras.site import Inexact, Site, Unread, tensors_in
 from convcalc.importers.keras.stated import add_stated, with_stored_weights
 
 _TF_OPERATORS = ("TFOpLambda", "SlicingOpLambda")

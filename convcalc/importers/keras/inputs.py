@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from convcalc.diagnostics import Span, UsageError
+from convcalc.importers.keras.building import KerasBuilder
 from convcalc.importers.keras.config import Saved, leaves, malformed
-from convcalc.importers.keras.site import KerasBuilder
 from convcalc.layers import values
 from convcalc.spec.document import span_of
 from convcalc.spec.inputs import NamedAxes
@@ -31,6 +31,9 @@ def add_inputs(builder: KerasBuilder, model: Saved, given: Any) -> Any:
         name: builder.input(name, axes, span_of(given) or spans.get(name))
         for name, axes in shapes.items()
     }
+    for x in inputs.values():
+        if x.shape and len(x.shape.axes) == 5:  # frames of a volume
+            builder.layers[x.name]["dims"] = 3
     if model.layers is None and _is_named(model.batch_shape or given):
         return inputs
     return [*inputs.values()] if len(inputs) > 1 else inputs.popitem()[1]
@@ -100,7 +103,7 @@ def _given(builder: KerasBuilder, model: Saved, saved: Open, shape: Any) -> tupl
     rank = len(saved) or _rank_taken(model)
     with suppress(ValueError):
         axes = values.sizes(shape)
-        if not rank or (rank == 1 and len(axes) <= 2):
+        if not rank or (rank in (1, 5) and len(axes) in (rank, rank + 1)):
             return axes[-rank:]
     return builder.given_axes(shape, rank - 1 if 1 < rank <= 4 else None)
 
@@ -125,8 +128,8 @@ def _saved(builder: KerasBuilder, name: str, batch_shape: Any) -> Open:
         size is None or (type(size) is int and size > 0) for size in batch_shape
     ):
         raise malformed(f"{name} has the shape {shown(batch_shape)}", Span(builder.source))
-    if not 1 < len(batch_shape) <= 5:
-        raise builder.unsupported(f"the input `{name}`, whose samples do not have 1 to 4 axes")
+    if not 1 < len(batch_shape) <= 6:
+        raise builder.unsupported(f"the input `{name}`, whose samples do not have 1 to 5 axes")
     builder.batch = batch_shape[0]
     return batch_shape[1:]
 

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.keras.config import Saved, Weight, read_config
+from convcalc.importers.keras.config import Saved, Weight
+from convcalc.importers.keras.dialects import read_config
 from convcalc.importers.keras.files import parse
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
 from convcalc.importers.keras.standin import datasets
@@ -23,6 +24,7 @@ from convcalc.importers.keras.wiring import symbols_in
 from convcalc.importers.scripts.patching import Around, Patches, patching
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
+from convcalc.layers.values import sizes
 from convcalc.spec.document import Document
 
 
@@ -33,6 +35,10 @@ def live_translation(model: Any) -> Translate:
     from convcalc.importers.keras.live import Witness
 
     return partial(Witness(source).read, model, model.name)
+
+
+def _has_graph(model: Any) -> bool:
+    return getattr(model, "_is_graph_network", False) or hasattr(model, "add")
 
 
 def _of_keras2(model: Any, source: Source) -> Translate:
@@ -55,6 +61,10 @@ def _of_keras2(model: Any, source: Source) -> Translate:
                 for position, output in enumerate(symbols_in(node.outputs)):
                     saved.tell(call, position, output.shape.as_list())
 
+    if not _has_graph(model):
+        message = "a live subclass of Model is read only with Keras 3"
+        advice = "give keras.Model(x, model.call(x)), where x is a keras.Input"
+        raise refuse("unsupported-operation", message, Span(source), advice)
     try:
         config = read_config(parse(model.to_json().encode(), Span(source)), Span(source))
     except (NotImplementedError, TypeError, ValueError) as error:
@@ -151,11 +161,22 @@ class WithKeras:
             model = getattr(model, "cause", model)
             if not (witness and witness.saw_fail(model)):
                 raise
-        if not witness:
-            return _of_keras2(model, Source(session.source))
+        read = (
+            partial(witness.read, model, session.name) if witness else partial(self._read2, model)
+        )
+        doing = f"while calling {session.name}"
+        return lambda input, stated: session.run(partial(read, input, stated), doing)
 
-        def translated(input: Any, stated: Mapping[str, Any]) -> Document:
-            reading = partial(witness.read, model, session.name, input, stated)
-            return session.run(reading, f"while calling {session.name}")
-
-        return translated
+    def _read2(self, model: Any, input: Any, stated: Mapping[str, Any]) -> Document:
+        """With Keras 2. The model is ours, so a subclass may be built."""
+        if not _has_graph(model):
+            if input is None:
+                raise UsageError(
+                    "the model does not know its input; give it, as in --input 32x32x3"
+                )
+            x = self.keras.Input(sizes(input))
+            is_model = isinstance(model, self.keras.Model)
+            model = self.keras.Model(
+                x, model.call(x) if is_model else model(x), name=self.session.name
+            )
+        return _of_keras2(model, Source(self.session.source))(input, stated)

@@ -54,6 +54,7 @@ class Witness:
         """No weight gets its values meanwhile, and `models` are left as they were."""
         with ExitStack() as stack:
             stack.enter_context(restored(models))
+            keras.config.disable_traceback_filtering()  # which puts escape codes into errors
             for owner, name in (
                 (keras.Operation, "__init__"),
                 (keras.Operation, "symbolic_call"),
@@ -208,10 +209,13 @@ class _Reading:
         try:
             return functional(model, inputs, symbols_in(layer.call(*args, **kwargs)), self.describe)
         except Exception as error:
-            is_shown = model.failure and self.witness.saw_fail(error)
-            return (
-                functional(model, inputs, getattr(error, _END), self.describe) if is_shown else None
-            )
+            if not model.failure:
+                return None  # it needs values, or its backend's own functions
+            # Followed call by call, the error is free of Keras's words around it.
+            model.failure = self.witness.failure(error, f"in `{saved.name}` ({saved.kind})")
+            if not self.witness.saw_fail(error):
+                raise Unread(model.failure) from None
+            return functional(model, inputs, getattr(error, _END), self.describe)
 
     def unused(self, done: Set[Saved]) -> list[Weight]:
         """The weights that no row has."""

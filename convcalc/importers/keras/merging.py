@@ -8,6 +8,7 @@ from typing import Any
 
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.site import Inexact, Site, digest
+from convcalc.layers.catalog import TYPES
 from convcalc.layers.values import numbers
 from convcalc.wording import by
 
@@ -33,7 +34,7 @@ def arithmetic(site: Site, kind: str, operands: Any) -> Tensor:
             return _with_constant(site, kind, x, constant, come_first=False)
         case [constant, Tensor() as x] if not isinstance(constant, Tensor):
             return _with_constant(site, kind, x, constant, come_first=True)
-    if kind == "power":
+    if kind == "power" or kind not in TYPES:
         raise Inexact
     return site.add(kind, *_aligned(site, tensors(site, operands)))
 

@@ -16,6 +16,10 @@ from convcalc.wording import shown
 
 _ARITHMETIC = {
     **{name: name for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
+    **{
+        name: name
+        for name in ("floordivide", "mod", "less", "lessequal", "greater", "greaterequal")
+    },
     "biasadd": "add",
     "truediv": "divide",
     "truedivide": "divide",

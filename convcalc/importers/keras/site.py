@@ -1,23 +1,18 @@
 """One call of a layer or an operator: its settings, and the rows that it becomes."""
 
 import json
-import re
 import zlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Source, Span, SpecError
-from convcalc.importers.builder import Builder, Tensor
-from convcalc.importers.keras.config import Saved, leaves
+from convcalc.diagnostics import Diagnostic, Span, SpecError
+from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.building import KerasBuilder
+from convcalc.importers.keras.config import leaves
 from convcalc.importers.operations import Operations
-from convcalc.layers import Layer, Shape
+from convcalc.layers import Layer
 from convcalc.layers.catalog import TYPES
-from convcalc.spec.entries import read_entry
-from convcalc.spec.nodes import make_layer
-from convcalc.spec.words import Typed
 from convcalc.wording import shown
 
 Settings = dict[str, Any]
@@ -34,90 +29,6 @@ class Unread(Exception):
 
     def __init__(self, why: Diagnostic) -> None:
         self.why = why
-
-
-class Figures(NamedTuple):
-    params: int
-    trainable: int
-    biases: int
-    macs: int
-
-
-class KerasBuilder(Builder):
-    """Inside a TimeDistributed, its tensors have the shape of one frame."""
-
-    def __init__(self, source: Source, name: str, *, channels_first: bool) -> None:
-        super().__init__(source, name, "keras", channels_first=channels_first)
-        self.is_keras2 = False
-        self.batch: int | None = None
-        """The batch size, if the model fixes one."""
-        self.has_own_input = True
-        """Whether the input, and each setting so far, is one that the model was built with."""
-        self.stated: Mapping[str, Any] = {}
-        """What `--set` gave for `ROW.shape` and `ROW.params`."""
-        self.changes: Mapping[str, list[tuple[str, Any]]] = {}
-        """All that it gave for each row, by `first_call` of its name."""
-        self.follows_sizes = False
-        """Whether a row's keys were worked out from a shape."""
-        self.frames: tuple[int, ...] = ()
-        self.twins: dict[Hashable, list[str]] = {}
-        self.done: set[Saved] = set()
-        self._inputs: dict[str, tuple[Tensor, ...]] = {}
-
-    def row(self, kind: str, name: str, *inputs: Tensor, **keys: Any) -> Tensor:
-        whole = [with_frames(x, self.frames) for x in inputs]
-        keys.setdefault("per_frame", len(self.frames) or None)
-        row = self.add(kind, name, *whole, **keys)
-        self._inputs[row.name] = tuple(whole)
-        return without_frames(row, len(self.frames))
-
-    def layer(self, name: str) -> Layer:
-        keys = self.layers[name]
-        if not (changes := self.changes and self.changes.get(first_call(name))):
-            return super().layer(name)
-        self.has_own_input &= keys["type"] == "custom"
-        own = [pair for pair in keys.items() if pair[0] != "type"]
-        entry = read_entry(Typed(keys["type"], own, keys.span))
-        entry.keys.override(changes)
-        return make_layer(entry, self.context._replace(dims=3))
-
-    def rows_since(self, count: int) -> list[str]:
-        return [*islice(reversed(self.layers), len(self.layers) - count)]
-
-    def figures_since(self, count: int) -> Figures:
-        """Of the rows after the first `count`, none of which is broken."""
-        params = trainable = biases = macs = 0
-        for name in self.rows_since(count):
-            layer = self.layer(name)
-            shapes = [x.shape for x in self._inputs[name] if x.shape] or [Shape(())]
-            tensors = layer.parameters(*shapes)
-            if layer.activation:
-                tensors = [*tensors, *layer.activation.parameters(layer.output_shape(*shapes))]
-            for role, shape in tensors:
-                params += prod(shape)
-                trainable += prod(shape) * (role != "statistic" and layer.trainable)
-                biases += prod(shape) * (role == "bias")
-            macs += layer.macs(*shapes) or 0
-        return Figures(params, trainable, biases, macs // prod(self.frames))
-
-    def forget_since(self, count: int) -> None:
-        if gone := set(self.rows_since(count)):
-            for name in gone:
-                del self.layers[name]
-            self.spare -= gone
-            self._owners = {key: row for key, row in self._owners.items() if row not in gone}
-
-
-def first_call(name: str) -> str:
-    return re.sub(r"_call\d+(?=\.|$)", "", name).lower()
-
-
-def with_frames(x: Tensor, frames: tuple[int, ...]) -> Tensor:
-    return x._replace(shape=x.shape and x.shape.with_axes(frames + x.shape.axes)) if frames else x
-
-
-def without_frames(x: Tensor, count: int) -> Tensor:
-    return x._replace(shape=x.shape and x.shape.with_axes(x.shape.axes[count:])) if count else x
 
 
 def digest(value: Any) -> str:

@@ -7,9 +7,10 @@ from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Fix, UsageError
 from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.building import Figures
 from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped
 from convcalc.importers.keras.layers import dtype_of, policy_of
-from convcalc.importers.keras.site import Figures, Inexact, Site, Unread, digest, tensors_in
+from convcalc.importers.keras.site import Inexact, Site, Unread, digest, tensors_in
 from convcalc.layers import values
 from convcalc.wording import shown
 

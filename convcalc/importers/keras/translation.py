@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
+from convcalc.importers.keras.building import KerasBuilder, first_call
 from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight
 from convcalc.importers.keras.graph import Nesting, run_call
 from convcalc.importers.keras.inputs import add_inputs, is_listed
 from convcalc.importers.keras.layers import dtype_of
-from convcalc.importers.keras.site import KerasBuilder, Unread, first_call, tensors_in
+from convcalc.importers.keras.site import Unread, tensors_in
 from convcalc.spec.document import Document
 from convcalc.spec.overrides import by_layer, changes_a_layer
 

@@ -196,8 +196,8 @@ class Guard:
             if path in self._untouched:
                 deed = f"reads {name} after trying to change it"
                 self._stop(Stopped("effect-refused", deed, _APART))
-        elif event == "os.mkdir" and path.is_dir():
-            return
+        elif event in ("os.mkdir", "open") and path.is_dir():
+            return  # NamedTemporaryFile opens its folder in name, and its file through an opener
         elif not self._may_change(path, frame):
             verb = "removes" if event in ("os.remove", "os.rmdir", "shutil.rmtree") else "writes"
             self._stop(Stopped("effect-refused", f"{verb} {name}", _APART, path=path))

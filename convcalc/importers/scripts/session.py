@@ -122,7 +122,7 @@ class Session(Script):
 
     def usage(self) -> Usage | None:
         """What the statements that are to run take from libraries. None for an installed module."""
-        return self._runner and usage_of(self._runner.selection.clauses)
+        return usage_of(self._runner.selection.clauses) if self._runner else None
 
     def _models(self, survey: Survey) -> list[str]:
         return outermost_models(survey, self.framework.layers, self.framework.models)

@@ -44,6 +44,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 def _apply(library: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
     positional, _, others = (part.split() for part in NAMES[name].partition("*"))
     kwargs.pop("name", None)
+    if name in ("cast", "sqrt") and args and isinstance(args[0], int | float):
+        return args[0] if name == "cast" else args[0] ** 0.5
     if (
         not (args and symbols_in(args))
         or args[len(positional) + 1 :]

@@ -122,7 +122,7 @@ class Layer(Operation):
             raise NeedsKeras(f"calling `{self.name}` on values")
         if isinstance(first, list | tuple) != (self._kind in MERGES) and self._signature:
             takes = "one list of tensors" if self._kind in MERGES else "one tensor, not a list"
-            if not self._config.get("return_state") and "layer" not in self._config:
+            if "return_state" not in self._config and "layer" not in self._config:
                 raise TypeError(f"`{self.name}` takes {takes}")
         return self._record(args, kwargs)
 

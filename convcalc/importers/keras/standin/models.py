@@ -5,10 +5,8 @@ from typing import Any
 from convcalc.importers.keras.config import Saved
 from convcalc.importers.keras.standin.layers import InputLayer, Layer, call_like, one_or_all
 from convcalc.importers.keras.standin.symbols import Symbol, saved_of
-from convcalc.importers.keras.standin.unknown import ACTIVE, Inert
+from convcalc.importers.keras.standin.unknown import ACTIVE, Inert, check_count
 from convcalc.importers.keras.wiring import calls_between, functional, node_of, plain, symbols_in
-from convcalc.importers.scripts.failures import Refusal
-from convcalc.spec.document import MOST_LAYERS
 from convcalc.wording import counted, listed
 
 
@@ -80,7 +78,9 @@ class Model(Layer):
         return call_like(self, args, self.output)
 
     def saved(self) -> Saved:
-        return functional(super().saved(), self._inputs, self._outputs, saved_of)
+        saved = functional(super().saved(), self._inputs, self._outputs, saved_of)
+        check_count(saved.size)
+        return saved
 
 
 class Sequential(Model):
@@ -106,8 +106,6 @@ class Sequential(Model):
             return
         if layer.name in self._names and layer not in self._layers:
             raise ValueError(f"two layers of the model are named `{layer.name}`")
-        if len(self._layers) > MOST_LAYERS:
-            raise Refusal("limit", f"the model has more than {MOST_LAYERS:,} layers")
         self._results = self._results or [InputLayer(batch_shape=layer.given_shape).output]
         self._layers.append(layer)
         self._names.add(layer.name)
@@ -153,4 +151,5 @@ class Sequential(Model):
         saved.layers = [each.saved() for each in (self._first, *self._layers)]
         saved.batch_shape = saved.layers[0].batch_shape
         saved.size += sum(layer.size for layer in saved.layers)
+        check_count(saved.size)
         return saved

@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 
 from convcalc.importers.keras.config import snake_case
 from convcalc.importers.keras.wiring import symbols_in
-from convcalc.importers.scripts.failures import Interruption
+from convcalc.importers.scripts.failures import Interruption, Refusal
 from convcalc.importers.scripts.places import Places
+from convcalc.spec.document import MOST_LAYERS
 
 
 class NeedsKeras(Interruption):
@@ -27,11 +28,17 @@ class Settings:
     def name_for(self, kind: str) -> str:
         name = snake_case(kind)
         self.names[name] += 1
+        check_count(self.names[name])
         return name if self.names[name] == 1 else f"{name}_{self.names[name] - 1}"
 
 
 ACTIVE: list[Settings] = []
 """The last is that of the code which is running."""
+
+
+def check_count(layers: int) -> None:
+    if layers > MOST_LAYERS:
+        raise Refusal("limit", f"the model has more than {MOST_LAYERS:,} layers")
 
 
 class Inert:
