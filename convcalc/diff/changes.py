@@ -47,7 +47,7 @@ Pair = tuple[Step | None, Step | None]
 
 def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]) -> list[Change]:
     orders = [in_order(end.inputs[0].source for end in ends) for ends in (old_ends, new_ends)]
-    pairs = [*_aligned(_steps(orders[0]), _steps(orders[1]), [_labels, _kind])]
+    pairs = _paired(_steps(orders[0]), _steps(orders[1]))
     matched = ((number, old, new) for number, (old, new) in enumerate(pairs) if old and new)
     numbers = {each: number for number, a, b in matched for each in a.operations + b.operations}
     # Each operation stands for the nearest matched pair at or before it, and each set of weights
@@ -102,6 +102,15 @@ def _steps(order: Sequence[Operation]) -> list[Step]:
             if operation.continues(each) and len(readers[each.source]) == 1:
                 homes[each.source] = step
     return [Step(step.site, step.operations[::-1]) for step in reversed(steps.values())]
+
+
+def _paired(old: list[Step], new: list[Step]) -> list[Pair]:
+    """By their places in the graph, or as they are listed if that leaves fewer without a partner."""
+    pairs = [*_aligned(old, new, [_labels, _kind])]
+    if len(pairs) == max(len(old), len(new)):
+        return pairs
+    old, new = (sorted(side, key=lambda step: step.site.row.position) for side in (old, new))
+    return min(pairs, [*_aligned(old, new, [_labels, _kind])], key=len)
 
 
 def _kind(step: Step) -> Hashable:

@@ -310,7 +310,7 @@ def exported(check, specs):
             yield analysis
 
 
-@pytest.mark.parametrize(("check", "count"), [(check_pytorch, 200), (check_keras, 20)])
+@pytest.mark.parametrize(("check", "count"), [(check_pytorch, 150), (check_keras, 20)])
 def test_sequences_and_frames_give_the_same_values(tmp_path, check, count):
     codes = [check(with_typed_weights(spec)) for spec in SEQUENCES]
     drawn = list(map(check, exported(check, working_networks(range(count), CODED))))

@@ -18,6 +18,9 @@ class Scale(layers.Layer):
         self.gamma = self.add_weight(size, "ones") if self.scale else 1.0
         self.beta = self.add_weight(size, "zeros") if self.bias else 0.0
 
+    def compute_output_shape(self, shape):
+        return shape
+
     def call(self, x):
         return x * self.gamma + self.beta
 ''',
@@ -79,6 +82,11 @@ class ConvTranspose(layers.Layer):
         if not isinstance(self.typed["bias"], bool):
             self.bias.assign(np.array(self.typed["bias"]))
 
+    def compute_output_shape(self, shape):
+        axes = zip(shape[1:], self.window, self.stride, self.dilation)
+        sizes = [(n - 1) * s + (k - 1) * d + 1 for n, k, s, d in axes]
+        return (shape[0], *(n - 2 * self.padding for n in sizes), self.filters)
+
     def call(self, x):
         # Zeros set the cells a stride apart, and the flipped filters slide over them.
         for axis, step in enumerate(self.stride, start=1):
@@ -98,6 +106,11 @@ class DilatedMaxPool(layers.Layer):
     def __init__(self, kernel, stride, dilation, **options):
         super().__init__(**options)
         self.windows = tuple(zip(kernel, stride, dilation))
+
+    def compute_output_shape(self, shape):
+        axes = zip(shape[1:], self.windows)
+        sizes = [(n - (k - 1) * d - 1) // s + 1 for n, (k, s, d) in axes]
+        return (shape[0], *sizes, shape[-1])
 
     def call(self, x):
         for axis, (k, s, d) in enumerate(self.windows, start=1):
@@ -159,9 +172,13 @@ class Upsample(layers.Layer):
             shares[neighbours.clip(0, old - 1), cells] += share
         return shares
 
+    def compute_output_shape(self, shape):
+        sizes = self.size or [int(n * by) for n, by in zip(shape[1:], self.scale)]
+        return (shape[0], *sizes, shape[-1])
+
     def call(self, x):
-        for i, old in enumerate(x.shape[1:-1]):
-            new = self.size[i] if self.size else int(old * self.scale[i])
+        sizes = zip(x.shape[1:-1], self.compute_output_shape(x.shape)[1:-1])
+        for i, (old, new) in enumerate(sizes):
             step = old / new if self.size else 1 / self.scale[i]
             x = keras.ops.moveaxis(x, i + 1, -1)
             x = keras.ops.matmul(x, self.shares(old, new, step))
@@ -175,6 +192,9 @@ class LocalResponseNorm(layers.Layer):
     def __init__(self, size, alpha, beta, k, **options):
         super().__init__(**options)
         self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def compute_output_shape(self, shape):
+        return shape
 
     def call(self, x):
         margin = (self.size // 2, (self.size - 1) // 2)
