@@ -47,6 +47,8 @@ class Restless(nn.Module):
         self.conv.bias.requires_grad_(False)
         self.last = x = self.norm(self.conv(x + torch.randn_like(x) * random.random()))
         self.seen.append(x)
+        F.relu(self.norm.weight.data.neg_(), inplace=True)
+        F.batch_norm(x, self.norm.running_mean, self.norm.running_var, training=True)
         self.total += x.mean((0, 2, 3))
         return x * 2 if self.reads_values and x.sum() > 0 else self.frozen(x)
 
@@ -109,6 +111,13 @@ def test_steps_may_come_before_the_batch(input):
 def test_a_list_of_images_is_what_a_detector_takes():
     model = Net(lambda net, images: net.conv(torch.stack(images)), conv=nn.Conv2d(3, 4, 3))
     assert analyze(model, input=[torch.zeros(3, 8, 8)]).totals.macs == 27 * 4 * 36
+
+
+def test_products_of_a_constant_with_a_batch_count_for_one_sample():
+    def forward(net, x):
+        return x + net.fc(torch.ones(2, len(x), 3)).sum(0)
+
+    assert analyze(Net(forward, fc=nn.Linear(3, 4)), input=(4,)).totals.macs == 2 * 3 * 4
 
 
 def test_a_broken_model_gets_its_line():

@@ -6,6 +6,7 @@ any other small call on zeros.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,6 +21,16 @@ _SMALL, _MOST_CELLS = 2**20, 2**28
 _DATA_DEPENDENT = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
     *("pack_padded_sequence", "pad_packed_sequence"),
+}
+_GROWING = {
+    "one_hot",
+    "repeat",
+    "tile",
+    "repeat_interleave",
+    "interpolate",
+    "outer",
+    "kron",
+    "cdist",
 }
 
 
@@ -96,25 +107,6 @@ def _answer(call: Call, traced: dict[int, Traced], made: Traced, is_doubted: boo
     return tried(min(made.batching.size, 2))
 
 
-def laid_out(
-    shape: Sequence[int], dtype: torch.dtype, like: torch.Tensor | None = None
-) -> torch.Tensor:
-    """A stand-in whose axes lie in memory in the order that those of `like` do."""
-    if like is None:
-        return torch.empty(shape, dtype=dtype, device=META)
-    order = sorted(range(len(shape)), key=like.stride().__getitem__, reverse=True)
-    dense = torch.empty([shape[at] for at in order], dtype=dtype, device=META)
-    return dense.permute([order.index(at) for at in range(len(shape))])
-
-
-def is_channels_last(tensor: torch.Tensor) -> bool:
-    if tensor.dim() not in (4, 5) or tensor.is_contiguous():
-        return False
-    order = [1, *range(tensor.dim() - 1, 1, -1), 0]
-    strides = [tensor.stride(at) for at in order if tensor.shape[at] > 1]
-    return strides == sorted(strides) and all(strides)
-
-
 def on_meta(tensor: torch.Tensor) -> torch.Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
 
@@ -141,7 +133,7 @@ def in_full(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> 
 
     cells = sum(each.numel() for each in tensors)
     # Only its meta rule tells whether an extension's operation depends on values.
-    is_small = cells <= _SMALL and not is_foreign(call.func)
+    is_small = cells <= _SMALL and not (_may_grow(name, tensors) or is_foreign(call.func))
     first, second = (for_cpu, for_meta) if is_small else (for_meta, for_cpu)
     try:
         result = call.on(first)
@@ -156,6 +148,12 @@ def in_full(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> 
     if result is not None and not tensors_in(result):
         raise NeedsValues
     return with_tensors(result, on_meta)
+
+
+def _may_grow(name: str, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether a large result can come of small operands."""
+    by_axis = zip_longest(*(each.shape[::-1] for each in tensors), fillvalue=1)
+    return name in _GROWING or prod(map(max, by_axis)) > 16 * _SMALL
 
 
 def is_foreign(func: object) -> bool:

@@ -103,10 +103,13 @@ class Runner:
 
         def run() -> None:
             with keeping(modules) as keeper:
-                if self.edits.write_into(dict(modules), keeper):
+                if self.edits.modules:  # the keeper takes them out again
+                    self.edits.write_into(dict(modules))
                     attempt.graph = Graph(modules, plan)
                 weights = attempt.graph.weights
-                tracer = Tracer(attempt.graph, keeper, self.edits.rewriter)
+                tracer = Tracer(
+                    attempt.graph, keeper, self.edits.rewritten if self.edits.calls else None
+                )
                 args, kwargs = _arguments(reading, tracer)
                 try:
                     with tracing(tracer, modules):
@@ -173,7 +176,7 @@ def _arguments(reading: Reading, tracer: Tracer) -> tuple[Any, Any]:
         else:
             given = example.detach().cpu().reshape(-1, *value.axes)
             tensor = given[torch.arange(plan.batch) % len(given)].reshape(traced.sizes).to(dtype)
-        return tracer.label_all(tensor, traced)
+        return tracer.labels.give(tensor, traced)
 
     return filled(reading.args), filled(reading.kwargs)
 

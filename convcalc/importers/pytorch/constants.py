@@ -11,7 +11,7 @@ from convcalc.importers.pytorch import asking
 from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph
 from convcalc.importers.pytorch.keeping import Keeper
-from convcalc.importers.pytorch.kinds import Operation, is_view
+from convcalc.importers.pytorch.kinds import Operation, is_view, target_of
 from convcalc.importers.pytorch.stating import derived, stated
 from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
@@ -54,12 +54,12 @@ def _any_values(tensor: torch.Tensor) -> torch.Tensor:
 class Constants:
     def __init__(self, graph: Graph, keeper: Keeper) -> None:
         self.graph, self.keeper = graph, keeper
-        self.are_overwritten = False
-        """Whether a layer's output was written into one."""
 
     def on_values(self, call: Call, target: torch.Tensor | None) -> Any:
-        if target is not None and not target.is_meta:
-            self.keeper.before_writing(target)
+        # A norm in training updates its statistics, and `max_norm` an embedding's table.
+        updates = any(call.kwargs.get(key) for key in ("training", "use_input_stats", "max_norm"))
+        for tensor in tensors_in(call if updates else target):
+            self.keeper.before_writing(tensor)
         return call.on(_any_values)
 
     def result(self, operation: Operation, call: Call) -> Any:
@@ -67,12 +67,14 @@ class Constants:
         tensors = tensors_in(call)
         if any(map(torch.nn.parameter.is_lazy, tensors)):
             return func(*args, **kwargs)
-        target = tensors[0] if operation.is_in_place and tensors else kwargs.get("out")
+        target = target_of(operation, call)
         if func.__name__ in ("__set__", "requires_grad_"):
             return self._set(name, call)
         if name.removeprefix("new_") in _FACTORIES or name == "new":
             return self._made_anew(name, call)
         if is_view(operation, call):
+            if target is not None:
+                self.keeper.before_writing(target)
             result = func(*args, **kwargs)
         elif self.graph.plan.on_values or not any(each.is_meta for each in tensors):
             result = self.on_values(call, target)
@@ -99,6 +101,7 @@ class Constants:
         sizes = [
             each for each in spread(call.args[name.startswith("new") :]) if isinstance(each, int)
         ]
+        # `empty` touches no memory, and a lazy layer needs it to be real.
         if prod(sizes) > _MOST_REAL_CELLS and not self.graph.plan.on_values and name != "empty":
             call = call._replace(kwargs={**call.kwargs, "device": asking.META})
         if name == "new":  # it makes its tensor where the first one is
@@ -110,6 +113,9 @@ class Constants:
         weights = self.graph.weights
         if not (made := derived(self.graph, name, call, result)):
             return
+        batch = self.graph.plan.batch
+        if made.products and any(batch in each.shape for each in tensors_in(result)):
+            self.graph.mixes_samples()  # its MACs may be those of the whole batch
         first = call.args[0] if call.args else None
         if isinstance(result, torch.Tensor) and (source := weights.derivation(first)):
             made.form = _form(name, call, source, result)

@@ -10,7 +10,6 @@ from torch import nn
 from convcalc.diagnostics import UsageError
 from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.keeping import Keeper
 from convcalc.importers.pytorch.loading import stride_was_written
 from convcalc.importers.pytorch.translations import TRANSLATIONS, compact, spread
 from convcalc.importers.pytorch.values import Recorded
@@ -65,18 +64,11 @@ class Edits:
             f"for `{type(module).__name__ if stock else row.operation}`; change the code itself"
         )
 
-    def write_into(self, modules: Mapping[str, nn.Module], keeper: Keeper) -> bool:
-        """Whether there was anything to write. `keeper` takes it out again."""
-        for path, changes in self.modules.items():
-            if path in modules:
-                _construct_again(modules[path], changes)
-        return bool(self.modules)
+    def write_into(self, modules: Mapping[str, nn.Module]) -> None:
+        for path in self.modules.keys() & modules.keys():
+            _construct_again(modules[path], self.modules[path])
 
-    @property
-    def rewriter(self) -> Any:
-        return self._rewritten if self.calls else None
-
-    def _rewritten(self, graph: Graph, call: Call) -> Call:
+    def rewritten(self, graph: Graph, call: Call) -> Call:
         where = _place_of(graph.site, graph.operation, graph.calls[-1].module)
         if where not in self.calls:
             return call

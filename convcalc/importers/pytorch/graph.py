@@ -13,6 +13,7 @@ from convcalc.importers.pytorch.values import (
     Batching,
     Inexact,
     ModuleCall,
+    NeedsBatch,
     Recorded,
     Site,
     Size,
@@ -112,6 +113,15 @@ class Graph(Operations[Traced]):
         """Leaves the first `count` rows."""
         self.weights.forget(self.rows[count:])
         del self.rows[count:]
+
+    def mixes_samples(self) -> None:
+        """Such a model is first tried on one sample, for which its figures are plain."""
+        if self.plan.batch > 1 and not self.plan.may_mix:
+            raise NeedsBatch
+
+    def without_batch(self, shape: Sequence[int]) -> Batching:
+        self.mixes_samples()
+        return Batching(1).along(0, shape[0]) if shape and shape[0] else Batching(1, 0, 1)
 
     def axes(self, x: Traced) -> Sequence[int]:
         return x.axes

@@ -42,7 +42,8 @@ class Keeper:
         return {each.untyped_storage()._cdata for each in tensors}
 
     def before_writing(self, tensor: torch.Tensor) -> None:
-        if tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self._memories:
+        is_real = tensor.layout == torch.strided and not tensor.is_meta
+        if is_real and tensor.untyped_storage()._cdata in self._memories:
             self.undo(partial(_put_back, tensor, tensor.data, tensor.data.clone()))
 
     def restore(self) -> None:

@@ -93,3 +93,13 @@ def is_view(operation: Operation, call: Call) -> bool:
         return operation.kind is Kind.VIEW
     index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:]
     return not any(isinstance(item, list | torch.Tensor) for item in index)
+
+
+def target_of(operation: Operation, call: Call) -> torch.Tensor | None:
+    """The tensor that the call writes into."""
+    kwargs = call.kwargs
+    if operation.is_in_place or kwargs.get("inplace"):
+        target = call.args[0] if call.args else kwargs.get("input", kwargs.get("tensor"))
+    else:
+        target = kwargs.get("out")
+    return target if isinstance(target, torch.Tensor) else None

@@ -30,6 +30,7 @@ _AUGMENTED = {
     ]
 } | {"__setitem__"}
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "requires_grad_"}
+_LAYERS = {"conv1d", "conv2d", "conv3d", "batch_norm"}
 # A smaller tensor costs little, and may hold numbers that the code goes on to read.
 _MOST_REAL_CELLS = 256
 _MOST_BUFFER_CELLS = 2**24
@@ -74,11 +75,13 @@ class MetaWeights(TorchFunctionMode):
                 return first
             if name == "__set__" and isinstance(args[1], torch.Tensor):
                 return func(first, args[1].to("meta") if first.is_meta else _with_values(args[1]))
-        try:
-            return func(*args, **kwargs)
-        except (RuntimeError, TypeError):
-            if not any(map(_is_meta, tree_leaves((args, kwargs)))):
-                raise
+        # A model may measure itself on real zeros, and the meta device is slow to start on those.
+        if name not in _LAYERS or _is_meta(first):
+            try:
+                return func(*args, **kwargs)
+            except (RuntimeError, TypeError):
+                if not any(map(_is_meta, tree_leaves((args, kwargs)))):
+                    raise
         args, kwargs = tree_map(_with_values, (args, kwargs))
         return func(*args, **kwargs)
 

@@ -18,14 +18,15 @@ from convcalc.importers.pytorch.constants import Constants, made_for_batch, on_t
 from convcalc.importers.pytorch.following import following_calls, is_users, site_of
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.keeping import Keeper
-from convcalc.importers.pytorch.kinds import Kind, Operation, is_view, operation_of
+from convcalc.importers.pytorch.kinds import Kind, Operation, operation_of, target_of
+from convcalc.importers.pytorch.labels import Labels
 from convcalc.importers.pytorch.ownership import Modules
+from convcalc.importers.pytorch.results import stand_in_result
 from convcalc.importers.pytorch.stating import batching_of, macs_of, stated, traced_in
 from convcalc.importers.pytorch.values import (
     AcrossBatch,
     Batching,
     Inexact,
-    NeedsBatch,
     NeedsValues,
     Traced,
     outputs_in,
@@ -50,27 +51,12 @@ class Refused(NamedTuple):
     operands: list[Traced]
 
 
-class Write(NamedTuple):
-    """An operation in place, which every view of that memory sees."""
-
-    cells: object
-    made: Traced
-
-
-def _cells(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.stride(), tensor.storage_offset()
-
-
 class Tracer(TorchFunctionMode):
-    """The model handles ordinary tensors, mostly on the meta device. One that is made from the
-    input holds its Traced in an attribute, and a memory that was written to holds its Writes."""
-
     def __init__(self, graph: Graph, keeper: Keeper, rewrite: Rewrite | None) -> None:
         super().__init__()
-        self.graph, self.keeper, self.rewrite = graph, keeper, rewrite
-        self.label = graph.weights.label
+        self.graph, self.rewrite = graph, rewrite
+        self.labels = Labels(graph, keeper)
         self.constants = Constants(graph, keeper)
-        self.has_written = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -92,7 +78,7 @@ class Tracer(TorchFunctionMode):
         if name == "format" and tensor.is_meta:
             return repr(tensor)
         result = call.func(*call.args, **call.kwargs)
-        traced = getattr(tensor, self.label, None)
+        traced = getattr(tensor, self.labels.label, None)
         if not isinstance(traced, Traced) or name not in ("shape", "size", "numel", "nelement"):
             return result
         if rest != [0] and is_users(sys._getframe(2).f_code.co_filename) is not None:
@@ -119,23 +105,32 @@ class Tracer(TorchFunctionMode):
 
         def known(tensor: torch.Tensor) -> Any:
             tensors.append(tensor)
-            if found := self.traced(tensor):
+            if found := self.labels.traced(tensor):
                 traced[id(tensor)] = found
             return found or tensor
 
         args = with_tensors(call.args, known)
         kwargs = with_tensors(call.kwargs, known) if call.kwargs else {}
         if not traced or _lends_only_its_form(operation.name, args):
-            with _as_pytorchs_word(operation.name, []):
+            try:
                 result = self.constants.result(operation, call)
-            return self.label_all(result, made_for_batch(graph, operation.name, call, result))
+            except Exception as error:
+                vars(error)[REFUSED] = Refused(operation.name, [])
+                raise
+            return self.labels.give(result, made_for_batch(graph, operation.name, call, result))
         count = len(graph.rows)
         made, cause = self._translated(operation, args, kwargs, traced)
         broken = [row for row in graph.rows[count:] if row.is_broken]
         if broken and broken[0].is_claim:
             return self._stand_ins(made, call)
+        target = target_of(operation, call)
         try:
-            result = self._result(operation, call, tensors, traced, made, is_doubted=bool(broken))
+            if graph.plan.on_values:
+                result = self.constants.on_values(call, target)
+            else:
+                result = stand_in_result(
+                    operation, call, tensors, traced, made, is_doubted=bool(broken)
+                )
         except NeedsValues as stop:
             vars(stop)[REFUSED] = Refused(operation.name, list(traced.values()))
             raise
@@ -151,55 +146,14 @@ class Tracer(TorchFunctionMode):
             graph.take_back(count)
             vars(error)[REFUSED] = Refused(operation.name, list(traced.values()))
             raise cause or error from None
-        target = _target(operation, call)
         given = result if target is None else target
         if broken or not _agrees(made, given, operation, call):
             graph.take_back(count)
             made = self._stated(operation, call, args, kwargs, given)
         if target is None or operation.kind is Kind.VIEW:
-            return self.label_all(result, made, is_new=target is None)
-        self._write(target, made if isinstance(made, Traced) else made[0])
+            return self.labels.give(result, made, is_new=target is None)
+        self.labels.write(target, made if isinstance(made, Traced) else made[0])
         return None if operation.name in ("setitem", "data") else target
-
-    def traced(self, tensor: torch.Tensor) -> Traced | None:
-        """What `tensor` holds now, if that is made from the input."""
-        found = tensor.__dict__.get(self.label)
-        if not isinstance(found, Traced):
-            if not self.constants.are_overwritten or isinstance(tensor, torch.nn.Parameter):
-                return None
-            found = None
-        writes = self._writes(tensor)
-        for write in writes[found.writes if found else 0 :]:
-            found = (
-                write.made.same()
-                if write.cells == _cells(tensor)
-                else self._overwritten(tensor, found, write)
-            )
-            found.writes = len(writes)
-            setattr(tensor, self.label, found)
-        return found
-
-    def _writes(self, tensor: torch.Tensor) -> Sequence[Write]:
-        if not self.has_written or tensor.layout is not torch.strided:
-            return ()
-        return getattr(tensor.untyped_storage(), self.label, ())
-
-    def _write(self, target: torch.Tensor, made: Traced | None) -> None:
-        if made:
-            memory, self.has_written = target.untyped_storage(), True
-            setattr(memory, self.label, (*self._writes(target), Write(_cells(target), made)))
-            if not (target.is_meta and isinstance(target.__dict__.get(self.label), Traced)):
-                self.constants.are_overwritten = True
-                self.keeper.undo(partial(vars(target).pop, self.label, None))
-                self.keeper.undo(partial(vars(memory).pop, self.label, None))
-
-    def _overwritten(self, tensor: torch.Tensor, before: Traced | None, write: Write) -> Traced:
-        batch, shape = self.graph.plan.batch, tuple(tensor.shape)
-        batching = before.batching if before else batching_of(shape, [write.made], batch)
-        batching = batching or self._without_batch(shape)
-        where = [each[1:] for each in (write.cells, _cells(tensor))]  # type: ignore[index]
-        args = before or tensor, write.made, where
-        return stated(self.graph, "overwritten", args, {}, (batching.sample(shape), batching))
 
     def _translated(
         self,
@@ -229,49 +183,13 @@ class Tracer(TorchFunctionMode):
         except Exception as error:  # also on arguments that PyTorch is about to refuse
             graph.take_back(count)
             if isinstance(error, AcrossBatch):
-                self._mixes_samples()
+                graph.mixes_samples()
             return None, error.cause if isinstance(error, Inexact) else None
 
     def _batch_first(self, made: Traced) -> Traced:
         """In a batch of one, a first axis of one cell is the batch again, whatever came before."""
         is_back = made.batching.inner and made.sizes[:1] == (1,)
         return self.graph.reshaped(made, made.axes) if is_back else made
-
-    def _mixes_samples(self) -> None:
-        if self.graph.plan.batch > 1 and not self.graph.plan.may_mix:
-            raise NeedsBatch
-
-    def _without_batch(self, shape: Sequence[int]) -> Batching:
-        self._mixes_samples()
-        return Batching(1).along(0, shape[0]) if shape and shape[0] else Batching(1, 0, 1)
-
-    def _result(
-        self,
-        operation: Operation,
-        call: Call,
-        tensors: list[torch.Tensor],
-        traced: dict[int, Traced],
-        made: Any,
-        *,
-        is_doubted: bool,
-    ) -> Any:
-        if self.graph.plan.on_values:
-            return self.constants.on_values(call, _target(operation, call))
-        kind = operation.kind
-        if is_view(operation, call):
-            return call.func(*call.args, **call.kwargs)
-        if isinstance(made, Traced) and kind is not Kind.SEQUENCE:
-            loose = [each for each in tensors if not each.is_contiguous()]
-            if (not loose or kind is not Kind.OTHER) and (
-                dtype := asking.on_few_samples(call, traced, made, is_doubted=is_doubted)
-            ):
-                if "dropout" in operation.name and not _is_training(call):
-                    return call.args[0]
-                like = _lies_like(operation, call, made.sizes) if loose else None
-                return asking.laid_out(made.sizes, dtype, like)
-        return asking.in_full(
-            operation.name, call, lambda tensor: id(tensor) not in traced and not tensor.is_meta
-        )
 
     def _stated(
         self,
@@ -280,21 +198,21 @@ class Tracer(TorchFunctionMode):
         args: Sequence[Any],
         kwargs: dict[str, Any],
         result: Any,
-    ) -> list[Traced | None]:
+    ) -> list[Traced]:
         """A row for each tensor of the result. The first has the counts."""
         graph, name, batch = self.graph, operation.name, self.graph.plan.batch
         operands = traced_in([*args, *kwargs.values()])
         has_weights = any(map(graph.weights.derivation, tensors_in((args, kwargs))))
         macs = macs_of(name, call, result, has_weights=has_weights)
         if macs and macs % batch:
-            self._mixes_samples()
-        made: list[Traced | None] = []
+            graph.mixes_samples()
+        made: list[Traced] = []
         for number, tensor in enumerate(tensors_in(result)):
             shape = tuple(tensor.shape)
-            batching = batching_of(shape, operands, batch) or self._without_batch(shape)
+            batching = batching_of(shape, operands, batch) or graph.without_batch(shape)
             form = batching.sample(shape), batching
-            if number and (first := made[0]) and first.row.is_kept:
-                made.append(stated(graph, name, [first, *operands], {"result": number}, form))
+            if number and made[0].row.is_kept:
+                made.append(stated(graph, name, [made[0]], {"result": number}, form))
             else:
                 more = {**kwargs, "result": number} if number else kwargs
                 is_cellwise = operation.kind is Kind.CELLWISE
@@ -306,23 +224,8 @@ class Tracer(TorchFunctionMode):
         dtype = tensors_in(call)[0].dtype
         on = _CPU if self.graph.plan.on_values else asking.META
         if isinstance(made, Traced):
-            return self.label_all(torch.empty(made.sizes, dtype=dtype, device=on), made)
+            return self.labels.give(torch.empty(made.sizes, dtype=dtype, device=on), made)
         return tuple(self._stand_ins(each, call) for each in made)
-
-    def label_all(self, result: Any, made: Any, *, is_new: bool = True) -> Any:
-        """Tells each tensor of `result` what it is."""
-        if made is None:
-            return result
-        if not isinstance(made, Traced):
-            remaining = iter(made)
-            return with_tensors(
-                result, lambda tensor: self.label_all(tensor, next(remaining), is_new=is_new)
-            )
-        if is_new and self.label in result.__dict__:
-            result = result.detach()  # such as dropout, which gives back its input
-        made.writes = len(self._writes(result))
-        setattr(result, self.label, made)
-        return result
 
     def call_script(
         self, script: Any, args: Any, kwargs: dict[str, Any], parameters: Sequence[Any] = ()
@@ -337,7 +240,7 @@ class Tracer(TorchFunctionMode):
     def outputs(self, result: object) -> list[Traced]:
         found = []
         for tensor in outputs_in(result):
-            if traced := self.traced(tensor):
+            if traced := self.labels.traced(tensor):
                 found.append(traced)
             elif self.graph.weights.derivation(tensor):
                 form = tuple(tensor.shape), Batching(1, 0, 1)
@@ -348,35 +251,12 @@ class Tracer(TorchFunctionMode):
         return found
 
 
-@contextmanager
-def _as_pytorchs_word(name: str, operands: list[Traced]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        vars(error)[REFUSED] = Refused(name, operands)
-        raise
-
-
 def _lends_only_its_form(name: str, args: Sequence[Any]) -> bool:
     """Whether the call takes only the type, the device or the shape of a traced tensor."""
     if name.startswith("new"):
         return not traced_in(args[1:])
     is_like_other = name in ("to", "type_as", "expand_as", "view_as", "reshape_as")
     return is_like_other and not isinstance(args[0], Traced)
-
-
-def _target(operation: Operation, call: Call) -> torch.Tensor | None:
-    """The tensor that the call writes into."""
-    kwargs = call.kwargs
-    if operation.is_in_place or kwargs.get("inplace"):
-        target = call.args[0] if call.args else kwargs.get("input")
-    else:
-        target = kwargs.get("out")
-    return target if isinstance(target, torch.Tensor) else None
-
-
-def _is_training(call: Call) -> bool:
-    return bool(call.kwargs.get("training", call.kwargs.get("train", call.args[2:] != (False,))))
 
 
 def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
@@ -390,17 +270,6 @@ def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
     if result.is_floating_point():
         return operation.name != "view" or result.dtype == call.args[0].dtype
     return operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == tensors_in(call)[0].dtype
-
-
-def _lies_like(operation: Operation, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:
-    """The operand that the result's order in memory follows, if that is not the usual order."""
-    tensors = tensors_in(call.args)
-    if operation.kind is Kind.CELLWISE:
-        return next((each for each in tensors if each.shape == shape and all(each.stride())), None)
-    last = [each for each in tensors if each.dim() == len(shape) and asking.is_channels_last(each)]
-    if operation.kind is not Kind.IMAGE or ("cat" in operation.name and len(last) < len(tensors)):
-        return None
-    return last[0] if last else None
 
 
 def _instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
