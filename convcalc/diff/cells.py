@@ -36,10 +36,25 @@ def as_stored(run: Run) -> Run:
 
 def row_major(sizes: Sequence[int], step: int = 1) -> Axes:
     axes: list[Run] = []
-    for size in reversed(sizes):
-        axes.append(((size, step),) if size > 1 else ())
-        step *= max(size, 1)
+    for count in reversed(sizes):
+        axes.append(((count, step),) if count > 1 else ())
+        step *= max(count, 1)
     return tuple(reversed(axes))
+
+
+def without(axes: Axes, positions: Sequence[int]) -> Axes:
+    """With one cell on those axes."""
+    return tuple(() if at in positions else run for at, run in enumerate(axes))
+
+
+def with_outermost(axes: Axes, at: int, count: int) -> Axes:
+    """With an axis at `at` whose cells are each a whole tensor of `axes`."""
+    [run] = row_major([count], size(axes))
+    return (*axes[:at], run, *axes[at + 1 :])
+
+
+def size(axes: Axes) -> int:
+    return prod(map(length, axes))
 
 
 def is_plain(run: Run) -> bool:

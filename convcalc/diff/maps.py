@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from convcalc import layers
 from convcalc.diff import cells
-from convcalc.diff.arranging import fixed_numbers, reduced, sliced, whole_shape
+from convcalc.diff.arranging import reduced, sliced, whole_shape
 from convcalc.diff.layouts import axis_order
 from convcalc.diff.operations import Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of, with_affine
+from convcalc.diff.products import fixed_numbers
 from convcalc.layers import Layer, Shape
 
 _RISING = ("relu", "relu6", "sigmoid", "tanh")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from convcalc import layers
 from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
-from convcalc.diff.arranging import as_written, is_free_dense
-from convcalc.diff.layouts import axis_order
+from convcalc.diff.layouts import axis_order, kept_by_readers
 from convcalc.diff.operations import Constants, Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES
+from convcalc.diff.products import as_written, is_free_dense
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 
@@ -32,6 +32,7 @@ class Graph(NamedTuple):
 def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
     network, rows = analysis.network, analysis.rows
     shared = {node.shares for node in network.nodes}
+    wanted = {} if reading.kept_axes is None else kept_by_readers(analysis)
     inputs: list[Operation] = []
     tensors: list[Tensor] = []
     unordered: set[int] = set()
@@ -54,6 +55,8 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             x = _in_one_layout(arriving[0].source, row, 0)
         else:
             x = RULES[layer](site, layer, *arriving)
+        if isinstance(layer, layers.Learned) and reading.kept_axes is not None:
+            x = _in_one_layout(x.source, row, wanted.get(owner.position, 0))
         if function and layer.activation:
             x = RULES[layer.activation](*function, layer.activation, x)
         is_private = len(network.readers[row.position]) == 1 and row.position not in network.outputs

@@ -7,9 +7,9 @@ digests then mean equal outputs whenever weights of the same number are equal.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from convcalc.diff.arranging import is_free_dense
 from convcalc.diff.cells import Run
 from convcalc.diff.operations import Digest, Operation, in_order, readers_of
+from convcalc.diff.products import is_free_dense
 
 
 def are_one(old: Sequence[Operation], new: Sequence[Operation]) -> bool:

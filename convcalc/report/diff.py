@@ -6,6 +6,7 @@ from typing import Any
 from convcalc.diff.changes import Change, Step
 from convcalc.diff.comparison import Comparison
 from convcalc.engine.analysis import Totals
+from convcalc.layers import Mark
 from convcalc.report import markdown
 from convcalc.report.rows import shape_text
 from convcalc.report.settings import describe
@@ -44,11 +45,9 @@ def _settings(step: Step) -> str:
 
 def _hidden_keys(before: Step, after: Step) -> list[str]:
     """Those that differ, for two layers whose usual settings read alike."""
-    old, new = (
-        vars(getattr(each.site.layer, "layer", each.site.layer)) for each in (before, after)
-    )
-    keys = (key for key in old if key in new and old[key] != new[key])
-    return [key for key in keys if key not in ("activation", *before.site.layer.internal)]
+    old, new = (getattr(each.site.layer, "layer", each.site.layer) for each in (before, after))
+    unsaid = old.internal | old.marked(Mark.UNCOMPARED) - {"dtype", "bias_dtype", "weights"}
+    return [key for key, value in old if key not in unsaid and value != getattr(new, key, value)]
 
 
 def _arrow(texts: Sequence[str]) -> str:

@@ -52,7 +52,8 @@ def _as_held(analysis: Analysis) -> list[Row]:
         if kept is None or after is None:
             kept = after = max(given, default=0)
             if not given or isinstance(row.layer, layers.Regrouping | layers.Permute):
-                after = wanted.get(row.position, 0)
+                owner = row.position if given or row.node.shares is None else row.node.shares
+                after = wanted.get(owner, 0)
         arriving = tuple(held(shape, kept) for shape in row.arriving)
         rows.append(row._replace(arriving=arriving, output=held(row.output, after)))
     return rows
