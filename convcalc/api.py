@@ -65,12 +65,12 @@ class Summary(Analysis):
 
     def lines(self, width: int) -> "list[Line]":
         """The table and then the diagnostics, with their styles."""
-        from convcalc.report.findings import findings_lines
+        from convcalc.report.findings import findings_lines, fix_keywords
         from convcalc.report.table import table_lines
 
         table = list(table_lines(self, self._columns(), self.depth, width))
         gap: list[Line] = [[]] if table and self.diagnostics else []
-        return [*table, *gap, *findings_lines(self.diagnostics, width)]
+        return [*table, *gap, *findings_lines(self.diagnostics, width, fix_keywords)]
 
     def __repr__(self) -> str:
         from convcalc.report.styled import UNLIMITED

@@ -11,6 +11,7 @@ from manual import NEED_FRAMEWORKS, PAGES, blocks, check_page
 from support import ROOT
 
 from convcalc.layers.catalog import TYPES
+
 DOCS = ROOT / "docs"
 DIAGNOSTICS = (DOCS / "diagnostics.md").read_text(encoding="utf-8")
 CODES = re.findall(r"^\| `([a-z-]+)` \|[^|]+\| ([^|]+) \| ([^|]+) \|$", DIAGNOSTICS, re.MULTILINE)

@@ -24,6 +24,9 @@ CONV, DENSE = (3 * 3 * 3 + 1) * 8, (3 * 3 * 8 + 1) * 10  # 8x8x3, conv 8 f=3, po
 SPECS = {
     "names as types": "input: 8x8x3\nlayers:\n- conv1: {filters: 8, f: 3}\n- pool1: {size: 2}\n- fc1: 10",
     "a name as the type": "input: 8x8x3\nlayers: [{type: CONV1, n: 8, f: 3}, POOL2, output: 10]",
+    "named under another word": "input: 8x8x3\nnetwork:\n  conv1: {n: 8, f: 3}\n  pool1: {type: max, f: 2}\n"
+    "  output: {units: 10}",
+    "a pool's mode as its type": "input: 8x8x3\nlayers: [conv 8 f=3, {layer: pool, type: max}, fc 10]",
     "under one key": "input: 8x8x3\nmodel:\n  layers: [conv 8 f=3, pool, fc 10]",
     "another word for layers": "input: 8x8x3\narchitecture: [conv 8 3x3, pool, fc 10]",
     "settings one level down": "input: 8x8x3\nlayers:\n- {type: conv, params: {n: 8, f: 3}}\n- pool\n- fc 10",
@@ -50,6 +53,7 @@ def test_guesses_at_a_spec(table, text):
     "line",
     [
         "summary 8x8x3 conv 8 f=3 pool fc 10",
+        "8x8x3 input, conv 8 f=3, pool, fc 10",
         "conv 8 f=3 pool fc 10 --input 8x8x3",
         "8x8x3 CONV3-8 POOL2 FC-10 p=0",
         "8x8x3 CONV3-8 POOL2 FC-10 --set padding=valid",
@@ -67,6 +71,7 @@ def test_guesses_in_words(cli, line):
         ("{type: conv, filters:8, kernel: 3}", "yaml-syntax"),
         ("Conv2d: [3, 3, 1]", "positional-arguments"),
         ("CONV3-8", "missing-key"),
+        ("conv 6@5x5", "positional-arguments"),
     ],
 )
 def test_one_mistake_in_form_is_one_error(table, layer, code):
@@ -195,6 +200,16 @@ def test_no_rewrite_is_offered_that_would_lose_a_value(cli, typed):
         ("lenet 64x64x3", "table lenet --input 64x64x3"),
         ("lenet CONV1.p=2", "table lenet --set CONV1.p=2"),
         ("lenet alexnet", "compare lenet alexnet"),
+        (
+            "show --model lenet5 -i 64 64 3 --batch-size 2 --quiet",
+            "table lenet5 --input 64x64x3 --batch 2",
+        ),
+        ("lenet --set CONV1.p=2,CONV2.p=2", "table lenet --set CONV1.p=2 --set CONV2.p=2"),
+        ("lenet --expect-params 62006", "table lenet --set expect.params=62006"),
+        (
+            "--input 9x9x3 --kernel 7 --stride 2 --padding 3 --filters 4",
+            "table --input 9x9x3 conv f=7 s=2 --set padding=3 filters=4",
+        ),
         ("lenet --flops", "table lenet --columns flops"),
         ("lenet --csv", "table lenet --format csv"),
         ("--config lenet", "table lenet"),
@@ -207,6 +222,15 @@ def test_a_guessed_command_line_is_told_one_that_works(cli, guess, line):
     ran = cli(guess)
     assert (ran.code, ran.err.partition("; try: convcalc ")[2]) == (2, line + "\n")
     assert cli(line).code == 0
+
+
+def test_a_pipe_is_told_its_dash(cli):
+    assert cli("--input 8x8x3", stdin="Conv2D(8, 3)").err.endswith(" table - --input 8x8x3\n")
+
+
+def test_a_batch_axis_is_known_by_the_channels_after_it(cli):
+    ran = cli("nn.Conv1d(12, 4, 7)", "--input", "(16, 12, 100)", "--json")
+    assert ran.json["layers"][-1]["shape"] == [4, 100 - 7 + 1]
 
 
 def test_input_may_be_given_once(cli):

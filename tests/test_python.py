@@ -30,7 +30,7 @@ def test_an_analysis_gives_what_the_commands_print(cli):
 def test_a_broken_network_is_shown_with_its_rows_and_fixes(capsys):
     analysis = convcalc.summary("4x4x1 conv 2 f=3 conv 2 f=3")
     shown = capsys.readouterr().out
-    assert ["(2, 2, 2)" in shown, "--set conv2.padding=1" in shown] == [True, True]
+    assert ["(2, 2, 2)" in shown, "set={'conv2.padding': 1}" in shown] == [True, True]
     with pytest.raises(convcalc.SpecError, match="larger than"):
         analysis.draw()
 
@@ -67,6 +67,26 @@ def tables_shown(code, *options, encoding="utf-8"):
 
 def test_a_script_shows_it_once_also_where_output_is_not_utf8():
     assert tables_shown("convcalc.summary(net)", encoding="cp1252") == [1]
+
+
+def test_printing_the_call_shows_it_once():
+    statements = [
+        "print(convcalc.summary(net))",
+        "(lambda: print(convcalc.summary(net, depth=1)))()",
+        "print(convcalc.summary(net).totals)",
+        "print(len(str(convcalc.summary(net))))",
+    ]
+    assert tables_shown("\nprint('NEXT')\n".join(statements)) == [1] * len(statements)
+
+
+def test_torchinfos_keywords_work_or_name_their_equivalent(capsys):
+    columns = ["output_size", "mult_adds"]
+    quiet = convcalc.summary(
+        WORDS, input_size=(9, 9, 3), col_names=columns, device="cpu", verbose=0
+    )
+    assert (capsys.readouterr().out, quiet.to_csv().split()[0]) == ("", "name,shape,macs")
+    with pytest.raises(convcalc.UsageError, match="write `batch`"):
+        convcalc.summary(WORDS, batch_size=2)
 
 
 def test_a_prompt_shows_it_once_and_again_when_asked():

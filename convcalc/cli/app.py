@@ -1,12 +1,13 @@
 """The Typer application, and what becomes of anything that a command raises."""
 
 import sys
+from functools import cache
 from importlib import import_module
 from itertools import takewhile
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 
 from convcalc import __version__
 from convcalc.cli import output
@@ -22,21 +23,22 @@ _GROUPS = {
 COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
 
 
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if len(args) > 1:
-            from convcalc.cli.guesses import check_options
+@cache
+def _command(name: str) -> Any:
+    one = typer.Typer(rich_markup_mode=None, add_completion=False)
+    # Unknown options are refused beforehand, so what still looks like one is a number such as -1.
+    register = one.command(name, context_settings={"ignore_unknown_options": True})
+    register(import_module(f"convcalc.cli.{name}").command)
+    return typer.main.get_command(one)
 
-            takes_value = {
-                name: not getattr(option, "is_flag", False)
-                for option in self.get_params(ctx)
-                for name in (*option.opts, *option.secondary_opts)
-                if name.startswith("-")
-            }
-            check_options(str(self.name), args, takes_value)
-        # Unknown options have been refused, so what still looks like one is a number such as -1.
-        ctx.ignore_unknown_options = len(args) > 1
-        return super().parse_args(ctx, args)
+
+def _options_of(command: str) -> dict[str, bool]:
+    return {"--help": False, "-h": False} | {
+        name: not getattr(option, "is_flag", False)
+        for option in _command(command).params
+        for name in (*option.opts, *option.secondary_opts)
+        if name.startswith("-")
+    }
 
 
 class _Commands(TyperGroup):
@@ -44,11 +46,7 @@ class _Commands(TyperGroup):
         return list(COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in COMMANDS:
-            return None
-        one = typer.Typer(rich_markup_mode=None, add_completion=False)
-        one.command(cmd_name, cls=_Command)(import_module(f"convcalc.cli.{cmd_name}").command)
-        return typer.main.get_command(one)
+        return _command(cmd_name) if cmd_name in COMMANDS else None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         longest = max(map(len, COMMANDS))
@@ -56,19 +54,26 @@ class _Commands(TyperGroup):
             with formatter.section(title):
                 formatter.write_dl(
                     [
-                        (name.ljust(longest), self.get_command(ctx, name).get_short_help_str(100))
+                        (name.ljust(longest), _command(name).get_short_help_str(100))
                         for name in names
                     ]
                 )
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, _with_command(args))
+        line = _in_our_names(args)
+        if not line or line[0] in ("--help", "-h", "--version"):
+            return super().parse_args(ctx, line)
+        # The usual line, as in `table lenet`, has nothing to correct.
+        if not (len(line) == 2 and line[0] in COMMANDS and line[1].isidentifier()):
+            from convcalc.cli.guesses import check_line
+
+            check_line(line, COMMANDS, _options_of)
+        return super().parse_args(ctx, line if line[0] in COMMANDS else ["table", *line])
 
 
-def _with_command(args: list[str]) -> list[str]:
-    if not args or args[0] in (*COMMANDS, "--help", "-h", "--version"):
-        return args
-    first, *rest = args
+def _in_our_names(args: list[str]) -> list[str]:
+    """With the command that `summary`, `help`, `version` or one formula stands for."""
+    first, *rest = args or [""]
     if first == "summary":
         return ["table", *rest]
     if first == "help":
@@ -80,11 +85,7 @@ def _with_command(args: list[str]) -> list[str]:
 
         if is_one_formula(" ".join(takewhile(lambda arg: arg[:1] != "-", args))):
             return ["explain", *args]
-    elif first[:1].isalpha() and "." not in first:
-        from convcalc.cli.guesses import check_command
-
-        check_command(args, COMMANDS)
-    return ["table", *args]
+    return args
 
 
 app = typer.Typer(

@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from convcalc.diagnostics import UsageError
-from convcalc.wording import nearest
+from convcalc.wording import listed, nearest
 
 _COMMANDS = {
     "table": "analyze analyse calc calculate compute count describe info inspect params "
@@ -28,13 +30,17 @@ _COMMANDS = {
 _OPTIONS = {
     "--input {}": "i in shape size input-size input-shape input-dim input-dims image-size img-size",
     "--batch {}": "b batch-size bs",
+    "--arg {}": "args kwargs model-args",
+    "--arg num_classes={}": "num-classes",
     "--set budget.params={}": "max-params max-parameters budget",
     "--set budget.macs={}": "max-macs",
     "--set budget.weight_bytes={}": "max-size max-bytes max-weights",
+    "--set expect.params={}": "expect-params expected-params assert-params",
+    "--set expect.shape={}": "expect-output expect-shape expected-output expected-shape",
     "--set convention={}": "convention framework",
     "--set layout={}": "layout data-format",
     "--set dtype={}": "dtype precision",
-    "--set padding={}": "padding",
+    "--set padding={}": "padding pad p",
     "--set convention=keras": "keras tensorflow tf",
     "--set convention=pytorch": "pytorch torch",
     "--set layout=channels_first": "channels-first chw nchw",
@@ -49,89 +55,160 @@ _OPTIONS = {
     "--format latex": "latex tex",
     "--format {}": "to output-format",
     "> {}": "o out output save",
-    "{}": "c config file model spec",
-    "": "params parameters shapes summary table",
+    "{}": "c m config file model spec layers",
+    "": "params parameters shapes summary table q quiet r recursive",
 }
-_IN_WORDS = "32x32x3 conv 6 f=5 s=1 p=0 pool 2"
+_KEYS_OF_A_CONV = {
+    "f": "k kernel kernel-size filter-size",
+    "s": "s stride strides",
+    "d": "dilation",
+    "filters": "filters num-filters out-channels",
+}
+_FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
+_MOST_CORRECTIONS = 20
+
+Options = Mapping[str, bool]
+"""A command's options, and whether each takes a value."""
+
+
+class Correction(NamedTuple):
+    problem: str
+    line: Sequence[str]
+    """The command and its arguments, with that one problem mended."""
+
+
+class _Option(NamedTuple):
+    name: str
+    value: str
+    before: Sequence[str]
+    after: Sequence[str]
+
+
+def check_line(line: Sequence[str], commands: Sequence[str], of: Callable[[str], Options]) -> None:
+    """Raises UsageError with the line to type, in which every guess has been corrected."""
+    problems = []
+    for _ in range(_MOST_CORRECTIONS):
+        if line[0] in commands:
+            found = next(_corrections(line, of(line[0])), None)
+        elif not (found := _for_command(line, commands)):
+            line = ["table", *line]
+            continue
+        if not found:
+            break
+        problems.append(found.problem)
+        line = found.line
+    if problems:
+        typed = " ".join(map(_quoted, line))
+        raise UsageError(f"{listed(dict.fromkeys(problems))}; try: convcalc {typed}")
+
+
+def _quoted(arg: str) -> str:
+    if "'" in arg and not re.search(r'["$`\\!]', arg):
+        return f'"{arg}"'
+    return arg if arg == ">" else shlex.quote(arg)
 
 
 def _meaning(word: str, meanings: Mapping[str, str]) -> str | None:
-    word = word.lower().replace("_", "-")
+    word = word.lower().replace("_", "-").lstrip("-")
     return next((meant for meant, words in meanings.items() if word in words.split()), None)
 
 
-def _try(problem: str, *args: str) -> UsageError:
-    line = " ".join(arg if arg == ">" else shlex.quote(arg) for arg in args)
-    return UsageError(f"{problem}; try: convcalc {line}")
-
-
-def check_command(args: Sequence[str], commands: Sequence[str]) -> None:
-    """`args` start with no command, so they are a SOURCE unless the first word is meant as one."""
-    word, *rest = args
+def _for_command(line: Sequence[str], commands: Sequence[str]) -> Correction | None:
+    """`line` starts with no command, so it is a SOURCE unless its first word is meant as one."""
+    word, *rest = line
     if not re.fullmatch(r"[A-Za-z][A-Za-z-]+", word) or os.path.isfile(word):
-        return
+        return None
     from convcalc.spec.bundled import find_bundled
     from convcalc.spec.words import looks_like_words
 
-    if find_bundled(word) or looks_like_words(" ".join(args)):
-        return
+    if find_bundled(word) or looks_like_words(" ".join(line)):
+        return None
     has_source = bool(rest) and rest[0][:1] != "-"
     meant = _meaning(word, _COMMANDS) or nearest(word.lower(), commands) or "table" * has_source
-    if meant and not (os.path.isdir(word) and not has_source):
-        command, *options = meant.split()
-        source = [] if command == "specs" else rest or ["SOURCE"]
-        raise _try(f"there is no command `{word}`", command, *source, *options)
+    if not meant or (os.path.isdir(word) and not has_source):
+        return None
+    command, *options = meant.split()
+    source = [] if command == "specs" else rest or ["SOURCE"]
+    return Correction(f"there is no command `{word}`", [command, *source, *options])
 
 
-def check_options(command: str, args: Sequence[str], takes_value: Mapping[str, bool]) -> None:
-    """`takes_value` has each option of the command."""
-    options: list[tuple[str, int, int]] = []
+def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
+    """Only the first is of use, as it changes the line."""
+    options: list[_Option] = []
     words: list[int] = []
-    at = 0
-    while at < len(args) and args[at] != "--":
-        name, equals, _ = args[at].partition("=")
+    at = 1
+    while at < len(line) and line[at] not in ("--", ">"):
+        name, equals, value = line[at].partition("=")
+        end = at + 1
         if not re.match(r"--?[A-Za-z]", name):
             words.append(at)
-            end = at + 1
-        elif name in takes_value or (name[1] != "-" and takes_value.get(name[:2])):
-            end = at + 1 + (takes_value.get(name, False) and not equals)
-            options.append((name, at, end))
+        elif name in known or (name[1] != "-" and known.get(name[:2])):
+            if known.get(name) and not equals:
+                value, end = "".join(line[end : end + 1]), end + 1
+            options.append(_Option(name, value, line[:at], line[end:]))
         else:
-            raise _unknown_option(command, args, at, takes_value)
+            yield _for_option(_Option(name, value, line[:at], line[end:]), known)
         at = end
-    _check_shapes(command, args, [place for name, *place in options if name == "--input"])
-    if "--input" in takes_value and command not in ("check", "compare", "diff", "mark"):
-        _check_one_source(command, args, words)
+    yield from _for_values(options)
+    for at in words:
+        library = re.fullmatch(r"(torchvision|timm)[./](?:models\.)?(\w+)(?:\(\))?", line[at])
+        if library and not os.path.exists(line[at]) and library[2] != "py":
+            source = f"{library[1]}:{library[2]}"
+            yield Correction(
+                "a library's model takes a colon", [*line[:at], source, *line[at + 1 :]]
+            )
+    if "--input" not in known or {"--", "--help", "-h"} & {*line}:
+        return
+    if options and not words and not sys.stdin.isatty():
+        yield Correction("no network is named, and `-` reads a pipe", [line[0], "-", *line[1:]])
+    if len(words) > 1 and line[0] not in ("check", "compare", "diff", "mark"):
+        yield from _for_stray_word(line, words)
 
 
-def _unknown_option(
-    command: str, args: Sequence[str], at: int, known: Collection[str]
-) -> UsageError:
-    name, equals, value = args[at].partition("=")
-    problem, before, after = f"`{command}` has no option {name}", args[:at], args[at + 1 :]
-    meant = _meaning(name.lstrip("-"), _OPTIONS)
+def _for_option(option: _Option, known: Options) -> Correction:
+    name, value, (command, *before), after = option
+    problem = f"there is no option {name}"
     if name == "--explain":
-        return _try(problem, "explain", *before, *after)
-    if re.fullmatch("--?(conv|kernel|filter|stride|pool).*|-[kfsp]", name):
-        return _try(f"{problem}, as layers are written in words", command, *_IN_WORDS.split())
+        return Correction(problem, ["explain", *before, *after])
+    meant = _meaning(name, _OPTIONS)
+    if key := _meaning(name, _KEYS_OF_A_CONV):
+        meant = "conv " * ("conv" not in before) + key + "={}"
+    elif layer := re.fullmatch("--(conv|(max|avg)?pool|fc|dense)", name):
+        meant = layer[1] + " {}"
     if meant is None or (meant.startswith("--") and meant.split()[0] not in known):
         if close := nearest(name, list(known)):
-            return _try(problem, command, *before, close + equals + value, *after)
-        return UsageError(f"{problem}; `convcalc {command} --help` lists its options")
-    if "{}" in meant and not equals:
-        count = _numbers_at(after) if "--input" in meant else 0
-        value = _as_shape(after[:count]) if count > 1 else after[0] if after else "VALUE"
-        after = after[max(count, 1) :]
-    if meant == "> {}" and value.lower().endswith((".png", ".svg", ".pdf")):
-        return _try(problem, "draw", *before, *after, "-o", value)
-    options = [word.replace("{}", value) for word in meant.split()]
-    if meant == "> {}":
-        format = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
-        ending = os.path.splitext(value)[1]
-        options[:0] = ["--format", format[ending]] if ending in format else []
-        return _try(problem, command, *before, *after, *options)
-    return _try(problem, command, *before, *options, *after)
+            return Correction(problem, [command, *before, *filter(None, [close, value]), *after])
+        raise UsageError(
+            f"`{command}` has no option {name}; `convcalc {command} --help` lists its options"
+        )
+    if "{}" in meant and not value:
+        value, *after = after or ["VALUE"]
+    words = [word.replace("{}", value) for word in meant.split()]
+    if meant != "> {}":
+        return Correction(problem, [command, *before, *words, *after])
+    ending = os.path.splitext(value)[1].lower()
+    if ending in (".png", ".svg", ".pdf"):
+        return Correction(problem, ["draw", *before, *after, "-o", value])
+    format = ["--format", _FORMATS[ending]] if ending in _FORMATS else []
+    return Correction(problem, [command, *before, *after, *format, *words])
+
+
+def _for_values(options: Sequence[_Option]) -> Iterator[Correction]:
+    for name, value, before, after in options:
+        if name == "--input" and _NUMBER.fullmatch(value) and (count := _numbers_at(after)):
+            shape = _as_shape([value, *after[:count]])
+            yield Correction("a shape is one word", [*before, name, shape, *after[count:]])
+        if name in ("--arg", "--set") and re.fullmatch(r"[\w.]+=\S+?(,[\w.]+=\S+)+", value):
+            pairs = re.split(r",(?=[\w.]+=)", value)
+            if all(pair.count("(") == pair.count(")") and "{" not in pair for pair in pairs):
+                apart = (word for pair in pairs for word in (name, pair))
+                yield Correction(f"each value takes its own {name}", [*before, *apart, *after])
+    if [option.name for option in options].count("--input") > 1:
+        raise UsageError(
+            "--input is given twice: keep one, or for a model with several inputs list them, "
+            "as in --input '[3x32x32, 10]'"
+        )
 
 
 def _numbers_at(args: Sequence[str]) -> int:
@@ -142,56 +219,34 @@ def _as_shape(words: Sequence[str]) -> str:
     return "x".join(re.findall(r"\d+", " ".join(words)))
 
 
-def _check_shapes(command: str, args: Sequence[str], places: Sequence[Sequence[int]]) -> None:
-    for start, end in places:
-        value = args[end - 1].removeprefix("--input=") if end <= len(args) else ""
-        if _NUMBER.fullmatch(value) and (count := _numbers_at(args[end:])):
-            shape = _as_shape([value, *args[end : end + count]])
-            line = [*args[:start], "--input", shape, *args[end + count :]]
-            raise _try("a shape is one word", command, *line)
-    if len(places) > 1:
-        raise UsageError(
-            "--input is given twice: keep one, or for a model with several inputs list them, "
-            "as in --input '[3x32x32, 10]'"
-        )
-
-
-def _check_one_source(command: str, args: Sequence[str], words: Sequence[int]) -> None:
-    """Words after a file or a bundled spec would be taken for more of its name."""
-    if len(words) < 2 or os.path.exists(" ".join(args[at] for at in words)):
-        return
+def _for_stray_word(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction]:
+    """A word after a file or a bundled spec would be taken for more of its name."""
     from convcalc.importers.formats import format_named, runs_code
     from convcalc.spec.bundled import find_bundled
 
     def is_source(word: str) -> bool:
         return os.path.isfile(word) or bool(find_bundled(word) or format_named(word))
 
-    first, at = args[words[0]], words[1]
-    stray, before, after = args[at], args[:at], args[at + 1 :]
-    problem = f"`{stray}` cannot follow {first}"
-    if not re.search(r"[A-Za-z]{2}", first) or not is_source(first):
+    first, at = line[words[0]], words[1]
+    (command, *before), stray, after = line[:at], line[at], line[at + 1 :]
+    has_spaces = os.path.exists(" ".join(line[each] for each in words))
+    if has_spaces or not (re.search(r"[A-Za-z]{2}", first) and is_source(first)):
         return
+    problem = f"`{stray}` cannot follow {first}"
+    instead: list[str] = []
     if is_source(stray):
-        raise _try(f"`{command}` takes one network", "compare", *(args[each] for each in words))
-    if re.fullmatch(r"[(\[]?\d[\dx×, ]*[)\]]?", stray):
-        count = _numbers_at(after)
-        raise _try(
-            problem, command, *before, "--input", _as_shape([stray, *after[:count]]), *after[count:]
-        )
-    if re.fullmatch(r"[\w.]+=.+", stray):
-        key, _, value = stray.partition("=")
-        option = "--arg" if runs_code(first) and "." not in key else "--set"
-        given = ["--input", value] if key == "input" else [option, stray]
-        raise _try(problem, command, *before, *given, *after)
-    if runs_code(first) and stray.isidentifier() and ":" not in first:
-        raise _try(
-            problem,
-            command,
-            *(f"{first}:{stray}" if arg == first else arg for arg in before),
-            *after,
-        )
-    if stray in ("json", "csv", "markdown", "latex"):
-        raise _try(problem, command, *before, "--format", stray, *after)
-    if stray in ("explain", "solve", "run", "check", "draw", "convert", "table"):
-        raise _try("the command comes first", stray, *before, *after)
-    raise _try(problem, command, *before, *["--layer", stray] * (command == "explain"), *after)
+        problem, command, instead = f"`{command}` takes one network", "compare", [stray]
+    elif re.fullmatch(r"[(\[]?\d[\dx×, ]*[)\]]?", stray):
+        instead = ["--input", stray]
+    elif setting := re.fullmatch(r"([\w.]+)=(.+)", stray):
+        option = "--arg" if runs_code(first) and "." not in setting[1] else "--set"
+        instead = ["--input", setting[2]] if setting[1] == "input" else [option, stray]
+    elif stray in _FORMATS.values():
+        instead = ["--format", stray]
+    elif stray in ("explain", "solve", "run", "check", "draw", "convert", "table"):
+        problem, command = "the command comes first", stray
+    elif runs_code(first) and stray.isidentifier() and ":" not in first:
+        before[words[0] - 1] = f"{first}:{stray}"
+    elif command == "explain":
+        instead = ["--layer", stray]
+    yield Correction(problem, [command, *before, *instead, *after])

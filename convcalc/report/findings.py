@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from convcalc.diagnostics import Diagnostic, Fix, Lesson, Span
 from convcalc.report.styled import Line, width_of, wrapped
@@ -37,14 +37,25 @@ def fix_options(fix: Fix) -> str:
     )
 
 
-def findings_lines(diagnostics: Sequence[Diagnostic], width: int) -> Iterator[Line]:
+def fix_keywords(fix: Fix) -> str:
+    """The same, as the keywords of `summary` and `load`."""
+    if not fix.set or len(fix.set) > 4:
+        return ""
+    settings = dict(fix.set)
+    input = [f"input={tuple(settings.pop('input'))}"] if "input" in settings else []
+    return ", ".join(input + [f"set={settings}"] * bool(settings))
+
+
+def findings_lines(
+    diagnostics: Sequence[Diagnostic], width: int, applying: Callable[[Fix], str] = fix_options
+) -> Iterator[Line]:
     for number, found in enumerate(diagnostics):
         if number:
             yield []
-        yield from _lines(found, width)
+        yield from _lines(found, width, applying)
 
 
-def _lines(found: Diagnostic, width: int) -> Iterator[Line]:
+def _lines(found: Diagnostic, width: int, applying: Callable[[Fix], str]) -> Iterator[Line]:
     colour, span = _COLOURS[found.severity], found.span
     head = f"{found.severity}[{found.code}]"
     first, *rest = wrapped(f"{head}: {found.message}", width)
@@ -62,9 +73,7 @@ def _lines(found: Diagnostic, width: int) -> Iterator[Line]:
         kind, text = (note.kind, note.text) if isinstance(note, Lesson) else ("note", note)
         yield from _aside(margin, kind, text, width)
     for fix in found.fixes:
-        yield from _aside(
-            margin, "fix" if fix.set else "help", fix.message, width, fix_options(fix)
-        )
+        yield from _aside(margin, "fix" if fix.set else "help", fix.message, width, applying(fix))
 
 
 def _aside(margin: str, kind: str, text: str, width: int, options: str = "") -> Iterator[Line]:

@@ -1,6 +1,7 @@
 """A spec's convention, layout and dims: as it says them, or as its input and type names show."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import SpecError
@@ -20,7 +21,7 @@ from convcalc.spec.inputs import (
 )
 from convcalc.spec.matrices import is_per_channel
 from convcalc.spec.network import Context
-from convcalc.wording import by
+from convcalc.wording import by, shown
 
 _COUNTS = {"1": 1, "2": 2, "3": 3}
 _FRAMES = {**_COUNTS, "true": 1, "yes": 1}
@@ -30,11 +31,13 @@ def settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Con
     """Chooses the convention, layout and dims, and writes each input's shape out in full."""
     dims = header.dims or next(filter(None, (entry.spelling.dims for entry in entries)), None)
     readers = {at: entry for entry in reversed(entries) for at in entry.inputs}
-    frames = _hints(entries[0], readers.get(0), Hints(dims, None)).frames
+    first = _hints(entries[0], readers.get(0), Hints(dims, None))
     layout = None if header.layout is None else header.layout == "channels_first"
     name = header.convention or convention.choose(
         (entry.spelling.framework for entry in entries),
-        channels_first=_looks_channels_first(entries, dims, frames) if layout is None else layout,
+        channels_first=_looks_channels_first(entries, replace(first, dims=dims))
+        if layout is None
+        else layout,
     )
     if layout is None and (header.convention or convention.is_channels_first(name)):
         layout = convention.is_channels_first(name)
@@ -71,14 +74,17 @@ def _hints(input: Entry, reader: Entry | None, of_the_spec: Hints) -> Hints:
     frames = _FRAMES.get(str(reader.keys.values.get("per_frame")).lower(), 0)
     slides = issubclass(reader.declaration, Sliding)
     is_sequence = slides and (dims == 1 or "shape" not in input.keys.values)
-    return Hints(dims, of_the_spec.channels_first, is_sequence, 0 if own_dims else frames)
+    in_channels = shown(reader.keys.values.get("in_channels", ""))
+    return Hints(
+        dims, of_the_spec.channels_first, is_sequence, 0 if own_dims else frames, in_channels
+    )
 
 
-def _looks_channels_first(entries: list[Entry], dims: int | None, frames: int) -> bool:
+def _looks_channels_first(entries: list[Entry], hints: Hints) -> bool:
+    dims = hints.dims
     with suppress(SpecError):
         typed = typed_shape(entries[0])
-        axes = typed.numbers[frames:]
-        axes = without_plain_batch(axes, dims)
+        axes = without_plain_batch(typed.numbers[hints.frames :], hints)
         if len(axes) == 1:  # a generator shows its layout where it first reshapes
             reshapes = (each for each in entries if each.declaration is Reshape)
             axes = typed_shape(next(reshapes, entries[0])).numbers

@@ -151,6 +151,7 @@ class Expansion:
         if len(inputs) < arity.start:
             before = self.entries[-1].name.removeprefix(scope.prefix)
             other = shown(entry.keys.values.get("from", "OTHER")).strip("[]")
+            other = "OTHER" if other == before else other
             message = f"{name} joins two or more layers, but reads one"
             raise refuse("bad-wiring", message, span, f"name them all: `from: [{before}, {other}]`")
 

@@ -46,6 +46,8 @@ class Hints:
     """Whether one number is a length, as a window slides along it."""
     frames: int = 0
     """How many leading axes count frames, as the layer that reads the input says."""
+    in_channels: str = ""
+    """As that layer declares them."""
 
 
 def no_input(span: Span | None, first: Typed | None) -> SpecError:
@@ -64,13 +66,13 @@ def looks_channels_first(axes: Sequence[int]) -> bool:
     return axes[0] <= 4 < axes[-1] or (len(axes) > 2 and axes[0] != axes[-2] == axes[-1])
 
 
-def without_plain_batch(axes: tuple[int, ...], dims: int | None) -> tuple[int, ...]:
-    """`dims` settles that a first number is the batch if that is 1, or if the rest is an image."""
-    if dims is None or len(axes) != dims + 2:
+def without_plain_batch(axes: tuple[int, ...], hints: Hints) -> tuple[int, ...]:
+    """One number too many is the batch if it is 1, or if the channels or an image follow it."""
+    if hints.dims is None or len(axes) != hints.dims + 2:
         return axes
     rest = axes[1:]
-    is_image = dims == 2 and (looks_channels_first(rest) or looks_channels_first(rest[::-1]))
-    return rest if axes[0] == 1 or is_image else axes
+    is_image = hints.dims == 2 and (looks_channels_first(rest) or looks_channels_first(rest[::-1]))
+    return rest if axes[0] == 1 or is_image or str(rest[0]) == hints.in_channels else axes
 
 
 def looks_swapped(shape: Shape) -> bool:
@@ -120,7 +122,7 @@ def read_shape(entry: Entry, hints: Hints) -> tuple[int, ...]:
     typed = typed_shape(entry)
     frames, typed = typed.numbers[: hints.frames], typed.after(hints.frames)
     if not (typed.had_batch or typed.channels):
-        typed = typed._replace(numbers=without_plain_batch(typed.numbers, hints.dims))
+        typed = typed._replace(numbers=without_plain_batch(typed.numbers, hints))
     return (*frames, *_one_frame(entry, typed, hints))
 
 

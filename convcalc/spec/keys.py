@@ -20,7 +20,7 @@ D = TypeVar("D", bound=Declared)
 _HOW_TO_GIVE = {
     "kernel": "give the filter's size: `f=3` in words, or `kernel: 3` in a file",
     "filters": "give the number of filters: `conv 16` in words, or `filters: 16` in a file",
-    "units": "give the number of units: `fc 10` in words, or `units: 10` in a file",
+    "units": "give the number of units after the type, as in `fc 10`, or write `units: 10` in a file",
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import starmap
 from typing import Any
 
 from convcalc.diagnostics import UsageError, refuse
@@ -28,7 +29,7 @@ def spec_in(document: Document) -> Mapping[str, Any]:
             "run `yolo export model=MODEL format=onnx`, and give the .onnx file"
         )
     for key in filter(None, map(keys.get, HOLDERS)):
-        if isinstance(root[key], list):
+        if isinstance(root[key], list) or _names_layers(root[key]):
             renamed = {Text.at("layers", span_of(k)) if k is key else k: root[k] for k in root}
             return Fields.at(renamed, span_of(root))
     inner = [key for key, value in root.items() if key != "blocks" and _has_layers(value)]
@@ -73,6 +74,10 @@ def _check_strangers(document: Document) -> None:
 
 def _has_layers(value: Any) -> bool:
     return isinstance(value, dict) and "layers" in map(folded, value)
+
+
+def _names_layers(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and all(starmap(_is_a_layer, value.items()))
 
 
 def _is_a_layer(key: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Bare values that have no sure reading, refused with the likeliest rewrite."""
 
+import re
 from typing import Any
 
 from convcalc.layers import Layer, Pool, Sliding
@@ -32,6 +33,11 @@ def check_bare_values(
         message = f"`softmax {values[0]}` would be a dense layer with that many units"
         advice = f"write `softmax axis={values[0]}` for the function"
         keys.complain("positional-arguments", message, span, advice)
+        return
+    if maps := re.fullmatch(r"(\d+)@(\d+(?:[x×]\d+)?)", shown(values[0])):
+        message = f"in `{maps[0]}`, {maps[2]} may be the size of the filters or of the output"
+        advice = f"give the filters' size as `f`, as in `{kind} {maps[1]} f={maps[2]}`"
+        keys.complain("positional-arguments", message, span, advice, mistake="@")
         return
     if len(values) == 1 and isinstance(listed := values[0], list):
         is_call = spelling.framework == "pytorch" and len(set(map(shown, listed))) > 1

@@ -67,6 +67,14 @@ def _unpacked(key: str, value: Any) -> Iterable[tuple[str, Any]]:
     return value.items() if holds_settings and isinstance(value, dict) else [(key, value)]
 
 
+def _names_a_pool(word: object) -> bool:
+    return (
+        isinstance(word, str)
+        and "pool" in word.lower()
+        and folded(type_named_by(word) or "") == "pool"
+    )
+
+
 class _Named(Fields):
     """One item of a `layers` that maps names to layers."""
 
@@ -88,6 +96,8 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     pairs = list(item.items())
     is_named = isinstance(item, _Named)
     kinds = [] if is_named else [pair for pair in pairs if folded(pair[0]) in _TYPE_KEYS]
+    if any(map(_names_a_pool, item.values())):  # `type: max` is then the pool's mode
+        kinds = [pair for pair in kinds if folded(shown(pair[1])) not in ("max", "avg")]
     if len(kinds) > 1:
         raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))
     if kinds:
@@ -104,7 +114,7 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     (word, body), rest = head, [pair for pair in pairs if pair is not head]
     if isinstance(body, dict):
         first = next(iter(body), None)
-        modes = POOL_MODES if folded(word) == "pool" else ()
+        modes = POOL_MODES if _names_a_pool(word) else ()
         says_type = any(
             folded(key) in _TYPE_KEYS and folded(shown(value)) not in modes
             for key, value in body.items()

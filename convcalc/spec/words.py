@@ -96,6 +96,8 @@ def read_words(text: str) -> Document:
         given = {"shape": root.get("input"), "values": root.pop("values")}
         root["input"] = Fields.at(given, span_of(*given.values()))
     root["layers"] = layers = _layers(words[len(head) :])
+    if layers and layers[0].type.lower() in ("input", "image") and not layers[0].pairs:
+        del layers[0]  # 32x32x3 input
     for layer in layers[-1:]:
         # At the end of the line, these can only be about the whole network.
         whole = _OF_THE_NETWORK + ("p", "padding") * bool(_DENSE.match(layer.type))
