@@ -286,6 +286,8 @@ def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
         torch.no_grad(),
         following_calls(modules, tracer.graph, tracer.call_script),
         patched(_InstanceNorm, "forward", lambda *args: _instance_norm(forward, *args)),
+        # Its checks would need values.
+        patched(torch.distributions.Distribution, "_validate_args", False),
         # An old script's `Variable(x)` would give a tensor that we know nothing of.
         patched(type(torch.autograd.Variable), "__call__", lambda _, data, *a, **k: data),
         patched(
