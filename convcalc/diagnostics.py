@@ -17,6 +17,7 @@ ADVISORIES: dict[str, Severity] = {
     "missing-flatten": "warning",
     "unused-layer": "warning",
     "swapped-layout": "warning",
+    "not-utf8": "warning",
     "unknown-shape": "warning",
     "unmarked-column": "warning",
     "activation-drop": "note",
@@ -25,7 +26,6 @@ ADVISORIES: dict[str, Severity] = {
     "input-batch": "note",
     "no-batch-axis": "note",
     "one-filter": "note",
-    "one-input": "note",
 }
 
 

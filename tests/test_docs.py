@@ -10,6 +10,7 @@ import pytest
 from manual import NEED_FRAMEWORKS, PAGES, blocks, check_page
 from support import ROOT
 
+from convcalc.diagnostics import ADVISORIES
 from convcalc.layers.catalog import TYPES
 
 DOCS = ROOT / "docs"
@@ -54,7 +55,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_code_in_the_source_is_listed_and_no_other():
-    raised = set()
+    raised = set(ADVISORIES)
     for path in (ROOT / "convcalc").rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             makers = (

@@ -10,7 +10,7 @@ from itertools import count
 
 from convcalc.engine.analysis import Analysis
 from convcalc.report.columns import Column
-from convcalc.report.findings import findings_lines
+from convcalc.report.findings import findings_lines, fix_keywords
 from convcalc.report.footer import footer, subtitle
 from convcalc.report.rows import ReportRow, report_rows, sections
 from convcalc.report.styled import Line
@@ -66,7 +66,7 @@ def table_html(analysis: Analysis, columns: Sequence[Column], depth: int | None 
         )
         parts.append(f'<table class="totals"><tbody>{"".join(lines)}</tbody></table>')
     if analysis.diagnostics:
-        found = findings_lines(analysis.diagnostics, _DIAGNOSTIC_WIDTH)
+        found = findings_lines(analysis.diagnostics, _DIAGNOSTIC_WIDTH, fix_keywords)
         parts.append("<pre>" + "\n".join(map(_text, found)) + "</pre>")
     sheet = "".join(f"div.convcalc {selector}{{{rule}}}" for selector, rule in rules.items())
     # The other two classes keep MathJax from reading a name with dollar signs as a formula.
