@@ -31,7 +31,8 @@ class Graph(NamedTuple):
 
 def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
     network, rows = analysis.network, analysis.rows
-    shared = {node.shares for node in network.nodes}
+    shared, outputs = {node.shares for node in network.nodes}, set(network.outputs)
+    kept = iter(reading.kept_axes or ())
     wanted = {} if reading.kept_axes is None else kept_by_readers(analysis)
     inputs: list[Operation] = []
     tensors: list[Tensor] = []
@@ -44,8 +45,7 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             site.like, sources = rows[row.node.needs[1]], (*sources, row.node.needs[2])
         arriving = [tensors[at] for at in sources]
         if isinstance(layer, layers.Input):
-            kept = [*(reading.kept_axes or ())][len(inputs) :]
-            x = _input(site, len(inputs), kept[0] if kept else len(row.shape))
+            x = _input(site, len(inputs), next(kept, len(row.shape)))
             inputs.append(x.source)
         elif not all(shape.size for shape in (row.output, *row.arriving)):
             x = as_written(site, layer, *arriving)
@@ -59,7 +59,7 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             x = _in_one_layout(x.source, row, wanted.get(owner.position, 0))
         if function and layer.activation:
             x = RULES[layer.activation](*function, layer.activation, x)
-        is_private = len(network.readers[row.position]) == 1 and row.position not in network.outputs
+        is_private = len(network.readers[row.position]) == 1 and row.position not in outputs
         if reading.reshapes_freely and is_private and _has_no_order(row, x.source, unordered):
             unordered.add(row.position)
         tensors.append(x)
