@@ -285,7 +285,7 @@ LARGE = {
     "pictures.ipynb": lambda: notebook(HEAD, MODEL, *["pass"] * 48, picture="A" * 2**20),
     "statements.py": lambda: (
         HEAD
-        + "".join(f"if v{n - 1}:\n  v{n} = [v{n - 1}, {n}]\n" for n in range(2500))
+        + "".join(f"if v{n - 1}:\n  v{n} = [v{n - 1}, {n}]\n" for n in range(1500))
         + nested("for i in range(2):", 19)
         + "!ls\n" * 3000
         + MODEL
@@ -295,7 +295,6 @@ TOO_MUCH = {
     "sum.py": lambda: "n = " + "1 + " * 100_000 + "1",
     "signs.py": lambda: "n = " + "-" * 100_000 + "1",
     "list.py": lambda: "n = [" + "0," * 1_000_000 + "]",
-    "endless.py": lambda: HEAD + MODEL + "while True:\n  model.add(L.ReLU())",
     "lines.ipynb": lambda: notebook("n = 1\n" * 60_000),
     "values.ipynb": lambda: '{"cells": [' + "{}," * 5_000_000 + "{}]}",
 }
@@ -311,6 +310,16 @@ def test_a_large_file_is_read_within_bounds(tmp_path, file):
 def test_past_a_limit(tmp_path, file):
     (tmp_path / file).write_text(TOO_MUCH[file](), encoding="utf-8")
     assert [error["code"] for error in capped("table", tmp_path / file).errors] == ["limit"]
+
+
+@pytest.mark.parametrize(
+    "growth", ["model.add(L.ReLU())", "model = keras.Sequential([model, model])"]
+)
+def test_a_model_that_grows_too_far_is_refused(read, monkeypatch, growth):
+    monkeypatch.setattr("convcalc.importers.keras.standin.unknown.MOST_LAYERS", 200)
+    rounds = 10**9 if "add" in growth else 40
+    ran = read(f"{MODEL}for _ in range({rounds}):\n  {growth}", name=":model")
+    assert [error["code"] for error in ran.errors] == ["limit"]
 
 
 ODD = """

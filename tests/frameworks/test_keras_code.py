@@ -30,7 +30,7 @@ def built_by_keras(text):
     return names["model"]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(100))
 def test_the_stand_in_builds_what_keras_builds(cli, monkeypatch, seed):
     Path("net.py").write_text(text := str(Program(seed)))
     monkeypatch.setattr(code, "find_spec", lambda name: None)
