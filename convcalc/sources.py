@@ -73,12 +73,14 @@ class Changes:
             document = replace(
                 document, reread=lambda first: read([first, *given[1:]] if is_several else first)
             )
-        if document.in_code and (
-            of_layers := [each for each in others if changes_a_layer(each[0])]
-        ):
-            document = document.in_code(dict(of_layers))
-            others = [setting for setting in others if setting not in of_layers]
-        return replace(self, input=None, settings=others).applied(document)
+        of_layers = {key: value for key, value in others if changes_a_layer(key)}
+        rest = [setting for setting in others if setting[0] not in of_layers]
+        network = replace(self, input=None, settings=rest).applied(document)
+        if not of_layers:
+            return network
+        from convcalc.solver.variants import changed
+
+        return changed(network, of_layers, keep_claims=self.keep_claims)
 
 
 def read_object(given: Any, changes: Changes) -> Network:
@@ -184,7 +186,9 @@ def _read_text(source: Source, changes: Changes) -> Network:
     start = _REMARKS.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
     if not re.search(r": |:$|^[-\[] ", start, re.MULTILINE) and looks_like_words(start):
         return changes.applied(read_words(_REMARKS.sub("", "\n".join(source.lines))))
-    if _PASTED.match(start) or _SUMMARY.search(start):
+    is_yaml_list = start[:1] == "[" and source.name.lower().endswith((".yaml", ".yml"))
+    is_summary = _SUMMARY.search(start) and not re.search("(?im)^layers:", start)
+    if (_PASTED.match(start) and not is_yaml_list) or is_summary:
         from convcalc.spec.pasted import read_pasted
 
         return changes.applied(read_pasted(source))

@@ -137,3 +137,27 @@ def test_an_error_in_a_block_names_the_use_and_its_fix_mends_every_repeat(table)
         "stage.1.main.in_channels": 2,
         "stage.2.main.in_channels": 2,
     }
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "{type: B1, class: tanh}",
+        "B1: {class: tanh}",
+        "{B1: 4, class: tanh}",
+        "B1 class=tanh",
+        "relu B1 4",
+    ],
+)
+def test_a_block_and_its_arguments_may_have_names_that_mean_something_elsewhere(table, use):
+    block = "B1: {args: {n: 4, class: relu}, layers: [conv $n f=3, $class]}"
+    ran = table(f"input: 8x8x3\nblocks: {{{block}}}\nlayers:\n  - {use}")
+    assert ran.json["totals"]["params"] == (3 * 3 * 3 + 1) * 4
+
+
+@pytest.mark.parametrize(
+    "text", ["[fc(2)]", "description: |\n  Layer (type)  Output Shape\nlayers: [fc 2]"]
+)
+def test_a_spec_that_resembles_pasted_text_is_a_spec(cli, tmp_path, text):
+    (tmp_path / "net.yaml").write_text(text)
+    assert cli("net.yaml --input 4 --json").json["totals"]["params"] == (4 + 1) * 2

@@ -72,7 +72,7 @@ def test_a_call_with_two_readings_is_asked_about(cli, call):
     ]
 
 
-@pytest.mark.parametrize("name", ["Hardtanh", "Sequential", "attention"])
+@pytest.mark.parametrize("name", ["Hardtanh", "Sequential", "attention", "A"])
 def test_a_block_keeps_its_name_whatever_the_frameworks_have(table, name):
     block = {"args": {"n": 2}, "layers": ["conv $n f=3"]}
     ran = table(json.dumps({"input": "8x8x3", "blocks": {name: block}, "layers": [f"{name}(4)"]}))

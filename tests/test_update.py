@@ -108,3 +108,16 @@ def test_spoilt_figures_come_back(cli):
     for _ in range(25):
         spoilt = [chance.choice([each, 3, 4, chance.randrange(2, 9999)]) for each in right]
         assert update(cli, template.format(*spoilt))[1].decode() == template.format(*right)
+
+
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("epochs: &n 12\nmodel: {input: 4, layers: [fc 2], expect: {params: *n}}", ":model"),
+        ("classes: [&n 12, b]\ninput: 4\nlayers: [fc 2]\nexpect: {params: *n}", ""),
+    ],
+)
+def test_what_else_shares_the_anchor_is_kept(cli, tmp_path, text, part):
+    (tmp_path / "net.yaml").write_text(text)
+    assert cli(f"check net.yaml{part} --update").code == 1
+    assert (tmp_path / "net.yaml").read_text() == text

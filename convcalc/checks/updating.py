@@ -16,6 +16,7 @@ from convcalc.spec.yaml_reader import read_yaml
 
 _LINE_END = re.compile("\r\n|[\n\r\x85\u2028\u2029]")
 _ENCODINGS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
+_MAY_HOLD_CLAIMS = {"args", "input", "blocks", "layers", "expect", "budget"}
 _FARTHEST = 2000
 """How far a value may stand from its place, behind an anchor or in folded lines."""
 
@@ -36,8 +37,8 @@ def updated(network: Network, key: str = "") -> tuple[bytes, list[Update]]:
     """The file with its stale figures made right, and those figures. `key` holds the spec, in a
     larger file.
 
-    A figure stays as it is if anything else would change with it: a budget or a layer that shares
-    its anchor, or another use of its block.
+    A figure stays as it is if anything else would change with it: whatever shares its anchor, or
+    another use of its block.
     """
     file = _File(network.document.source, key)
     updates = [
@@ -89,7 +90,8 @@ def _changes_only(updates: Sequence[Update], network: Network, file: "_File") ->
             [(node.name, node.layer, node.needs, node.problems) for node in network.nodes],
             [(key(budget), budget.value) for budget in network.budgets],
             [(key(each), key(each) in changed or each.value) for each in network.claims],
-            network.header.unused_params,
+            network.header.model_dump(exclude=_MAY_HOLD_CLAIMS),
+            file.around_the_spec(network.document.source),
         ]
 
     changed = {key(update.claim) for update in updates}
@@ -110,6 +112,16 @@ class _File:
         self.encoding = _ENCODINGS.get(source.data[:2], "utf-8")
         self.text = source.data.decode(self.encoding, errors="surrogateescape")
         self.line_starts = [0, *(found.end() for found in _LINE_END.finditer(self.text))]
+
+    def around_the_spec(self, source: Source) -> list[object]:
+        """What else a larger file holds, in this version of it."""
+        if not self.key:
+            return []
+        around, level = [], dict(read_yaml(source).root)
+        for part in self.key.split("."):
+            around.append(outer := dict(level))
+            level = outer.pop(part)
+        return [*around]
 
     def with_updates(self, updates: Sequence[Update]) -> bytes:
         parts, done = [], 0

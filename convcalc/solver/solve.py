@@ -53,7 +53,7 @@ def solve(
         key = full_key(network, key) or _no_such_key(key)
         trials, quick = _key_variant(network, key)
         search = _Search(key, trials, goal, most, progress)
-        if not network.document.in_code:
+        if not network.document.reread:
             return search.solution(quick)
         return search.confirmed(quick, lambda value: _read(network, key, value), (1, 2, 3))
     _refuse_unreadable(network, ())

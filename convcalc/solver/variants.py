@@ -7,6 +7,7 @@ from typing import Any
 
 from convcalc.diagnostics import UsageError
 from convcalc.layers.values import folded
+from convcalc.solver.writable import check_writable
 from convcalc.spec.build import build
 from convcalc.spec.document import Document
 from convcalc.spec.network import Network
@@ -30,7 +31,9 @@ def changed(network: Network, settings: Mapping[str, Any], *, keep_claims: bool 
         document = _in_place_of(document, document.in_code(written | input))
     elif document.reread and "input" in rest:
         document = _in_place_of(document, document.reread(rest.pop("input")))
-    return build(document.with_settings(rest, keep_claims=keep_claims))
+    variant = build(document.with_settings(rest, keep_claims=keep_claims))
+    check_writable(variant)
+    return variant
 
 
 def _in_place_of(old: Document, new: Document) -> Document:

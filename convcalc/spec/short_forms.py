@@ -12,7 +12,9 @@ from convcalc.spec.notation import type_named_by
 from convcalc.spec.words import MAIN, Typed, read_line
 from convcalc.wording import shown
 
-_TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op", "class", "module"})
+_TYPE_KEYS = frozenset({"type", "layer", "kind", "layertype", "op"})
+# These name the type only where nothing else does, as a block's argument may be called so.
+_OR_ELSE = frozenset({"class", "module"})
 _ALSO_KEYS = frozenset({"activation", "pad", "scale", "input"})
 _EVERY_LAYER = frozenset({"name", "from", "shares", "repeat", "expect", "trainable"})
 
@@ -67,6 +69,20 @@ def _unpacked(key: str, value: Any) -> Iterable[tuple[str, Any]]:
     return value.items() if holds_settings and isinstance(value, dict) else [(key, value)]
 
 
+def _type_pairs(item: dict[str, Any], blocks: Container[str]) -> list[tuple[str, Any]]:
+    """The keys that name the item's type, with their values."""
+    pairs = [pair for pair in item.items() if folded(pair[0]) in _TYPE_KEYS]
+    if not pairs and not any(folded(key) in blocks for key in item):
+        pairs = [pair for pair in item.items() if folded(pair[0]) in _OR_ELSE]
+    # In a pool, `type: max` is the mode.
+    modes = [
+        pair for pair in pairs if isinstance(pair[1], str) and pair[1].lower() in ("max", "avg")
+    ]
+    if modes and any(map(_names_a_pool, item.values())):
+        return [pair for pair in pairs if pair not in modes]
+    return pairs
+
+
 def _names_a_pool(word: object) -> bool:
     return (
         isinstance(word, str)
@@ -86,7 +102,7 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
         return [item]
     span = span_of(item) or span
     if isinstance(item, str):
-        return read_line(item)
+        return read_line(item, blocks)
     if not isinstance(item, dict) or not item:
         raise refuse("bad-value", f"a layer needs a type, but this one is {shown(item)}", span)
 
@@ -95,14 +111,13 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
 
     pairs = list(item.items())
     is_named = isinstance(item, _Named)
-    kinds = [] if is_named else [pair for pair in pairs if folded(pair[0]) in _TYPE_KEYS]
-    if any(map(_names_a_pool, item.values())):  # `type: max` is then the pool's mode
-        kinds = [pair for pair in kinds if folded(shown(pair[1])) not in ("max", "avg")]
+    kinds = [] if is_named else _type_pairs(item, blocks)
     if len(kinds) > 1:
         raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))
     if kinds:
-        pairs = [pair for pair in pairs if pair is not kinds[0]]
-        if any(isinstance(value, dict) or key == "args" for key, value in pairs):
+        pairs = [pair for pair in pairs if pair[0] is not kinds[0][0]]
+        may_nest = any(isinstance(value, dict) or key == "args" for key, value in pairs)
+        if may_nest and folded(shown(kinds[0][1])) not in blocks:
             pairs = [inner for pair in pairs for inner in _unpacked(*pair)]
         return [Typed(kinds[0][1], pairs, span)]
 
@@ -115,8 +130,9 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     if isinstance(body, dict):
         first = next(iter(body), None)
         modes = POOL_MODES if _names_a_pool(word) else ()
+        naming = _TYPE_KEYS if is_type(word) else _TYPE_KEYS | _OR_ELSE
         says_type = any(
-            folded(key) in _TYPE_KEYS and folded(shown(value)) not in modes
+            folded(key) in naming and folded(shown(value)) not in modes
             for key, value in body.items()
         )
         is_name = says_type or (not is_type(word) and is_type(first))
@@ -137,6 +153,6 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
     if isinstance(body, dict):
         return [Typed(word, [*body.items(), *rest], span)]
     if isinstance(body, str) and "=" in body:
-        layer, *more = read_line(Text.at(f"{word}  {body}", span_of(word)))
+        layer, *more = read_line(Text.at(f"{word}  {body}", span_of(word)), blocks)
         return [layer._replace(pairs=[*layer.pairs, *rest]), *more]
     return [Typed(word, rest if body in (None, "") else [(MAIN, body), *rest], span)]

@@ -1,7 +1,7 @@
 """Layers in words: `32x32x3 conv 6 f=5 pool 2 fc 120 softmax 10`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -140,24 +140,24 @@ def as_words(kind: str, pairs: list[tuple[str, Any]]) -> str | None:
     return text if is_short and re.findall(_WORD, text) == [kind, *words] else None
 
 
-def read_line(line: str) -> list[Typed]:
+def read_line(line: str, blocks: Container[str] = ()) -> list[Typed]:
     """The layers in one item of a spec's `layers`."""
     if "\n" in line:  # inside `layers: |`, YAML leaves the comments in
         line = Text.at(re.sub("#.*", "", line), span_of(line))
     words = list(_words(line))
-    if not words or not (_starts_layer(words[0]) or words[0].startswith("$")):
+    if not words or not (_starts_layer(words[0], blocks) or words[0].startswith("$")):
         raise refuse(
             "bad-value", "a layer in words starts with its type: conv 16 f=5", span_of(line)
         )
-    return _layers(words)
+    return _layers(words, blocks)
 
 
-def _layers(words: list[Text]) -> list[Typed]:
+def _layers(words: list[Text], blocks: Container[str] = ()) -> list[Typed]:
     layers: list[Typed] = []
     for word in _with_phrases_joined(words):
         if layers and _is_main_value(word, layers[-1]):
             layers[-1].pairs.append((MAIN, word))
-        elif layers and not _starts_layer(word):
+        elif layers and not _starts_layer(word, blocks):
             layers[-1].pairs.append(_pair(word))
         elif _CALL.fullmatch(word):
             layers.append(call_as_words(word))
@@ -216,8 +216,8 @@ def _part(text: str, start: int, end: int) -> Text:
     return Text.at(text[start:end], span)
 
 
-def _starts_layer(word: Text) -> bool:
-    is_value = _VALUE.match(word) or _LETTERED.fullmatch(word)
+def _starts_layer(word: Text, blocks: Container[str] = ()) -> bool:
+    is_value = _VALUE.match(word) or (_LETTERED.fullmatch(word) and folded(word) not in blocks)
     return not is_value and ("=" not in word or bool(_CALL.fullmatch(word)))
 
 

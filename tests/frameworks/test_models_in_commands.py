@@ -5,6 +5,7 @@ from pathlib import Path
 import keras
 import pytest
 import torch
+from onnx_graphs import ints, model, node, ones
 
 MODELS = """\
 import torch
@@ -112,3 +113,26 @@ def test_an_onnx_file_lacks_dropout_and_gets_an_input_fix(cli):
     assert cli("diff", "3x3x3 conv 2 f=3 dropout fc 5", "net.onnx", "--exit-code").code == 0
     [error] = cli("table net.onnx --input 3x5x5 --json").errors
     assert error["fixes"][0]["set"] == {"input": [3, 3, 3]}
+
+
+def test_keras_is_given_no_padding_that_its_code_cannot_say(cli, tmp_path):
+    layers = [keras.Input((9, 9, 3)), keras.layers.Conv2D(4, 3, name="a")]
+    keras.Sequential(layers).save(tmp_path / "net.keras")
+    with pytest.raises(ValueError, match="padding"):
+        keras.layers.Conv2D(4, 3, padding="full")
+    for line in "net.keras --set a.p=1", "net.keras --set a.p=full", "solve net.keras --for a.p":
+        ran = cli(line)
+        assert (ran.code, "ZeroPadding" in ran.err) == (2, True)
+    assert cli("net.keras --set a.padding=same --json").json["layers"][1]["shape"] == [9, 9, 4]
+
+
+def test_a_setting_does_not_change_what_an_onnx_file_splits(cli, tmp_path):
+    nodes = [
+        node("Conv", "x,a.weight", "maps"),
+        node("Split", "maps,sizes", "y,rest", axis=1),
+    ]
+    made = model(nodes, (3, 8, 8), sizes=ints(4, 4), **{"a.weight": ones(8, 3, 3, 3)})
+    (tmp_path / "net.onnx").write_bytes(made.SerializeToString())
+    assert cli("net.onnx --set a.filters=10").code == 1
+    assert cli("solve net.onnx --for a.filters --max 20 --json").json["solutions"] == [8]
+    assert cli("net.onnx --set a.kernel=5 --json").json["layers"][-1]["shape"] == [4, 4, 4]
