@@ -170,6 +170,20 @@ def test_a_shape_that_is_asked_after_a_fault_gives_the_fault(read):
     assert [(each["code"], each["line"]) for each in ran.errors] == [("kernel-too-large", 5)]
 
 
+def test_frames_in_the_batch_are_counted_and_must_come_out_again(read):
+    text = """
+        x = keras.Input((5, 8, 8, 1))
+        y = L.Conv2D(4, 3)(keras.ops.reshape(x, (-1, 8, 8, 1)))
+        z = keras.ops.reshape(y, (-1, 5, 6 * 6 * y.shape[-1]))
+        model = keras.Model(x, L.Dense(z.shape[1])(z))
+        folded = keras.Model(x, y)
+    """
+    assert read(text, name=":model").json["totals"]["macs"] == 5 * (6 * 6 * 4) * (3 * 3 + 5)
+    assert [(e["code"], e["line"]) for e in read(text, name=":folded").errors] == [
+        ("reshape-mismatch", 5)
+    ]
+
+
 def test_open_sizes_stay_open_in_the_code_and_input_fills_them(read):
     text = """
         x = keras.Input((None, None, 3))

@@ -300,7 +300,11 @@ FIGURES_ONLY = {
         "L.Attention(use_scale=True)([x, x])",
         "L.EinsumDense('abc,cd->abd', (9, 5), bias_axes='d')(x)",
     ],
-    VOLUME: ["L.ConvLSTM2D(3, (2, 3))(x)", "x // 2 + (x > 0)"],
+    VOLUME: [
+        "L.ConvLSTM2D(3, (2, 3))(x)",
+        "x // 2 + (x > 0)",
+        "ops.reshape(L.Conv2D(3, 3)(ops.reshape(x, (-1, 6, 7, 2))), (-1, 5, 60))",
+    ],
     (2, *VOLUME): ["L.TimeDistributed(L.Conv3D(2, 3))(x)"],
 }
 

@@ -23,7 +23,7 @@ class Figures(NamedTuple):
 
 
 class KerasBuilder(Builder):
-    """Inside a TimeDistributed, its tensors have the shape of one frame."""
+    """Inside a TimeDistributed, or with frames in the batch, its tensors have the shape of one frame."""
 
     def __init__(self, source: Source, name: str, *, channels_first: bool) -> None:
         super().__init__(source, name, "keras", channels_first=channels_first)
@@ -39,6 +39,8 @@ class KerasBuilder(Builder):
         self.follows_sizes = False
         """Whether a row's keys were worked out from a shape."""
         self.frames: tuple[int, ...] = ()
+        self.folded: dict[str, tuple[int, ...]] = {}
+        """The frames of each row that the model has moved into its batch."""
         self.twins: dict[Hashable, list[str]] = {}
         self.done: set[Saved] = set()
         self._inputs: dict[str, tuple[Tensor, ...]] = {}

@@ -130,6 +130,19 @@ def _within(
 
 
 def run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
+    """Tensors with frames in their batch go through the call frame by frame."""
+    inputs = tensors_in(list(call)) if builder.folded and not builder.frames else ()
+    if not (frames := next(filter(None, (builder.folded.get(x.name) for x in inputs)), None)):
+        return _run_call(builder, layer, call, place)
+    builder.frames = frames
+    results = _run_call(builder, layer, call, place)
+    if builder.frames:  # unless the call took them out again
+        builder.folded.update(dict.fromkeys((x.name for x in tensors_in(results)), frames))
+    builder.frames = ()
+    return results
+
+
+def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
     """The outputs, as layers where those are exact, and otherwise as stated rows."""
     span = layer.span or Span(builder.source)
     name = place.name or layer.name

@@ -31,9 +31,8 @@ def add_inputs(builder: KerasBuilder, model: Saved, given: Any) -> Any:
         name: builder.input(name, axes, span_of(given) or spans.get(name))
         for name, axes in shapes.items()
     }
-    for x in inputs.values():
-        if x.shape and len(x.shape.axes) == 5:  # frames of a volume
-            builder.layers[x.name]["dims"] = 3
+    if any(len(axes) == 5 for axes in shapes.values()):  # frames of a volume
+        builder.header["dims"] = 3
     if model.layers is None and _is_named(model.batch_shape or given):
         return inputs
     return [*inputs.values()] if len(inputs) > 1 else inputs.popitem()[1]

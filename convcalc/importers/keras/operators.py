@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from math import prod
 from typing import Any
 
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import add_steps, steps_of
+from convcalc.importers.keras.building import with_frames, without_frames
 from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
 from convcalc.importers.keras.normalization import unit_length
 from convcalc.importers.keras.site import Inexact, Settings, Site
@@ -138,8 +140,24 @@ def _reduce(mode: str, site: Site, x: Tensor) -> Tensor:
 
 
 def _reshape(site: Site, x: Tensor) -> Tensor:
+    builder = site.builder
     match site.get("newshape", "shape"):
-        case [batch, *sizes] if sizes and batch in (-1, None, site.builder.batch):
+        case [-1, *sizes] if x.shape and sizes and min(site.integers(sizes, "shape")) > 0:
+            axes, count = x.shape.axes, len(x.shape.axes) - len(sizes)
+            if (
+                not builder.frames
+                and count > 0
+                and prod(axes[:count]) > 1
+                and list(axes[count:]) == sizes
+            ):
+                row = site.add("identity", x)
+                builder.folded[row.name] = axes[:count]
+                return without_frames(row, count)
+            whole = with_frames(x, builder.frames)
+            if builder.folded and builder.frames and prod(sizes) == prod(site.axes(whole)):
+                x, builder.frames = whole, ()
+            return site.add("reshape", x, shape=sizes)
+        case [batch, *sizes] if sizes and batch in (-1, None, builder.batch):
             return site.add("reshape", x, shape=site.integers(sizes, "shape"))
     raise site.moves_batch()
 

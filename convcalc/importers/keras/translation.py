@@ -56,6 +56,10 @@ def translate(config: Config, source: Source, input: Any, stated: Mapping[str, A
     try:
         top = Nesting(trainable=bool(model.config.get("trainable", True)))
         outputs = tensors_in(run_call(builder, model, call, top))
+        if folded := next((x.name for x in outputs if x.name in builder.folded), None):
+            message = f"a reshape moves an axis into the batch, and `{folded}` still has it there"
+            span = builder.layers[next(iter(builder.folded))].span
+            raise Unread(Diagnostic("reshape-mismatch", message, span))
         _count_as_unused(builder, config.unused(builder.done) if config.unused else [])
         builder.end_with([x.name for x in outputs])
     except Unread as stop:

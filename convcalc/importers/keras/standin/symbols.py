@@ -57,15 +57,20 @@ class Node:
         def tensor(value: Any) -> Any:
             if not is_symbol(value):
                 return value
-            return Tensor("", Shape(value.tried[index], builder.context.channels_first))
+            if value.frames[index]:
+                builder.folded[str(id(value))] = value.frames[index]
+            return Tensor(str(id(value)), Shape(value.tried[index], builder.context.channels_first))
 
         try:
             call = SavedCall(*mapped(list(self.arguments), tensor))
-            return tensors_in(run_call(builder, saved, call, Nesting(saved.name)))
+            results = tensors_in(run_call(builder, saved, call, Nesting(saved.name)))
         except (Unread, SpecError) as stop:
             if isinstance(stop, Unread) and stop.why.code != "bad-model":
                 raise NeedsKeras(f"the shape that `{saved.name}` gives") from None
             raise Broken(self.outputs[0]) from None
+        for symbol, x in zip(self.outputs, results, strict=False):
+            symbol.frames[index] = builder.folded.get(x.name, ())
+        return results
 
 
 class Operation:
@@ -126,6 +131,8 @@ class Symbol:
     def __init__(self, operation: Operation, call: int, position: int) -> None:
         self._keras_history = operation, call, position
         self.tried: Tried = []
+        self.frames: Tried = [() for _ in _TRIED]
+        """Those that it has in its batch."""
 
     @property
     def name(self) -> str:
