@@ -12,6 +12,8 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.forward.arrays import Array, SeededArrays
 from convcalc.forward.loss import Loss, loss_of, read_samples
+from convcalc.forward.run import Result
+from convcalc.layers import Embedding
 from convcalc.layers.values import Numbers
 from convcalc.teaching.by_hand import Cell, Watch, is_by_hand
 
@@ -40,6 +42,26 @@ class Run:
 def _exact(values: Array) -> Array:
     """By hand 2 − 6·(1/3) is 0, where floating point leaves 1e-16."""
     return np.where(np.abs(values) < 1e-12, 0.0, values)
+
+
+def _flow(row: Row, values: Array) -> Flow:
+    with np.errstate(all="ignore"):
+        stats = {name: float(getattr(values, name)()) for name in ("min", "mean", "max", "std")}
+    return Flow(row, values.copy() if values.size <= LARGEST_SHOWN else None, stats)
+
+
+def _check_token_ids(analysis: Analysis, result: Result) -> None:
+    """The pass clips an id to its table, which would give a typed one the wrong vector."""
+    for reader in analysis.rows_in(analysis.network.readers[result.position]):
+        layer = reader.one_frame.layer
+        if not isinstance(layer, Embedding):
+            continue
+        ids = result.values.astype(np.int64)
+        if (outside := ids[(ids < 0) | (ids >= layer.vocabulary)]).size:
+            has = f"{reader.name} has the token ids 0 to {layer.vocabulary - 1:,}"
+            raise SpecError(
+                reader.node.finding("cannot-run", f"{has}, but receives {outside[0]:,}")
+            )
 
 
 def run(
@@ -81,20 +103,8 @@ def run(
             result = result._replace(values=_exact(result.values), scores=_exact(result.scores))
         if watch:
             watch.see(result)
-        first = result.values[0]
+        _check_token_ids(analysis, result)
         if labels and result.position == (last := analysis.last_output).position:
             loss = loss_of(last.layer, result, labels, analysis.network.header.classes)
-        with np.errstate(all="ignore"):
-            stats = {
-                "min": first.min(),
-                "mean": first.mean(),
-                "max": first.max(),
-                "std": first.std(),
-            }
-        shown = first.copy() if first.size <= LARGEST_SHOWN else None
-        flows.append(
-            Flow(
-                rows[result.position], shown, {name: float(value) for name, value in stats.items()}
-            )
-        )
+        flows.append(_flow(rows[result.position], result.values[0]))
     return Run(flows, count, loss, watch.cells if watch else [])

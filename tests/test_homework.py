@@ -257,3 +257,9 @@ def test_typed_numbers_of_the_wrong_size_are_an_error():
         "values-mismatch"
     ]
     assert analyze("edges", input="8x8x1").errors == []
+
+
+@pytest.mark.parametrize(("token", "codes"), [(4, []), (5, ["cannot-run"]), (-1, ["cannot-run"])])
+def test_a_token_id_must_be_in_the_vocabulary(cli, token, codes):
+    ran = cli(f"run values=[0,{token}] embedding 2 vocabulary=5 --json")
+    assert [error["code"] for error in ran.errors] == codes

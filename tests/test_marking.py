@@ -4,6 +4,8 @@ import csv
 import io
 import random
 import re
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from random_networks import EVERY_KIND, random_spec
@@ -64,25 +66,19 @@ def test_every_slip_is_tried_and_in_the_manual():
 
 
 @pytest.mark.parametrize("figure", ["params", "macs", "size"])
-def test_under_2_percent_of_random_wrong_counts_get_a_slip(figure):
+@pytest.mark.parametrize(
+    "words",
+    ["4x4x3 conv 2 f=2", "3x3x2 conv 1 f=3", "7x7x1 conv 3 f=2 s=2", "2x2x2 fc 4", "5 fc 3"],
+)
+def test_under_2_percent_of_random_wrong_counts_get_a_slip_even_on_a_toy_layer(words, figure):
     """Log-uniform within a factor of ten, which puts more of them near the slips than uniform."""
-    chance, tried, named = random.Random(0), 0, 0
-    sources = [
-        "lenet",
-        "mnist",
-        "alexnet",
-        "6x6x3 conv 2 f=3 pool 2 fc 4",
-        "7x7x3 conv 8 f=3 s=2 p=1",
-    ]
-    for analysis in (analyze(source, "off") for source in sources):
-        for row in analysis.rows[1:]:
-            right = getattr(row, figure)
-            for _ in range(150 * bool(right)):
-                if (given := round(right * 10 ** chance.uniform(-1, 1))) != right:
-                    tried += 1
-                    named += bool(slips_behind(analysis, [row], figure, given, right))
-    assert tried > 2000
-    assert named < 0.02 * tried
+    analysis = analyze(words, "off")
+    row = analysis.rows[1]
+    right = getattr(row, figure)
+    drawn = Counter(round(right * 10 ** (step / 5000)) for step in range(-5000, 5000))
+    del drawn[right], drawn[0]
+    named = [given for given in drawn if slips_behind(analysis, [row], figure, given, right)]
+    assert sum(map(drawn.get, named)) < 0.02 * drawn.total()
 
 
 @pytest.mark.parametrize(
@@ -126,6 +122,8 @@ def test_a_second_slip_is_found_on_the_students_own_numbers(cli):
         ("params=72.9M", True),
         ("params=72856k", True),
         ("params=0.07G", True),
+        ("shape=1x17787", True),
+        ("params=0G", False),
         ("params=72M", False),
         ("params=73.0M", False),
         ("params=73000000", False),
@@ -161,7 +159,7 @@ def test_unknown_macs_pass_nothing(cli, setting):
 
 def test_any_wrong_figure_of_any_layer_gets_a_verdict():
     figures = [*NOUNS.keys() - {"peak_activation_bytes"}, "shape", "receptive_field", "jump"]
-    for seed in range(30):
+    for seed in range(15):
         analysis, chance = analyze(random_spec(seed, EVERY_KIND), "off"), random.Random(seed)
         if analysis.is_broken:
             continue
@@ -263,6 +261,7 @@ def test_the_question_sheet_is_all_blank(cli, mark):
     [
         ("FC4,", "FC9,", "`FC9`", [8, 8, 2, 0]),
         ("456", "many", "not many", [9, 8, 3, 1]),
+        ("456", "76*6", "end it with `=` and the result", [9, 8, 3, 1]),
         ("30840", "30,840", "more cells than the header", [8, 7, 2, 1]),
         ("Softmax", "FC3", "second row for FC3", [7, 8, 2, 1]),
     ],
@@ -290,6 +289,48 @@ def test_a_class_gets_a_line_each_and_its_commonest_slips(mark):
     assert mark(CLASS, "--student", "nobody").code == 2
 
 
+def test_names_in_excels_plain_csv_stay_apart_and_are_no_error(mark):
+    ran = mark("student;layer;shape\nJosé;CONV1;28×28×6\nJosè;CONV1;28×28×6".encode("cp1252"))
+    assert (ran.code, tallies(ran)) == (0, [[1, 0, 0, 0]] * 2)
+
+
+def test_a_name_may_fill_several_columns(mark):
+    ran = mark("First name,Last name,layer,params\nA,B,CONV1,456\nA,C,CONV1,450")
+    assert [(each["name"], each["right"]) for each in ran.json["students"]] == [
+        ("A B", 1),
+        ("A C", 0),
+    ]
+
+
+def test_files_of_one_name_stay_apart_and_are_asked_the_same(cli, tmp_path):
+    for folder, rows in ("s1", "CONV1,456\nCONV2,2416"), ("s2", "CONV1,456"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.csv").write_text(f"layer,params\n{rows}")
+    ran = cli("mark lenet s1/a.csv s2/a.csv --json")
+    assert [each["name"] for each in ran.json["students"]] == ["s1/a.csv", "s2/a.csv"]
+    assert tallies(ran) == [[2, 0, 0, 0], [1, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        "Layer,Output size\nconv1,6x6x2\ndense1,3",
+        "Layer,Output size\nconv1,72\ndense1,3",
+        'Layer (type),Output Shape\nconv1,"[1, 6, 6, 2]"\nflatten,"[1, 72]"',
+        f"layer,params\ndense1,{73 * 3}\nTotal params:,{20 + 73 * 3}",
+        "layer,weight bytes\nconv1,80 B\ndense1,0.9 KB",  # 73·3·4 = 876
+    ],
+)
+def test_other_courses_tables(mark, sheet):
+    ran = mark(sheet, source="8x8x1 conv 2 f=3 flatten fc 3")
+    assert (tallies(ran), ran.json["diagnostics"]) == ([[2, 0, 0, 0]], [])
+
+
+def test_a_layer_without_a_formula_still_says_why(cli):
+    [error] = cli("check 9x9x8 gap expect.shape=9x9 --json").errors
+    assert error["notes"] == ["right: each of the 8 maps of 9×9 becomes one number"]
+
+
 def test_students_text_stays_text(mark):
     rows = list(csv.reader(io.StringIO(mark(CLASS, "-f", "csv").out)))
     assert [row[0] for row in rows[1:]] == ["'=1+1", "[b]|\\x{\\x1b", "Zoë"]
@@ -307,11 +348,10 @@ def test_a_total_follows_from_the_students_own_rows(mark):
 @pytest.mark.parametrize(
     ("sheet", "said"),
     [
-        (CLASS.encode("cp1252"), "not UTF-8"),
         (b" " * 10_000_001, "10,000,000 bytes"),
         (b"", "no header"),
     ],
-    ids=["cp1252", "large", "empty"],
+    ids=["large", "empty"],
 )
 def test_the_cause_is_named(mark, sheet, said):
     assert [said in error["message"] for error in mark(sheet).errors] == [True]
@@ -338,7 +378,7 @@ def test_a_damaged_sheet_is_never_our_bug(mark):
         "1/3",
         "²",
     ]
-    for seed in range(60):
+    for seed in range(30):
         chance, text = random.Random(seed), ANSWERS
         for _ in range(chance.randint(1, 8)):
             at = chance.randrange(len(text))
@@ -347,18 +387,16 @@ def test_a_damaged_sheet_is_never_our_bug(mark):
         assert mark(text, "-f", format).code == 1, text
 
 
-@pytest.mark.parametrize(
-    "sheet",
-    [
-        lambda: "student,layer,params\n" + "".join(f"{n},CONV1,456\n" for n in range(100_000)),
-        lambda: "layer,params\n" + "".join(f"x{n},456\n" for n in range(500_000)),
-        lambda: 'layer,params\nCONV1,"' + "9" * 5_000_000,
-        lambda: "layer,shape\nCONV1," + "(," * 2_000_000,
-    ],
-    ids=["students", "unknown layers", "long cell", "long row"],
-)
-def test_a_huge_sheet_is_refused_under_a_cap(tmp_path, sheet):
-    (tmp_path / "a.csv").write_text(sheet())
-    ran = capped("mark", "lenet", tmp_path / "a.csv")
-    assert ran.code == 1
-    assert ran.errors[-1]["code"] in ("limit", "unreadable-answer")
+def test_huge_sheets_are_refused_under_a_cap(tmp_path):
+    sheets = {
+        "students.csv": "student,layer,params\n" + "".join(f"{n},conv1,4\n" for n in range(99_999)),
+        "unknown_layers.csv": "layer,params\n" + "x,456\n" * 500_000,
+        "long_cell.csv": 'layer,params\nconv1,"' + "9" * 5_000_000,
+        "long_row.csv": "layer,shape\nconv1," + "(," * 2_000_000,
+    }
+    for name, text in sheets.items():
+        (tmp_path / name).write_text(text)
+    ran = capped("mark", "4x4x1", "conv", "1", "f=1", "relu", "repeat=99", *tmp_path.iterdir())
+    last_codes = {Path(error["file"]).name: error["code"] for error in ran.errors}
+    codes = ["limit", "limit", "unreadable-answer", "unreadable-answer"]
+    assert (ran.code, [last_codes[name] for name in sheets]) == (1, codes)

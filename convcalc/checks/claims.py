@@ -1,14 +1,14 @@
 """`expect` and `budget`, against the figures."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis, Totals
 from convcalc.engine.row import Row
 from convcalc.layers import Shape
-from convcalc.layers.values import squeezed, total
+from convcalc.layers.values import byte_count, squeezed, total
 from convcalc.spec.network import Claim
 from convcalc.wording import byte_size
 
@@ -28,22 +28,26 @@ NOUNS = {
 
 
 def is_shape(claimed: tuple[int, ...], shape: Shape) -> bool:
-    """A vector may be written as 10, 10×1 or 1×1×10, and a map without its channels."""
-    if claimed in (shape.axes, shape.spatial):
+    """A vector may be written as 10, 10×1 or 1×1×10, and a map without its channels or as a batch of one."""
+    if claimed in (shape.axes, shape.spatial, (1, *shape.axes)):
         return True
     if shape.size == shape.channels:
         return squeezed(claimed) == squeezed(shape.axes)
     return shape.channels == 1 and claimed == tuple({*shape.spatial})
 
 
+def count_reader(figure: str) -> Callable[[object], int]:
+    return byte_count if figure.endswith("bytes") else total
+
+
 def _last_place(claim: Claim) -> int:
     """What the last digit written is worth: a million in 73M, and a tenth of that in 72.9M."""
-    rounded = re.fullmatch(r"[^.]*?(?:\.(\d+))?\s*([kmgt]?i?b|[kmgt])", str(claim.typed).lower())
-    if not rounded or (rounded[2] == "b" and claim.figure.endswith("bytes")):
+    rounded = re.fullmatch(r"[^.]*?(?:\.(\d+))?\s*([kmgt]i?b?|b)", str(claim.typed).lower())
+    # `0M` has no digit that says anything.
+    if not (rounded and claim.value):
         return 1
     decimals, unit = rounded.groups("")
-    worth = 10**9 if unit == "b" else 1024 ** " kmgt".index(unit[0]) if "i" in unit else 0
-    return int((worth or total(f"1{unit[0]}")) // 10 ** len(decimals))
+    return count_reader(claim.figure)(f"1{unit.upper()}") // 10 ** len(decimals)
 
 
 def matches(claim: Claim, right: Any) -> bool:
@@ -82,11 +86,8 @@ def figure_of(analysis: Analysis, figure: str, rows: Sequence[Row]) -> Any:
 
 def _is_unread(analysis: Analysis, figure: str) -> bool:
     """Of a model that could not be read to its end, the file tells only what it stores."""
-    return analysis.network.header.incomplete and figure not in (
-        "params",
-        "trainable",
-        "weight_bytes",
-    )
+    is_stored = figure in ("params", "trainable", "weight_bytes")
+    return analysis.network.header.incomplete and not is_stored
 
 
 def expected(analysis: Analysis, claim: Claim) -> Any:
@@ -131,15 +132,6 @@ def _check_classes(analysis: Analysis) -> Iterator[Diagnostic]:
         if not last.output.spatial and named not in (last.size, 2 * (last.size == 1)):
             message = f"`classes` has {named:,} names, but {last.name} gives {last.output}"
             yield last.node.finding("claim-mismatch", message)
-
-
-def over_budget(budgets: tuple[Claim, ...], totals: Totals) -> list[Claim]:
-    """A figure that is not known keeps no budget."""
-    return [
-        budget
-        for budget in budgets
-        if (used := getattr(totals, budget.figure)) is None or used > budget.value
-    ]
 
 
 def why_unknown(rows: Sequence[Row]) -> str:

@@ -1,14 +1,20 @@
 """`convcalc mark`"""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import Code
-from convcalc.diagnostics import Diagnostic, Source, SpecError, UsageError
+from convcalc.diagnostics import SpecError, UsageError
+
+if TYPE_CHECKING:
+    from convcalc.checks.sheets import Sheet
+    from convcalc.engine.analysis import Analysis
 
 _SHEETS = (".csv", ".tsv", ".txt", ".md", ".xlsx", ".xls", ".ods")
 
@@ -48,37 +54,24 @@ def command(
     """
     from convcalc.api import analyze
     from convcalc.checks.marking import Marker
-    from convcalc.checks.sheets import MOST_BYTES, read_sheet
     from convcalc.report import marks
-    from convcalc.report.columns import COLUMNS
 
     format = "json" if json else format
     source, paths = _split(words)
-    headings = {
-        heading: key
-        for key, column in COLUMNS.items()
-        for heading in (key, column.heading, column.short_heading)
-    }
-    students, problems = [], list[Diagnostic]()
     with ending.errors_as({"students": []} if format == "json" else None):
         analysis = analyze(
             options.read_network(source, input, settings, args), forward="off", batch=batch
         )
         ending.require_working(analysis)
-        marker = Marker(analysis)
-        for path in paths:
-            try:
-                papers, found = read_sheet(_read(path, MOST_BYTES + 1), analysis, headings)
-            except SpecError as error:
-                papers, found = [], list(error.diagnostics)
-            problems += found
-            students += [
-                marks.Student(paper.student, marker.mark([*paper.answers.values()]))
-                for paper in papers
-                if student is None or paper.student.casefold() == student.casefold()
-            ]
-        if not students and student is None:
+        papers, questions, problems = _read_sheets(paths, analysis)
+        if not papers:
             raise SpecError(*problems)
+    marker = Marker(analysis)
+    students = [
+        marks.Student(paper.student, marker.mark(paper.to(questions)))
+        for paper in papers
+        if student is None or paper.student.casefold() == student.casefold()
+    ]
     if not students:
         output.report(problems)
         raise UsageError(f"there is no student `{student}`")
@@ -111,11 +104,39 @@ def _split(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
     return words[:first], words[first:]
 
 
-def _read(path: str, most: int) -> Source:
+def _read_sheets(paths: Sequence[str], analysis: "Analysis") -> "Sheet":
+    """All the files as one sheet. One that cannot be read does not stop the others."""
+    from convcalc.checks.sheets import Sheet, read_sheet
+    from convcalc.checks.spreadsheet import MOST_BYTES, as_text
+    from convcalc.report.columns import COLUMNS
+
+    headings = {
+        heading: key
+        for key, column in COLUMNS.items()
+        for heading in (key, column.heading, column.short_heading)
+    }
+    names = ["<stdin>" if path == "-" else path for path in paths]
+    stems = Counter(PurePath(name).stem for name in names)
+    whole = Sheet([], {}, [])
+    for path, name in zip(paths, names, strict=True):
+        # A course's site may give each student a folder, with the same file name in each.
+        student = name if stems[PurePath(name).stem] > 1 else PurePath(name).stem
+        try:
+            source = as_text(name, _read(path, MOST_BYTES + 1))
+            sheet = read_sheet(source, student, analysis, headings)
+        except SpecError as error:
+            sheet = Sheet([], {}, [*error.diagnostics])
+        whole.papers.extend(sheet.papers)
+        whole.questions.update(sheet.questions)
+        whole.problems.extend(sheet.problems)
+    return whole
+
+
+def _read(path: str, most: int) -> bytes:
     if path == "-":
-        return Source("<stdin>", sys.stdin.buffer.read(most))
+        return sys.stdin.buffer.read(most)
     try:
         with open(path, "rb") as file:
-            return Source(path, file.read(most))
+            return file.read(most)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None

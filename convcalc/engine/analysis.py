@@ -122,7 +122,7 @@ class Analysis:
         return receptive.trace(self.rows)
 
     @cached_property
-    def jumps(self) -> dict[int, tuple[Fraction, ...] | None]:
+    def jumps(self) -> dict[int, tuple[int | Fraction, ...] | None]:
         """By position, the stride on the input; None where there is no receptive field."""
         return {at: receptive.jump(axes) for at, axes in self._dependences.items()}
 

@@ -35,8 +35,10 @@ class Dependence(NamedTuple):
         return window and (window[0] + periods * self.shift, window[1] + periods * self.shift)
 
     @property
-    def stride(self) -> Fraction:
-        return Fraction(self.shift, len(self.windows))
+    def stride(self) -> int | Fraction:
+        """A whole number where it can be, as a letter would not survive in a Fraction."""
+        period = len(self.windows)
+        return self.shift // period if self.shift % period == 0 else Fraction(self.shift, period)
 
     def through(
         self, reads: Callable[[int], Iterable[int]], down: int = 1, up: int = 1
@@ -92,7 +94,7 @@ def field(axes: Dependences | None) -> tuple[int, ...] | None:
     return tuple(widths) or None
 
 
-def jump(axes: Dependences | None) -> tuple[Fraction, ...] | None:
+def jump(axes: Dependences | None) -> tuple[int | Fraction, ...] | None:
     """How far apart, on the input, the windows of neighbouring cells are."""
     return tuple(seen.stride for seen in directions(axes)) or None
 

@@ -168,7 +168,7 @@ def items(value: object) -> list[Any]:
         if inner_lists := re.findall(r"[(\[][^()\[\]]*[)\]]", inner):
             rest = re.sub(r"[(\[][^()\[\]]*[)\]]|[\s,]", "", inner)
             return [value] if rest else inner_lists
-    elif re.search(r"[x×*]\s*\d", inner, re.IGNORECASE):
+    elif re.search(r"[x×*]\s*-?\d", inner, re.IGNORECASE):
         return re.split("[x×*]", inner, flags=re.IGNORECASE)
     elif re.fullmatch(r"\d{1,3}(,\d{3})+", inner):
         # 1,024 is a count, but 32,128 could as well be two sizes.

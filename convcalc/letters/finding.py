@@ -11,7 +11,7 @@ from convcalc.spec.document import Fields, Items, Text, span_of
 from convcalc.spec.network import Network
 from convcalc.spec.words import LETTER, Typed
 
-_LETTER = re.compile(LETTER)
+_MULTIPLE = re.compile(rf"([1-9]\d{{0,5}})?({LETTER})")
 _BETWEEN_SIZES = re.compile(r"\s*(?:[×*,]|x(?=[A-Z\d]))\s*")
 
 
@@ -46,15 +46,25 @@ class Letters:
         if isinstance(value, list | tuple):
             parts = [self._put_in(each, numbers) for each in value]
             return _placed(parts, span_of(value)) if isinstance(value, list) else tuple(parts)
-        if not (isinstance(value, Text) and value.span in self._keys_at):
+        if not (isinstance(value, Text) and value.span):
             return value
+        if value.span not in self._keys_at:
+            # To the parser `2K` is two thousand, but not where K is a letter.
+            is_count = value[:1].isdigit() and not value.span.source.is_file
+            return _number(value, numbers) if is_count else value
         words = _BETWEEN_SIZES.split(value.strip("()"))
-        if not (letters := list(filter(_LETTER.fullmatch, words))):
+        if not (multiples := list(filter(None, map(_MULTIPLE.fullmatch, words)))):
             return value
-        for letter in letters:
-            self.keys.setdefault(letter, set()).add(self._keys_at[value.span])
-        parts = [numbers.get(word, word) for word in words]
+        for found in multiples:
+            self.keys.setdefault(found[2], set()).add(self._keys_at[value.span])
+        parts = [_number(word, numbers) for word in words]
         return _placed(parts, value.span) if len(parts) > 1 else parts[0]
+
+
+def _number(word: str, numbers: Mapping[str, int]) -> int | str:
+    """What `K` or `2K` stands for. Any other word stays as it is."""
+    found = _MULTIPLE.fullmatch(word)
+    return int(found[1] or 1) * numbers[found[2]] if found and found[2] in numbers else word
 
 
 def _placed(parts: list[Any], span: Span | None) -> Items:

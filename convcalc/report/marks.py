@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, get_args
 from convcalc.checks.marking import NAMES, Mark, Verdict, plain, written
 from convcalc.report import latex, markdown
 from convcalc.report.grid import Cell, Grid
+from convcalc.report.rows import whole_or_float
 from convcalc.report.styled import Line, labelled, width_of
 from convcalc.teaching.slips import DESCRIPTIONS
 from convcalc.wording import counted
@@ -154,9 +155,7 @@ def marks_latex(students: Sequence[Student]) -> str:
 
 
 def _json_value(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [int(each) if each.denominator == 1 else float(each) for each in plain(value)]
-    return value
+    return list(map(whole_or_float, plain(value))) if isinstance(value, tuple) else value
 
 
 def marks_json(students: Sequence[Student]) -> dict[str, Any]:

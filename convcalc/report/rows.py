@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 from itertools import groupby
 
@@ -17,6 +18,10 @@ def shape_text(axes: Sequence[int], convention: str) -> str:
     if len(axes) == 1:
         return f"({axes[0]}, 1)" if convention == "textbook" else f"({axes[0]},)"
     return f"({', '.join(map(format, axes))})"
+
+
+def whole_or_float(number: int | Fraction) -> float:
+    return number if isinstance(number, int) else float(number)
 
 
 @dataclass
@@ -59,7 +64,7 @@ class ReportRow:
         steps = self.analysis.jumps[self.last.position]
         if steps is None:
             return None
-        return tuple(int(each) if each.denominator == 1 else float(each) for each in steps)
+        return tuple(map(whole_or_float, steps))
 
     @property
     def shape_text(self) -> str:

@@ -9,11 +9,13 @@ from convcalc import layers
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import chain
 from convcalc.engine.row import Row
-from convcalc.teaching.slips import Slip, count_slips, field_slips, shape_slips
+from convcalc.teaching.count_slips import count_slips
+from convcalc.teaching.shape_slips import field_slips, shape_slips
+from convcalc.teaching.slips import Slip
 from convcalc.teaching.working import Sum, field_working, shape_working, working
 from convcalc.teaching.working.sums import AXIS_NAMES
 
-_LABELS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs", "size": "size"}
+_LABELS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs"}
 _MOST_TERMS = 12
 
 
@@ -56,7 +58,8 @@ def right_working(analysis: Analysis, rows: Sequence[Row], figure: str, given: A
         return f"{added} = {sum(terms):,}" if 1 < len(terms) <= _MOST_TERMS else ""
     sums = {line.label: line for line in working(last) if isinstance(line, Sum)}
     if figure == "size":
-        return "; ".join([*_wrong_parts(last, ()), *map(str, filter(None, [sums.get("size")]))])
+        product = [str(sums["size"])] if "size" in sums else []
+        return "; ".join([*_wrong_parts(last, ()), *product])
     if figure in ("weights", "biases") and last.params:
         return f"{sums['parameters']}, of which {last.biases:,} are biases"
     if figure == "params" and not last.params and last.node.shares is None:
@@ -78,7 +81,12 @@ def _wrong_parts(row: Row, given: tuple[int, ...]) -> Iterator[str]:
         yield f"its shape has {len(right.axes)} numbers, with the channels"
     elif len(sides) == len(names) == len(right.spatial):
         correct = {n for n, one, two in zip(names, sides, right.spatial, strict=True) if one == two}
-    sums = [line for line in shape_working(row) if isinstance(line, Sum) and line.label != "inputs"]
+    lines = shape_working(row)
+    sums = [line for line in lines if isinstance(line, Sum) and line.label != "inputs"]
+    if lines and not sums and not isinstance(layer, layers.Dense):
+        remark = str(lines[0]).removesuffix(".")
+        yield remark[0].lower() + remark[1:]
+        return
     for line in sums:
         if line.axes and not correct.issuperset(line.axes):
             yield f"{line.label}: {line}" if len(line.axes) < len(names) else str(line)

@@ -20,15 +20,13 @@ def field_working(analysis: Analysis, row: Row) -> Iterator[Working]:
     axes: dict[tuple[Sum, ...], list[str]] = {}
     olds, steps = (each or () for each in before[0])
     names = AXIS_NAMES.get(len(field), [])
-    for name, window, old, step, new, jumped in zip(
-        names, windows, olds, steps, field, jump or (0,) * len(field), strict=False
-    ):
+    for name, window, old, step, new in zip(names, windows, olds, steps, field, strict=False):
         # Once maps have been enlarged, cells differ in what they see, and the formula fails.
-        if step.denominator == 1 and new == old + (window.extent - 1) * int(step):
+        if isinstance(step, int) and new == old + (window.extent - 1) * step:
             letter, kernel = kernel_terms(window)
-            numbers = f"{old:,} + ({kernel} − 1)·{times([int(step)])}"
+            numbers = f"{old:,} + ({kernel} − 1)·{times([step])}"
             grown = Sum("receptive field", f"r_prev + ({letter} − 1)·j_prev", numbers, new)
-            moved = Sum("jump", "j_prev·s", times([int(step), window.stride]), int(jumped))
+            moved = Sum("jump", "j_prev·s", times([step, window.stride]), step * window.stride)
             axes.setdefault((grown, moved) if jump else (grown,), []).append(name)
     if sum(map(len, axes.values())) < len(field):
         why = "which covers those of its inputs" if sources[1:] else "the most that any cell sees"
