@@ -74,7 +74,13 @@ def main() -> None:
     ):
         print(f"{cpu_seconds(*command.split()) / table:5.2f}  {command}")
     print("Random wrong counts that get a slip:")
-    for source in "lenet", "alexnet", "6x6x3 conv 2 f=3 pool 2 fc 4", "6x6x1 conv 1 f=3":
+    for source in (
+        "lenet",
+        "alexnet",
+        "6x6x3 conv 2 f=3 pool 2 fc 4",
+        "6x6x2 conv 1 f=3",
+        "6x6x1 conv 1 f=3",
+    ):
         shares = (
             f"{each} {chance_of_a_slip(source, each):.2%}" for each in ("params", "macs", "size")
         )

@@ -1,6 +1,7 @@
 """Seeded random graphs of every layer type. Many are broken, so that refusals are tested too."""
 
 import random
+from functools import cache
 
 import numpy as np
 
@@ -184,6 +185,12 @@ def random_spec(seed, kinds=KINDS, length=6, sides=(3, 12)):
         else:
             shapes[name] = analysis.rows[-1].shape
     return spec
+
+
+@cache
+def random_analysis(seed):
+    """Of a network with every kind of layer. Tests share it, so none may change it."""
+    return compute(load(random_spec(seed, EVERY_KIND)))
 
 
 def _wired_layer(rng, kind, shapes, layers, channels_first):

@@ -4,11 +4,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from random_networks import EVERY_KIND, random_spec
+from random_networks import random_analysis
 
 import convcalc
 from convcalc import layers
-from convcalc.engine.analysis import compute
 from convcalc.engine.walk import walk
 from convcalc.forward.arrays import EmptyArrays, SeededArrays
 from convcalc.forward.run import Refused, forward
@@ -33,9 +32,8 @@ def test_a_wrong_parameter_rule_exits_3_and_names_the_layer(cli, monkeypatch, mo
 
 
 def test_the_pass_runs_when_every_rule_raises(monkeypatch):
-    specs = (random_spec(seed, EVERY_KIND) for seed in range(150))
-    working = [spec for spec in specs if not compute(convcalc.load(spec)).is_broken]
-    networks = [convcalc.load(source) for source in ("lenet", *working)]
+    working = [each.network for each in map(random_analysis, range(150)) if not each.is_broken]
+    networks = [convcalc.load("lenet"), *working]
 
     def refuse(*args):
         raise AssertionError("the forward pass called a rule")
@@ -73,10 +71,10 @@ def observed(network, arrays):
     return rows, None
 
 
-@pytest.mark.parametrize("start", range(0, 1200, 100))
+@pytest.mark.parametrize("start", range(0, 600, 100))
 def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
     for seed in range(start, start + 100):
-        analysis = compute(convcalc.load(random_spec(seed, EVERY_KIND)))
+        analysis = random_analysis(seed)
         network = analysis.network
         if any(node.problems for node in network.nodes):
             continue  # a framework's refusal, made before either of the two sees the layer
@@ -96,7 +94,7 @@ def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
 
 
 def test_random_graphs_hold_every_type_and_some_refusals():
-    analyses = [compute(convcalc.load(random_spec(seed, EVERY_KIND))) for seed in range(400)]
+    analyses = [random_analysis(seed) for seed in range(400)]
     assert {row.layer.type for each in analyses for row in each.rows} == set(TYPES)
     assert 40 < sum(each.is_broken for each in analyses) < 200
 

@@ -6,11 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from random_networks import EVERY_KIND, random_spec
+from random_networks import random_analysis
 from support import analyze, process
 
-from convcalc import load
-from convcalc.engine.analysis import compute
 from convcalc.report.explain import explain_lines, explanation
 from convcalc.report.styled import UNLIMITED
 
@@ -33,7 +31,7 @@ def evaluate(expression):
 def test_every_printed_sum_is_true_and_is_the_engines():
     evaluated = 0
     for seed in range(300):
-        analysis = compute(load(random_spec(seed, EVERY_KIND) if seed % 2 else random_spec(seed)))
+        analysis = random_analysis(seed)
         for row in analysis.rows:
             for line in explain_lines(explanation(analysis, row.name)[:1], UNLIMITED):
                 text = "".join(piece for piece, _ in line)

@@ -1,8 +1,7 @@
 """Every layer states its facts, every table knows it, and the forward pass would catch a lie."""
 
 import pytest
-from random_networks import EVERY_KIND, random_spec
-from support import analyze
+from random_networks import random_analysis
 
 import convcalc.exporters.keras.module
 import convcalc.exporters.pytorch.module
@@ -45,7 +44,7 @@ def test_every_layer_with_macs_has_their_working():
 def test_canonical_forms_give_the_same_shape_and_counts():
     seen = set()
     for seed in range(400):
-        for row in analyze(random_spec(seed, EVERY_KIND), "off").rows[1:]:
+        for row in random_analysis(seed).rows[1:]:
             shapes, macs = row.arriving or [row.output], 0
             for form in row.layer.canonical(*shapes):
                 macs, shapes = macs + (form.macs(*shapes) or 0), [form.output_shape(*shapes)]

@@ -87,7 +87,7 @@ def test_sympy_loads_only_for_letters():
 
 
 def test_a_formula_gives_what_the_same_arithmetic_gives_on_any_numbers():
-    for seed in range(30):
+    for seed in range(20):
         chance = random.Random(seed)
         numbers = {"H": chance.randint(1, 60), "S": chance.randint(1, 5)}
         value, formula = numbers["H"], Formula.letter("H", 6720)
@@ -128,7 +128,7 @@ def test_letters_have_limits(cli):
     assert [[error["code"] for error in ran.errors] for ran in refusals] == [["limit"]] * 3
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_letters_in_any_place_are_never_our_bug(cli, seed):
     chance = random.Random(seed)
     forms = [

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from random_networks import EVERY_KIND, random_spec
+from random_networks import random_analysis
 from support import DATA, ROOT, analyze
 from test_limits import capped
 
@@ -160,7 +160,7 @@ def test_unknown_macs_pass_nothing(cli, setting):
 def test_any_wrong_figure_of_any_layer_gets_a_verdict():
     figures = [*NOUNS.keys() - {"peak_activation_bytes"}, "shape", "receptive_field", "jump"]
     for seed in range(15):
-        analysis, chance = analyze(random_spec(seed, EVERY_KIND), "off"), random.Random(seed)
+        analysis, chance = random_analysis(seed), random.Random(seed)
         if analysis.is_broken:
             continue
         claims, wrong = [], []

@@ -8,7 +8,6 @@ from itertools import count
 from typing import Literal, NamedTuple
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.engine import receptive
 from convcalc.engine.row import Row, make_row
 from convcalc.engine.walk import Memo, walk
 from convcalc.layers import Custom, Learned, Shape
@@ -17,6 +16,10 @@ from convcalc.layers.fields import stored_bytes
 from convcalc.spec.network import Network, explain_error
 
 Forward = Literal["values", "shapes", "off"]
+Fields = dict[int, tuple[int, ...] | None]
+"""By position; None where a layer's cells are no longer windows on the input."""
+Jumps = dict[int, tuple[int | Fraction, ...] | None]
+"""By position, the stride on the input; None where there is no receptive field."""
 
 
 class Totals(NamedTuple):
@@ -118,18 +121,20 @@ class Analysis:
         return stored_bytes(row.size, self.network.header.dtype) * samples
 
     @cached_property
-    def _dependences(self) -> dict[int, receptive.Dependences | None]:
-        return receptive.trace(self.rows)
+    def _on_the_input(self) -> tuple[Fields, Jumps]:
+        from convcalc.engine import receptive  # the plain table needs none
 
-    @cached_property
-    def jumps(self) -> dict[int, tuple[int | Fraction, ...] | None]:
-        """By position, the stride on the input; None where there is no receptive field."""
-        return {at: receptive.jump(axes) for at, axes in self._dependences.items()}
+        traced = receptive.trace(self.rows).items()
+        fields = {at: receptive.field(axes) for at, axes in traced}
+        return fields, {at: receptive.jump(axes) for at, axes in traced}
 
-    @cached_property
-    def receptive_fields(self) -> dict[int, tuple[int, ...] | None]:
-        """By position; None where a layer's cells are no longer windows on the input."""
-        return {at: receptive.field(axes) for at, axes in self._dependences.items()}
+    @property
+    def receptive_fields(self) -> Fields:
+        return self._on_the_input[0]
+
+    @property
+    def jumps(self) -> Jumps:
+        return self._on_the_input[1]
 
     @property
     def last_output(self) -> Row:

@@ -113,7 +113,10 @@ class Parameter(NamedTuple):
 class Declared(BaseModel):
     """A set of keys, with their types, defaults and other spellings."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    # The last two spare every start some work for each class.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, protected_namespaces=()
+    )
 
     aliases: ClassVar[dict[str, str]] = {}
     """For a key, its other names, parted by spaces. Subclasses add to their parents'."""

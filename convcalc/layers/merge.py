@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 from convcalc.layers.base import Layer, Shape, ShapeError
-from convcalc.layers.facts import (
-    MERGE,
-    Reach,
-)
+from convcalc.layers.facts import MERGE, Reach
 from convcalc.layers.fields import Axis
 from convcalc.wording import listed
 

@@ -4,12 +4,7 @@ from math import prod
 from typing import Self
 
 from convcalc.layers.base import Shape, ShapeError, Spatial, per_axis
-from convcalc.layers.facts import (
-    PerAxis,
-    Reach,
-    Shown,
-    Window,
-)
+from convcalc.layers.facts import PerAxis, Reach, Shown, Window
 from convcalc.layers.fields import Sizes, WindowPadding
 from convcalc.wording import a, by
 

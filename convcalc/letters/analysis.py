@@ -35,6 +35,7 @@ def _trials(letters: Letters) -> Iterator[Numbers]:
     """The stand-ins, then other numbers that divide well, then some with every remainder."""
 
     def rank(letter: str) -> int:
+        """Its place among the keys that take small numbers, of which the kernel is the last."""
         keys = letters.keys[letter]
         return min(
             (at for at, key in enumerate((*_SMALL_KEYS, "kernel")) if key in keys), default=99
@@ -45,6 +46,7 @@ def _trials(letters: Letters) -> Iterator[Numbers]:
     kernels = {letter for letter in small if rank(letter) == len(_SMALL_KEYS)}
 
     def windows(more: int) -> Numbers:
+        """Each different, and every kernel above the strides and paddings."""
         lift = len(small) - len(kernels) + 1 + 2 * (more % 2)
         return {
             letter: at + 2 + (lift + more % 3 if letter in kernels else more % 2)
@@ -68,7 +70,7 @@ def analyze_letters(letters: Letters) -> Lettered:
     result = Lettered(compute(network), [], [])
     _check_layout(result.analysis)
     result.analysis.diagnostics = list(map(_with_typed_fixes, result.analysis.diagnostics))
-    # Where the network breaks, the rows before the break are still confirmed, by the engine alone.
+    # Of a broken network, the rows before the break are still held to the engine's numbers.
     for numbers in trials:
         trial = compute(letters.network(numbers))
         run_forward(trial, "shapes", DEFAULT_MAX_MEMORY, None)

@@ -43,15 +43,10 @@ def footer(analysis: Analysis, totals: Totals, shown: Container[str]) -> Iterato
         text = f"{count} of {budget.value:,} {NOUNS[budget.figure]}{share}"
         yield "" if number else "Budget", text, "red" if used is None or used > budget.value else ""
     codes = [error.code for error in analysis.errors]
-    if claims := len(analysis.network.claims):
-        if "claim-mismatch" in codes:
-            yield "Expect", "✗ not every figure is as the spec expects", "red"
-        else:
-            yield (
-                "Expect",
-                f"✓ {counted(claims, 'figure is', 'figures are')} as the spec expects",
-                "",
-            )
+    if analysis.network.claims and "claim-mismatch" in codes:
+        yield "Expect", "✗ not every figure is as the spec expects", "red"
+    elif claims := len(analysis.network.claims):
+        yield "Expect", f"✓ {counted(claims, 'figure is', 'figures are')} as the spec expects", ""
     yield "Forward", *_forward(analysis, disagrees="forward-mismatch" in codes)
     document = analysis.network.document
     if stated := [row.name for row in analysis.stated]:
@@ -134,11 +129,8 @@ def _memory(analysis: Analysis, totals: Totals) -> Iterator[Item]:
     gradients = totals.trainable * analysis.value_bytes
     plain = totals.weight_bytes + gradients + totals.total_activation_bytes
     yield "Training", f"{_bytes(plain)} for the weights, their gradients and all activations", ""
-    yield (
-        "",
-        f"{_bytes(plain + gradients)} with momentum, which keeps one more number per weight",
-        "",
-    )
+    momentum = _bytes(plain + gradients)
+    yield "", f"{momentum} with momentum, which keeps one more number per weight", ""
     yield "", f"{_bytes(plain + 2 * gradients)} with Adam, which keeps two", ""
     yield "", "these are sums of tensor sizes; a GPU will report more", "dim"
 

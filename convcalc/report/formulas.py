@@ -16,22 +16,21 @@ from convcalc.report.styled import Line, labelled
 from convcalc.wording import counted
 
 
-def with_formulas_as_text(data: Any) -> Any:
+def _with_formulas_as_text(data: Any) -> Any:
     """Data for JSON, in which a formula is text that SymPy parses."""
     if isinstance(data, dict):
-        return {key: with_formulas_as_text(value) for key, value in data.items()}
+        return {key: _with_formulas_as_text(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return list(map(with_formulas_as_text, data))
+        return list(map(_with_formulas_as_text, data))
     return data.for_sympy if isinstance(data, Formula) else data
 
 
 def formulas_json(lettered: Lettered, depth: int | None, *, blank: bool) -> Any:
     data = table_json(lettered.analysis, depth, blank=blank)
     if data["totals"]:
-        data["totals"]["peak_activation_bytes"] = (
-            None  # which layer is the peak depends on the numbers
-        )
-    return with_formulas_as_text({**data, "forward": "shapes" if lettered.confirmed else "off"})
+        # Which layer is the peak depends on the numbers.
+        data["totals"]["peak_activation_bytes"] = None
+    return _with_formulas_as_text({**data, "forward": "shapes" if lettered.confirmed else "off"})
 
 
 def _cell(column: Column, row: ReportRow) -> Cell:
@@ -49,11 +48,8 @@ def formulas_grid(lettered: Lettered, columns: Sequence[Column], depth: int | No
 
 def formulas_latex(grid: Grid) -> str:
     def cell(text: str) -> str:
-        return (
-            latex.math(text)
-            if re.search("[A-Z]", text) and not re.search("[a-z]{3}|[=←]", text)
-            else latex.escape(text)
-        )
+        is_formula = re.search("[A-Z]", text) and not re.search("[a-z]{3}|[=←]", text)
+        return latex.math(text) if is_formula else latex.escape(text)
 
     return grid.latex(cell)
 
@@ -80,17 +76,11 @@ def formulas_lines(
             ("FLOPs", f"{2 * totals.macs:,} (2 × MACs)", ""),
         ]
     if unfit:
-        items.append(
-            (
-                "Fits",
-                f"only some numbers: the network cannot be built for {_numbers(unfit[0])}",
-                "amber",
-            )
-        )
+        said = f"only some numbers: the network cannot be built for {_numbers(unfit[0])}"
+        items.append(("Fits", said, "amber"))
     if network.claims or network.budgets:
-        items.append(
-            ("Expect", "`expect` and `budget` need numbers, and were not checked", "amber")
-        )
+        said = "`expect` and `budget` need numbers, and were not checked"
+        items.append(("Expect", said, "amber"))
     if confirmed:
         example = _numbers(min(confirmed, key=lambda numbers: sum(numbers.values())))
         said = f"✓ NumPy confirmed the formulas on {counted(len(confirmed), 'set')} of numbers, such as {example}"

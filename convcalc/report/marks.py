@@ -93,17 +93,13 @@ def _summary(students: Sequence[Student]) -> list[tuple[str, str, str]]:
         return [("Score", f"{score}: {parts.format(**student.tally)}", "bold")]
     mean = sum(student.score for student in students) / len(students)
     common = Counter(slip for student in students for slip in student.slips)
-    return [
-        ("Class", f"{counted(len(students), 'student')}, with a mean score of {mean:.1f}", "bold"),
-        *(
-            (
-                "" if rank else "Commonest slips",
-                f"{counted(count, 'student')}: {DESCRIPTIONS[slip]} ({slip})",
-                "",
-            )
-            for rank, (slip, count) in enumerate(common.most_common(_MOST_COMMON))
-        ),
+    items = [
+        ("Class", f"{counted(len(students), 'student')}, with a mean score of {mean:.1f}", "bold")
     ]
+    for rank, (slip, count) in enumerate(common.most_common(_MOST_COMMON)):
+        said = f"{counted(count, 'student')}: {DESCRIPTIONS[slip]} ({slip})"
+        items.append(("" if rank else "Commonest slips", said, ""))
+    return items
 
 
 def marks_lines(students: Sequence[Student], width: int) -> Iterator[Line]:
@@ -158,27 +154,23 @@ def _json_value(value: Any) -> Any:
     return list(map(whole_or_float, plain(value))) if isinstance(value, tuple) else value
 
 
+def _answer_json(mark: Mark) -> dict[str, Any]:
+    claim = mark.claim
+    return {
+        "layer": _layer(mark),
+        "figure": claim.figure,
+        "given": (claim.typed or None) if claim.value is None else _json_value(claim.value),
+        "expected": _json_value(mark.expected),
+        "verdict": mark.verdict,
+        "slip": mark.slip,
+        "working": mark.working or None,
+    }
+
+
 def marks_json(students: Sequence[Student]) -> dict[str, Any]:
     return {
         "students": [
-            {
-                "name": student.name,
-                **student.tally,
-                "answers": [
-                    {
-                        "layer": _layer(mark),
-                        "figure": mark.claim.figure,
-                        "given": mark.claim.typed or None
-                        if mark.claim.value is None
-                        else _json_value(mark.claim.value),
-                        "expected": _json_value(mark.expected),
-                        "verdict": mark.verdict,
-                        "slip": mark.slip,
-                        "working": mark.working or None,
-                    }
-                    for mark in student.marks
-                ],
-            }
-            for student in students
+            {"name": each.name, **each.tally, "answers": list(map(_answer_json, each.marks))}
+            for each in students
         ]
     }

@@ -106,8 +106,8 @@ def _check_convolution(convention: str, layer: Convolution, dims: int) -> None:
         problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
         raise _refusal(problem, "padding", "Keras")
     # Keras's own transposed convolution takes its padding only as a word.
-    is_kerass = isinstance(layer.padding, str) if transposed else isinstance(layer, Conv)
-    if convention == "keras" and is_kerass and strided and dilated:
+    is_own_layer = isinstance(layer.padding, str) if transposed else isinstance(layer, Conv)
+    if convention == "keras" and is_own_layer and strided and dilated:
         raise _refusal(
             f"has both stride {max(layer.stride)} and dilation {max(layer.dilation)}",
             "dilation",

@@ -15,8 +15,6 @@ Topic = tuple[str, str]
 """A heading, and what there is to say."""
 
 _STATE_PER_PARAMETER = {"momentum": 1, "RMSProp": 1, "Adam": 2}
-
-
 _TERMS = {
     "MACs": "A MAC is one multiplication and its addition. Most courses call that two FLOPs, "
     "as here; if yours calls it one, your FLOPs are the MACs.",
