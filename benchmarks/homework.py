@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import convcalc
@@ -46,13 +47,13 @@ def class_sheet(students: int) -> str:
 
 def chance_of_a_slip(source: str, figure: str) -> float:
     """For a wrong count drawn log-uniformly within a factor of ten; the mean over the layers."""
-    analysis, chance, shares = convcalc.analyze(convcalc.load(source)), random.Random(0), []
+    analysis, shares = convcalc.analyze(convcalc.load(source)), []
     for row in analysis.rows[1:]:
         if right := getattr(row, figure):
-            drawn = (round(right * 10 ** chance.uniform(-1, 1)) for _ in range(2000))
-            wrong = [given for given in drawn if given != right]
-            named = sum(bool(slips_behind(analysis, [row], figure, n, right)) for n in wrong)
-            shares.append(named / len(wrong))
+            drawn = Counter(round(right * 10 ** (step / 5000)) for step in range(-5000, 5000))
+            del drawn[right]
+            named = [n for n in drawn if slips_behind(analysis, [row], figure, n, right)]
+            shares.append(sum(map(drawn.get, named)) / drawn.total())
     return sum(shares) / len(shares)
 
 
@@ -76,7 +77,6 @@ def main() -> None:
     print("Random wrong counts that get a slip:")
     for source in (
         "lenet",
-        "alexnet",
         "6x6x3 conv 2 f=3 pool 2 fc 4",
         "6x6x2 conv 1 f=3",
         "6x6x1 conv 1 f=3",

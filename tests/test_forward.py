@@ -71,7 +71,7 @@ def observed(network, arrays):
     return rows, None
 
 
-@pytest.mark.parametrize("start", range(0, 600, 100))
+@pytest.mark.parametrize("start", range(0, 1200, 100))
 def test_engine_and_pass_agree_on_random_graphs_refusals_included(start):
     for seed in range(start, start + 100):
         analysis = random_analysis(seed)

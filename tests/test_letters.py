@@ -60,6 +60,7 @@ def test_formulas(cli, words, parts):
     [
         ("HxWxC conv K f=1 add from=[input,conv1]", "merge-mismatch", "H×W×C and H×W×K"),
         ("HxWxC upsample 1.5", "no-formula", "upsample1"),
+        ("HxWxC relu repeat=N", "no-formula", "`repeat`"),
         ("CxHxW conv K f=3", "ambiguous-input", "W channels"),
         ("resnet18 --input HxWx3", "ambiguous-input", "H channels"),
         ("check HxWx3 conv 8 f=3", "bad-value", "H"),
@@ -128,7 +129,7 @@ def test_letters_have_limits(cli):
     assert [[error["code"] for error in ran.errors] for ran in refusals] == [["limit"]] * 3
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_letters_in_any_place_are_never_our_bug(cli, seed):
     chance = random.Random(seed)
     forms = [

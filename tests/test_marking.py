@@ -294,6 +294,11 @@ def test_names_in_excels_plain_csv_stay_apart_and_are_no_error(mark):
     assert (ran.code, tallies(ran)) == (0, [[1, 0, 0, 0]] * 2)
 
 
+def test_a_row_of_sums_or_a_code_fence_is_no_student(mark):
+    ran = mark("```\nstudent;layer;size\nA;dense1;1.000\nTotal;;1.000\n```", source="4 fc 1000")
+    assert (ran.code, tallies(ran)) == (0, [[1, 0, 0, 0]])
+
+
 def test_a_name_may_fill_several_columns(mark):
     ran = mark("First name,Last name,layer,params\nA,B,CONV1,456\nA,C,CONV1,450")
     assert [(each["name"], each["right"]) for each in ran.json["students"]] == [

@@ -47,7 +47,7 @@ def _last_place(claim: Claim) -> int:
     if not (rounded and claim.value):
         return 1
     decimals, unit = rounded.groups("")
-    return count_reader(claim.figure)(f"1{unit.upper()}") // 10 ** len(decimals)
+    return int(count_reader(claim.figure)(f"1{unit.upper()}") // 10 ** len(decimals))
 
 
 def matches(claim: Claim, right: Any) -> bool:

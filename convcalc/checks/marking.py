@@ -88,7 +88,8 @@ class Marker:
         self.analysis = analysis
         self._expected: dict[object, Any] = {}
         self._redone = cache(partial(redone, analysis))
-        self._feedback: dict[object, tuple[list[Slip], str]] = {}
+        self._slips: dict[object, list[Slip]] = {}
+        self._workings: dict[object, str] = {}
 
     def mark(self, claims: Sequence[Claim]) -> list[Mark]:
         """A claim without a value is a question left blank, or an answer that is unreadable."""
@@ -112,28 +113,36 @@ class Marker:
     def _explained(self, mark: Mark, own: OwnNumbers) -> Mark:
         if mark.verdict != "wrong" or mark.claim.value is None:
             return mark
-        for value, basis in own.consequences(mark.claim) if mark.expected is not None else ():
+        if mark.expected is None:
+            why = why_unknown(rows_of(self.analysis, mark.claim))
+            return mark if mark.claim.figure in ON_THE_INPUT else mark._replace(working=why)
+        for value, basis in own.consequences(mark.claim):
             if matches(mark.claim, value):
                 return mark._replace(verdict="follows", working=f"follows from {_cited(basis)}")
-        slips, working = self._slips_and_working(mark, own.views[0])
-        return mark._replace(slips=slips, working=working)
+        return mark._replace(slips=self._slips_of(mark, own.views[0]), working=self._working(mark))
 
-    def _slips_and_working(self, mark: Mark, view: View) -> tuple[list[Slip], str]:
+    def _slips_of(self, mark: Mark, view: View) -> list[Slip]:
         """A slip may have been made on the person's own earlier numbers, or on the right ones."""
-        claim, analysis = mark.claim, self.analysis
-        rows = rows_of(analysis, claim)
+        analysis, figure, given = self.analysis, mark.claim.figure, mark.claim.value
+        rows = rows_of(analysis, mark.claim)
         own = [view.rows.get(row.position, row) for row in rows]
-        key = question_of(claim), claim.value, tuple(row.arriving for row in own)
-        if key in self._feedback:
-            return self._feedback[key]
-        if mark.expected is None:
-            return [], "" if claim.figure in ON_THE_INPUT else why_unknown(rows)
-        figure, given = claim.figure, claim.value
-        slips = slips_behind(analysis, rows, figure, given, mark.expected)
-        if not slips and own != rows:
-            slips = slips_behind(analysis, own, figure, given, figure_of(analysis, figure, own))
-        self._feedback[key] = slips, right_working(analysis, rows, figure, given)
-        return self._feedback[key]
+        for each in rows, own:
+            key = question_of(mark.claim), given, tuple(row.arriving for row in each)
+            if key not in self._slips:
+                right = mark.expected if each is rows else figure_of(analysis, figure, own)
+                self._slips[key] = slips_behind(analysis, each, figure, given, right)
+            if self._slips[key]:
+                break
+        return self._slips[key]
+
+    def _working(self, mark: Mark) -> str:
+        claim = mark.claim
+        # Only a shape's working depends on the answer: it is of the part that is wrong.
+        key = question_of(claim), claim.value if claim.figure == "shape" else None
+        if key not in self._workings:
+            rows = rows_of(self.analysis, claim)
+            self._workings[key] = right_working(self.analysis, rows, claim.figure, claim.value)
+        return self._workings[key]
 
 
 def _cited(basis: Claim | str) -> str:

@@ -97,6 +97,8 @@ class _Reader:
         papers: dict[str, Paper] = {}
         questions: Answers = {}
         for line, row in self._rows():
+            if not row[LAYER] and bare(row[STUDENT]) in _TOTALS:
+                continue  # a spreadsheet's sum of each column
             # In merged cells, a name stands on its first row only.
             student = row[STUDENT] or student
             paper = papers.setdefault(" ".join(student.casefold().split()), Paper(student, {}))
@@ -118,14 +120,14 @@ class _Reader:
         names = (paper.student for paper in papers.values())
         if name := next((each for each in names if re.search(spreadsheet.STRAY_BYTE, each)), None):
             message = f"{self.source.name} is not UTF-8, so a name is shown as {shown(name)}"
-            advice = (Fix("save it as CSV UTF-8"),)
-            self.problems.append(Diagnostic("not-utf8", message, Span(self.source), fixes=advice))
+            fixes = (Fix("save it as CSV UTF-8"),)
+            self.problems.append(Diagnostic("not-utf8", message, Span(self.source), fixes=fixes))
         return Sheet([*papers.values()], questions, self.problems)
 
     def _rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         header, width = self.header, len(self.header.cells)
         for line, cells in spreadsheet.records(self.source, header.separator):
-            if line <= header.line or not any(cell.strip("-:") for cell in cells):
+            if line <= header.line or not any(cell.strip("-:`") for cell in cells):
                 continue
             if header.separator == "," and len(cells) > width:
                 cells = spreadsheet.with_brackets_whole(cells)
@@ -139,7 +141,7 @@ class _Reader:
             yield line, {STUDENT: student, **{key: cells[at] for key, at in self.columns.items()}}
 
     def _answers(self, line: int, row: Mapping[str, str]) -> Iterator[Claim]:
-        name = row[LAYER]
+        name, separator = row[LAYER], self.header.separator
         subject = self._layer(name)
         if subject is None and bare(name) not in _TOTALS:
             if folded(name) not in _NOT_LAYERS and (name or any(map(row.get, self.figures))):
@@ -156,7 +158,7 @@ class _Reader:
                 continue  # nor has the table anything there
             if text:
                 try:
-                    claim = claim._replace(value=spreadsheet.cell_value(figure, text))
+                    claim = claim._replace(value=spreadsheet.cell_value(figure, text, separator))
                 except ValueError as error:
                     self.complain(line, text, f"`{figure}` of {shown(name)} {error}")
             yield claim

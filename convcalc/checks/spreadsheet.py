@@ -114,11 +114,13 @@ def _is_shape(cell: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def cell_value(figure: str, text: str) -> Any:
+def cell_value(figure: str, text: str, separator: str = ",") -> Any:
     """Raises ValueError. Working that ends in `= 456` is read as its result."""
     if len(text) > _LONGEST_CELL:
         raise ValueError("is too long to be an answer")
     text = text.rpartition("=")[2].strip(" '\"")
+    if separator == ";":  # the decimal mark is then a comma, so 1.000 is a thousand
+        text = re.sub(r"^([1-9]\d{0,2})\.000$", r"\g<1>000", text)
     return _count(figure, text) if figure in NOUNS else _sizes(figure, text)
 
 

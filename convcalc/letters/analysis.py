@@ -63,6 +63,8 @@ def _trials(letters: Letters) -> Iterator[Numbers]:
 def analyze_letters(letters: Letters) -> Lettered:
     if len(letters.keys) > MOST_LETTERS:
         raise refuse("limit", f"a network may have {MOST_LETTERS} letters", None)
+    if any("repeat" in keys for keys in letters.keys.values()):
+        raise refuse("no-formula", "`repeat` needs a number, as each copy is a row", None)
     trials = list(_trials(letters))
     network = letters.network({name: Formula.letter(name, n) for name, n in trials[0].items()})
     if len(network.nodes) > MOST_LAYERS:
