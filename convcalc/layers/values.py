@@ -171,7 +171,9 @@ def items(value: object) -> list[Any]:
     elif re.search(r"[x×*]\s*-?\d", inner, re.IGNORECASE):
         return re.split("[x×*]", inner, flags=re.IGNORECASE)
     elif re.fullmatch(r"\d{1,3}(,\d{3})+", inner):
-        # 1,024 is a count, but 32,128 could as well be two sizes.
+        # 1,024 is a count and 3,224,224 a shape, but 32,128 could be either.
+        if ",0" not in inner and inner.count(",") > 1:
+            return inner.split(",")
         if ",0" not in inner:
             raise ValueError(
                 f"is {shown(inner)}, which may be one number or several: write "

@@ -18,7 +18,7 @@ class Sliding(Spatial):
     aliases = {
         "kernel": "f k size filter_size kernel_size ksize window",
         "stride": "s strides",
-        "padding": "p pad",
+        "padding": "p pad zero_padding",
         "dilation": "d dilation_rate",
     }
 
