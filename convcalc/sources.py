@@ -28,11 +28,10 @@ from convcalc.spec.bundled import bundled_specs, find_bundled
 from convcalc.spec.document import MOST_BYTES, Document
 from convcalc.spec.network import Network
 from convcalc.spec.overrides import changes_a_layer
-from convcalc.spec.words import looks_like_words, read_words
+from convcalc.spec.words import REMARK, looks_like_words, read_words, read_words_in
 from convcalc.spec.yaml_reader import read_yaml
 from convcalc.wording import nearest, shown
 
-_REMARKS = re.compile(r"(?:#|^```).*", re.MULTILINE)
 # How Python, or a printed model, begins. No spec begins so.
 _PASTED = re.compile(
     r'(?:import|from|class|def) \w|>>> |"""'
@@ -55,7 +54,8 @@ class Changes:
     keep_claims: bool = False
 
     def applied(self, document: Document) -> Network:
-        for key, value in [*[("input", self.input)] * (self.input is not None), *self.settings]:
+        input = [] if self.input is None else [("input", self.input)]
+        for key, value in (*input, *self.settings):
             document = document.with_settings({key: value}, keep_claims=self.keep_claims)
         return build(document)
 
@@ -96,6 +96,10 @@ def read_object(given: Any, changes: Changes) -> Network:
         return read_source(given, changes)
     if isinstance(given, list) and all(isinstance(item, str | Mapping) for item in given):
         given = {"layers": given}
+    if isinstance(given, Mapping) and any(
+        hasattr(each, "requires_grad") for each in given.values()
+    ):
+        raise UsageError("a state dict holds weights alone: give the model that it is loaded into")
     if isinstance(given, Mapping):
         return changes.applied(Document(given, Source("<mapping>", is_file=False)))
     if isinstance(given, type):
@@ -183,9 +187,9 @@ def _text_of(path: Path) -> Source:
 def _read_text(source: Source, changes: Changes) -> Network:
     if format := format_of(source):
         return changes.imported(format, source)
-    start = _REMARKS.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
+    start = REMARK.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
     if not re.search(r": |:$|^[-\[] ", start, re.MULTILINE) and looks_like_words(start):
-        return changes.applied(read_words(_REMARKS.sub("", "\n".join(source.lines))))
+        return changes.applied(read_words_in(source))
     is_yaml_list = start[:1] == "[" and source.name.lower().endswith((".yaml", ".yml"))
     is_summary = _SUMMARY.search(start) and not re.search("(?im)^layers:", start)
     if (_PASTED.match(start) and not is_yaml_list) or is_summary:

@@ -224,6 +224,13 @@ def test_a_guessed_command_line_is_told_one_that_works(cli, guess, line):
     assert cli(line).code == 0
 
 
+def test_words_in_a_file_keep_their_places_and_their_claims_are_no_target(cli, tmp_path):
+    (tmp_path / "net.txt").write_text("8x8x3  # the image\nconv 4 f=3 expect.params=28\n")
+    [error] = cli("check net.txt --json").errors
+    assert (error["file"], error["line"], error["column"]) == ("net.txt", 2, 26)
+    assert cli("solve net.txt --for filters --max 3 --json").json["solutions"] == [1, 2, 3]
+
+
 def test_a_pipe_is_told_its_dash(cli):
     assert cli("--input 8x8x3", stdin="Conv2D(8, 3)").err.endswith(" table - --input 8x8x3\n")
 

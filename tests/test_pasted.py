@@ -79,6 +79,17 @@ def test_a_block_keeps_its_name_whatever_the_frameworks_have(table, name):
     assert total(ran) == (3 * 3 * 3 + 1) * 4
 
 
+def test_a_pasted_model_keeps_all_its_outputs(cli):
+    text = "i = Input((8, 8, 3))\na = Conv2D(4, 3)(i)\nb = Dense(2)(a)\nm = Model(i, [b, a])"
+    assert cli("- --json", stdin=text).json["outputs"] == ["dense1", "conv1"]
+
+
+def test_a_pasted_linear_layer_flattens_nothing_in_either_layout(cli):
+    for shape in "3x8x8", "8x8x3":
+        [error] = cli(shape, "nn.Conv2d(3, 2, 3)", "nn.Linear(72, 5)", "--json").errors
+        assert "flatten" in error["fixes"][0]["message"]
+
+
 def test_an_anchor_may_be_called_outputs(table):
     assert total(table("outputs: &n 10\ninput: 4\nlayers: [fc: *n]")) == (4 + 1) * 10
 

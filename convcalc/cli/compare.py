@@ -44,12 +44,7 @@ def command(
     ] = None,
     format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
     json: options.Json = False,
-    batch: Annotated[
-        int,
-        typer.Option(
-            "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the activation bytes."
-        ),
-    ] = 1,
+    batch: options.Batch = 1,
     exclude: Exclude = None,
     input: options.Input = None,
     settings: options.Settings = None,

@@ -65,9 +65,13 @@ def summary(
         raise UsageError(
             "batch is at least 1, depth at least 0, and forward auto, values, shapes or off"
         )
+    try:
+        most_bytes = byte_count(max_memory)
+    except ValueError as error:
+        raise UsageError(f"max_memory {error}") from None
     with _without_collecting():
         network = load(model, input=input, set=set, args=args)
-        analysis = analyze(network, forward=forward, batch=batch, max_memory=byte_count(max_memory))
+        analysis = analyze(network, forward=forward, batch=batch, max_memory=most_bytes)
         analysis.columns, analysis.depth = columns, depth
         if torchinfo.get("verbose") == 0 or _goes_to_print(sys._getframe(1)):
             return analysis

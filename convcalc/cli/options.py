@@ -37,6 +37,12 @@ Depth = Annotated[
     int | None,
     typer.Option("--depth", min=0, metavar="N", help="Fold blocks: 1 gives one row for each."),
 ]
+Batch = Annotated[
+    int,
+    typer.Option(
+        "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the memory figures."
+    ),
+]
 MaxMemory = Annotated[
     str, typer.Option("--max-memory", metavar="SIZE", help="The most that real values may take.")
 ]
@@ -71,17 +77,19 @@ def read_network(
 
 
 def _python_argument(argument: str) -> tuple[str, Any]:
-    from ast import literal_eval
-
     name, equals, text = argument.partition("=")
     if not (equals and name.isidentifier()):
         raise UsageError(f"--arg takes NAME=VALUE, such as num_classes=10, not {argument!r}")
+    return name, python_value(text)
+
+
+def python_value(text: str) -> Any:
+    from ast import literal_eval
+
     try:
-        return name, literal_eval(
-            {"true": "True", "false": "False", "null": "None"}.get(text, text)
-        )
+        return literal_eval({"true": "True", "false": "False", "null": "None"}.get(text, text))
     except (ValueError, SyntaxError):
-        return name, text
+        return str(text)
 
 
 def memory_limit(text: str) -> int:

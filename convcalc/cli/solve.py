@@ -12,7 +12,7 @@ from convcalc.diagnostics import SpecError, UsageError
 if TYPE_CHECKING:
     from convcalc.cli.subject import Subject
     from convcalc.solver.goal import Goal
-    from convcalc.solver.solve import Solution
+    from convcalc.solver.search import Solution
 
 # Between them, these suit nearly any width, depth or number of heads.
 _LIKELY_VALUES = (8, 1, 64, 2, 3, 96)

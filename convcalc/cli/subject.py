@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from convcalc.cli.options import read_changes
+from convcalc.cli.options import python_value
 from convcalc.cli.targets import Target
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.engine.walk import walk
@@ -52,25 +52,23 @@ class Subject:
 
     def variant(self, settings: Mapping[str, Any]) -> Network:
         """Every call must give the same keys, as each replaces the values of the one before."""
-        args = {
-            key.removeprefix(ARGUMENT): value
-            for key, value in settings.items()
-            if self.is_code and key.startswith(ARGUMENT)
-        }
         if not settings or (self._start is None and self.target.name == "-"):
             return self.network
-        if self._start and (self._start.document.in_code or not args):
+        if self._start:
             return changed(self._start, settings)
-        rest = [pair for pair in settings.items() if not (args and pair[0].startswith(ARGUMENT))]
-        network = self._read(
+        args = {key: settings[key] for key in settings if self.is_code and key.startswith(ARGUMENT)}
+        rest = [(key, value) for key, value in settings.items() if key not in args]
+        self._start = self._read(
             replace(
                 self.changes,
                 settings=[*self.changes.settings, *rest],
-                args={**self.changes.args, **args},
+                args={
+                    **self.changes.args,
+                    **{key.removeprefix(ARGUMENT): args[key] for key in args},
+                },
             )
         )
-        self._start = self._start or network
-        return network
+        return self._start
 
     def varied(self, words: Mapping[str, Text], *, by_name: bool) -> Network:
         """The variant for one value of each `--vary`. `by_name` lets an input suit either layout."""
@@ -80,7 +78,7 @@ class Subject:
             if (axis := input_axis(key)) is not None and re.fullmatch("[0-9]{1,12}", word):
                 sizes[axis] = int(word)
             elif argument := self.argument_key(key):
-                settings[argument] = read_changes(None, None, [f"it={word}"]).args["it"]
+                settings[argument] = python_value(word)
             elif key == "input" and by_name:
                 settings[key] = named_axes(typed_value(word))
             elif self._start and folded(key) not in Header.spellings():

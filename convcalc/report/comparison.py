@@ -10,8 +10,7 @@ from convcalc.diagnostics import Diagnostic
 from convcalc.engine.analysis import Analysis
 from convcalc.report.columns import at_least
 from convcalc.report.grid import Cell, Grid
-from convcalc.report.json_output import diagnostics_json, dumps
-from convcalc.report.json_output import totals_json as totals_json
+from convcalc.report.json_output import diagnostics_json, dumps, totals_json
 from convcalc.report.markdown import escape
 from convcalc.report.rows import shape_text
 from convcalc.report.styled import Line, width_of, wrapped

@@ -37,13 +37,17 @@ def fix_options(fix: Fix) -> str:
     )
 
 
+def fix_text(fix: Fix) -> str:
+    return ": ".join(filter(None, [fix.message, fix_options(fix)]))
+
+
 def fix_keywords(fix: Fix) -> str:
-    """The same, as the keywords of `summary` and `load`."""
+    """The keywords of `summary` and `load` that apply a fix."""
     if not fix.set or len(fix.set) > 4:
         return ""
-    settings = dict(fix.set)
-    input = [f"input={tuple(settings.pop('input'))}"] if "input" in settings else []
-    return ", ".join(input + [f"set={settings}"] * bool(settings))
+    others = {key: value for key, value in fix.set.items() if key != "input"}
+    input = [f"input={fix.set['input']}"] if "input" in fix.set else []
+    return ", ".join(input + [f"set={others}"] * bool(others))
 
 
 def findings_lines(

@@ -1,7 +1,7 @@
 """Diagnostics as GitHub Actions annotations."""
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.report.findings import fix_options, place
+from convcalc.report.findings import fix_text, place
 from convcalc.wording import printable
 
 _COMMANDS = {"error": "error", "warning": "warning", "note": "notice"}
@@ -25,7 +25,7 @@ def annotation(found: Diagnostic) -> str:
         if value
     )
     uses = (f"in the block used at {place(use)}" for use in found.uses)
-    fixes = (": ".join(filter(None, ["fix", fix.message, fix_options(fix)])) for fix in found.fixes)
+    fixes = (f"fix: {fix_text(fix)}" for fix in found.fixes)
     # The job's log shows the text without its properties.
     where = f" ({place(span)})" if span and place_of else ""
     lines = [found.message + where, *uses, *found.notes, *fixes]

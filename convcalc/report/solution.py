@@ -5,7 +5,7 @@ from typing import Any
 
 from convcalc.report.styled import Line, labelled, wrapped
 from convcalc.solver.ranges import describe
-from convcalc.solver.solve import Solution
+from convcalc.solver.search import Solution
 from convcalc.wording import counted
 
 _OUTGREW = "by then the model was over its budget and still growing"

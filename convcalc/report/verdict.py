@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from convcalc.diagnostics import Diagnostic
-from convcalc.report.findings import fix_options, place
+from convcalc.report.findings import fix_text, place
 from convcalc.wording import by, counted, listed
 
 if TYPE_CHECKING:
@@ -85,12 +85,11 @@ def verdict_markdown(verdict: Verdict, *, passed: bool) -> str:
     from convcalc.report.markdown import escape, grid
 
     def row(found: Diagnostic) -> list[str]:
-        fixes = (": ".join(filter(None, [fix.message, fix_options(fix)])) for fix in found.fixes)
         return [
             escape(place(found.span)) if found.span else "",
             f"{found.severity} `{found.code}`",
             "<br>".join(map(escape, [found.message, *found.notes])),
-            "<br>".join(map(escape, fixes)),
+            "<br>".join(escape(fix_text(fix)) for fix in found.fixes),
         ]
 
     parts = [f"{'✓' if passed else '✗'} **{verdict.summary}**\n"]

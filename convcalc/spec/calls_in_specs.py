@@ -18,7 +18,7 @@ from convcalc.spec.inputs import typed_shape
 from convcalc.spec.keys import as_one_mistake
 from convcalc.spec.network import Context
 from convcalc.spec.nodes import make_layer
-from convcalc.spec.pasted import read_layers_of
+from convcalc.spec.pasted import read_code
 from convcalc.spec.snippet import Snippet
 from convcalc.spec.words import Typed, call_as_words
 
@@ -95,7 +95,7 @@ def _read(word: Text) -> list[Typed]:
     match statements:
         case [ast.Expr(value=ast.Call() as call)] if is_container or frameworks_of(call):
             try:
-                return read_layers_of(code)
+                return list(read_code(code)["layers"])
             except NotItsSignature:
                 # One bare value and keys of our own, as in Conv2d(16, f=3), are words.
                 if len(call.args) > 1 or is_container:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import SpecError
-from convcalc.layers import Input, Reshape, Sliding
+from convcalc.layers import Dense, Input, Reshape, Sliding
 from convcalc.layers.values import numbers, sizes
 from convcalc.spec import convention
 from convcalc.spec.declarations import Header
@@ -41,6 +41,8 @@ def settle_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Con
     )
     if layout is None and (header.convention or convention.is_channels_first(name)):
         layout = convention.is_channels_first(name)
+    elif name == "textbook" and not header.convention and any(map(_is_pasted_linear, entries)):
+        name, layout = "pytorch", False  # it flattens nothing, wherever the channels are
     spatial_counts = []
     for at, entry in enumerate(entries):
         if entry.declaration is Input:
@@ -57,6 +59,10 @@ def resize(input: Entry, shape: Any) -> None:
         if len(old.numbers) + bool(old.channels) == 3 and len(new) == 4 and new[0] == 1:
             shape = Text.at(by(new[1:]), span_of(shape))
     input.keys.override([("shape", shape)])
+
+
+def _is_pasted_linear(entry: Entry) -> bool:
+    return entry.declaration is Dense and bool(entry.typed and entry.typed.framework == "pytorch")
 
 
 def _has_a_matrix_per_channel(input: Entry) -> bool:

@@ -120,6 +120,8 @@ def typed_shape(entry: Entry) -> TypedShape:
 def read_shape(entry: Entry, hints: Hints) -> tuple[int, ...]:
     """The shape with its channel axis. Raises `ambiguous-input`, with the readings as fixes."""
     typed = typed_shape(entry)
+    if len(typed.numbers) > 4 and str(entry.keys.values.get("dims")) == "3" and not hints.frames:
+        return typed.numbers  # the input says that it ends in a volume, so the rest are frames
     frames, typed = typed.numbers[: hints.frames], typed.after(hints.frames)
     if not (typed.had_batch or typed.channels):
         typed = typed._replace(numbers=without_plain_batch(typed.numbers, hints))

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
@@ -32,11 +33,12 @@ def read_pasted(source: Source) -> Document:
     starts = [Span(source, number, 1) for number in range(1, len(source.lines) + 1)]
     code = Snippet(source.lines, starts)
     check_not_a_summary(code)
-    layers = read_printed(code) if is_printed(code) else read_layers_of(code)
-    return Document(Fields.at({"layers": layers}, Span(source)), source)
+    root = {"layers": read_printed(code)} if is_printed(code) else read_code(code)
+    return Document(Fields.at(root, Span(source)), source)
 
 
-def read_layers_of(code: Snippet) -> list[Typed]:
+def read_code(code: Snippet) -> dict[str, Any]:
+    """The `layers` of a spec, and its `outputs` if the code names several."""
     return _Reader(code).read()
 
 
@@ -49,7 +51,7 @@ class _Reader:
         self.called: list[tuple[Typed, list[Tensor]]] = []
         self.outputs: list[Tensor] = []
 
-    def read(self) -> list[Typed]:
+    def read(self) -> dict[str, Any]:
         for number, line in enumerate(self.code.lines, 1):
             if found := _COMPOUND.match(line):
                 word = found[1] or found[2]
@@ -220,7 +222,7 @@ class _Reader:
                 inputs = [len(self.called) - 1]
         return inputs[0]
 
-    def _the_network(self) -> list[Typed]:
+    def _the_network(self) -> dict[str, Any]:
         unused = {name: made for name, made in self.variables.items() if isinstance(made, list)}
         chains = [chain for chain in (self.loose, *unused.values()) if chain]
         if len(chains) + (len(self.called) > 1) > 1:
@@ -245,7 +247,7 @@ def _named(layer: Typed, name: str) -> Typed:
     return layer._replace(pairs=[*(dict(layer.pairs) | {"name": name}).items()])
 
 
-def _wired(called: list[tuple[Typed, list[Tensor]]], outputs: list[Tensor]) -> list[Typed]:
+def _wired(called: list[tuple[Typed, list[Tensor]]], outputs: list[Tensor]) -> dict[str, Any]:
     """The layers that the outputs need, with `from` wherever one does not read the one before."""
     needed = set(outputs or range(len(called)))
     for at in reversed(range(len(called))):
@@ -261,4 +263,5 @@ def _wired(called: list[tuple[Typed, list[Tensor]]], outputs: list[Tensor]) -> l
             layers |= {each: _named(layers[each], names[each]) for each in inputs}
             layer = layer._replace(pairs=[*layer.pairs, ("from", [names[each] for each in inputs])])
         layers[at] = layer
-    return list(layers.values())
+    several = [names[at] for at in dict.fromkeys(outputs)] if len(outputs) > 1 else None
+    return {"layers": list(layers.values()), "outputs": several}

@@ -8,7 +8,7 @@ from convcalc.layers.base import Declared
 from convcalc.layers.catalog import NAMES, TYPES, spelling_of
 from convcalc.spec.declarations import Budget, Header, LayerExpect, NetworkExpect, Wiring
 from convcalc.spec.entries import spellings_for
-from convcalc.spec.outermost import HOLDERS as HOLDERS
+from convcalc.spec.outermost import HOLDERS
 
 Schema = dict[str, Any]
 

@@ -36,7 +36,9 @@ _SIDES = ("n", "h", "w", "i", "size", "input")
 _TERM = r"(?:(?:[nhwi]|size|input) ?= ?[^\s×x]+|(?:[fkspd]|kernel|stride|padding|dilation) ?= ?\S+)"
 _FORMULA = rf"(?i)(?=(?:.* )?(?:{'|'.join(_SIDES)}) ?=)(?:{_TERM}(?: |$)){{2,7}}"
 _MOST_CHARACTERS = 100_000
+_TYPED = "<words>"
 
+REMARK = re.compile(r"(?:#|^```).*", re.MULTILINE)
 MAIN = ""
 """The key of a bare value, which the layer's type will name."""
 
@@ -78,14 +80,22 @@ def is_one_formula(text: str) -> bool:
 
 
 def read_words(text: str) -> Document:
+    return read_words_in(Source.typed(_TYPED, " ".join(text.split())))
+
+
+def read_words_in(source: Source) -> Document:
     """A shape, then layers. Keys before the first layer are the spec's own."""
-    source = Source.typed("<words>", " ".join(text.split()))
-    line = Text.at(source.lines[0], Span(source, 1, 1, len(source.lines[0])))
-    words = list(_words(line))
-    if is_one_formula(text):
+    lines = (
+        [REMARK.sub("", line) for line in source.lines] if source.name != _TYPED else source.lines
+    )
+    if sum(map(len, lines)) > _MOST_CHARACTERS:
+        raise refuse("limit", "the line of words is too long", Span(source))
+    placed = [Text.at(line, Span(source, at, 1, len(line))) for at, line in enumerate(lines, 1)]
+    words = [word for line in placed for word in _words(line)]
+    if is_one_formula(" ".join(lines)):
         return _one_formula(words, source)
     head = list(takewhile(lambda word: not _starts_layer(word), words))
-    root = Fields.at({}, line.span)
+    root = Fields.at({}, placed[0].span)
     for key, value in map(_pair, head):
         key = key or Text.at("input", span_of(value))
         if key in root:

@@ -1,0 +1,124 @@
+"""Trying each value of one setting, and keeping those that work and the nearest misses."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from heapq import nsmallest
+from typing import NamedTuple
+
+from convcalc.checks.confirmation import Progress
+from convcalc.diagnostics import SpecError, UsageError
+from convcalc.engine.analysis import compute
+from convcalc.solver.goal import BROKEN, REFUSED, Goal, Shortfall
+from convcalc.solver.trials import Trials
+from convcalc.spec.network import Network
+
+Variant = Callable[[int], Network | None]
+"""The network for one value. It may raise SpecError for a value that gives none."""
+
+
+class Miss(NamedTuple):
+    value: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Solution:
+    key: str
+    most: int
+    """The largest value tried."""
+    values: list[int]
+    misses: list[Miss]
+    """The nearest values that fail, when none works."""
+    outgrew_budget: bool = False
+    """Whether the search stopped at `most` because the model kept growing past its budget."""
+
+
+class Search:
+    def __init__(
+        self, key: str, trials: Trials, goal: Goal, most: int, progress: Progress | None
+    ) -> None:
+        if trials.network.header.incomplete:
+            raise UsageError(
+                "this model cannot be read to its end, so no value is sure to work; "
+                "`convcalc table` says what it needs"
+            )
+        self.key, self.trials, self.most, self.progress = key, trials, most, progress
+        self.goal = replace(goal, at=goal.at and trials.network.find(goal.at).name)
+        self.shortfalls: dict[int, Shortfall | None] = {}
+
+    @property
+    def answers(self) -> list[int]:
+        return sorted(value for value, shortfall in self.shortfalls.items() if shortfall is None)
+
+    def judge(self, variant: Variant, value: int) -> Shortfall | None:
+        self.shortfalls[value] = self.goal.shortfall(self.trials, tried(variant, value))
+        return self.shortfalls[value]
+
+    def solution(self, variant: Variant, values: Sequence[int] | None = None) -> Solution:
+        self._judge_all(variant, range(self.most + 1) if values is None else values)
+        return self.result(variant)
+
+    def confirmed(self, quick: Variant, exact: Variant, probes: Iterable[int]) -> Solution:
+        """`exact` reads the model again, which is slow, so it does so for as few values as is safe."""
+        document = self.trials.network.document
+        if document.unfinished:  # the engine has seen only its first layers
+            return self.solution(exact)
+        self._judge_all(quick, range(self.most + 1))
+        answers = self.answers
+        broken = [
+            value for value, short in self.shortfalls.items() if short and short.kind == BROKEN
+        ]
+        running = sorted(self.shortfalls.keys() - {*broken})
+        is_choosy = False
+        for value in sorted({*answers[:1], *answers[-1:], *running[-1:], *probes}):
+            guessed, real = (self._figures(tried(each, value)) for each in (quick, exact))
+            if real and real != guessed:
+                return self.solution(exact)
+            is_choosy |= real != guessed
+        if document.follows_sizes:  # a size that the code would work out anew may be what broke
+            return self.solution(exact, sorted([*answers, *broken]))
+        return self.solution(exact, answers if is_choosy else ())
+
+    def result(self, variant: Variant) -> Solution:
+        answers = self.answers
+        failures = ((shortfall, value) for value, shortfall in self.shortfalls.items() if shortfall)
+        nearest = (
+            []
+            if answers
+            else nsmallest(2, (each for each in failures if each[1] or each[0].kind != REFUSED))
+        )
+        # Values that break the network say less than any that gets through it.
+        values = sorted(value for short, value in nearest if short.kind == nearest[0][0].kind)
+        misses = [
+            Miss(value, reason) for value in values if (reason := self._reason(variant, value))
+        ]
+        return Solution(self.key, self.most, answers, misses)
+
+    def _judge_all(self, variant: Variant, values: Sequence[int]) -> None:
+        for done, value in enumerate(values):
+            if self.progress:
+                self.progress(done, len(values))
+            self.judge(variant, value)
+
+    def _figures(self, network: Network | None) -> object:
+        """None unless it works."""
+        if network is None or network.document.unfinished:
+            return None
+        shapes, passed = self.trials.run(network)
+        return (shapes, compute(network, memo=self.trials.memo).totals) if passed else None
+
+    def _reason(self, variant: Variant, value: int) -> str | None:
+        try:
+            network = variant(value)
+        except SpecError as error:
+            return error.diagnostics[0].message
+        if network is None or self.goal.shortfall(self.trials, network) is None:
+            return None
+        return self.goal.reason(self.trials, network)
+
+
+def tried(variant: Variant, value: int) -> Network | None:
+    with suppress(SpecError):
+        return variant(value)
+    return None
