@@ -189,3 +189,14 @@ def test_the_cause_of_an_error_is_told_for_one_frame():
     framed = "conv 2 f=3 per_frame=true flatten per_frame=true fc 3 in=7 per_frame=true"
     [error] = analyze(f"4x8x8x3 {framed}").errors
     assert error.message.endswith("receives 72 (6×6×2)")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "8x8x3 reshape 4x-1 expect.shape=4x48",
+        "convention=pytorch 3,224,224 conv 2 f=3 zero_padding=1 expect.shape=2,224,224",
+    ],
+)
+def test_sizes_as_people_type_them(cli, words):
+    assert cli(f"check {words}").code == 0

@@ -1,4 +1,4 @@
-"""Pooling and resizing, one spatial axis at a time."""
+"""Pooling, one spatial axis at a time."""
 
 from functools import reduce
 from math import prod
@@ -6,19 +6,10 @@ from math import prod
 import numpy as np
 
 from convcalc.forward.arrays import Array
+from convcalc.forward.resizing import resized_empty
 from convcalc.forward.turn import OPERATIONS, Turn, cut, each_axis
 from convcalc.forward.windows import pad, sides_of, slide, taps_of
-from convcalc.layers import (
-    AdaptivePool,
-    AvgPool,
-    Crop,
-    GlobalPool,
-    MaxUnpool,
-    Pad,
-    PerFrame,
-    Pool,
-    Upsample,
-)
+from convcalc.layers import AdaptivePool, AvgPool, GlobalPool, MaxUnpool, PerFrame, Pool
 
 
 def _combine(function: np.ufunc, windows: Array) -> Array:
@@ -37,13 +28,16 @@ def _pad_axis(maps: Array, axis: int, before: int, after: int, value: float) -> 
     return pad(maps, sides, value=value)
 
 
+def _sweeps(layer: Pool, maps: Array) -> list[tuple[int, range, int, tuple[int, int]]]:
+    """Each spatial axis, with its taps, stride and padding."""
+    settings = taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps)
+    return list(zip(range(2, maps.ndim), *settings, strict=True))
+
+
 @OPERATIONS.of(Pool)
 def pool(layer: Pool, x: Array, turn: Turn) -> Array:
     maps = turn.maps(layer, x)
-    settings = zip(
-        taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps), strict=True
-    )
-    for axis, (taps, stride, (before, after)) in enumerate(settings, start=2):
+    for axis, taps, stride, (before, after) in _sweeps(layer, maps):
         size = maps.shape[axis]
         if layer.refuses_small and maps.ndim == 5 and size < len(taps):
             raise ValueError("the input is smaller than the kernel")
@@ -70,11 +64,8 @@ def _places_of_maxima(layer: Pool, maps: Array, pooled: Array) -> Array:
     """For each window, the place of its first largest value in the flattened map."""
     places = np.arange(prod(maps.shape[2:]), dtype=float).reshape(maps.shape[2:])
     places = np.broadcast_to(places, maps.shape)
-    settings = zip(
-        taps_of(layer, maps), each_axis(layer.stride, maps), sides_of(layer, maps), strict=True
-    )
     # From the last axis to the first, so that a tie goes to the earliest cell.
-    for axis, (taps, stride, (before, after)) in reversed([*enumerate(settings, start=2)]):
+    for axis, taps, stride, (before, after) in reversed(_sweeps(layer, maps)):
         stop = pooled.shape[axis] * stride
         values, origins = (
             slide(_pad_axis(each, axis, before, after + stride, fill), axis, taps, stride, stop)
@@ -122,11 +113,6 @@ def global_pool(layer: GlobalPool, x: Array, turn: Turn) -> Array:
     )
 
 
-def _resized_empty(maps: Array, axis: int, size: int) -> Array:
-    """With no samples there is nothing to index, and the indices alone could fill the memory."""
-    return np.empty((*maps.shape[:axis], size, *maps.shape[axis + 1 :]), maps.dtype)
-
-
 @OPERATIONS.of(AdaptivePool)
 def adaptive_pool(layer: AdaptivePool, x: Array, turn: Turn) -> Array:
     maps = turn.maps(layer, x)
@@ -134,7 +120,7 @@ def adaptive_pool(layer: AdaptivePool, x: Array, turn: Turn) -> Array:
     for axis, wanted in enumerate(each_axis(layer.size, maps), start=2):
         size = maps.shape[axis]
         if wanted and not len(maps):
-            maps = _resized_empty(maps, axis, wanted)
+            maps = resized_empty(maps, axis, wanted)
         elif wanted and wanted != size:
             parts = (
                 slice(cell * size // wanted, -(-(cell + 1) * size // wanted))
@@ -142,76 +128,3 @@ def adaptive_pool(layer: AdaptivePool, x: Array, turn: Turn) -> Array:
             )
             maps = np.stack([function(cut(maps, axis, part), axis) for part in parts], axis)
     return turn.to_layout(maps)
-
-
-@OPERATIONS.of(Pad)
-def pad_layer(layer: Pad, x: Array, turn: Turn) -> Array:
-    maps = turn.maps(layer, x)
-    return turn.to_layout(pad(maps, each_axis(layer.padding, maps), layer.mode, layer.value))
-
-
-def _sizes_like(maps: Array, turn: Turn) -> tuple[int, ...]:
-    if turn.others[0].ndim != maps.ndim:
-        raise ValueError("the other layer has other axes")
-    return turn.to_channels_first(turn.others[0]).shape[2:]
-
-
-@OPERATIONS.of(Crop)
-def crop(layer: Crop, x: Array, turn: Turn) -> Array:
-    maps = turn.maps(layer, x)
-    if layer.amount is not None:
-        return turn.to_layout(
-            pad(maps, [(-before, -after) for before, after in each_axis(layer.amount, maps)])
-        )
-    sizes = each_axis(layer.size, maps) if layer.size else _sizes_like(maps, turn)
-    for axis, wanted in enumerate(sizes, start=2):
-        centres = slide(maps, axis, range(wanted), 1)
-        maps = np.moveaxis(np.moveaxis(centres, axis, 0)[(centres.shape[axis] - 1) // 2], -1, axis)
-    return turn.to_layout(maps)
-
-
-@OPERATIONS.of(Upsample)
-def upsample(layer: Upsample, x: Array, turn: Turn) -> Array:
-    maps = turn.maps(layer, x)
-    targets = _sizes_like(maps, turn) if turn.others else layer.size
-    for axis, setting in enumerate(each_axis(targets or layer.scale, maps), start=2):
-        size = maps.shape[axis]
-        if not targets and layer.mode == "nearest" and setting == int(setting):
-            maps = maps.repeat(int(setting), axis)
-            continue
-        wanted = int(setting if targets else size * setting)
-        if not wanted:
-            raise ValueError("nothing is left of an axis")
-        step = size / wanted if targets else 1 / setting
-        maps = (
-            _interpolate(layer, maps, axis, wanted, step)
-            if len(maps)
-            else _resized_empty(maps, axis, wanted)
-        )
-    return turn.to_layout(maps)
-
-
-def _interpolate(layer: Upsample, maps: Array, axis: int, wanted: int, step: float) -> Array:
-    last, cells = maps.shape[axis] - 1, np.arange(wanted)
-    if layer.mode == "nearest":
-        # PyTorch finds the nearest cell in float32.
-        nearest = (cells.astype(np.float32) * np.float32(step)).astype(int)
-        return np.asarray(maps.take(nearest, axis, mode="clip"))
-    centres = (
-        cells * (last / max(wanted - 1, 1)) if layer.align_corners else (cells + 0.5) * step - 0.5
-    )
-    result = np.zeros((), maps.dtype)
-    for offset in (0, 1) if layer.mode == "linear" else (-1, 0, 1, 2):
-        neighbours = np.floor(centres).astype(int) + offset
-        away = np.abs(centres - neighbours)
-        share = 1 - away if layer.mode == "linear" else _cubic(away)
-        share = share.astype(maps.dtype).reshape(-1, *[1] * (maps.ndim - axis - 1))
-        result = result + maps.take(neighbours, axis, mode="clip") * share
-    return result
-
-
-def _cubic(away: Array) -> Array:
-    """Keys's cubic kernel, with PyTorch's constant of -0.75."""
-    near: Array = (1.25 * away - 2.25) * away**2 + 1
-    far: Array = -0.75 * (away - 1) * (away - 2) ** 2
-    return np.where(away <= 1, near, far)

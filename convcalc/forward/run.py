@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convcalc import layers
-from convcalc.forward import arranging, pointwise, pooling, sequences, weighted  # noqa: F401  (they register)
+from convcalc.forward import arranging, pointwise, pooling, resizing, sequences, weighted  # noqa: F401  (they register)
 from convcalc.forward.arrays import Array, EmptyArrays
 from convcalc.forward.turn import OPERATIONS, Turn
 from convcalc.layers.facts import CUSTOM

@@ -7,14 +7,7 @@ from typing import ClassVar
 from convcalc.layers.activation import Cellwise, check_counts
 from convcalc.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, wrong_channels
 from convcalc.layers.conv import check_groups
-from convcalc.layers.facts import (
-    NORM,
-    Evident,
-    Hidden,
-    Incidental,
-    Reach,
-    Uncompared,
-)
+from convcalc.layers.facts import NORM, Evident, Hidden, Incidental, Reach, Uncompared
 from convcalc.layers.fields import Axes, Count, Flag, Fraction, Positive, Real, Reals, Sizes
 from convcalc.wording import by
 

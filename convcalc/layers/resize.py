@@ -5,14 +5,7 @@ from typing import Annotated
 
 from convcalc.layers import values
 from convcalc.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
-from convcalc.layers.facts import (
-    BORDER,
-    UPSAMPLING,
-    Hidden,
-    PerAxis,
-    Reach,
-    Window,
-)
+from convcalc.layers.facts import BORDER, UPSAMPLING, Hidden, PerAxis, Reach, Window
 from convcalc.layers.fields import Factors, Flag, PadMode, Pairs, Reads, SignedPairs, Sizes, choice
 from convcalc.wording import by
 

@@ -90,14 +90,8 @@ class _Grid:
                 column.key: max(needed[column.key], *map(len, self._heading(column)))
                 for column in self.columns
             }
-            flexible = (
-                "name"
-                if layout.stacks_names
-                else "settings"
-                if layout.settings == "wrapped"
-                else None
-            )
-            if flexible in self.widths:
+            flexible = "name" if layout.stacks_names else "settings"
+            if flexible in self.widths and (layout.stacks_names or layout.settings == "wrapped"):
                 least = len("Layer") if layout.stacks_names else _NARROWEST_SETTINGS
                 self.widths[flexible] = max(
                     self.widths[flexible] - max(self.width - width, 0), least
