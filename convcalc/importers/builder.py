@@ -77,7 +77,7 @@ class Builder:
         self._uses: Counter[str] = Counter()
 
     def input(self, name: str, axes: tuple[int, ...], span: Span | None = None) -> Tensor:
-        dims = {"dims": len(axes) - 1} if 1 < len(axes) <= 4 else {}
+        dims = {"dims": min(len(axes) - 1, 3)} if axes[1:] else {}
         tensor = self._append(name, {"type": "input", "shape": list(axes), **dims}, span)
         return tensor._replace(shape=Shape(axes, self.context.channels_first))
 

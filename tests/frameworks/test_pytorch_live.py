@@ -120,6 +120,12 @@ def test_products_of_a_constant_with_a_batch_count_for_one_sample():
     assert analyze(Net(forward, fc=nn.Linear(3, 4)), input=(4,)).totals.macs == 2 * 3 * 4
 
 
+def test_a_sample_may_be_frames_of_volumes():
+    model = Net(lambda net, x: net.conv(x.flatten(0, 1)).view(len(x), -1), conv=nn.Conv3d(1, 2, 2))
+    analysis = analyze(model, input=torch.zeros(4, 2, 1, 3, 3, 3))
+    assert (analysis.last_output.shape, analysis.totals.macs) == ((32,), 32 * 8)
+
+
 def test_a_broken_model_gets_its_line():
     model = Net(lambda net, x: net.fc(x.flatten(1)), fc=nn.Linear(10, 2))
     [error] = analyze(model, input=(3, 4, 4)).errors
