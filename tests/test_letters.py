@@ -35,7 +35,7 @@ def test_json_is_text_that_sympy_parses_whatever_the_letter(cli):
 @pytest.mark.parametrize(
     ("words", "parts"),
     [
-        ("resnet18 --input 3xHxW --depth 1", ["(512, ⌈H/32⌉, ⌈W/32⌉)", "11,689,512"]),
+        ("lenet --input HxWx3", ["(⌊H/4⌋ − 3, ⌊W/4⌋ − 3, 16)", "10,164"]),
         ("HxWxC conv C f=3 p=same add from=[input,conv1] flatten", ["(HWC, 1)"]),
         ("HxWxC conv K f=1 name=B concat from=[input,B]", ["(C + K)HW"]),
         ("HxWxC conv K f=F s=2 p=same", ["(⌈H/2⌉, ⌈W/2⌉, K)", "(F²C + 1)K"]),
@@ -62,7 +62,7 @@ def test_formulas(cli, words, parts):
         ("HxWxC upsample 1.5", "no-formula", "upsample1"),
         ("HxWxC relu repeat=N", "no-formula", "`repeat`"),
         ("CxHxW conv K f=3", "ambiguous-input", "W channels"),
-        ("resnet18 --input HxWx3", "ambiguous-input", "H channels"),
+        ("convention=pytorch HxWx3 conv 2 f=3", "ambiguous-input", "H channels"),
         ("check HxWx3 conv 8 f=3", "bad-value", "H"),
     ],
 )
