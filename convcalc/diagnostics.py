@@ -26,6 +26,7 @@ ADVISORIES: dict[str, Severity] = {
     "input-batch": "note",
     "no-batch-axis": "note",
     "one-filter": "note",
+    "unread-tensor": "note",
 }
 
 

@@ -15,7 +15,7 @@ from convcalc.layers.catalog import TYPES
 
 DOCS = ROOT / "docs"
 DIAGNOSTICS = (DOCS / "diagnostics.md").read_text(encoding="utf-8")
-CODES = re.findall(r"^\| `([a-z-]+)` \|[^|]+\| ([^|]+) \| ([^|]+) \|$", DIAGNOSTICS, re.MULTILINE)
+CODES = re.findall(r"^\| `([a-z\d-]+)` \|[^|]+\| ([^|]+) \| ([^|]+) \|$", DIAGNOSTICS, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_every_code_in_the_source_is_listed_and_no_other():
                 and ast.unparse(call.func).split(".")[-1] in makers
                 and call.args
             ):
-                raised.update(re.findall(r"^'([a-z-]+)'$", ast.unparse(call.args[0])))
+                raised.update(re.findall(r"^'([a-z\d-]+)'$", ast.unparse(call.args[0])))
     assert raised == {code for code, _, _ in CODES}
 
 
