@@ -231,6 +231,11 @@ def test_words_in_a_file_keep_their_places_and_their_claims_are_no_target(cli, t
     assert cli("solve net.txt --for filters --max 3 --json").json["solutions"] == [1, 2, 3]
 
 
+def test_three_sizes_between_commas_are_a_shape(cli):
+    ran = cli("nn.Conv2d(3,4,1) --input 3,224,224 --json")
+    assert ran.json["layers"][0]["shape"] == [3, 224, 224]
+
+
 def test_a_pipe_is_told_its_dash(cli):
     assert cli("--input 8x8x3", stdin="Conv2D(8, 3)").err.endswith(" table - --input 8x8x3\n")
 

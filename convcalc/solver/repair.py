@@ -11,6 +11,14 @@ from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
 
 
+class _Unfinished(Fix):
+    """With it the model still cannot be read to its end, so nothing is known of the rest."""
+
+    @property
+    def message(self) -> str:
+        return f"{self.action} (later layers were not checked)"
+
+
 class Repair:
     def __init__(self, trials: Trials, error: Diagnostic) -> None:
         position = trials.network.placed[str(error.layer)].rows[-1]
@@ -51,9 +59,12 @@ class Repair:
         for fix in fixes:
             network = self.trials.rebuilt(fix.set or {})
             if network and not network.header.incomplete and self.mends(network):
+                fails = not self.mends(network, whole=True)
                 # A model's reading stops at an error that is tolerated too.
-                stops = bool(network.document.unfinished) and not self.tolerated
-                yield replace(fix, is_partial=stops or not self.mends(network, whole=True))
+                if network.document.unfinished and not (fails or self.tolerated):
+                    yield _Unfinished(fix.action, fix.set, is_partial=True)
+                else:
+                    yield replace(fix, is_partial=fails)
 
     def layer_at(self, position: int) -> Layer:
         """The layer whose keys a fix would set, also if it works per frame."""

@@ -7,6 +7,8 @@ import pytest
 import torch
 from onnx_graphs import ints, model, node, ones
 
+import convcalc
+
 MODELS = """\
 import torch
 from torch import nn
@@ -136,3 +138,12 @@ def test_a_setting_does_not_change_what_an_onnx_file_splits(cli, tmp_path):
     assert cli("net.onnx --set a.filters=10").code == 1
     assert cli("solve net.onnx --for a.filters --max 20 --json").json["solutions"] == [8]
     assert cli("net.onnx --set a.kernel=5 --json").json["layers"][-1]["shape"] == [4, 4, 4]
+
+
+def test_a_fix_says_nothing_of_layers_that_were_never_read():
+    class Stops(torch.nn.Sequential):
+        def forward(self, x):
+            assert self[0](x).shape[-1] == 7
+
+    [error] = convcalc.summary(Stops(torch.nn.Linear(3, 2)), (4,)).errors
+    assert error.fixes[0].message == "set in_features to 4 (later layers were not checked)"
