@@ -311,3 +311,47 @@ def test_nothing_reaches_our_output_at_exit(tmp_path):
     ran = process("net.py", "--input", "3x8x8", "--json", cwd=tmp_path)
     assert params(ran) == 4 * PER_FILTER
     assert [path.name for path in tmp_path.iterdir()] == ["net.py"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import argparse\nparser = argparse.ArgumentParser()\ngroup = parser.add_argument_group()\n"
+        "group.add_argument('--width', default=6)\nwidth = getattr(parser.parse_args(), 'width', 1)",
+        "os.environ['NET_WIDTH'] = '6'\nwidth = int(os.getenv('NET_WIDTH', 1))",
+        "sizes = [1, 2, 3]\nsame = sizes\nsame *= 2\nwidth = len(sizes)",
+        "import collections\nids = collections.defaultdict(int)\n"
+        "labels = [ids[name] for name in 'abcdefa']\nwidth = len(ids)",
+        "from encoders import Encoder\nencoder = Encoder()\n"
+        "labels = encoder.fit_transform('abcdef')\nwidth = len(encoder.classes)",
+    ],
+)
+def test_a_size_that_is_changed_in_passing(read, monkeypatch, tmp_path_factory, code):
+    (library := tmp_path_factory.mktemp("library") / "site-packages").mkdir()
+    (library / "encoders.py").write_text(
+        "class Encoder:\n  classes = [0]\n  def fit_transform(self, names): self.classes = names"
+    )
+    monkeypatch.syspath_prepend(library)
+    monkeypatch.setenv("NET_WIDTH", "1")
+    assert params(read(f"{NET}\n{code}\nmodel = Net(width)", "train.py:model")) == 6 * PER_FILTER
+
+
+def test_a_weight_that_gets_another_shape_through_its_data(read):
+    code = """
+model = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False))
+model[0].weight.data = torch.cat([model[0].weight.data] * 2) / 2
+model[0].weight.data = model[0].weight.data - 0.1 * gradient_of_missing_data
+"""
+    assert params(read(code, "train.py:model")) == 8 * 3 * 3 * 3
+
+
+def test_freezing_through_an_optimizer(read):
+    code = """
+model = Net()
+optimizer = torch.optim.SGD([model.conv.weight], 0.1)
+for group in optimizer.param_groups:
+    group["lr"] = 0.5
+    for parameter in group["params"]:
+        parameter.requires_grad = False
+"""
+    assert read(NET + code, "train.py:model").json["totals"]["trainable"] == 4

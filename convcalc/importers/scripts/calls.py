@@ -42,6 +42,8 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
         [numbering] = objects.library(_NUMBERING)
         numbering.changes.append(Change(objects.clause, objects.time, None, "always"))
     match function.removeprefix("builtins."):
+        case "os.getenv":
+            objects.read(objects.library("os.environ"))
         case "vars":
             return objects.namespace(first)
         case "getattr":
@@ -102,6 +104,8 @@ def call_method(objects: Objects, receiver: Things, name: str, arguments: Argume
         items = objects.parts(given) if name in ("extend", "update") else given
         objects.store(receiver, None, items)
         return objects.parts(receiver)
+    if words.LEARNS.fullmatch(name):
+        objects.change(receiver, condition="no model")
     if words.leaves_model_alone(name) or name == "apply":
         return receiver if name == "apply" else objects.new(receiver | given, kind="result")
     if name == "items":
@@ -124,4 +128,5 @@ def call_method(objects: Objects, receiver: Things, name: str, arguments: Argume
         return objects.new(receiver | given, kind="unknown")
     for thing in receiver - CONSTANTS:
         thing.held |= given
-    return objects.new(receiver, kind="unknown") if name.startswith("add_") else receiver
+    # What `parser.add_argument_group()` gives is a part of the parser.
+    return objects.parts(receiver) if name.startswith("add_") else receiver

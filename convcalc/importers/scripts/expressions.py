@@ -120,7 +120,10 @@ class Expressions:
             case ast.Attribute(owner, "__dict__"):
                 return objects.namespace(self._unread(owner, scope))
             case ast.Attribute(owner) | ast.Subscript(owner):
-                return self._attribute(self._unread(owner, scope), self._key(node, scope))
+                owners = self._unread(owner, scope)
+                if isinstance(node, ast.Subscript):  # looking a key up adds it
+                    objects.change(frozenset(e for e in owners if e.maker.endswith("defaultdict")))
+                return self._attribute(owners, self._key(node, scope))
             case ast.Call():
                 return self.call(node, scope)
             case ast.Lambda():
@@ -179,8 +182,6 @@ class Expressions:
                 self.value(test, scope)
         if isinstance(node, ast.DictComp):
             return self._literal(self.value(node.key, scope) | self.value(node.value, scope))
-        if isinstance(node.elt, ast.Call):
-            return self._literal(self.call(node.elt, scope))
         return self._literal(self.value(node.elt, scope))
 
     def function(

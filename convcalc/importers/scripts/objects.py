@@ -76,17 +76,15 @@ class Objects:
             if not thing.library:
                 thing.attributes[name] = thing.attributes.get(name, NOTHING) | value
         self.change(things, name)
-        if name in vocabulary.SPREADS:
-            self._spread(things, name)
+        wholes = {thing.outermost for thing in things}
+        if name == "trainable":  # Keras passes it on to layers, which other models may hold too
+            self._spread(wholes, name)
+        elif name == "requires_grad":  # of a parameter in an optimizer's `param_groups`
+            self._spread((each for each in wholes if ".optim" in each.maker), None)
 
-    def _spread(self, things: Things, name: str) -> None:
-        """To the layers that a model was made of, which other models may be made of too."""
-        wholes = set()
-        for thing in things:
-            while thing.whole:
-                thing = thing.whole
-            wholes.add(thing)
-        for each in within(wholes) - {CONSTANT}:
+    def _spread(self, things: Iterable[Thing], name: str | None) -> None:
+        """Changes the models and layers that these were made from."""
+        for each in within(things) - {CONSTANT}:
             if not (each.library or each.code or each.module or each.kind in ("result", "literal")):
                 self._record(each, name, "model")
 
@@ -110,9 +108,8 @@ class Objects:
                 thing = thing.whole
             if reaches_inside and thing.kind != "result":
                 inside = thing.inner() if is_deep else thing.held
-                for each in within([*inside], through_results=False) - {thing, CONSTANT}:
-                    while each.whole:
-                        each = each.whole
+                reached = within([*inside], through_results=False) - {thing, CONSTANT}
+                for each in {part.outermost for part in reached}:
                     if not (each.library or each.code or each.kind == "result"):
                         self._record(each, None, "model")
 

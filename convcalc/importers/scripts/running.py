@@ -263,6 +263,9 @@ class Runner:
             thing = thing.whole
         if condition == "iterator":
             return any(isinstance(value, Iterator) for value in self._values.get(thing, ()))
+        if condition == "no model":
+            values = [each for each in self._values.get(thing, ()) if each is not None]
+            return bool(values) and not any(map(self._holds_model, values))
         if thing not in self._values:  # nothing tells, unless a statement that is skipped makes it
             return thing.clause in self.selection.clauses and thing.kind in ("object", "unknown")
         return any(map(self._holds_model, self._values[thing]))

@@ -37,7 +37,7 @@ class Selection:
         self.changers: set[Clause] = set()
         """Those that are there for what they do to an object, so that they must not fail."""
         self.doubts: dict[Clause, set[tuple[Thing, Condition]]] = defaultdict(set)
-        """Clauses that are needed only if an object turns out to be a model or an iterator."""
+        """Clauses that are needed only if an object turns out to meet a condition."""
         self._pending: list[Clause] = []
         self._seen: dict[tuple[Thing, str | None], int] = {}
         self._wanted: set[tuple[Module, str, str | None, int]] = set()

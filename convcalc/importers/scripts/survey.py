@@ -200,7 +200,7 @@ class Survey:
         things = self.expressions.value(value, scope)
         for target in targets:
             match target, value:
-                case ast.Attribute(_, "data"), ast.BinOp():
+                case ast.Attribute(_, "data"), ast.BinOp() if _is_operand(target, value):
                     continue  # a step of gradient descent by hand
                 case ast.Name(name), ast.Call() if _is_same_object(name, things, scope):
                     continue  # `model = train(model)`
@@ -214,6 +214,8 @@ class Survey:
             )
             lists = old if grows else frozenset(each for each in old if each.kind == "literal")
             self.objects.store(lists, None, self.objects.parts(new))
+        else:  # a list or a set changes in place, under each of its names
+            self.objects.change(frozenset(each for each in old if each.kind == "literal"))
         if getattr(node.target, "attr", None) != "data":
             self.expressions.assign(node.target, old, scope)
 
@@ -307,6 +309,13 @@ def _origin(node: ast.ImportFrom, module: Module) -> str:
 def _clauses_in(body: list[ast.stmt], header: Clause) -> Iterator[Clause]:
     clauses = header.statement.clauses
     return (clauses[each] for node in body for each in ast.walk(node) if each in clauses)
+
+
+def _is_operand(target: ast.Attribute, node: ast.expr) -> bool:
+    """Whether `p.data`, or `p`, is a term or a factor of `node`, which so has its shape."""
+    if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.MatMult):
+        return _is_operand(target, node.left) or _is_operand(target, node.right)
+    return ast.unparse(node) in (ast.unparse(target), ast.unparse(target.value))
 
 
 def _is_same_object(name: str, things: Things, scope: Scope) -> bool:

@@ -12,7 +12,7 @@ from convcalc.importers.scripts.cells import Cell
 
 Things = frozenset["Thing"]
 """Every object that a name or an expression may stand for."""
-Condition = Literal["always", "model", "iterator"]
+Condition = Literal["always", "model", "no model", "iterator"]
 """What an object must turn out to be for a change to matter."""
 Code = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef
 NOTHING: Things = frozenset()
@@ -122,6 +122,11 @@ class Thing:
     """Where its code looks names up."""
     classes: Things = NOTHING
     """An instance's class, or a class's bases."""
+
+    @property
+    def outermost(self) -> "Thing":
+        """Itself, unless it is a part of something."""
+        return self.whole.outermost if self.whole else self
 
     def lineage(self) -> Iterator["Thing"]:
         yield self

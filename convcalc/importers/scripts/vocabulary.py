@@ -27,6 +27,9 @@ USES_MODEL = _names(r"""
 """)
 """They use a model or its values, and leave its layers as they are."""
 
+LEARNS = _names(r"fit\w* train\w+")
+"""They leave a model's layers alone, but give a tokenizer or a label encoder its size."""
+
 MOVES = _names("to cuda cpu train eval")
 """They return the model itself."""
 
@@ -74,9 +77,6 @@ DRAWS_CHOICE = _names("randint choice permutation shuffle")
 
 VALUES = frozenset({"data", "grad", "shape", "device", "dtype"})
 """Attributes through which a model's layers cannot be reached."""
-
-SPREADS = frozenset({"trainable"})
-"""Attributes that Keras passes on to all the layers of a model."""
 
 RUN_BY_FRAMEWORK = re.compile(r"__\w+__|forward|call|build")
 
