@@ -364,3 +364,28 @@ def test_damaged_code_and_notebooks_never_crash(cli, seed):
         assert ran.code in (0, 1, 2), "\n".join(lines) + ran.err
         codes.add(ran.code)
     assert codes >= {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("units", "params"),
+    [
+        ("y.shape[-1]", (4 + 1) * 4),
+        ("len(y.shape)", (4 + 1) * 4),
+        ("y.shape[1]", None),
+        ("x.shape[1:3][0]", None),
+        ("max(tuple(y.shape)[1:])", None),
+        ("1 + (y.shape == (None, 6, 6, 4))", None),
+    ],
+)
+def test_another_input_stops_where_the_code_used_a_size_that_it_changes(read, units, params):
+    text = f"""
+        x = keras.Input((8, 8, 1))
+        y = L.Conv2D(4, 3)(x)
+        model = keras.Model(x, L.Dense({units})(y))
+    """
+    assert read(text, "--input", "8x8x1").code == 0
+    ran = read(text, "--input", "12x12x1")
+    if params:
+        assert counts(ran)[0] == FIRST + params
+    else:
+        assert [(e["code"], e["line"]) for e in ran.errors] == [("unsupported-operation", 6)]

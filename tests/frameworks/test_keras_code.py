@@ -201,3 +201,36 @@ def test_reading_code_leaves_the_real_keras_in_place(read):
         "model = keras.Sequential([keras.Input((3,)), L.Dense(1)])"
     )
     assert (sys.modules["keras"], keras.config.image_data_format()) == (keras, "channels_last")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "L.Activation('glu')(x)",
+        "L.Dot(1, normalize=True)([L.Flatten()(x)] * 2)",
+        "L.Softmax(axis=[1, 2])(x)",
+        "L.MultiHeadAttention(2, 3, output_shape=(2, 3))(x, x)",
+        "L.Bidirectional(L.LSTM(3), merge_mode=None)(L.Reshape((-1, 4))(x))[1]",
+        "keras.ops.pad(x, [[0, 0], [1, 1], [1, 1], [1, 1]])",
+        "x**x",
+    ],
+)
+def test_keras_measures_a_recorded_call_that_no_layer_type_says(read, call):
+    ran = read(f"x = keras.Input((6, 6, 4))\nmodel = keras.Model(x, L.Dense(2)({call}))")
+    model = built_by_keras(Path("net.py").read_text())
+    assert "custom" in [row["type"] for row in ran.json["layers"]]
+    assert ran.json["totals"]["params"] == model.count_params()
+    assert ran.json["layers"][-1]["shape"] == list(model.output.shape[1:])
+
+
+@pytest.mark.parametrize(("axis", "lines"), [(-1, []), (1, [9])])
+def test_another_input_stops_where_the_code_used_a_size_that_it_changes(read, axis, lines):
+    text = f"""
+        class Square(L.Layer):
+            def call(self, x):
+                return keras.ops.reshape(x, (-1, x.shape[1] * x.shape[2], x.shape[3]))
+        x = keras.Input((8, 8, 1))
+        y = Square()(x)
+        model = keras.Model(x, L.Dense(y.shape[{axis}])(y))
+    """
+    assert [error["line"] for error in read(text, "--input", "12x12x1").errors] == lines

@@ -32,6 +32,8 @@ class KerasBuilder(Builder):
         """The batch size, if the model fixes one."""
         self.has_own_input = True
         """Whether the input, and each setting so far, is one that the model was built with."""
+        self.is_resized = False
+        """Whether the input is another than the one that the model was built with."""
         self.stated: Mapping[str, Any] = {}
         """What `--set` gave for `ROW.shape` and `ROW.params`."""
         self.changes: Mapping[str, list[tuple[str, Any]]] = {}

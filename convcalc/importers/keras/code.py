@@ -11,7 +11,7 @@ from typing import Any
 
 from convcalc.diagnostics import Source, UsageError
 from convcalc.importers.keras import Reader
-from convcalc.importers.keras.config import Config, Saved
+from convcalc.importers.keras.config import Config, Saved, SavedCall
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
 from convcalc.importers.keras.standin.layers import Layer
 from convcalc.importers.keras.standin.models import Model
@@ -75,7 +75,17 @@ def _recorded(session: Session, args: Mapping[str, Any]) -> Translate:
         session.run(partial(functional, saved, sources_of(end), end, saved_of), doing)
         [saved.failure] = session.explained(broken, doing).diagnostics
     saved.name = session.name
+    if find_spec("keras"):
+        for layer in saved.walk():
+            layer.measure = partial(_measured, layer)
     return partial(translate, Config(saved, False, "Keras's rules"), Source(session.source))
+
+
+def _measured(layer: Saved, call: SavedCall) -> list[Any]:
+    """Keras is slow to import, so only a call that no layer type says exactly does that."""
+    from convcalc.importers.keras.installed import measure_with_keras
+
+    return measure_with_keras(layer, call)
 
 
 def _saved(layer: Layer) -> Saved:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.importers.keras.asked import Asked
 from convcalc.importers.keras.files import Output
 
 EXPORTED = "convcalc>"
@@ -67,6 +68,8 @@ class Saved:
     """Asks Keras for the batch shapes of a call's outputs, and fills in `weights`."""
     parts: "list[Saved]" = field(default_factory=list)
     """The layers that one with its own code holds."""
+    asked: list[Asked] = field(default_factory=list)
+    """The shapes of its outputs that the code looked at."""
     failure: Diagnostic | None = None
     """Why a model that was being built stops short."""
 

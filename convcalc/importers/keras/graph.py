@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
-from convcalc.diagnostics import Span, SpecError
+from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.building import KerasBuilder, with_frames, without_frames
 from convcalc.importers.keras.config import Saved, SavedCall, leaves, malformed, mapped
@@ -36,13 +36,30 @@ def run_model(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) 
         inputs = _run_graph(builder, model, inputs, place)
     else:
         for position, layer in enumerate(model.layers or ()):
+            outputs = [inputs]
             if layer.kind != "InputLayer":
                 inner = _within(builder, model, place, position, 0)
-                inputs = run_call(builder, layer, SavedCall([inputs], {}), inner)
-                inputs = inputs if len(inputs) > 1 else inputs[0]
+                outputs = run_call(builder, layer, SavedCall([inputs], {}), inner)
+            _check_asked(builder, layer, outputs)
+            inputs = outputs if outputs[1:] else outputs[0]
     if model.failure:
         raise Unread(model.failure)
     return list(leaves(inputs))
+
+
+def _check_asked(builder: KerasBuilder, layer: Saved, outputs: list[Any]) -> None:
+    """The code is not run again for another input, so what it took from a shape must still hold."""
+    for asked in layer.asked if builder.is_resized else ():
+        for x in tensors_in(outputs[asked.position : asked.position + 1]):
+            if x.shape and not asked.holds_for(x.shape.axes):
+                message = (
+                    f"the code takes a size from the shape of `{x.name}`, which this input changes, "
+                    "so it may build other layers"
+                )
+                advice = Fix("change the input in the code, or give the code's function --arg")
+                raise Unread(
+                    Diagnostic("unsupported-operation", message, asked.span, fixes=(advice,))
+                )
 
 
 def _run_frames(site: Site, wrapper: Saved, inputs: Any, place: Nesting) -> list[Any]:
@@ -66,6 +83,8 @@ def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting)
     if len(given) != len(ends):
         raise malformed(f"{model.name} has {len(ends)} inputs, but gets {len(given)}", span)
     results: Results = {(end.layer, end.call): [x] for end, x in zip(ends, given, strict=True)}
+    for layer in (each for each in model.layers or () if each.kind == "InputLayer"):
+        _check_asked(builder, layer, results.get((layer.name, 0), []))
 
     def resolved(value: Any) -> Any:
         if not isinstance(value, Output):
@@ -80,6 +99,7 @@ def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting)
         call = SavedCall(*mapped(list(layer.calls[number]), resolved))
         inner = _within(builder, model, place, position, number)
         results[layer.name, number] = run_call(builder, layer, call, inner)
+        _check_asked(builder, layer, results[layer.name, number])
     # The last call of a model that failed has no outputs to look up.
     return [] if model.failure else [resolved(end) for end in leaves(model.outputs)]
 

@@ -26,6 +26,7 @@ def add_inputs(builder: KerasBuilder, model: Saved, given: Any) -> Any:
         and all(own in (None, size) for own, size in zip(saved[name], axes, strict=True))
         for name, axes in shapes.items()
     )
+    builder.is_resized = not builder.has_own_input
     spans = {layer.name: layer.span for layer in model.layers or ()}
     inputs = {
         name: builder.input(name, axes, span_of(given) or spans.get(name))

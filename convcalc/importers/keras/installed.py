@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.keras.config import Saved, Weight
+from convcalc.importers.keras.config import Saved, SavedCall, Weight
 from convcalc.importers.keras.dialects import read_config
 from convcalc.importers.keras.files import parse
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
@@ -90,6 +90,16 @@ def _imported() -> Any:
             del os.environ["KERAS_BACKEND"]
 
 
+def measure_with_keras(saved: Saved, call: SavedCall) -> list[Any]:
+    """For a call that the stand-in recorded. Without Keras 3 its shape stays unknown."""
+    with suppress(UsageError):
+        if hasattr(_imported(), "Operation"):
+            from convcalc.importers.keras.live import measure_recorded
+
+            return measure_recorded(saved, call)
+    return [None]
+
+
 def _instead(function: Callable[..., Any]) -> Around:
     return Around(lambda _: function)
 
@@ -155,7 +165,8 @@ class WithKeras:
     def translation(self, args: Mapping[str, Any]) -> Translate:
         session, witness = self.session, self.witness
         try:
-            model = session.built(args, self.keras.layers.Layer, "a Keras model")
+            with witness.noting_shapes() if witness else nullcontext():
+                model = session.built(args, self.keras.layers.Layer, "a Keras model")
         except SpecError as error:
             model = error.__context__
             model = getattr(model, "cause", model)

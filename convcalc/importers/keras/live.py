@@ -3,7 +3,9 @@
 
 import inspect
 import json
+import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -18,6 +20,7 @@ from keras.src.ops.node import Node
 
 from convcalc.diagnostics import Diagnostic, Source, Span
 from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.asked import Asked, Sizes
 from convcalc.importers.keras.config import (
     EXPORTED,
     Config,
@@ -27,15 +30,16 @@ from convcalc.importers.keras.config import (
     is_keras_own,
     leaves,
     mapped,
+    snake_case,
 )
 from convcalc.importers.keras.files import unwrapped
 from convcalc.importers.keras.restoring import restored
 from convcalc.importers.keras.site import Unread
 from convcalc.importers.keras.translation import translate
-from convcalc.importers.keras.wiring import functional, plain, sources_of, symbols_in
+from convcalc.importers.keras.wiring import functional, is_symbol, plain, sources_of, symbols_in
 from convcalc.importers.scripts.failures import explained
 from convcalc.importers.scripts.patching import patched
-from convcalc.importers.scripts.places import Place, Places
+from convcalc.importers.scripts.places import Place, Places, callers, is_library
 from convcalc.spec.document import Document
 
 _END = "_convcalc_end"
@@ -47,6 +51,7 @@ class Witness:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.places = Places(Path(keras.__file__).parent)
+        self.asked: dict[Any, list[Asked]] = defaultdict(list)
         self._made: dict[Any, Place | None] = {}
 
     @contextmanager
@@ -79,6 +84,24 @@ class Witness:
                 raise
 
         return watched
+
+    @contextmanager
+    def noting_shapes(self) -> Iterator[None]:
+        """Those that the user's code asks for. A layer's own `call` is followed anew for each input."""
+
+        def shape(x: Any) -> Any:
+            calls = (code for code, _ in callers(sys._getframe(1)))
+            if not is_symbol(x) or is_library(next(calls).co_filename):
+                return x._shape
+            if any(code.co_name == "watched" for code in calls):
+                return x._shape
+            layer, _, position = x._keras_history
+            span = self.places.span(self.places.here())
+            self.asked[layer].append(Asked(position, sizes := Sizes(x._shape), span))
+            return sizes
+
+        with patched(keras.KerasTensor, "shape", property(shape)):
+            yield
 
     def read(self, model: Any, name: str, input: Any, stated: Mapping[str, Any]) -> Document:
         """`model` may also be the exception that cut its building short."""
@@ -133,7 +156,7 @@ class _Reading:
         saved = Saved(
             layer.name, kind, {}, module, span=self.witness.span_of(layer), identity=layer
         )
-        saved.is_foreign = not is_keras_own(module)
+        saved.is_foreign, saved.asked = not is_keras_own(module), self.witness.asked[layer]
         if (registered := keras.saving.get_registered_name(type(layer))).startswith(EXPORTED):
             saved.kind, saved.is_foreign = registered, False
         stock = "" if saved.is_foreign else kind
@@ -155,7 +178,7 @@ class _Reading:
         return saved
 
     def _describe_single(self, layer: Any, saved: Saved) -> None:
-        saved.config, saved.measure = _settings(layer), partial(self._measure, layer, saved)
+        saved.config, saved.measure = _settings(layer), partial(self.measure, layer, saved)
         if not isinstance(layer, keras.Layer):
             arguments = layer._inbound_nodes[0].arguments
             operands = keras.tree.flatten([arguments.args, arguments.kwargs])
@@ -175,7 +198,7 @@ class _Reading:
                 for each in _in_order_made(layer)
             ]
 
-    def _measure(self, layer: Any, saved: Saved, call: SavedCall) -> list[Any]:
+    def measure(self, layer: Any, saved: Saved, call: SavedCall) -> list[Any]:
         """Calling a layer builds it, too."""
         # A size shows whether the layer keeps the batch, which None would hide.
         batch = next(leaves(saved.batch_shape)) or 2
@@ -192,9 +215,7 @@ class _Reading:
     def _trace(self, layer: Any, saved: Saved, call: SavedCall) -> Saved | None:
         model = Saved(saved.name, saved.kind, {})
         try:
-            if any(
-                shape[:1] != [None] or 0 in shape for shape in self._measure(layer, saved, call)
-            ):
+            if any(shape[:1] != [None] or 0 in shape for shape in self.measure(layer, saved, call)):
                 message = f"`{saved.name}` changes the batch axis, or gives nothing"
                 model.failure = Diagnostic("unsupported-operation", message, saved.span)
         except Unread as stop:
@@ -227,6 +248,21 @@ class _Reading:
         ]
 
 
+def measure_recorded(saved: Saved, call: SavedCall) -> list[Any]:
+    """For a call that the stand-in recorded, Keras's own layer or function is made anew."""
+    # Settings that are None are left to Keras, unless None means something of its own.
+    settings = {k: v for k, v in saved.config.items() if v is not None or k == "merge_mode"}
+    witness = Witness(Source(saved.name))
+    with witness.watching(), suppress(Exception):  # the shape then stays unknown
+        if saved.module == "keras.ops":
+            args = mapped(call.args, partial(_as_input, None))
+            results = getattr(keras.ops, snake_case(saved.kind))(*args, **settings)
+            return [list(each.shape) for each in symbols_in(results)]
+        layer = getattr(keras.layers, saved.kind).from_config(settings)
+        return _Reading(witness, layer).measure(layer, saved, call)
+    return [None]
+
+
 def _in_order_made(layer: Any) -> Iterator[Any]:
     for each in layer._layers:
         yield each
@@ -243,20 +279,20 @@ def _settings(layer: Any) -> dict[str, Any]:
         text = json.dumps(plain(layer.get_config()), default=lambda each: type(each).__name__)
         settings = json.loads(text, object_hook=unwrapped)
     function = getattr(layer, "activation", None)
-    if inspect.isfunction(function) and not is_keras_own(function.__module__):
+    if inspect.isfunction(function) and not is_keras_own(str(function.__module__)):
         settings["activation"] = {"class_name": "own function", "config": function.__name__}
     return settings
+
+
+def _as_input(batch: int | None, x: Any) -> Any:
+    return keras.Input(x.shape.axes, batch) if isinstance(x, Tensor) and x.shape else x
 
 
 def _symbolic(
     layer: Any, call: SavedCall, batch: int | None = None
 ) -> tuple[list[Any], dict[str, Any], list[Any]]:
     """The call with an Input in place of each tensor, and those."""
-
-    def symbol(x: Any) -> Any:
-        return keras.Input(x.shape.axes, batch) if isinstance(x, Tensor) and x.shape else x
-
-    args, kwargs = mapped(list(call), symbol)
+    args, kwargs = mapped(list(call), partial(_as_input, batch))
     required = [
         e
         for e in inspect.signature(layer.call).parameters.values()

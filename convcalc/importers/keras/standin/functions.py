@@ -7,7 +7,7 @@ from convcalc.importers.keras.config import mapped
 from convcalc.importers.keras.standin.layers import ACTIVATIONS, Function
 from convcalc.importers.keras.standin.symbols import operator
 from convcalc.importers.keras.standin.unknown import Inert, NeedsKeras
-from convcalc.importers.keras.wiring import plain, symbols_in
+from convcalc.importers.keras.wiring import is_symbol, plain, symbols_in
 
 _REDUCING = "mean sum max amax reduce_mean reduce_sum reduce_max"
 # The arguments after the first. Those after a `*` are the same ones under other libraries' names.
@@ -72,10 +72,17 @@ def _split(key: str, x: Any, parts: Any = None, axis: int = 0, **named: Any) -> 
     return operator("split", x, count=count, axis=axis, **{key: parts})
 
 
+def _shape_when_run(x: Any) -> Any:
+    """TensorFlow gives a tensor, whose open sizes are known once the model runs."""
+    if not is_symbol(x):
+        return x.shape
+    return x.given_to_code([size or Inert("an open size") for size in x.sizes()])
+
+
 def function(library: str, name: str) -> Any:
     """`library` is "ops", "backend", "activations" or "tf"."""
-    if name == "shape" and library != "ops":  # a tensor, whose open sizes are known once it runs
-        return lambda x: tuple(size or Inert("an open size") for size in x.shape)
+    if name == "shape" and library != "ops":
+        return _shape_when_run
     if name in ("shape", "int_shape", "ndim"):
         return lambda x: x.ndim if name == "ndim" else x.shape
     if name == "split":

@@ -130,10 +130,9 @@ class Layer(Operation):
         cell = self._config.get("layer", self)
         states = bool(cell._config.get("return_state")) * (2 if "LSTM" in cell._kind else 1)
         count = 1 + states * (2 if self._kind == "Bidirectional" else 1)
-        outputs = Node(
-            self, args, kwargs, count + bool(kwargs.get("return_attention_scores"))
-        ).outputs
-        return outputs if outputs[1:] else outputs[0]
+        count += self._config.get("merge_mode", "") is None
+        count += bool(kwargs.get("return_attention_scores"))
+        return one_or_all(Node(self, args, kwargs, count).outputs)
 
     def saved(self) -> Saved:
         saved = super().saved()
@@ -187,7 +186,7 @@ def one_or_all(symbols: list[Any]) -> Any:
 
 def _as_saved(key: str, value: Any) -> Any:
     if isinstance(value, Layer):
-        return {"class_name": value._kind, "config": value.saved().config}
+        return {"module": value._module, "class_name": value._kind, "config": value.saved().config}
     if isinstance(value, Function):
         return value.__name__
     if key.endswith("activation") and callable(value):
@@ -211,7 +210,7 @@ class InputLayer(Layer):
         Node(self, (), {})
 
     def take_shape(self) -> bool:
-        shape = self._batch_shape or (self._like is not None and self._like.shape)
+        shape = self._batch_shape or (self._like is not None and self._like.sizes())
         if shape:
             self.output.take_shape(shape[1:])
         return bool(shape)

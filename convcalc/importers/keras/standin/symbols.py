@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from convcalc.diagnostics import Source, SpecError
 from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.asked import Asked, Sizes
 from convcalc.importers.keras.config import Saved, SavedCall, leaves, mapped
 from convcalc.importers.keras.graph import Nesting, run_call
 from convcalc.importers.keras.site import Unread, tensors_in
@@ -83,6 +84,7 @@ class Operation:
         self._kind, self._config, self._name = kind, config, name or settings.name_for(kind)
         self._inbound_nodes: list[Node] = []
         self._place = settings.places.here()
+        self._asked: list[Asked] = []
 
     @property
     def name(self) -> str:
@@ -95,7 +97,9 @@ class Operation:
     def saved(self) -> Saved:
         span = ACTIVE[-1].places.span(self._place)
         config = plain(self._config)
-        return Saved(self.name, self._kind, config, self._module, span=span, identity=self)
+        return Saved(
+            self.name, self._kind, config, self._module, span=span, identity=self, asked=self._asked
+        )
 
 
 def saved_of(operation: Operation) -> Saved:
@@ -105,19 +109,6 @@ def saved_of(operation: Operation) -> Saved:
 def operator(kind: str, *args: Any, count: int | None = None, **config: Any) -> Any:
     outputs = Node(Operation(kind, config), args, {}, count or 1).outputs
     return outputs if count else outputs[0]
-
-
-class Sizes(tuple[int | None, ...]):
-    """TensorFlow's shapes have a little more than a tuple."""
-
-    def as_list(self) -> list[int | None]:
-        return list(self)
-
-    @property
-    def rank(self) -> int:
-        return len(self)
-
-    ndims = rank
 
 
 def _arithmetic(kind: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -141,8 +132,7 @@ class Symbol:
     def take_shape(self, sizes: Any) -> None:
         self.tried = [tuple(size or each for size in sizes) for each in _TRIED]
 
-    @property
-    def shape(self) -> Sizes:
+    def sizes(self) -> list[int | None]:
         for node, is_done in nodes_before(self, lambda each: bool(each.tried)):
             if is_done and not any(map(is_symbol, leaves(list(node.arguments)))):
                 if not node.operation.take_shape():
@@ -150,7 +140,16 @@ class Symbol:
             elif is_done:
                 node.try_sizes()
         pairs = zip(*self.tried, strict=True)
-        return Sizes([None, *(one if one == other else None for one, other in pairs)])
+        return [None, *(one if one == other else None for one, other in pairs)]
+
+    def given_to_code(self, sizes: list[Any]) -> Sizes:
+        (operation, _, position), places = self._keras_history, ACTIVE[-1].places
+        operation._asked.append(Asked(position, shape := Sizes(sizes), places.span(places.here())))
+        return shape
+
+    @property
+    def shape(self) -> Sizes:
+        return self.given_to_code(self.sizes())
 
     _keras_shape = shape
 
@@ -159,7 +158,7 @@ class Symbol:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self.sizes())
 
     def __repr__(self) -> str:
         return f"<KerasTensor name={node_of(self).operation.name}>"
