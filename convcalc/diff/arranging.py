@@ -1,6 +1,6 @@
 """The layers that rearrange, select, sum up or join values, as operations."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import reduce
 
 from convcalc import layers
@@ -42,16 +42,22 @@ def channel_shuffle(site: Site, layer: layers.ChannelShuffle, x: Tensor) -> Tens
     return _noted(site, swapped.reshaped(site, [*rest, channels]).restored(order))
 
 
+def along_axis(site: Site, x: Tensor, at: int, count: int, kind: str, settings: Hashable) -> Tensor:
+    """An operation that makes `count` cells from those of one axis, alike for all the others."""
+    [rest], axes = cells.in_step([cells.without(x.axes, [at])])
+    axes = cells.with_outermost(axes, at, count)
+    operand = x.read(cells.joined([x.axes[at], rest]))
+    made = Operation(site, kind, [operand], cells.size(axes), settings, (x.sizes[at], count))
+    return made.result(axes)
+
+
 def sliced(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
     if len(taken) == x.sizes[at]:
         return x
-    [rest], axes = cells.in_step([cells.without(x.axes, [at])])
-    axes = cells.with_outermost(axes, at, len(taken))
-    operand = x.read(cells.joined([x.axes[at], rest]))
     settings = taken.start, len(taken), taken.step if taken[1:] else 1
-    made = Operation(site, "slice", [operand], cells.size(axes), settings, x.sizes[at])
-    made.is_never_negative = x.source.is_never_negative
-    return made.result(axes)
+    result = along_axis(site, x, at, len(taken), "slice", settings)
+    result.source.is_never_negative = x.source.is_never_negative
+    return result
 
 
 def reduced(site: Site, x: Tensor, mode: str, positions: Sequence[int]) -> Tensor:

@@ -70,6 +70,8 @@ def _notes(before: Analysis, after: Analysis) -> Iterator[str]:
     for analysis in before, after:
         if analysis.network.header.incomplete:
             yield f"Only the first layers of {analysis.network.name} could be compared."
+        if any(note.code == "unread-tensor" for note in analysis.network.document.notes):
+            yield f"Some fixed numbers of {analysis.network.name} could not be compared."
 
 
 def _unused(analysis: Analysis) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from convcalc import layers
 from convcalc.diff import cells
-from convcalc.diff.arranging import reduced, sliced, whole_shape
+from convcalc.diff.arranging import along_axis, reduced, sliced, whole_shape
 from convcalc.diff.layouts import axis_order
 from convcalc.diff.operations import Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of, with_affine
@@ -73,6 +73,18 @@ def spatial(site: Site, layer: Layer, x: Tensor) -> Tensor:
     for form in layer.canonical(*site.shapes):
         maps = _applied(site, form, maps)
     return maps.restored(order).reshaped(site, site.row.shape)
+
+
+@RULES.of(layers.Upsample)
+def upsample(site: Site, layer: layers.Upsample, x: Tensor) -> Tensor:
+    """One axis after another, which is how a framework resizes those that it has no layer for."""
+    for form in layer.canonical(*site.shapes):
+        assert isinstance(form, layers.Upsample)
+        for at, scale in zip(_order(site, x)[site.frames + 1 :], form.scale, strict=True):
+            if scale != 1:
+                settings = form.mode, form.align_corners, float(scale)
+                x = along_axis(site, x, at, site.row.shape[at], "upsample", settings)
+    return x
 
 
 @RULES.of(layers.GroupNorm, layers.InstanceNorm)

@@ -12,6 +12,9 @@ from convcalc.diff.operations import Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of
 from convcalc.layers import Layer, Shape
 
+# The row of PyTorch's `scaled_dot_product_attention(is_causal=True)`.
+_CAUSAL_MASK = "mask", "x, None, True"
+
 
 def dense(
     site: Site, x: Tensor, units: int, settings: tuple[Any, ...], name: str = "kernel"
@@ -104,12 +107,17 @@ def attention(site: Site, layer: layers.Attention, x: Tensor, *context: Tensor) 
     keys = by_head(context[0], key_dim, "key").permuted([*range(last - 1), last, last - 1])
     scores = rescaled(site, product(site, by_head(x, key_dim, "query"), keys), (), [key_dim**-0.5])
     if layer.causal:
-        scores = in_place(site, scores, "causal", (), scores.run([-2, -1]), is_ordered=True)
+        scores = _causal(site, scores)
     shares = in_place(site, scores, "softmax", along=scores.axes[-1])
     mixed = product(site, shares, by_head(context[-1], value_dim, "value"))
     mixed = mixed.permuted([*range(last - 2), last - 1, last - 2, last])
     joined = mixed.reshaped(site, [*x.sizes[:-1], layer.heads * value_dim])
     return dense(site, joined, units, (layer.bias,), "output")
+
+
+def _causal(site: Site, scores: Tensor) -> Tensor:
+    queries = scores.sizes[-2]
+    return in_place(site, scores, "causal", queries, scores.run([-2, -1]), is_ordered=True)
 
 
 @RULES.of(Layer)
@@ -123,6 +131,11 @@ def as_written(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
 
 @RULES.of(layers.Custom, layers.Embedding)
 def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
+    is_mask = (
+        isinstance(layer, layers.Custom) and (layer.operation, layer.arguments) == _CAUSAL_MASK
+    )
+    if is_mask and [x.sizes for x in inputs] == [site.row.shape] and site.row.shape[1:]:
+        return _causal(site, *inputs)
     [form] = layer.canonical(*(site.shapes or [site.row.output.with_axes(())]))
     return _opaque(site, layer, (*settings_of(form, "shape"), site.owner.trainable), inputs)
 

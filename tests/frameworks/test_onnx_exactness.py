@@ -343,3 +343,59 @@ def test_the_rows_compute_what_onnxruntime_does(batch, save):
         assert np.allclose(arrange(last.values), arrange(expected), rtol=1e-3, atol=1e-4), nodes
         compared += 1
     assert compared > 130
+
+
+def with_fixed(nodes, **tensors):
+    """As PyTorch writes it, with fixed numbers in Constant nodes."""
+    literals = [
+        helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+        for name, array in tensors.items()
+    ]
+    made = model([*literals, *nodes], [2, 150, 150], w=varied(2, 2, 1, 1))
+    made.producer_name = "pytorch"
+    return made
+
+
+def mask(number):
+    return np.tril(ones(2, 150, 150), number)
+
+
+FIXED = {
+    "mask": lambda n: with_fixed([node("Mul", "x,m")], m=mask(n)),
+    "flags": lambda n: model([node("Where", "m,x,x")], [2, 150, 150], m=mask(n) > 0),
+    "transposed": lambda n: with_fixed(
+        [node("Transpose", "m", "t", perm=[0, 1 + n, 2 - n]), node("Mul", "x,t")], m=mask(0)
+    ),
+    "computed": lambda n: with_fixed(
+        [node(["Sin", "Cos"][n], "m", "t"), node("Mul", "x,t")], m=varied(150)
+    ),
+    "blur": lambda n: with_fixed([node("Conv", "x,k")], k=varied(2, 2, 3, 3) + n),
+    "bias": lambda n: with_fixed([node("Conv", "x,w,b")], b=varied(2) + n),
+    "masked weight": lambda n: with_fixed(
+        [node("Mul", "w,m", "k"), node("Conv", "x,k")], m=varied(2, 2, 1, 1) + n
+    ),
+    "norm": lambda n: with_fixed([node("InstanceNormalization", "x,b,b")], b=varied(2) + n),
+}
+
+
+@pytest.mark.parametrize("kind", FIXED)
+def test_diff_compares_fixed_numbers(cli, tmp_path, kind):
+    for name, number in ("a", 0), ("copy", 0), ("other", 1):
+        onnx.save(FIXED[kind](number), tmp_path / f"{name}.onnx")
+    assert cli("diff a.onnx copy.onnx --json").json["same"]
+    assert cli("diff a.onnx other.onnx --json").json["changes"]
+
+
+def test_fixed_numbers_beside_the_file_are_compared_or_missed(cli, tmp_path):
+    onnx.save(FIXED["flags"](0), tmp_path / "whole.onnx")
+    for name, number in ("a", 0), ("other", 1):
+        external = {"save_as_external_data": True, "location": f"{name}.data"}
+        onnx.save(FIXED["flags"](number), tmp_path / f"{name}.onnx", **external)
+    assert cli("diff a.onnx whole.onnx --exit-code").code == 0
+    assert cli("diff a.onnx other.onnx --exit-code").code == 1
+    for name in "a", "other":
+        (tmp_path / f"{name}.data").unlink()
+    assert cli("table a.onnx").code == 0
+    ran = cli("diff a.onnx other.onnx --json")
+    assert not ran.json["same"]
+    assert "Some fixed numbers of a could not be compared." in ran.json["notes"]

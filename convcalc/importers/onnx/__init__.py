@@ -28,9 +28,9 @@ def read_onnx(path: Path, input: Any) -> Document:
         with np.errstate(all="ignore"):
             model = read_model(path)
             try:
-                return _document(OnnxGraph(model), source, path.stem, input, has_batch=True)
+                return _document(OnnxGraph(model, path), source, path.stem, input, has_batch=True)
             except NoBatch:
-                return _document(OnnxGraph(model), source, path.stem, input, has_batch=False)
+                return _document(OnnxGraph(model, path), source, path.stem, input, has_batch=False)
     except Malformed as error:
         raise refuse("bad-model", f"{path} {error}", Span(source)) from None
     except TooLarge as error:
@@ -71,6 +71,9 @@ def _document(
     except Unfollowable as error:
         unfinished = Diagnostic("unsupported-operation", f"the {rows.node} {error}", Span(source))
     rows.ledger.settle()
+    if origins.unread:
+        message = f"the fixed numbers of `{min(origins.unread)}` could not be read"
+        builder.notes.append(Diagnostic("unread-tensor", message))
     return replace(
         builder.document(), unfinished=unfinished, stated_by="the ONNX file", stored_weights=True
     )

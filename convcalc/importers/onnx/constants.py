@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +19,7 @@ from convcalc.wording import by
 COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 SPLITS = ("Split", "SplitAt")
-
+_MOST_LISTED = 16
 
 Operand = TypeVar("Operand")
 
@@ -41,6 +42,10 @@ class Constant:
     """As they are stored."""
     products: frozenset[tuple[str, int]] = frozenset()
     """The name and MACs of each product that went into it."""
+    fingerprint: str = ""
+    """Stands for fixed values that were not worked out."""
+    unread: str = ""
+    """A fixed tensor that went into it, and whose values could not be had."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,11 +57,11 @@ class Constant:
             raise Unsupported
         return self.array
 
-    @property
+    @cached_property
     def description(self) -> str:
         if self.parts:
             return self.recipe or f"weight {by(self.shape)}"
-        return digest(self.array)
+        return self.fingerprint or digest(self.array)
 
     def one_of(self, copies: int) -> "Constant":
         """One sample's share, if the tensor holds a copy for each."""
@@ -81,9 +86,16 @@ def digest(value: Any) -> str:
     if isinstance(value, np.ndarray):
         if not is_read(value):
             return f"fixed {by(value.shape)}"
+        if value.size > _MOST_LISTED:
+            checksum = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()[:12]
+            return f"fixed {by(value.shape)} {checksum}"
         value = value.tolist()
     whole = str(value)
     return whole if len(whole) <= 60 else hashlib.sha256(whole.encode()).hexdigest()[:12]
+
+
+def settings_text(node: OnnxNode) -> list[str]:
+    return [f"{key}={digest(value)}" for key, value in sorted(node.attributes.items())]
 
 
 def short(number: Any) -> float:

@@ -19,11 +19,13 @@ from convcalc.importers.onnx.constants import (
     needed,
     pieces,
     reshaped,
+    settings_text,
     slices,
 )
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.problems import TooLarge, Unsupported
 from convcalc.importers.onnx.tensors import TYPES, Array, is_read, unread
+from convcalc.wording import by
 
 _MOST_VALUES = 2**15
 _MOST_PARTS = 2000
@@ -113,7 +115,6 @@ def fold(call: NodeCall[Constant]) -> list[Constant]:
 def derived(call: NodeCall[Constant], name: str, array: Array, macs: int = 0) -> Constant:
     """An output of the node, which remembers the weights behind it."""
     op, operands = call.node.op, [each for each in call.operands if each]
-    array = array if array.size <= _MOST_VALUES else unread(array.shape)
     measures = tuple(dict.fromkeys(name for each in operands for name in each.measures))[-8:]
     if op == "Identity":
         # That is how an exporter gives a merged tensor its own name back.
@@ -121,22 +122,33 @@ def derived(call: NodeCall[Constant], name: str, array: Array, macs: int = 0) ->
         is_stored = len(first.parts) == 1 and not first.recipe
         parts = frozenset((name if is_stored else key, size) for key, size in first.parts)
         return replace(first, name=name, parts=parts)
+    is_fixed = not any(each.parts for each in operands)
+    is_unknown = is_fixed and not is_read(array)
+    fingerprint = f"fixed {by(array.shape)} {_recipe(call, name)}" if is_unknown else ""
     if op in (*COPIES, *RESHAPES, "Transpose"):
-        return replace(operands[0], array=array, measures=measures)
+        return replace(operands[0], array=array, measures=measures, fingerprint=fingerprint)
     sources = {each.learned for each in operands if each.learned or each.array.size > 1}
     learned = True in sources or (None if None in sources else False)
+    lacking = max((each.unread for each in operands), default="")
+    made = Constant(array, name, name, learned, measures, fingerprint=fingerprint, unread=lacking)
+    if is_fixed:
+        return made
     weights = [each for each in operands if each.parts]
-    if not weights:
-        return Constant(array, name, name, learned, measures)
     parts = frozenset().union(*(each.parts for each in weights))
     if len(parts) + sum(len(each.products) for each in weights) > _MOST_PARTS:
         raise TooLarge(f"computes one tensor from more than {_MOST_PARTS:,} others")
     is_rearranged = op in ("Slice", "Concat", "Expand", "Tile", *SPLITS)
-    recipe = ""
-    if not is_rearranged or any(each.recipe for each in weights):
-        recipe = digest(f"{op}({', '.join(each.description for each in operands)})")
+    is_computed = not is_rearranged or any(each.recipe for each in weights)
+    recipe = _recipe(call, name) if is_computed else ""
     products = frozenset([(name, macs)] * bool(macs)).union(*(each.products for each in weights))
-    return Constant(array, name, name, learned, measures, parts, recipe, weights[0].dtype, products)
+    return replace(made, parts=parts, recipe=recipe, dtype=weights[0].dtype, products=products)
+
+
+def _recipe(call: NodeCall[Constant], output: str) -> str:
+    node = call.node
+    words = [each.description for each in call.operands if each] + settings_text(node)
+    number = f"[{node.outputs.index(output)}]" if node.outputs[1:] else ""
+    return digest(f"{node.op}({', '.join(words)}){number}")
 
 
 def _evaluate(call: NodeCall[Constant]) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.onnx.constants import Constant, NodeCall, digest
+from convcalc.importers.onnx.constants import Constant, NodeCall, settings_text
 from convcalc.importers.onnx.evaluating import CELLWISE
 from convcalc.importers.onnx.frames import Frame, batch_view
 from convcalc.importers.onnx.inference import inferred_shapes
@@ -45,6 +45,9 @@ def custom_rows(
     if not shapes.keys() >= set(wanted):
         shapes = inferred_shapes(rows.origins.graph, node, operands, wanted) | shapes
     views = [each for each in operands.values() if isinstance(each, View)]
+    for each in operands.values():
+        if isinstance(each, Constant):
+            rows.origins.note_use(each)
     inputs = [as_row(rows, view) for view in views]
     made: dict[str, View] = {}
     for name in wanted:
@@ -79,7 +82,7 @@ def as_row(rows: Rows, x: View) -> View:
 
 def _arguments(call: NodeCall[View], operands: Operands, output: int) -> str:
     """All that tells this node from another of its kind, but for names and learned values."""
-    words = [f"{key}={digest(value)}" for key, value in sorted(call.node.attributes.items())]
+    words = settings_text(call.node)
     for at, name in enumerate(dict.fromkeys(call.node.needs), 1):
         if isinstance(each := operands.get(name), Constant):
             words.append(f"input{at}={each.description}")

@@ -11,12 +11,16 @@ from typing import Any
 
 from convcalc.diagnostics import missing_extra
 from convcalc.importers.onnx.problems import Malformed, TooLarge
+from convcalc.importers.onnx.tensors import text
 from convcalc.spec.document import MOST_LAYERS
 
 _MOST_FILE_BYTES = 2**31  # protobuf's own limit
 _MOST_KEPT_BYTES = 2**27
 _MOST_FIELDS = 500_000
 _LARGEST_KEPT_TENSOR = 2**15
+_MOST_FETCHED_BYTES = 2**28
+_RAW_FIELDS = (4, 9, 10)  # float_data, raw_data and double_data hold a tensor's plain bytes
+_EXTERNAL_DATA = 13
 
 # By field number, the messages that lead to tensors.
 _WAYS_TO_TENSORS = {
@@ -30,7 +34,7 @@ _WAYS_TO_TENSORS = {
 
 
 def read_model(path: Path) -> Any:
-    """A ModelProto. Large tensors keep their name, type and shape."""
+    """A ModelProto. Large tensors keep their name, type and shape, and where their bytes lie."""
     model = _messages().ModelProto()
     from google.protobuf.message import DecodeError
 
@@ -46,6 +50,34 @@ def read_model(path: Path) -> Any:
             except (DecodeError, IndexError):
                 raise Malformed("is cut short, damaged, or not an ONNX model") from None
     return _inlined(model) if model.functions else model
+
+
+class LargeTensors:
+    """The bytes that `read_model` left out, in the file or in another beside it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.room = path, _MOST_FETCHED_BYTES
+
+    def bytes_of(self, tensor: Any) -> bytes:
+        """Empty if they cannot be had."""
+        place = {entry.key: text(entry.value) for entry in tensor.external_data}
+        try:
+            path, length = self.path, int(place["length"])
+            if "location" in place:
+                # ONNX allows no place outside the model's folder.
+                name = Path(place["location"])
+                if name.is_absolute() or ".." in name.parts:
+                    return b""
+                path = path.parent / name
+            if not (path.is_file() and 0 < length <= self.room):
+                return b""
+            self.room -= length
+            with path.open("rb") as file:
+                file.seek(int(place.get("offset", 0)))
+                data = file.read(length)
+        except (KeyError, ValueError, OverflowError, OSError):
+            return b""
+        return data if len(data) == length else b""
 
 
 def _inlined(model: Any) -> Any:
@@ -101,9 +133,11 @@ class _Skimmer:
         for number, first, payload, last in self._fields(start, end):
             is_large = last - payload > _LARGEST_KEPT_TENSOR
             if is_large and (inner := _WAYS_TO_TENSORS[message].get(number)):
-                body = self.skim(inner, payload, last)
-                kept += [_varint(number << 3 | 2), _varint(len(body)), body]
-            elif not (is_large and message == "tensor"):
+                kept.append(_field(number, self.skim(inner, payload, last)))
+            elif is_large and message == "tensor":
+                if number in _RAW_FIELDS:
+                    kept += [_entry("offset", payload), _entry("length", last - payload)]
+            else:
                 self.kept += last - first
                 if self.kept > _MOST_KEPT_BYTES:
                     raise TooLarge("holds more than 128 MiB besides its large weights")
@@ -137,6 +171,15 @@ class _Skimmer:
             if byte < 128:
                 return value, at + count + 1
         raise IndexError
+
+
+def _entry(key: str, value: int) -> bytes:
+    """One of a tensor's `external_data`."""
+    return _field(_EXTERNAL_DATA, _field(1, key.encode()) + _field(2, b"%d" % value))
+
+
+def _field(number: int, body: bytes) -> bytes:
+    return _varint(number << 3 | 2) + _varint(len(body)) + body
 
 
 def _varint(value: int) -> bytes:

@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from convcalc.importers.onnx.file import LargeTensors
 from convcalc.importers.onnx.nodes import (
     OnnxNode,
     dequantized,
@@ -12,7 +14,7 @@ from convcalc.importers.onnx.nodes import (
     without_sequences,
 )
 from convcalc.importers.onnx.problems import Malformed, TooLarge
-from convcalc.importers.onnx.tensors import array_of, metadata, text, unread
+from convcalc.importers.onnx.tensors import Array, array_of, is_read, metadata, text, unread
 from convcalc.spec.document import MOST_LAYERS
 
 
@@ -40,7 +42,8 @@ class GraphValue(NamedTuple):
 class OnnxGraph:
     """The nodes that lead to an output, in the order they run."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, path: Path) -> None:
+        self._large = LargeTensors(path)
         graph = self._message = model.graph
         if not (model.HasField("graph") and model.opset_import):
             raise Malformed("is cut short, or not an ONNX model: it lacks a graph or an opset")
@@ -109,6 +112,18 @@ class OnnxGraph:
     def declared(self, name: str) -> GraphValue | None:
         """The shape that the file records for a value, if it holds for this input."""
         return None if self.is_resized else self._declared.get(name)
+
+    @cached_property
+    def _tensor_messages(self) -> dict[str, Any]:
+        literals = (node for node in self.nodes if node.op == "Constant" and node.attributes)
+        found = {node.outputs[0]: node.message.attribute[0].t for node in literals}
+        return found | {text(tensor.name): tensor for tensor in self._message.initializer}
+
+    def in_full(self, name: str, array: Array) -> Array:
+        """A stored tensor with its values, however large, if they can be had."""
+        tensor = None if is_read(array) else self._tensor_messages.get(name)
+        raw = tensor and self._large.bytes_of(tensor)
+        return array_of(tensor, raw) if raw else array
 
     def is_output(self, name: str) -> bool:
         return name in self._output_names

@@ -1,6 +1,7 @@
 """What an exporter left about the model behind a file: its modules, and its parameters."""
 
 import re
+from dataclasses import replace
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
@@ -50,6 +51,8 @@ class Weight(NamedTuple):
 class Origins:
     def __init__(self, graph: OnnxGraph, *, is_from_keras: bool) -> None:
         self.graph, self.is_from_keras = graph, is_from_keras
+        self.unread: set[str] = set()
+        """The fixed tensors that rows depend on, and whose values could not be had."""
         # A quantizer renames the tensors that the signature lists.
         signature = graph.metadata.get(_SIGNATURE, "") * (graph.producer != "onnx.quantize")
         self.lists_parameters = bool(signature)
@@ -90,8 +93,15 @@ class Origins:
         elif self.is_torchscript and array.size == 1:
             learned = bool(array.ndim or not _MADE_UP_NAME.match(name))
         is_weight = learned or (learned is None and array.size > 1)
-        parts = frozenset([(root, array.size)] * is_weight)
+        if not is_weight:
+            return replace(self._fixed(name, array), learned=learned, dtype=dtype)
+        parts = frozenset([(root, array.size)])
         return Constant(array, name, root, learned, (), parts, recipe, dtype)
+
+    def _fixed(self, name: str, array: Array) -> Constant:
+        """Unlike a weight's, its values are part of the network."""
+        array = self.graph.in_full(name, array)
+        return Constant(array, name, name, unread="" if is_read(array) else name)
 
     def filled(self, constant: Constant) -> Constant:
         """What a ConstantOfShape gives. A file may keep its weights so, to be small."""
@@ -105,9 +115,7 @@ class Origins:
 
     def literal(self, name: str, array: Array) -> Constant:
         """The value of a Constant node, where PyTorch never puts a parameter."""
-        return (
-            Constant(array, name, name) if self.graph.is_from_pytorch else self.stored(name, array)
-        )
+        return self._fixed(name, array) if self.graph.is_from_pytorch else self.stored(name, array)
 
     def _call(self, node: OnnxNode) -> tuple[str, list[str]]:
         """The PyTorch function that the node came from, and its tensor arguments."""
@@ -167,6 +175,8 @@ class Origins:
         return self.stored_weight(node, constant, is_kernel=is_kernel)
 
     def stored_weight(self, node: OnnxNode, constant: Constant, *, is_kernel: bool) -> Weight:
+        if constant.parts:
+            self.note_use(constant)
         weight = self._sized(self._identity(node, constant, is_kernel), constant)
         sizes = [size for _, size in constant.parts]
         # Keras leaves a batch norm as arithmetic on its tensors, of which the statistics do not count.
@@ -175,6 +185,10 @@ class Origins:
         is_whole = sum(sizes) in (0, weight.size)
         recipe = constant.recipe or ("" if is_whole else "a part or a repeat")
         return weight._replace(recipe=recipe, products=constant.products)
+
+    def note_use(self, constant: Constant) -> None:
+        if constant.unread:
+            self.unread.add(constant.unread)
 
     @staticmethod
     def _sized(weight: Weight, constant: Constant | None) -> Weight:

@@ -77,15 +77,16 @@ def metadata(message: Any) -> dict[str, str]:
     return {text(entry.key): text(entry.value) for entry in message.metadata_props}
 
 
-def array_of(tensor: Any) -> Array:
+def array_of(tensor: Any, raw: bytes = b"") -> Array:
+    """`raw` is its bytes, if the message lacks them."""
     if min(tensor.dims, default=0) < 0 or len(tensor.dims) > 32:
         raise Malformed(f"has a tensor `{text(tensor.name)}` with an impossible shape")
     shape = unread(tensor.dims)
     if tensor.data_type not in TYPES:
         return shape
     dtype, listed = TYPES[tensor.data_type]
-    if tensor.raw_data:
-        values = np.frombuffer(tensor.raw_data, "u1")
+    if raw := raw or tensor.raw_data:
+        values = np.frombuffer(raw, "u1")
     else:
         # A half-precision number is listed as its bits.
         values = np.array(getattr(tensor, listed)).astype("<u2" if dtype == "<f2" else dtype)

@@ -30,14 +30,24 @@ _AFFINE_TYPES = ("scale", "batchnorm", "layernorm", "groupnorm", "instancenorm")
 _SWITCHES: dict[Role, str] = {"weight": "scale", "bias": "bias"}
 
 
+def _learned(rows: Rows, node: OnnxNode, role: Role, constant: Constant | None) -> Weight | None:
+    """A layer's own factor or offset. No layer holds a fixed one, unless it changes nothing."""
+    weight = rows.origins.weight(node, role, constant)
+    is_fixed = constant and not (weight or rows.origins.lacks(node, role))
+    if constant and is_fixed and constant.uniform != (role == "weight"):
+        raise Unsupported
+    return weight
+
+
 def add_kernel(rows: Rows, call: NodeCall[View], kind: str, x: View, keys: dict[str, Any]) -> View:
     """A convolution or a dense layer, with the bias that the node has or its exporter dropped."""
     node, given = call.node, call.constant(2)
     kernel = rows.origins.weight(node, "weight", call.constant(1))
-    y = rows.add(kind, x, **keys, bias=False, constant=kernel is None or None)
-    if kernel:
-        rows.hold(y.row, "weight", kernel)
-    bias = None if node.op == "MatMul" else rows.origins.weight(node, "bias", given)
+    if kernel is None:
+        raise Unsupported  # fixed numbers, such as a blur's
+    y = rows.add(kind, x, **keys, bias=False)
+    rows.hold(y.row, "weight", kernel)
+    bias = None if node.op == "MatMul" else _learned(rows, node, "bias", given)
     if bias is None:
         return y
     [axis] = _own_axes(rows, y)
@@ -88,7 +98,7 @@ def learn(rows: Rows, x: View, role: Role, weight: Weight, axes: list[int]) -> V
     """A learned factor or offset along axes of the row. That row takes it if it has a place."""
     keys = rows.builder.layers[x.row]
     if keys["type"] in KERNEL_TYPES:
-        has_place = role == "bias" and not keys.get("constant")
+        has_place = role == "bias"
     else:
         has_place = keys["type"] in _AFFINE_TYPES and not keys[_SWITCHES[role]]
     has_place = has_place and not keys["bias"] and x.row not in rows.branching
@@ -221,7 +231,7 @@ def _affine(rows: Rows, call: NodeCall[View], x: View, trailing: int) -> View:
     roles: tuple[Role, ...] = "weight", "bias"
     for slot, role in enumerate(roles, 1):
         constant = call.constant(slot)
-        if weight := rows.origins.weight(call.node, role, constant):
+        if weight := _learned(rows, call.node, role, constant):
             shape = (constant or needed(call, 1)).shape
             x, axes = _spread(rows, x, (*shape, *[1] * trailing))
             x = learn(rows, x, role, weight, axes)
