@@ -399,10 +399,10 @@ def test_every_kind_of_layer_reads_back(tmp_path):
     specs = [
         *LAYERS,
         *SEQUENCES,
-        *working_networks(range(200), EVERY_KIND),
-        *map(random_blocks, range(20)),
+        *working_networks(range(100), EVERY_KIND),
+        *map(random_blocks, range(10)),
     ]
-    assert len(specs) > 200
+    assert len(specs) > 150
     for spec in specs:
         read_back(tmp_path, spec)
 

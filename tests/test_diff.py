@@ -8,6 +8,7 @@ from support import analyze
 from convcalc.diff.comparison import compare
 
 START = "16x16x4 "
+HALVES = "gap fc 6 slice range=[0,3] name=a slice range=[3,6] from=dense1 name=b multiply from=a,b"
 
 
 def differ(cli, before, after):
@@ -60,6 +61,14 @@ def differ(cli, before, after):
             "reshape 256x4 lstm 3 slice range=[255,256] axis=1 flatten",
         ),
         ("separable_conv 6 f=3", "depthwise_conv 3 conv 6 f=1"),
+        ("adaptive_avgpool 8x4", "avgpool 2x4"),
+        ("relu pool 1", "relu"),
+        ("upsample 2 mode=cubic", "upsample 2x1 mode=cubic upsample 1x2 mode=cubic"),
+        (HALVES, "gap fc 3 name=a fc 3 from=global_avgpool1 name=b multiply from=a,b"),
+        (
+            "reshape 32x32 rescale 2 matmul from=rescale1,reshape1",
+            "reshape 32x32 matmul from=reshape1,reshape1 rescale 2",
+        ),
         (
             "conv 4 f=3 p=1 name=a conv 4 f=1 from=input name=b add from=a,b",
             "conv 4 f=1 name=b conv 4 f=3 p=1 from=input name=a add from=b,a",
@@ -113,6 +122,9 @@ TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
     ("before", "after"),
     [
         ("silu pool 2", "pool 2 silu"),
+        (HALVES, HALVES.replace("[3,6]", "[2,5]")),
+        ("adaptive_avgpool 5", "avgpool 4 s=3"),
+        ("upsample 2x1 reshape 16x32x4", "upsample 1x2"),
         ("relu avgpool 2", "avgpool 2 relu"),
         ("flatten softmax", "softmax flatten"),
         ("conv 4 f=3 flatten", "conv 4 f=3"),

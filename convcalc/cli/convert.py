@@ -1,8 +1,6 @@
 """`convcalc convert`"""
 
 import os
-import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -40,6 +38,7 @@ def command(
       convcalc convert net.onnx --to yaml
     """
     from convcalc.api import analyze
+    from convcalc.report.own_source import is_source
 
     analysis = analyze(options.read_network(source, input, settings, args), forward="off")
     ending.require_working(analysis)
@@ -58,7 +57,7 @@ def command(
             text = keras_module(analysis)
     if file is None:
         output.write(text)
-    elif _is_source(file, *source, analysis.network.document.source.name):
+    elif is_source(file, *source, analysis.network.document.source.name):
         raise UsageError(
             f"{file} is the source, which convert never writes over; name another file"
         )
@@ -67,16 +66,3 @@ def command(
     else:
         output.save(file, text.encode())
     ending.finish(analysis.diagnostics)
-
-
-def _is_source(file: Path, *names: str) -> bool:
-    """Under any name, as standard input, or as a module that reading the model has imported."""
-    imported = (
-        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-    )
-    sources = [*names, *(name.rpartition(":")[0] for name in names), *filter(None, imported)]
-    for each in [*sources, *[0] * ("-" in names)]:
-        with suppress(OSError, ValueError):
-            if file.is_file() and os.path.samestat(os.stat(each), file.stat()):
-                return True
-    return False

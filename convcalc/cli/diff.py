@@ -1,6 +1,7 @@
 """`convcalc diff`"""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from convcalc.diff.folders import Version
     from convcalc.engine.analysis import Analysis
     from convcalc.sources import Changes
+
+# Of two sources, the earlier kind is likelier to state its input.
+_KINDS = ("file", "keras", "pytorch")
+# By the number of axes, with the channels.
+_SPATIAL_AXES = {2: ("length",), 3: ("height", "width"), 4: ("depth", "height", "width")}
 
 
 def command(
@@ -38,8 +44,8 @@ def command(
 ) -> None:
     """Show what changed between two networks, or two folders of specs.
 
-    Names and layout do not count. --input and --set apply to both; a Python model that is
-    compared with anything else takes its input from that.
+    Names and layout do not count. --input and --set apply to both; a model that has no
+    input of its own takes the other side's.
 
     \b
     Examples:
@@ -48,7 +54,7 @@ def command(
       convcalc diff old/specs specs --format markdown
     """
     from convcalc.diff.comparison import compare
-    from convcalc.importers.formats import dropped_by, runs_code
+    from convcalc.importers.formats import dropped_by
     from convcalc.report.diff import diff_json, diff_lines, diff_markdown
     from convcalc.spec.bundled import find_bundled
 
@@ -62,12 +68,13 @@ def command(
                 f"{folder} is a folder, but there is no folder {other} to compare it with"
             )
     with ending.errors_as({"same": False, "changes": [], "totals": None} if as_json else None):
-        if runs_code(before) == runs_code(after):
+        kinds = [_KINDS.index(_kind(source)) for source in (before, after)]
+        if kinds[0] == kinds[1]:
             old, new = (_working(source, changes, exit_code) for source in (before, after))
-        elif runs_code(after):
-            old, new = _spec_and_code(before, after, changes, exit_code)
+        elif kinds[0] < kinds[1]:
+            old, new = _with_input_from(before, after, changes, exit_code)
         else:
-            new, old = _spec_and_code(after, before, changes, exit_code)
+            new, old = _with_input_from(after, before, changes, exit_code)
     comparison = compare(old, new, (dropped_by(before), dropped_by(after)))
     if format == "markdown" and not as_json:
         output.write(diff_markdown(comparison))
@@ -79,6 +86,16 @@ def command(
     )
 
 
+def _kind(source: str) -> str:
+    from convcalc.importers.formats import runs_code
+
+    if not runs_code(source):
+        return "file"
+    from convcalc.importers.keras import is_keras_code
+
+    return "keras" if is_keras_code(source) else "pytorch"
+
+
 def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
     from convcalc.api import analyze
     from convcalc.sources import read_source
@@ -88,26 +105,35 @@ def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
     return analysis
 
 
-def _spec_and_code(
+def _with_input_from(
     spec: str, code: str, changes: "Changes", guards: bool
 ) -> tuple["Analysis", "Analysis"]:
     from convcalc.spec.inputs import named_axes
 
     # The two may differ in layout, so the axes of --input go by name where it is clear which is which.
-    first = _working(spec, replace(changes, input=named_axes(changes.input), args={}), guards)
-    return first, _working(code, replace(changes, input=input_for_code(first), settings=()), guards)
+    args = {} if _kind(spec) == "file" else changes.args
+    first = _working(spec, replace(changes, input=named_axes(changes.input), args=args), guards)
+    is_keras, changes = _kind(code) == "keras", replace(changes, settings=())
+    if is_keras and changes.input is None:
+        with suppress(UsageError):  # unless its sizes are open, a Keras model has its own input
+            return first, _working(code, changes, guards)
+    shapes = input_for_code(first, channels_first=not is_keras)
+    return first, _working(code, replace(changes, input=shapes), guards)
 
 
-def input_for_code(analysis: "Analysis") -> object:
-    """A network's inputs as a PyTorch model would take them."""
+def input_for_code(analysis: "Analysis", *, channels_first: bool = True) -> object:
+    """A network's inputs as a model would take them. Bare numbers could be read in other ways."""
     from convcalc.diff.layouts import axis_order, kept_by_inputs
 
     shapes: list[object] = []
     for at, kept in kept_by_inputs(analysis).items():
         shape = analysis.rows[at].output
-        sizes = [shape.axes[axis] for axis in axis_order(shape, kept)]
-        # Two bare numbers would be read as an image.
-        shapes.append({"channels": sizes[0], "length": sizes[1]} if len(sizes) == 2 else sizes)
+        sizes = [
+            shape.axes[axis] for axis in axis_order(shape, kept, channels_first=channels_first)
+        ]
+        spatial = _SPATIAL_AXES.get(len(sizes), ())
+        names = ("channels", *spatial) if channels_first else (*spatial, "channels")
+        shapes.append(dict(zip(names, sizes, strict=True)) if spatial else sizes)
     return shapes if shapes[1:] else shapes[0]
 
 

@@ -16,7 +16,7 @@ _MOST_COMPARISONS = 1_000_000
 
 
 @dataclass(eq=False)
-class Step:
+class DiffLayer:
     """The operations that one layer, or one activation, comes to."""
 
     site: Site
@@ -38,16 +38,16 @@ class Step:
 class Change(NamedTuple):
     kind: Kind
     """`resized` is a layer that is the same, but receives or gives another shape."""
-    before: Step | None
-    after: Step | None
+    before: DiffLayer | None
+    after: DiffLayer | None
 
 
-Pair = tuple[Step | None, Step | None]
+Pair = tuple[DiffLayer | None, DiffLayer | None]
 
 
 def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]) -> list[Change]:
     orders = [in_order(end.inputs[0].source for end in ends) for ends in (old_ends, new_ends)]
-    pairs = _paired(_steps(orders[0]), _steps(orders[1]))
+    pairs = _paired(_by_layer(orders[0]), _by_layer(orders[1]))
     matched = ((number, old, new) for number, (old, new) in enumerate(pairs) if old and new)
     numbers = {each: number for number, a, b in matched for each in a.operations + b.operations}
     # Each operation stands for the nearest matched pair at or before it, and each set of weights
@@ -62,13 +62,13 @@ def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]
             if each.weights and each.site.is_shared:
                 owners[each] = firsts.setdefault(each.weights.identity, numbers.get(each))
 
-    def inputs(step: Step) -> list[Operand]:
-        is_unordered = step.operations[0].joins == "in any order"
-        return sorted(step.inputs, key=lambda each: anchors[each.source] * is_unordered)
+    def inputs(layer: DiffLayer) -> list[Operand]:
+        is_unordered = layer.operations[0].joins == "in any order"
+        return sorted(layer.inputs, key=lambda each: anchors[each.source] * is_unordered)
 
-    def wiring(step: Step) -> Hashable:
-        sharing = frozenset(owners[each] for each in step.operations if each in owners)
-        return sharing, *(anchors[each.source] for each in inputs(step))
+    def wiring(layer: DiffLayer) -> Hashable:
+        sharing = frozenset(owners[each] for each in layer.operations if each in owners)
+        return sharing, *(anchors[each.source] for each in inputs(layer))
 
     changes = []
     for old, new in pairs:
@@ -87,49 +87,53 @@ def changes_between(old_ends: Sequence[Operation], new_ends: Sequence[Operation]
         if anchors[a.inputs[0].source] == anchors[b.inputs[0].source] and a.size == b.size:
             is_alike = (a.geometry, a.inputs[0].run) == (b.geometry, b.inputs[0].run)
             changes += [] if is_alike else _on_the_way(a.inputs, b.inputs)
-    once = {tuple(step and step.site for step in change[1:]): change for change in changes}
+    once = {tuple(layer and layer.site for layer in change[1:]): change for change in changes}
     return list(once.values())
 
 
-def _steps(order: Sequence[Operation]) -> list[Step]:
-    """A sum or a concatenation that is taken in parts is one step."""
-    readers, steps = readers_of(order), dict[Site, Step]()
-    homes: dict[Operation, Step] = {}
+def _by_layer(order: Sequence[Operation]) -> list[DiffLayer]:
+    """A sum or a concatenation that is taken in parts is one layer."""
+    readers, by_site = readers_of(order), dict[Site, DiffLayer]()
+    homes: dict[Operation, DiffLayer] = {}
     for operation in reversed(order):
-        step = homes.get(operation) or steps.setdefault(operation.site, Step(operation.site))
-        step.operations.append(operation)
+        layer = homes.get(operation) or by_site.setdefault(
+            operation.site, DiffLayer(operation.site)
+        )
+        layer.operations.append(operation)
         for each in operation.inputs:
             if operation.continues(each) and len(readers[each.source]) == 1:
-                homes[each.source] = step
-    return [Step(step.site, step.operations[::-1]) for step in reversed(steps.values())]
+                homes[each.source] = layer
+    return [DiffLayer(layer.site, layer.operations[::-1]) for layer in reversed(by_site.values())]
 
 
-def _paired(old: list[Step], new: list[Step]) -> list[Pair]:
+def _paired(old: list[DiffLayer], new: list[DiffLayer]) -> list[Pair]:
     """By their places in the graph, or as they are listed if that leaves fewer without a partner."""
     pairs = [*_aligned(old, new, [_labels, _kind])]
     if len(pairs) == max(len(old), len(new)):
         return pairs
-    old, new = (sorted(side, key=lambda step: step.site.row.position) for side in (old, new))
+    old, new = (sorted(side, key=lambda layer: layer.site.row.position) for side in (old, new))
     return min(pairs, [*_aligned(old, new, [_labels, _kind])], key=len)
 
 
-def _kind(step: Step) -> Hashable:
-    return "pool" if step.site.layer.type.endswith("pool") else step.operations[0].kind
+def _kind(layer: DiffLayer) -> Hashable:
+    return "pool" if layer.site.layer.type.endswith("pool") else layer.operations[0].kind
 
 
-def _labels(step: Step) -> Hashable:
-    return frozenset(each.label for each in step.operations)
+def _labels(layer: DiffLayer) -> Hashable:
+    return frozenset(each.label for each in layer.operations)
 
 
-def _is_rearranged(old: Step, new: Step, reads: list[Operand], now_reads: list[Operand]) -> bool:
+def _is_rearranged(
+    old: DiffLayer, new: DiffLayer, reads: list[Operand], now_reads: list[Operand]
+) -> bool:
     """Whether as many cells arrive as before, but are taken in another order."""
     if [each.source.size for each in reads] != [each.source.size for each in now_reads]:
         return False
     if [each[1:3] for each in reads] != [each[1:3] for each in now_reads]:
         return True
     before, after = (
-        {(each.geometry, each.inputs[0].order) for each in step.operations if each.inputs}
-        for step in (old, new)
+        {(each.geometry, each.inputs[0].order) for each in layer.operations if each.inputs}
+        for layer in (old, new)
     )
     return before != after
 
@@ -138,8 +142,8 @@ def _on_the_way(old: Sequence[Operand], new: Sequence[Operand]) -> list[Change]:
     """The reshapes and permutes that differ."""
     changes = []
     for a, b in zip_longest(old, new):
-        first, second = ([Step(site) for site in each.via] if each else [] for each in (a, b))
-        for before, after in _aligned(first, second, [lambda step: step.site.layer.type]):
+        first, second = ([DiffLayer(site) for site in each.via] if each else [] for each in (a, b))
+        for before, after in _aligned(first, second, [lambda layer: layer.site.layer.type]):
             if not (before and after):
                 changes.append(Change("removed" if before else "added", before, after))
             elif before.site.layer != after.site.layer:
@@ -147,16 +151,18 @@ def _on_the_way(old: Sequence[Operand], new: Sequence[Operand]) -> list[Change]:
     return changes
 
 
-def _figures(step: Step) -> tuple[int, ...]:
+def _figures(layer: DiffLayer) -> tuple[int, ...]:
     """What makes a layer that only follows another worth a line."""
-    row = step.site.row
-    if step.site.layer is not row.layer:
+    row = layer.site.row
+    if layer.site.layer is not row.layer:
         return ()
     return row.trainable, row.least_macs, row.size * isinstance(row.one_frame.layer, Spatial)
 
 
 def _aligned(
-    old: Sequence[Step], new: Sequence[Step], keys: Sequence[Callable[[Step], Hashable]]
+    old: Sequence[DiffLayer],
+    new: Sequence[DiffLayer],
+    keys: Sequence[Callable[[DiffLayer], Hashable]],
 ) -> Iterator[Pair]:
     """Matched by the first key, and what that leaves by the next."""
     if not (keys and old and new):

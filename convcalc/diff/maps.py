@@ -17,7 +17,7 @@ from convcalc.layers import Layer, Shape
 _RISING = ("relu", "relu6", "sigmoid", "tanh")
 
 
-class Made(NamedTuple):
+class MapDetails(NamedTuple):
     """How an operation on maps came about."""
 
     form: Any
@@ -35,7 +35,7 @@ def _one_frame(site: Site, x: Tensor) -> Shape:
     return Shape(x.sizes[site.frames :], channels_first=True)
 
 
-def _made_by(site: Site, x: Tensor, *kinds: str) -> Made | None:
+def _details_if(site: Site, x: Tensor, *kinds: str) -> MapDetails | None:
     """If `x` is the result of one of these, with every axis still in its place."""
     made = x.source.details if x.source.kind in kinds else None
     return made if made and (made.axes, x.source.site.frames) == (x.axes, site.frames) else None
@@ -61,7 +61,7 @@ def _applied(site: Site, form: Layer, x: Tensor, *others: Tensor, more: Any = ()
     axes, operands = cells.row_major(frames + output.axes), [each.read() for each in (x, *others)]
     settings, size = (*settings_of(compared), more), prod(frames) * output.size
     made = Operation(site, form.type, operands, size, settings, (shape.axes, *likes), weights)
-    made.details = Made(form, x, axes)
+    made.details = MapDetails(form, x, axes)
     made.is_never_negative = isinstance(form, layers.Pool) and x.source.is_never_negative
     return made.result(axes)
 
@@ -73,6 +73,19 @@ def spatial(site: Site, layer: Layer, x: Tensor) -> Tensor:
     for form in layer.canonical(*site.shapes):
         maps = _applied(site, form, maps)
     return maps.restored(order).reshaped(site, site.row.shape)
+
+
+@RULES.of(layers.AdaptivePool)
+def adaptive_pool(site: Site, layer: layers.AdaptivePool, x: Tensor) -> Tensor:
+    """With windows of one size it is a plain pool, which is how ONNX has it."""
+    shape = site.shapes[0]
+    sizes = zip(shape.spatial, layer.output_shape(shape).spatial, strict=True)
+    kernel, left_over = zip(*(divmod(old, new) for old, new in sizes), strict=True)
+    if any(left_over):
+        return spatial(site, layer, x)
+    kind = layers.AvgPool if layer.type == "adaptive_avgpool" else layers.MaxPool
+    pool = layer.as_a(kind, layer.type.removeprefix("adaptive_"), kernel=kernel, stride=kernel)
+    return sliding(site, pool, x)
 
 
 @RULES.of(layers.Upsample)
@@ -114,7 +127,7 @@ def pad(site: Site, layer: layers.Pad | layers.Crop, x: Tensor) -> Tensor:
     if not any(map(any, sides)):
         return x
     form = form.but(value=float(form.value) if form.mode == "zeros" else 0.0)
-    inner = _made_by(site, maps, "pad")
+    inner = _details_if(site, maps, "pad")
     if inner and (inner.form.mode, form.mode, inner.form.value) == ("zeros", "zeros", form.value):
         sides, maps = _added(sides, inner.form.padding), inner.source
     return _applied(site, form.but(padding=tuple(sides)), maps).restored(order)
@@ -134,10 +147,12 @@ def sliding(site: Site, layer: layers.Sliding, x: Tensor) -> Tensor:
     elif isinstance(layer, layers.Pool):
         layer = layer.written_out(site.shapes[0], ceil_mode=False, refuses_small=False)
     padded: set[int] = set()
-    while (before := _made_by(site, maps, "pad")) and (wider := _with_pad(layer, before)):
+    while (before := _details_if(site, maps, "pad")) and (wider := _with_pad(layer, before)):
         layer, maps = wider, before.source._replace(via=maps.via)
         padded |= {at for at, pair in enumerate(before.form.padding) if any(pair)}
     for number, form in enumerate(layer.canonical(_one_frame(site, maps))):
+        if _keeps_every_cell(form):
+            continue
         site = replace(site, part=number, params=0, macs=0) if number else site
         if form.type == "maxpool" and maps.source.kind in _RISING:
             # The two commute, so the pool always comes first.
@@ -146,12 +161,18 @@ def sliding(site: Site, layer: layers.Sliding, x: Tensor) -> Tensor:
             maps = in_place(function.site, pooled, function.kind)
         else:
             maps = _applied(site, form, maps)
-            if form.type == "avgpool":
+            if form.type == "avgpool" and padded:
                 maps.source.details = maps.source.details._replace(padded=frozenset(padded))
     return maps.restored(order)
 
 
-def _with_pad(layer: layers.Sliding, before: Made) -> layers.Sliding | None:
+def _keeps_every_cell(form: Layer) -> bool:
+    if not isinstance(form, layers.Pool):
+        return False
+    return {*form.kernel, *form.stride} == {1} and not any(map(any, form.padding))
+
+
+def _with_pad(layer: layers.Sliding, before: MapDetails) -> layers.Sliding | None:
     """The layer with padding of its own in place of the pad before it, if that does the same."""
     pad, own = before.form, layer.padding
     assert not isinstance(own, str)
@@ -183,7 +204,7 @@ def slice_(site: Site, layer: layers.Slice, x: Tensor) -> Tensor:
 def _cut(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
     """What is cut from a convolution's result may be what its stride or its padding would cut."""
     order, size = _order(site, x), x.sizes[at]
-    made = _made_by(site, x.permuted(order), "conv", "conv_transpose")
+    made = _details_if(site, x.permuted(order), "conv", "conv_transpose")
     if not made or (axis := order.index(at) - site.frames - 1) < 0 or len(taken) == size:
         return sliced(site, x, at, taken)
     shape = _one_frame(site, made.source)
@@ -208,18 +229,18 @@ def _cut(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
 def rescale(site: Site, layer: layers.Rescale, x: Tensor) -> Tensor:
     positions = sorted(site.positions(layer.axis))
     along = x.run(positions)
-    x = _with_other_counts(site, x, positions, layer.factor) or rescaled(
+    x = _as_count_include_pad(site, x, positions, layer.factor) or rescaled(
         site, x, along, layer.factor
     )
     return rescaled(site, x, along, offsets=layer.offset)
 
 
-def _with_other_counts(
+def _as_count_include_pad(
     site: Site, x: Tensor, positions: list[int], factors: Sequence[float]
 ) -> Tensor | None:
     """An average pool, if the factors only take padding out of its counts: `count_include_pad`."""
     order = _order(site, x)
-    if not (made := _made_by(site, x.permuted(order), "avgpool")) or set(factors) == {1}:
+    if not (made := _details_if(site, x.permuted(order), "avgpool")) or set(factors) == {1}:
         return None
     shape = _one_frame(site, made.source)
     for axis in sorted(made.padded):

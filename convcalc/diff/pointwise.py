@@ -128,6 +128,15 @@ def normalize(site: Site, layer: layers.Normalize, x: Tensor) -> Tensor:
     return rescaled(site, x, along, [1 / each for each in deviations])
 
 
+def unscaled(x: Tensor) -> tuple[Tensor, float]:
+    """`x` without the one number that it was last multiplied by, and that number."""
+    if x.source.kind == "rescale":
+        (factor, offset), *others = x.source.details[1]
+        if not (offset or others):
+            return x._replace(source=x.source.inputs[0].source), factor
+    return x, 1.0
+
+
 def rescaled(
     site: Site,
     x: Tensor,

@@ -1,15 +1,16 @@
 """Matrix products and the layers made of them, as operations; and layers that are taken whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 from convcalc import layers
 from convcalc.diff import cells
 from convcalc.diff.arranging import sliced
 from convcalc.diff.cells import Run
 from convcalc.diff.operations import Operation, Site, Tensor
-from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of
+from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of, unscaled
 from convcalc.layers import Layer, Shape
 
 # The row of PyTorch's `scaled_dot_product_attention(is_causal=True)`.
@@ -25,9 +26,22 @@ def dense(
     axes = cells.with_outermost(axes, len(axes) - 1, units)
     operand = x.read(cells.joined([rest, cells.as_stored(features)]), cells.shuffle(features))
     weights = site.weights(name)
-    return Operation(
-        site, "dense", [operand], cells.size(axes), (units, *settings), (), weights
-    ).result(axes)
+    made = Operation(site, "dense", [operand], cells.size(axes), (units, *settings), (), weights)
+    return made.result(axes)
+
+
+def part_of_dense(site: Site, layer: layers.Slice, x: Tensor) -> Tensor | None:
+    """Some of a dense layer's units as a layer of their own, if the slice takes whole units."""
+    [at], (start, stop), whole = site.positions(layer.axis), layer.bounds(site.shapes[0]), x.source
+    if whole.kind != "dense" or not whole.weights or layer.step > 1:
+        return None
+    step, (units, *settings) = whole.size // x.sizes[at], cast(tuple[Any, ...], whole.settings)
+    per_unit, size = whole.size // units, (stop - start) * step
+    if x.axes[at] != ((x.sizes[at], step),) or size % per_unit or start * step % per_unit:
+        return None
+    weights = whole.weights._replace(identity=(whole.weights.identity, start))
+    part = replace(whole, size=size, settings=(size // per_unit, *settings), weights=weights)
+    return part.result(cells.with_outermost(cells.without(x.axes, [at]), at, stop - start))
 
 
 def fixed_numbers(layer: Layer, shape: Shape) -> tuple[Any, ...]:
@@ -64,6 +78,7 @@ def parameter(site: Site, layer: layers.Learned) -> Tensor:
 
 def product(site: Site, a: Tensor, b: Tensor) -> Tensor:
     """Of matrices, along the last two axes."""
+    (a, left), (b, right) = unscaled(a), unscaled(b)
     rank = max(len(a.axes), len(b.axes))
     stacks = [(*[()] * (rank - len(x.axes)), *x.axes[:-2]) for x in (a, b)]
     runs, axes = cells.in_step(stacks)
@@ -73,9 +88,8 @@ def product(site: Site, a: Tensor, b: Tensor) -> Tensor:
     (rows, inner), columns = a.sizes[-2:], b.sizes[-1]
     stack: list[Run] = [tuple((n, step * rows * columns) for n, step in run) for run in axes]
     axes = (*stack, *cells.row_major([rows, columns]))
-    return Operation(site, "matmul", operands, cells.size(axes), (), (rows, inner, columns)).result(
-        axes
-    )
+    made = Operation(site, "matmul", operands, cells.size(axes), (), (rows, inner, columns))
+    return rescaled(site, made.result(axes), (), [left * right])
 
 
 @RULES.of(layers.MatMul)

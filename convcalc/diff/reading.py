@@ -9,9 +9,11 @@ from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
 from convcalc.diff.layouts import axis_order, kept_by_readers
 from convcalc.diff.operations import Constants, Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES
-from convcalc.diff.products import as_written, is_free_dense
+from convcalc.diff.products import as_written, is_free_dense, part_of_dense
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
+
+_REARRANGING = layers.Regrouping | layers.Permute
 
 
 class Reading(NamedTuple):
@@ -37,6 +39,7 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
     inputs: list[Operation] = []
     tensors: list[Tensor] = []
     unordered: set[int] = set()
+    parts = set(_parts_of_dense_layers(analysis))
     for row in rows:
         owner = rows[row.position if row.node.shares is None else row.node.shares]
         site, *function = _sites(row, owner, owner.position in shared, analysis, constants)
@@ -53,6 +56,8 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             [x] = arriving
         elif isinstance(layer, layers.Reshape) and sources[0] in unordered:
             x = _in_one_layout(arriving[0].source, row, 0)
+        elif isinstance(layer, layers.Slice) and row.position in parts:
+            x = part_of_dense(site, layer, *arriving) or RULES[layer](site, layer, *arriving)
         else:
             x = RULES[layer](site, layer, *arriving)
         if isinstance(layer, layers.Learned) and reading.kept_axes is not None:
@@ -64,6 +69,34 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             unordered.add(row.position)
         tensors.append(x)
     return Graph(inputs, [tensors[at] for at in network.outputs])
+
+
+def _parts_of_dense_layers(analysis: Analysis) -> Iterator[int]:
+    """The slices that share out a dense layer's result, as into queries, keys and values."""
+    network = analysis.network
+    shared, outputs = {node.shares for node in network.nodes}, set(network.outputs)
+    for row in analysis.rows:
+        is_own = row.node.shares is None and row.position not in shared
+        if not (isinstance(row.layer, layers.Dense) and is_own) or row.layer.constant:
+            continue
+        while row.position not in outputs:
+            readers = analysis.rows_in(network.readers[row.position])
+            if len(readers) == 1 and isinstance(readers[0].layer, _REARRANGING):
+                [row] = readers
+                continue
+            are_used = all(network.readers[r.position] or r.position in outputs for r in readers)
+            if are_used and _take_each_cell_once(readers, row.output):
+                yield from (each.position for each in readers)
+            break
+
+
+def _take_each_cell_once(readers: Sequence[Row], shape: layers.Shape) -> bool:
+    slices = [row.layer for row in readers if isinstance(row.layer, layers.Slice)]
+    axes = {shape.position(each.axis) for each in slices}
+    if len(slices) < len(readers) or len(axes) != 1:
+        return False
+    starts, stops = zip(*sorted(each.bounds(shape) for each in slices), strict=True)
+    return (*starts, shape.axes[axes.pop()]) == (0, *stops)
 
 
 def _sites(

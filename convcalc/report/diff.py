@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from convcalc.diff.changes import Change, Step
+from convcalc.diff.changes import Change, DiffLayer
 from convcalc.diff.comparison import Comparison
 from convcalc.engine.analysis import Totals
 from convcalc.layers import Mark
@@ -35,7 +35,7 @@ def _notes(comparison: Comparison) -> list[str]:
     return ["The two are the same network."] if comparison.is_same else comparison.notes
 
 
-def _settings(step: Step) -> str:
+def _settings(step: DiffLayer) -> str:
     layer = step.site.layer
     inner = getattr(layer, "layer", layer)
     width = getattr(inner, "filters", None) or getattr(inner, "units", None)
@@ -43,7 +43,7 @@ def _settings(step: Step) -> str:
     return str(about._replace(kind=f"{about.kind} {width}") if width else about)
 
 
-def _hidden_keys(before: Step, after: Step) -> list[str]:
+def _hidden_keys(before: DiffLayer, after: DiffLayer) -> list[str]:
     """Those that differ, for two layers whose usual settings read alike."""
     old, new = (getattr(each.site.layer, "layer", each.site.layer) for each in (before, after))
     unsaid = old.internal | old.marked(Mark.UNCOMPARED) - {"dtype", "bias_dtype", "weights"}
@@ -70,7 +70,7 @@ def _layer_cells(comparison: Comparison, change: Change) -> list[str]:
         old, new = (getattr(each.site, figure) if each else 0 for each in (before, after))
         return _signed(new - old)
 
-    def settings(each: Step) -> str:
+    def settings(each: DiffLayer) -> str:
         reads = f" reading {', '.join(read.source.site.row.name for read in each.inputs)}"
         row, owner = each.site.row, each.site.owner
         shares = f", with the weights of {owner.name}" * (owner is not row)
@@ -176,7 +176,7 @@ def changes_markdown(comparison: Comparison) -> str:
 
 
 def changes_json(comparison: Comparison | None) -> dict[str, Any]:
-    def layer(each: Step | None) -> dict[str, Any] | None:
+    def layer(each: DiffLayer | None) -> dict[str, Any] | None:
         if each is None:
             return None
         site = each.site

@@ -318,9 +318,17 @@ def test_sequences_and_frames_give_the_same_values(tmp_path, check, count):
     assert_clean(tmp_path, codes + drawn)
 
 
+SPELLED_OUT = [
+    net([5, 2], {"type": "upsample", "scale": 1.5, "mode": "cubic"}),
+    net([3, 4, 5, 2], {"type": "upsample", "size": [3, 6, 7], "mode": "cubic"}),
+    net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
+    net([5, 4], {"type": "gru", "units": 3, "bidirectional": True, "trainable": False}),
+]
+
+
 @pytest.mark.parametrize(("check", "count"), [(check_pytorch, 150), (check_keras, 40)])
 def test_a_random_network_is_the_same_as_its_own_export(tmp_path, check, count):
-    specs = [*working_networks(range(500, 500 + count), KINDS), *SEQUENCES]
+    specs = [*working_networks(range(500, 500 + count), KINDS), *SEQUENCES, *SPELLED_OUT]
     assert len(specs) > count // 2
     for spec in specs:
         assert not differences(analyze(spec, forward="off"), check, tmp_path), spec
@@ -420,6 +428,30 @@ def test_a_bundled_spec_builds_in_keras_and_comes_back(cli, tmp_path, name):
     assert_same_network(
         cli, analysis, cli("table model.json --json --forward off"), name, "model.json"
     )
+
+
+def test_diff_gives_keras_code_its_own_input_or_else_channels_last(cli, tmp_path):
+    spec = "28x20x16 conv 3 f=3"
+    cli(f"convert {spec} --to keras -o fixed.py")
+    cli(f"convert {spec} --to pytorch -o other.py")
+    code = (tmp_path / "fixed.py").read_text()
+    (tmp_path / "free.py").write_text(code.replace("(28, 20, 16)", "(None, None, 16)"))
+    for pair in (spec, "fixed.py"), (spec, "free.py"), ("other.py:build", "fixed.py"):
+        assert cli("diff", *pair, "--exit-code").code == 0, pair
+    assert cli("diff", spec.replace("28", "30"), "fixed.py", "--exit-code").code == 1
+
+
+@pytest.mark.parametrize("name", ["lenet", "crnn", "text_cnn", "vit"])
+def test_a_bundled_spec_is_the_same_as_its_onnx_export(cli, tmp_path, name):
+    analysis = analyze(name, forward="off")
+    model, inputs = built(pytorch_module(analysis)).eval(), input_for_code(analysis)
+    for tensor in model.parameters():  # an exporter stores equal tensors once
+        tensor.data += torch.rand_like(tensor)
+    shape = inputs.values() if isinstance(inputs, dict) else inputs
+    x = torch.zeros(1, *shape, dtype=torch.long if takes_ids(analysis) else None)
+    torch.onnx.export(model, (x,), tmp_path / "net.onnx", dynamo=False, do_constant_folding=False)
+    ran = cli("diff", ROOT / "specs" / f"{name}.yaml", "net.onnx", "--exit-code")
+    assert ran.code == 0, ran.out
 
 
 def assert_same_network(cli, analysis, back, name, exported):

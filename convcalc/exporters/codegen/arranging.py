@@ -6,12 +6,7 @@ from math import prod
 from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Value, words
-from convcalc.exporters.codegen.steps import (
-    Step,
-    compact,
-    overhangs,
-    subscript,
-)
+from convcalc.exporters.codegen.steps import Step, compact, overhangs, subscript
 from convcalc.exporters.codegen.translator import Translator
 from convcalc.layers import Layer, Shape
 from convcalc.layers.tables import ByLayer

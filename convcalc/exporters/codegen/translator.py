@@ -16,11 +16,7 @@ from convcalc.diff.layouts import axis_order, kept_axes, kept_by_readers
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Keyword, Origin, Value, call
-from convcalc.exporters.codegen.steps import (
-    Sides,
-    Step,
-    nested,
-)
+from convcalc.exporters.codegen.steps import Sides, Step, nested
 from convcalc.layers import Layer, Shape
 from convcalc.layers.tables import ByLayer
 from convcalc.layers.values import Numbers

@@ -65,12 +65,7 @@ def _filters(to: Keras, row: Row, layer: layers.Convolution, window: list[Code])
     name, filters = f"layers.Conv{count}D", to.key(row, "filters", row.output.channels)
     has_bias = to.option("use_bias", row, "bias", bool(layer.bias), True)
     if isinstance(layer, layers.Conv):
-        settings = [
-            filters,
-            *window,
-            to.option("groups", row, "groups", layer.groups, 1),
-            has_bias,
-        ]
+        settings = [filters, *window, to.option("groups", row, "groups", layer.groups, 1), has_bias]
         return [to.weighted(layer, name, *settings, kernel=_kernel(to, row, layer), bias=bias)]
     if isinstance(layer, layers.DepthwiseConv):
         return [_depthwise(to, row, layer, window, has_bias, bias)]

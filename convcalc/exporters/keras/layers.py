@@ -6,12 +6,7 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
 from convcalc.exporters.codegen.code import Code, Keyword, Value, call, infix, literal
-from convcalc.exporters.codegen.steps import (
-    Step,
-    compact,
-    nested,
-    typed_bias,
-)
+from convcalc.exporters.codegen.steps import Step, compact, nested, typed_bias
 from convcalc.exporters.keras.translator import FUNCTIONS, STEPS, Keras
 from convcalc.layers import Layer
 
@@ -125,8 +120,7 @@ def normalize(to: Keras, row: Row, layer: layers.Normalize) -> list[Step]:
     sizes = layer.features(shape)
     mean, variance = (
         Value(
-            nested(values * (count // len(values)), sizes, order) if count > 1 else values[0],
-            key,
+            nested(values * (count // len(values)), sizes, order) if count > 1 else values[0], key
         )
         for key, values in given.items()
     )

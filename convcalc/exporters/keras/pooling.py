@@ -4,12 +4,7 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
 from convcalc.exporters.codegen.code import Keyword, Value, call
-from convcalc.exporters.codegen.steps import (
-    Step,
-    compact,
-    cuts_and_margins,
-    overhangs,
-)
+from convcalc.exporters.codegen.steps import Step, compact, cuts_and_margins, overhangs
 from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
 from convcalc.layers import per_axis
 

@@ -35,7 +35,8 @@ def recurrent(to: Keras, row: Row, layer: layers.Recurrent) -> list[Step]:
     )
     step = to.with_biases(row, layer, step, 1 + resets_after)
     if layer.bidirectional:
-        step = step._replace(layer=call("layers.Bidirectional", step.layer))
+        trainable = None if layer.trainable else "False"
+        step = step._replace(layer=call("layers.Bidirectional", step.layer, trainable=trainable))
     return [step]
 
 

@@ -8,11 +8,7 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
 from convcalc.exporters.codegen.code import Code, Value, call, infix, listing, words
-from convcalc.exporters.codegen.steps import (
-    Step,
-    nested,
-    typed_bias,
-)
+from convcalc.exporters.codegen.steps import Step, nested, typed_bias
 from convcalc.exporters.pytorch.translator import STEPS, PyTorch
 
 _FUNCTIONS = {

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.onnx.constants import NodeCall, axis_in, needed, pieces, reshaped, slices
-from convcalc.importers.onnx.frames import Frame
 from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import OneSample
 from convcalc.importers.onnx.views import Stretch, View, joined
 from convcalc.wording import by
 
@@ -32,7 +32,7 @@ def reshape(rows: Rows, call: NodeCall[View], x: View) -> View:
         call.node.op == "Reshape" and x == x.plain and bool(after and after.op in WEIGHT_LAYERS)
     )
     if prod(shape) != size or spills:
-        rows.add("reshape", Frame(rows, [x]).rows_in[0], shape=asked[1:] or asked)
+        rows.add("reshape", OneSample(rows, [x]).rows_in[0], shape=asked[1:] or asked)
         raise Malformed(f"cannot make {by(asked)} of {by(x.shape)} values")
     return rows.viewed(x, shape)
 
@@ -74,9 +74,9 @@ def concat(rows: Rows, call: NodeCall[View], x: View) -> View:
         return x
     if any(len(each.shape) != x.rank for each in operands):
         raise Malformed("joins tensors with different numbers of axes")
-    frame = Frame(rows, operands, [axis])
-    along = rows.axis_key(frame.rows_in[0], frame.axes[0])
-    return frame.back(rows.add("concat", *frame.rows_in, axis=along))
+    sample = OneSample(rows, operands, [axis])
+    along = rows.axis_key(sample.rows_in[0], sample.axes[0])
+    return sample.back(rows.add("concat", *sample.rows_in, axis=along))
 
 
 def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
@@ -86,8 +86,8 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
         return x
     if any(part.step < 1 for part in ranges.values()):
         raise Unsupported
-    frame = Frame(rows, [x], list(ranges))
-    [y], axes = frame.rows_in, frame.axes
+    sample = OneSample(rows, [x], list(ranges))
+    [y], axes = sample.rows_in, sample.axes
     bounds: dict[int, list[Any]] = {
         axis: [max(part.start, -y.shape[axis]), None if part.stop >= y.shape[axis] else part.stop]
         for axis, part in zip(axes, ranges.values(), strict=True)
@@ -97,11 +97,11 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     is_crop = len(trims) == len(axes) > 1 and all(min(pair) >= 0 for pair in trims.values())
     if is_crop and {*axes} <= {*spatial} and all(part.step == 1 for part in ranges.values()):
         y = rows.add("crop", y, amount=[trims.get(axis, [0, 0]) for axis in spatial])
-        return frame.back(y)
+        return sample.back(y)
     for axis, part in zip(axes, ranges.values(), strict=True):
         start, stop = bounds[axis]
         y = rows.sliced(y, axis, slice(start, stop, part.step))
-    return frame.back(y)
+    return sample.back(y)
 
 
 def slice_(rows: Rows, call: NodeCall[View], x: View) -> View:
@@ -141,11 +141,11 @@ def reduce(rows: Rows, call: NodeCall[View], x: View) -> View:
     if not given and call.get("noop_with_empty_axes"):
         return x
     reduced = sorted({axis_in(axis, x.rank) for axis in given or range(x.rank)})
-    frame = Frame(rows, [x], reduced)
-    [y], axes = frame.rows_in, frame.axes
+    sample = OneSample(rows, [x], reduced)
+    [y], axes = sample.rows_in, sample.axes
     result = rows.reduced(y, mode, axes, keeps)
     result = rows.viewed(result, [1 if at in axes else n for at, n in enumerate(y.shape)])
     shape = [
         1 if at in reduced else n for at, n in enumerate(x.shape) if keeps or at not in reduced
     ]
-    return rows.viewed(frame.back(result), shape)
+    return rows.viewed(sample.back(result), shape)

@@ -12,10 +12,10 @@ import numpy as np
 
 from convcalc.importers.onnx.constants import Constant, NodeCall, short
 from convcalc.importers.onnx.evaluating import CELLWISE, erf
-from convcalc.importers.onnx.frames import Images
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import Images
 from convcalc.importers.onnx.spatial import brief, pool
 from convcalc.importers.onnx.tensors import Array
 from convcalc.importers.onnx.views import View

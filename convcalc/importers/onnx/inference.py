@@ -12,10 +12,7 @@ from convcalc.importers.onnx.views import View
 
 
 def inferred_shapes(
-    graph: OnnxGraph,
-    node: OnnxNode,
-    operands: Mapping[str, View | Constant],
-    wanted: Sequence[str],
+    graph: OnnxGraph, node: OnnxNode, operands: Mapping[str, View | Constant], wanted: Sequence[str]
 ) -> dict[str, tuple[int, ...]]:
     """Where the rules do not tell, as for another maker's operation, the file may."""
     found = {} if "." in node.op else _by_rule(graph, node, operands)

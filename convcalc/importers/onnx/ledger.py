@@ -27,20 +27,20 @@ class Ledger:
             keys = self.builder.layers[row]
             form = str([keys.get(key) for key in _FORM])
             owner = self.builder.owner(row, [(form, *sorted(weights.items()))])
-            is_repeat = owner != row and any(weight.is_telling for weight in weights.values())
+            is_repeat = owner != row and any(weight.is_unique for weight in weights.values())
             if keys["type"] == "custom" or any(weight.recipe for weight in weights.values()):
-                self._state(row, weights)
+                self._count_as_custom(row, weights)
             elif is_repeat and self.builder.layers[owner]["type"] != "custom":
                 keys["shares"] = owner
             elif any(map(self._is_counted, weights.values())):
-                self._state(row, weights)
+                self._count_as_custom(row, weights)
             self._write_types(row, weights)
             for weight in weights.values():
                 for key in (weight.key, *dict(weight.parts)):
                     self._users.setdefault(key, row)
 
     def _is_counted(self, weight: Weight) -> bool:
-        is_used = weight.is_telling and weight.key in self._users
+        is_used = weight.is_unique and weight.key in self._users
         return is_used or not self._in_custom_rows.isdisjoint(dict(weight.parts))
 
     def _write_types(self, row: str, weights: Mapping[str, Weight]) -> None:
@@ -52,7 +52,7 @@ class Ledger:
         if others := [each for each in weights.values() if (each.dtype or usual) != dtype]:
             keys["bias_dtype"] = others[0].dtype or usual
 
-    def _state(self, row: str, weights: Mapping[str, Weight]) -> None:
+    def _count_as_custom(self, row: str, weights: Mapping[str, Weight]) -> None:
         """Makes it a `custom` row that counts the tensors which no earlier row has."""
         keys, sizes = self.builder.layers[row], Counter[str]()
         if keys["type"] != "custom":

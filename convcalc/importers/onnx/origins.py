@@ -38,7 +38,7 @@ class Weight(NamedTuple):
     """Which parameter a tensor stands for."""
 
     key: str
-    is_telling: bool
+    is_unique: bool
     """Whether two uses of the key are one parameter, rather than two that were equal."""
     size: int = 0
     dtype: str = ""

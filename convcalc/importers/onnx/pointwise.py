@@ -3,9 +3,9 @@
 from math import isclose, prod
 
 from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
-from convcalc.importers.onnx.frames import Frame, Images
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import Images, OneSample
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import merge, prelu, with_constant
 
@@ -58,11 +58,11 @@ def softmax(rows: Rows, call: NodeCall[View], x: View) -> View:
     if call.opset < 13 and prod(shape[axis + 1 :]) > 1:
         # Then it took all the axes from `axis` on as one.
         x = rows.viewed(x, [*shape[:axis], prod(shape[axis:])])
-    frame = Frame(rows, [x], [axis])
+    sample = OneSample(rows, [x], [axis])
     kind = "softmax" if call.node.op == "Softmax" else "log_softmax"
-    [x], [at] = frame.rows_in, frame.axes
+    [x], [at] = sample.rows_in, sample.axes
     y = rows.add(kind, x, axis=rows.axis_key(x, at))
-    return rows.viewed(frame.back(y), shape)
+    return rows.viewed(sample.back(y), shape)
 
 
 def lrn(rows: Rows, call: NodeCall[View], x: View) -> View:

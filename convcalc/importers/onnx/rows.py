@@ -30,7 +30,7 @@ class Rows(Operations[View]):
         """The node being translated."""
         self.branching: set[str] = set()
         """Rows whose output several nodes read, so that nothing can be merged into them."""
-        self.raw: set[str] = set()
+        self.before_weights: set[str] = set()
         """Rows with no weights before them."""
         self.last_moves: dict[str, OnnxNode] = {}
         """By row, the latest node that rearranged it, after which the rows for that are named."""
@@ -41,7 +41,7 @@ class Rows(Operations[View]):
 
     def input(self, name: str, axes: tuple[int, ...]) -> View:
         row = self.builder.input(name, axes).name
-        self.raw.add(row)
+        self.before_weights.add(row)
         return View.of(row, (self.batch, *axes))
 
     def add(
@@ -67,8 +67,8 @@ class Rows(Operations[View]):
         if shape is None:
             raise Broken
         self.ledger.arriving[row] = [self.shape_of(each) for each in inputs]
-        if kind not in KERNEL_TYPES and all(each.row in self.raw for each in inputs):
-            self.raw.add(row)
+        if kind not in KERNEL_TYPES and all(each.row in self.before_weights for each in inputs):
+            self.before_weights.add(row)
         return View.of(row, (self.batch, *shape.axes))
 
     def axes(self, x: View) -> Sequence[int]:
@@ -247,7 +247,7 @@ class Rows(Operations[View]):
 
     def hold(self, row: str, role: str, weight: Weight) -> None:
         self.ledger.weights.setdefault(row, {})[role] = weight
-        self.raw.discard(row)
+        self.before_weights.discard(row)
 
 
 def _inside(run: Stretch, axes: list[Stretch]) -> list[Stretch]:

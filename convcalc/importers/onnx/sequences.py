@@ -3,9 +3,9 @@
 from typing import Any
 
 from convcalc.importers.onnx.constants import Constant, NodeCall, needed
-from convcalc.importers.onnx.frames import Frame
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import OneSample
 from convcalc.importers.onnx.views import View
 
 _USUAL_FUNCTIONS = {
@@ -20,10 +20,10 @@ def embedding(rows: Rows, call: NodeCall[View], table: Constant, ids: View) -> V
     weight = rows.origins.weight(call.node, "weight", table)
     if len(table.shape) != 2 or call.get("axis", 0) not in (0, -2) or weight is None:
         raise Unsupported
-    frame = Frame(rows, [ids], keeps_order=True)
-    y = rows.add("embedding", *frame.rows_in, vocabulary=table.shape[0], units=table.shape[1])
-    rows.hold(y.row, "weight", weight._replace(is_telling=table.uniform is None))
-    return rows.viewed(rows.lowered(y, frame.place), [*ids.shape, table.shape[1]])
+    sample = OneSample(rows, [ids], keeps_order=True)
+    y = rows.add("embedding", *sample.rows_in, vocabulary=table.shape[0], units=table.shape[1])
+    rows.hold(y.row, "weight", weight._replace(is_unique=table.uniform is None))
+    return rows.viewed(rows.lowered(y, sample.place), [*ids.shape, table.shape[1]])
 
 
 def recurrent(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.onnx.constants import NodeCall, axis_in, needed, short
-from convcalc.importers.onnx.frames import Images
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import Images
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import add_kernel
 

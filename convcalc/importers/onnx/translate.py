@@ -7,8 +7,8 @@ import numpy as np
 
 from convcalc.diagnostics import Span, refuse
 from convcalc.importers.onnx.constants import Constant, NodeCall, measure
+from convcalc.importers.onnx.custom_rows import as_row, custom_rows, macs_of
 from convcalc.importers.onnx.evaluating import derived, fold
-from convcalc.importers.onnx.fallback import as_row, custom_rows, macs_of
 from convcalc.importers.onnx.handlers import write_layers
 from convcalc.importers.onnx.idioms import Found, recognise
 from convcalc.importers.onnx.inference import inferred_shapes

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
-from convcalc.importers.onnx.frames import Frame, Images
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Role, Weight
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import KERNEL_TYPES, Rows
+from convcalc.importers.onnx.samples import Images, OneSample
 from convcalc.importers.onnx.tensors import is_read
 from convcalc.importers.onnx.views import View
 
@@ -69,8 +69,8 @@ def product(rows: Rows, call: NodeCall[View], x: View) -> View:
     rank = max(len(left.shape), len(right.shape))
     if call.node.op == "Gemm" or min(len(left.shape), len(right.shape)) < 2:
         raise Unsupported
-    frame = Frame(rows, [left, right], [rank - 2, rank - 1], keeps_order=True)
-    return frame.back(rows.add("matmul", *frame.rows_in))
+    sample = OneSample(rows, [left, right], [rank - 2, rank - 1], keeps_order=True)
+    return sample.back(rows.add("matmul", *sample.rows_in))
 
 
 def _dense(rows: Rows, call: NodeCall[View], x: View, matrix: tuple[int, ...]) -> View:
@@ -81,8 +81,8 @@ def _dense(rows: Rows, call: NodeCall[View], x: View, matrix: tuple[int, ...]) -
         # TensorFlow folds the other axes into the batch for the product.
         y = add_kernel(rows, call, "dense", x.plain, keys)
     else:
-        frame = Frame(rows, [x], [x.rank - 1], keeps_order=True)
-        y = frame.back(add_kernel(rows, call, "dense", frame.rows_in[0], keys))
+        sample = OneSample(rows, [x], [x.rank - 1], keeps_order=True)
+        y = sample.back(add_kernel(rows, call, "dense", sample.rows_in[0], keys))
     return rows.viewed(y, [*leading, units] if len(matrix) == 2 else leading)
 
 
@@ -139,15 +139,15 @@ def _is_statistic(rows: Rows, node: OnnxNode, x: View, constant: Constant) -> bo
         return True
     if node.op == "Div" and before and before.op == "Sub":
         return True
-    if x.row not in rows.raw or constant.array.size > 4:
+    if x.row not in rows.before_weights or constant.array.size > 4:
         return False
     named = re.search("mean|std", constant.name)
     return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or bool(named)
 
 
 def merge(rows: Rows, op: str, operands: Sequence[View | Constant]) -> View:
-    frame = Frame(rows, operands)
-    return frame.back(rows.add(MERGES[op], *frame.rows_in))
+    sample = OneSample(rows, operands)
+    return sample.back(rows.add(MERGES[op], *sample.rows_in))
 
 
 def _is_affine(rows: Rows, op: str, x: View, constant: Constant, weight: Weight) -> bool:
@@ -219,8 +219,8 @@ def normalised(rows: Rows, x: View, axes: Sequence[int], eps: float) -> View:
             return rows.apply("groupnorm", x, groups=groups, **keys)
     x = rows.settled(x)
     if not (own := x.covered(axes)):
-        frame = Frame(rows, [x], axes, keeps_order=True)
-        x, own = frame.back(frame.rows_in[0]), frame.axes
+        sample = OneSample(rows, [x], axes, keeps_order=True)
+        x, own = sample.back(sample.rows_in[0]), sample.axes
     if 0 in own:
         raise Unsupported
     return rows.apply("layernorm", x, axis=sorted(own), **keys)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from convcalc.diagnostics import Source, UsageError, missing_extra
 from convcalc.engine.analysis import Analysis
+from convcalc.report.own_source import is_source
 from convcalc.wording import listed
 
 _ENDINGS = (".svg", ".png", ".pdf", ".mmd")
-_STANDARD_INPUT = 0
 
 
 def format_for(file: Path) -> str:
@@ -26,7 +26,7 @@ def format_for(file: Path) -> str:
 def drawn(analysis: Analysis, depth: int | None, file: Path, *, bars: bool = True) -> bytes:
     """What to write to `file`."""
     format = format_for(file)
-    if _is_source(file, analysis.network.document.source):
+    if is_source(file, analysis.network.document.source.name):
         raise UsageError(f"cannot draw to {file}: it is the network's own source")
     if format == "mmd":
         from convcalc.report.picture.mermaid import graph_mermaid
@@ -35,13 +35,3 @@ def drawn(analysis: Analysis, depth: int | None, file: Path, *, bars: bool = Tru
     from convcalc.report.picture.drawing import picture_file
 
     return picture_file(analysis, depth, format, bars=bars)
-
-
-def _is_source(file: Path, source: Source) -> bool:
-    """Under any name: through a link, before a `:NAME`, or as standard input."""
-    names: list[str | int] = [source.name, source.name.rpartition(":")[0], _STANDARD_INPUT]
-    for name in names:
-        with suppress(OSError, ValueError):
-            if file.is_file() and os.path.samestat(os.stat(name), file.stat()):
-                return True
-    return False

@@ -14,7 +14,7 @@ from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import BatchPlace, View
 
 
-class Frame:
+class OneSample:
     """The operands of one node as rows, with their axes in one order."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Frame:
         return self.rows.parameter(constant.one_of(copies), sizes)
 
     def back(self, y: View) -> View:
-        """The node's output, from a row whose axes are in the frame's order."""
+        """The node's output, from a row whose axes are in this order."""
         y = self.rows.lowered(y.untransposed(self.order), self.place)
         return y if self.rank else self.rows.viewed(y, [])
 

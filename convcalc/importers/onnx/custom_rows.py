@@ -10,12 +10,12 @@ import numpy as np
 from convcalc.importers.builder import custom_keys
 from convcalc.importers.onnx.constants import Constant, NodeCall, settings_text
 from convcalc.importers.onnx.evaluating import CELLWISE
-from convcalc.importers.onnx.frames import Frame, batch_view
 from convcalc.importers.onnx.inference import inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Weight
 from convcalc.importers.onnx.problems import Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
+from convcalc.importers.onnx.samples import OneSample, batch_view
 from convcalc.importers.onnx.tensors import dtype_name
 from convcalc.importers.onnx.views import View
 
@@ -75,7 +75,7 @@ def custom_rows(
 
 def as_row(rows: Rows, x: View) -> View:
     try:
-        return Frame(rows, [x]).rows_in[0]
+        return OneSample(rows, [x]).rows_in[0]
     except Unsupported:
         return x.plain
 
