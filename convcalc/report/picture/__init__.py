@@ -1,11 +1,9 @@
 """A network as a picture or a graph."""
 
-import os
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from convcalc.diagnostics import Source, UsageError, missing_extra
+from convcalc.diagnostics import UsageError, missing_extra
 from convcalc.engine.analysis import Analysis
 from convcalc.report.own_source import is_source
 from convcalc.wording import listed
