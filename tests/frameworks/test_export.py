@@ -441,6 +441,7 @@ def test_diff_gives_keras_code_its_own_input_or_else_channels_last(cli, tmp_path
     assert cli("diff", spec.replace("28", "30"), "fixed.py", "--exit-code").code == 1
 
 
+@pytest.mark.filterwarnings("ignore")  # the exporter's
 @pytest.mark.parametrize("name", ["lenet", "crnn", "text_cnn", "vit"])
 def test_a_bundled_spec_is_the_same_as_its_onnx_export(cli, tmp_path, name):
     analysis = analyze(name, forward="off")
