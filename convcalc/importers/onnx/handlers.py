@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from convcalc.importers.onnx import arranging, pointwise, sequences, spatial, weighted
+from convcalc.importers.onnx import arranging, pointwise, resizing, sequences, spatial, weighted
 from convcalc.importers.onnx.constants import COPIES, RESHAPES, SPLITS, Constant, NodeCall
 from convcalc.importers.onnx.origins import RECURRENT
 from convcalc.importers.onnx.probing import Values
@@ -22,7 +22,7 @@ _HANDLERS: dict[str, _Handler] = {
             (spatial.conv, "Conv ConvTranspose"),
             (spatial.pool, "MaxPool AveragePool"),
             (spatial.global_pool, "GlobalAveragePool GlobalMaxPool"),
-            (spatial.pad, "Pad"),
+            (resizing.pad, "Pad"),
             (spatial.unpool, "MaxUnpool"),
             (weighted.product, "Gemm MatMul"),
             (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
@@ -84,7 +84,7 @@ def _layers(rows: Rows, call: NodeCall[View], x: View, values: Values) -> Sequen
     if op in RECURRENT:
         return sequences.recurrent(rows, call, x)
     if op in ("Resize", "Upsample"):
-        return [spatial.resize(rows, call, x, values.get)]
+        return [resizing.resize(rows, call, x, values.get)]
     if op not in _HANDLERS:
         raise Unsupported
     return [_HANDLERS[op](rows, call, x)]
