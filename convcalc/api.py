@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, Mode, Progress
 from convcalc.checks.review import review
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from convcalc.report.styled import Line
 
 _PROSE_WIDTH = 100
+# By the names that torchinfo has for them.
+_TOTALS = {"total_params": "params", "trainable_params": "trainable", "total_mult_adds": "macs"}
 
 
 def load(
@@ -127,6 +129,10 @@ class Summary(Analysis):
             return Picture(data.decode())
         Path(file).write_bytes(data)
         return None
+
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = f"; write .totals.{_TOTALS[name]}" if name in _TOTALS else ""
+        raise AttributeError(f"an analysis has no attribute {name!r}{advice}")
 
     def _columns(self) -> "list[Column]":
         from convcalc.report.columns import choose_columns

@@ -25,7 +25,7 @@ from convcalc.importers.formats import (
 from convcalc.layers.values import folded
 from convcalc.spec.build import build
 from convcalc.spec.bundled import bundled_specs, find_bundled
-from convcalc.spec.document import MOST_BYTES, Document
+from convcalc.spec.document import HOW_TO_WRITE, MOST_BYTES, Document
 from convcalc.spec.network import Network
 from convcalc.spec.overrides import changes_a_layer
 from convcalc.spec.words import REMARK, looks_like_words, read_words, read_words_in
@@ -143,9 +143,9 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
 
 
 def _no_such_source(source: str, bundled: bool) -> str:
-    if len(source.split()) > 1 and not Path(source).suffix:
-        first = shown(source.split()[0])
-        return f"`{first}` is no file and no shape; a network in words is like 32x32x3 conv 6 f=5"
+    is_a_network = len(source.split()) > 1 or re.match(r"\d+[x×]\d", source)
+    if is_a_network and not re.search(r"\.[A-Za-z]\w*$|/", source):
+        return f"`{shown(source)}` is no file, and no network in words; {HOW_TO_WRITE}"
     if find_bundled(source):
         return f"there is no file {source}; this command never falls back on a bundled spec"
     if not bundled or Path(source).name != source:

@@ -53,6 +53,7 @@ def test_guesses_at_a_spec(table, text):
     "line",
     [
         "summary 8x8x3 conv 8 f=3 pool fc 10",
+        "8x8x3; conv 3x3 8; pool; fc 10",
         "8x8x3 input, conv 8 f=3, pool, fc 10",
         "conv 8 f=3 pool fc 10 --input 8x8x3",
         "8x8x3 CONV3-8 POOL2 FC-10 p=0",
@@ -234,6 +235,31 @@ def test_words_in_a_file_keep_their_places_and_their_claims_are_no_target(cli, t
 def test_three_sizes_between_commas_are_a_shape(cli):
     ran = cli("nn.Conv2d(3,4,1) --input 3,224,224 --json")
     assert ran.json["layers"][0]["shape"] == [3, 224, 224]
+
+
+@pytest.mark.parametrize(
+    ("guess", "line"),
+    [
+        (["models.py", "--model", "UNet"], "models.py:UNet"),
+        (["--model", "UNet", "models.py"], "models.py:UNet"),
+        (["timm.create_model('vit', pretrained=True, depth=2)"], "timm:vit --arg depth=2"),
+        (["torchvision.models.resnet18()"], "torchvision:resnet18"),
+    ],
+)
+def test_a_model_is_told_its_colon_and_never_taken_for_a_bundled_spec(cli, tmp_path, guess, line):
+    (tmp_path / "models.py").write_text("class UNet(nn.Module): ...")
+    assert cli("table", *guess).err.endswith(f"; try: convcalc table {line}\n")
+
+
+def test_a_bundled_spec_is_labelled_beside_other_networks(cli):
+    assert "LeNet-5 (bundled)" in cli("compare", "lenet", "4 fc 2").out
+
+
+@pytest.mark.parametrize("text", ["The input is 9x9x3. What is the output?", "1x28x28-32C5-MP2"])
+def test_prose_is_shown_how_to_write_a_network(cli, tmp_path, text):
+    (tmp_path / "question.txt").write_text(text)
+    for source in text, "question.txt":
+        assert "convcalc 32x32x3 conv 6 f=5" in cli("table", source).err
 
 
 def test_a_pipe_is_told_its_dash(cli):

@@ -85,6 +85,8 @@ def test_torchinfos_keywords_work_or_name_their_equivalent(capsys):
         WORDS, input_size=(9, 9, 3), col_names=columns, device="cpu", verbose=0
     )
     assert (capsys.readouterr().out, quiet.to_csv().split()[0]) == ("", "name,shape,macs")
+    with pytest.raises(AttributeError, match=r"\.totals\.params"):
+        _ = quiet.total_params
     with pytest.raises(convcalc.UsageError, match="write `batch`"):
         convcalc.summary(WORDS, batch_size=2)
 

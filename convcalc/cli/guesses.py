@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from convcalc.diagnostics import UsageError
@@ -66,6 +67,7 @@ _KEYS_OF_A_CONV = {
 }
 _FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
+_NO_OPTION = "there is no option "
 _MOST_CORRECTIONS = 20
 
 Options = Mapping[str, bool]
@@ -100,7 +102,14 @@ def check_line(line: Sequence[str], commands: Sequence[str], of: Callable[[str],
         line = found.line
     if problems:
         typed = " ".join(map(_quoted, line))
-        raise UsageError(f"{listed(dict.fromkeys(problems))}; try: convcalc {typed}")
+        raise UsageError(f"{_in_one_sentence(problems)}; try: convcalc {typed}")
+
+
+def _in_one_sentence(problems: Sequence[str]) -> str:
+    options = [each.removeprefix(_NO_OPTION) for each in problems if each.startswith(_NO_OPTION)]
+    others = [each for each in problems if not each.startswith(_NO_OPTION)]
+    unknown = [_NO_OPTION + listed(options, "or")] if options else []
+    return "; ".join(dict.fromkeys(unknown + others))
 
 
 def _quoted(arg: str) -> str:
@@ -152,12 +161,9 @@ def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
         at = end
     yield from _for_values(options)
     for at in words:
-        library = re.fullmatch(r"(torchvision|timm)[./](?:models\.)?(\w+)(?:\(\))?", line[at])
-        if library and not os.path.exists(line[at]) and library[2] != "py":
-            source = f"{library[1]}:{library[2]}"
-            yield Correction(
-                "a library's model takes a colon", [*line[:at], source, *line[at + 1 :]]
-            )
+        if (source := _as_library_model(line[at])) and not os.path.exists(line[at]):
+            problem = "a library's model is named with a colon"
+            yield Correction(problem, [*line[:at], *source, *line[at + 1 :]])
     if "--input" not in known or {"--", "--help", "-h"} & {*line}:
         return
     if options and not words and not sys.stdin.isatty():
@@ -166,9 +172,21 @@ def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
         yield from _for_stray_word(line, words)
 
 
+def _as_library_model(word: str) -> list[str]:
+    """For `torchvision.models.resnet18()` or `timm.create_model('resnet18', num_classes=10)`."""
+    call = re.sub(r"""^timm\.create_model\(\s*["']([\w.]+)["'],?""", r"timm.\1(", word)
+    found = re.fullmatch(r"(torchvision|timm)[./](?:models\.)?([\w.]+)(?:\((.*)\))?", call)
+    if not found or found[2].endswith(("py", "yaml")):
+        return []
+    pairs = [pair.replace(" ", "") for pair in re.split(r",(?=\s*\w+\s*=)", found[3] or "")]
+    # Trained weights change no figure.
+    kept = [pair for pair in pairs if pair and not pair.startswith(("pretrained=", "weights="))]
+    return [f"{found[1]}:{found[2]}", *(word for pair in kept for word in ("--arg", pair))]
+
+
 def _for_option(option: _Option, known: Options) -> Correction:
     name, value, (command, *before), after = option
-    problem = f"there is no option {name}"
+    problem = _NO_OPTION + name
     if name == "--explain":
         return Correction(problem, ["explain", *before, *after])
     meant = _meaning(name, _OPTIONS)
@@ -219,6 +237,13 @@ def _as_shape(words: Sequence[str]) -> str:
     return "x".join(re.findall(r"\d+", " ".join(words)))
 
 
+def _is_named_in(script: str, word: str) -> bool:
+    if not (word.isidentifier() and script.endswith((".py", ".ipynb")) and os.path.isfile(script)):
+        return False
+    defined = rf"(?:class|def) +{word}\b|\b{word} *=(?!=)|import [\w, ]*\b{word}\b"
+    return bool(re.search(defined, Path(script).read_text(encoding="utf-8", errors="replace")))
+
+
 def _for_stray_word(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction]:
     """A word after a file or a bundled spec would be taken for more of its name."""
     from convcalc.importers.formats import format_named, runs_code
@@ -230,11 +255,15 @@ def _for_stray_word(line: Sequence[str], words: Sequence[int]) -> Iterator[Corre
     first, at = line[words[0]], words[1]
     (command, *before), stray, after = line[:at], line[at], line[at + 1 :]
     has_spaces = os.path.exists(" ".join(line[each] for each in words))
-    if has_spaces or not (re.search(r"[A-Za-z]{2}", first) and is_source(first)):
+    is_named = is_source(first) or _is_named_in(stray, first)
+    if has_spaces or not (re.search(r"[A-Za-z]{2}", first) and is_named):
         return
     problem = f"`{stray}` cannot follow {first}"
     instead: list[str] = []
-    if is_source(stray):
+    if _is_named_in(first, stray) or _is_named_in(stray, first):
+        script, name = (first, stray) if runs_code(first) else (stray, first)
+        problem, before[words[0] - 1] = "a script's model is named with a colon", f"{script}:{name}"
+    elif is_source(stray):
         problem, command, instead = f"`{command}` takes one network", "compare", [stray]
     elif re.fullmatch(r"[(\[]?\d[\dx×, ]*[)\]]?", stray):
         instead = ["--input", stray]

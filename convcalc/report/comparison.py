@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic
@@ -34,6 +34,7 @@ class Compared:
     shape: tuple[int, ...] | None = None
     shape_text: str = ""
     totals: Mapping[str, Any] | None = None
+    is_bundled: bool = False
 
     @classmethod
     def of(cls, source: str, settings: Mapping[str, object], analysis: Analysis) -> "Compared":
@@ -41,26 +42,35 @@ class Compared:
         is_named = network.header.name or network.document.source.is_file
         found = [each for each in analysis.diagnostics if each.code != "bundled-spec"]
         name = network.name if is_named else source
+        row = cls(source, name, settings, found, is_bundled=len(found) < len(analysis.diagnostics))
         if totals is None:
-            return cls(source, name, settings, found)
-        figures = totals_json(totals, incomplete=network.header.incomplete)
+            return row
+        row = replace(row, totals=totals_json(totals, incomplete=network.header.incomplete))
         if network.header.incomplete:
-            return cls(source, name, settings, found, None, "unknown", figures)
+            return replace(row, shape_text="unknown")
         shape = analysis.last_output.shape
-        return cls(
-            source, name, settings, found, shape, shape_text(shape, network.convention), figures
-        )
+        return replace(row, shape=shape, shape_text=shape_text(shape, network.convention))
 
     @property
     def error(self) -> str:
         return next((found.message for found in self.diagnostics if found.severity == "error"), "")
 
 
-def _labels(rows: Sequence[Compared]) -> list[str]:
+def _names(rows: Sequence[Compared]) -> list[str]:
     """Each network's name, or its source where two have one name."""
     names = {row.source: row.name for row in sorted(rows, key=lambda row: row.name != row.source)}
     uses = Counter(names.values())
     return [names[row.source] if uses[names[row.source]] == 1 else row.source for row in rows]
+
+
+def _labels(rows: Sequence[Compared]) -> list[str]:
+    """Beside a user's own networks, a bundled spec must not pass for one of them."""
+    bundled = {row.source for row in rows if row.is_bundled}
+    is_mixed = any(row.source not in bundled for row in rows)
+    return [
+        name + " (bundled)" * (is_mixed and row.source in bundled)
+        for name, row in zip(_names(rows), rows, strict=True)
+    ]
 
 
 def _setting(value: object) -> str:
@@ -129,7 +139,7 @@ def as_csv(rows: Sequence[Compared]) -> str:
     """With plain numbers, and nothing for those that are unknown."""
     headings = ["name", *rows[0].settings, "shape", *_FIGURES, "error"]
     cells: list[list[Cell]] = []
-    for label, row in zip(_labels(rows), rows, strict=True):
+    for label, row in zip(_names(rows), rows, strict=True):
         settings = (each if type(each) is int else _setting(each) for each in row.settings.values())
         counts = (row.totals[key] if row.totals else None for key in _FIGURES)
         figures = ("" if count is None else count for count in counts)
@@ -147,6 +157,6 @@ def as_json(rows: Sequence[Compared]) -> str:
             "totals": row.totals,
             "diagnostics": diagnostics_json(row.diagnostics),
         }
-        for label, row in zip(_labels(rows), rows, strict=True)
+        for label, row in zip(_names(rows), rows, strict=True)
     ]
     return dumps({"networks": networks})

@@ -9,6 +9,10 @@ from convcalc.diagnostics import Diagnostic, Source, Span
 MOST_BYTES = 5_000_000
 MOST_LAYERS = 100_000
 MOST_NESTING = 32
+HOW_TO_WRITE = (
+    "write the input's shape, then each layer with its filters, f (size), s (stride) and "
+    "p (padding): convcalc 32x32x3 conv 6 f=5 s=1 p=0 pool 2 fc 10"
+)
 
 
 class Text(str):

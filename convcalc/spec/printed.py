@@ -12,7 +12,10 @@ from convcalc.wording import shown
 _LABEL = re.compile(r"\(([\w-]+)\): *")
 _OPENING = re.compile(r"([\w.]+)\(\s*")
 _IN_ORDER = re.compile(r"Sequential|Conv\w*(NormActivation|BNReLU)")
-_AS_A_SEQUENTIAL = "or paste the layers in the order of their calls, with nn.Flatten() among them"
+_AS_A_SEQUENTIAL = (
+    "or, if each runs once and in this order, paste the calls alone: `nn.ReLU()` for "
+    "`self.relu = nn.ReLU()`, with `nn.Flatten()` where `forward` flattens"
+)
 
 
 def check_not_a_summary(code: Snippet) -> None:
@@ -27,9 +30,9 @@ def check_not_a_summary(code: Snippet) -> None:
             )
 
 
-def lacks_forward(unknown: str, span: Span | None) -> SpecError:
+def lacks_forward(unknown: str, span: Span | None, *advice: str) -> SpecError:
     message = f"the text does not say {unknown}: only the model's `forward` does"
-    return refuse("bad-wiring", message, span, AS_A_SCRIPT, _AS_A_SEQUENTIAL)
+    return refuse("bad-wiring", message, span, AS_A_SCRIPT, _AS_A_SEQUENTIAL, *advice)
 
 
 def is_printed(code: Snippet) -> bool:
@@ -46,7 +49,8 @@ def read_printed(code: Snippet) -> list[Typed]:
         if opening := _OPENING.fullmatch(line, start):
             if not _IN_ORDER.fullmatch(opening[1]):
                 unknown = f"in which order {shown(opening[1])} calls its layers, or how often"
-                raise lacks_forward(unknown, span)
+                library = "for a library's model, give its name, as in torchvision:resnet18"
+                raise lacks_forward(unknown, span, library)
             within.append(name)
         elif line.strip() == ")":
             within = within[:-1]

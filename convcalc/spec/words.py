@@ -70,7 +70,9 @@ def looks_like_words(text: str) -> bool:
     if _LETTERED.fullmatch(first) and (more or re.search("[x×*,]", first)):
         return True
     return bool(
-        re.match(r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*,?(?:\s|$)", start)
+        re.match(
+            r"[(\[]\s*(?:-1|\d|None|null)|(?:-1|None|null|\d+)(?:[x×*,]\d+)*[,;]?(?:\s|$)", start
+        )
     )
 
 
@@ -213,7 +215,7 @@ def _words(line: str, *, commas_part: bool = False) -> Iterator[Text]:
         raise refuse("limit", "the line of words is too long", span_of(line))
     spaced = re.sub(r",(?![^()]*\))", " ", line) if commas_part else line
     for found in re.finditer(_WORD, spaced):
-        word = _part(line, found.start(), found.start() + len(found[0].rstrip(",")))
+        word = _part(line, found.start(), found.start() + len(found[0].rstrip(",;")))
         if word not in _SEPARATORS:
             yield word
 

@@ -8,6 +8,7 @@ import yaml
 
 from convcalc.diagnostics import Source, Span, UsageError, refuse
 from convcalc.spec.document import (
+    HOW_TO_WRITE,
     MOST_BYTES,
     MOST_LAYERS,
     MOST_NESTING,
@@ -24,6 +25,7 @@ from convcalc.wording import listed, shown
 # As many values as the largest file could spell out without aliases.
 _MOST_VALUES = MOST_BYTES // 2
 _new_tuple = tuple.__new__  # skips Span's own Python constructor, once for every scalar
+_AFTER_COLONS = "put a space after each colon, as in `input: [32, 32, 3]`"
 _LONGEST_CALL = 1000
 _NULLS = frozenset({"null", "Null", "NULL", "~"})
 _SURROGATE_PAIR = re.compile(rb"(?<!\\)\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
@@ -47,7 +49,7 @@ def read_yaml(source: Source, key: str = "") -> Document:
             "bad-value",
             f"a spec is a mapping with `input` and `layers`, not the text {shown(root)}",
             span_of(root),
-            "put a space after each colon, as in `input: [32, 32, 3]`",
+            _AFTER_COLONS if re.search(r"\w:\S", str(root)) else HOW_TO_WRITE,
         )
     return Document(root, source, anchor_keys=frozenset(reader.anchor_keys))
 
