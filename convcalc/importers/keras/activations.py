@@ -66,7 +66,7 @@ def _softmax(site: Site, kind: str) -> Settings:
     axes = site.integers(site.get("axis", default=-1), "axis")
     if len(axes) != 1:
         raise Inexact
-    is_default = axes == [-1] and not site.builder.context.channels_first
+    is_default = axes == [-1] and not site.channels_first
     return {"type": kind, "axis": None if is_default else axes[0]}
 
 

@@ -23,7 +23,8 @@ class Sizes(tuple[Any, ...]):
         return found
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self[:])
+        self.used.update(range(len(self)))
+        return super().__iter__()
 
     def __eq__(self, other: object) -> bool:
         return bool(self[:] == other)

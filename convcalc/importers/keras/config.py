@@ -1,7 +1,7 @@
 """What files, code and live models all become: models, their layers, and the layers' calls."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,10 @@ class SavedCall(NamedTuple):
 
     args: list[Any]
     kwargs: dict[str, Any]
+
+    @property
+    def reads(self) -> list[Output]:
+        return [leaf for leaf in leaves(list(self)) if isinstance(leaf, Output)]
 
 
 class Weight(NamedTuple):
@@ -91,6 +95,13 @@ class Saved:
             self.layers[-1].tell(0, position, shape[:1] + shape[2:] if is_framed else shape)
 
 
+def sizes_by_dtype(weights: Sequence[Weight]) -> Iterator[tuple[str, int, int]]:
+    """Each type, with the number of all weights and of the frozen ones."""
+    for dtype in sorted({each.dtype for each in weights}):
+        own = [each for each in weights if each.dtype == dtype]
+        yield dtype, sum(e.size for e in own), sum(e.size for e in own if not e.is_trained)
+
+
 class Config(NamedTuple):
     model: Saved
     is_keras2: bool
@@ -138,7 +149,7 @@ def tell_in_graph(model: Saved) -> None:
     for layer in named.values():
         built = layer.arriving.pop(0, [])
         for number, call in enumerate(layer.calls):
-            reads = [leaf for leaf in leaves(list(call)) if isinstance(leaf, Output)]
+            reads = call.reads
             is_built_so = len(layer.calls) == 1 and layer.shared_id is None
             if is_built_so and len(built) == len(reads):  # all that Keras 2 tells
                 reads = [

@@ -75,7 +75,7 @@ def _run_frames(site: Site, wrapper: Saved, inputs: Any, place: Nesting) -> list
 
 
 def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
-    span = Span(builder.source)
+    span = builder.whole
     ends = list(leaves(model.inputs))
     if isinstance(inputs, dict) and not isinstance(model.inputs, dict):
         inputs = [inputs.get(end.layer) for end in ends]
@@ -114,8 +114,9 @@ def _in_order(model: Saved, span: Span) -> Iterator[tuple[int, Saved, int]]:
     waiting: dict[tuple[str, int], list[tuple[str, int]]] = {key: [] for key in calls}
     missing: Counter[tuple[str, int]] = Counter()
     for key, (_, layer, number) in calls.items():
-        reads = (leaf for leaf in leaves(list(layer.calls[number])) if isinstance(leaf, Output))
-        needs = {(output.layer, output.call) for output in reads} & waiting.keys()
+        needs = {
+            (output.layer, output.call) for output in layer.calls[number].reads
+        } & waiting.keys()
         for need in needs:
             waiting[need].append(key)
         missing[key] = len(needs)
@@ -164,10 +165,10 @@ def run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nestin
 
 def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
     """The outputs, as layers where those are exact, and otherwise as stated rows."""
-    span = layer.span or Span(builder.source)
+    span = layer.span or builder.whole
     name = place.name or layer.name
     site = Site(builder, name, layer.kind, layer.config, place.identities, place.trainable, span)
-    if (dtype := dtype_of(layer.config)) != builder.header.get("dtype", "float32"):
+    if (dtype := dtype_of(layer.config)) != builder.dtype:
         site.dtype = dtype
     # A mask decides which steps count, and changes no figure.
     masks = [key for key in call.kwargs if key.endswith("mask") and key not in _REAL_MASKS]

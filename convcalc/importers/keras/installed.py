@@ -7,71 +7,30 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from math import prod
 from pathlib import Path
 from typing import Any
 
-from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.keras.config import Saved, SavedCall, Weight
-from convcalc.importers.keras.dialects import read_config
-from convcalc.importers.keras.files import parse
+from convcalc.diagnostics import Source, SpecError, UsageError
+from convcalc.importers.keras import keras2
+from convcalc.importers.keras.config import Saved, SavedCall
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
 from convcalc.importers.keras.standin import datasets
 from convcalc.importers.keras.standin.modules import around_keras
 from convcalc.importers.keras.standin.unknown import Inert
-from convcalc.importers.keras.translation import Translate, translate
-from convcalc.importers.keras.wiring import symbols_in
+from convcalc.importers.keras.translation import Translate
 from convcalc.importers.scripts.patching import Around, Patches, patching
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
-from convcalc.layers.values import sizes
-from convcalc.spec.document import Document
 
 
 def live_translation(model: Any) -> Translate:
     source = Source(model.name, is_file=False)
     if not hasattr(model, "symbolic_call"):
-        return _of_keras2(model, source)
-    from convcalc.importers.keras.live import Witness
+        return keras2.translation(model, source)
+    from convcalc.importers.keras.live import read_live
+    from convcalc.importers.keras.witness import Witness
 
-    return partial(Witness(source).read, model, model.name)
-
-
-def _has_graph(model: Any) -> bool:
-    return getattr(model, "_is_graph_network", False) or hasattr(model, "add")
-
-
-def _of_keras2(model: Any, source: Source) -> Translate:
-    """From the configuration, with the layers' own weights and shapes."""
-
-    def note(saved: Saved, layer: Any) -> None:
-        if saved.layers is not None:
-            own = {each.name: each for each in getattr(layer, "layers", None) or [layer.layer]}
-            for inner in (each for each in saved.layers if each.name in own):
-                note(inner, own[inner.name])
-        elif layer.built:
-            trained = {*map(id, layer.trainable_weights)}
-            saved.weights = [
-                Weight(
-                    prod(each.shape), each.dtype.name, id(each) in trained or not layer.trainable
-                )
-                for each in layer.weights
-            ]
-            for call, node in enumerate(layer._inbound_nodes):
-                for position, output in enumerate(symbols_in(node.outputs)):
-                    saved.tell(call, position, output.shape.as_list())
-
-    if not _has_graph(model):
-        message = "a live subclass of Model is read only with Keras 3"
-        advice = "give keras.Model(x, model.call(x)), where x is a keras.Input"
-        raise refuse("unsupported-operation", message, Span(source), advice)
-    try:
-        config = read_config(parse(model.to_json().encode(), Span(source)), Span(source))
-    except (NotImplementedError, TypeError, ValueError) as error:
-        message = f"Keras 2 cannot tell this model's configuration: {str(error).strip()[:200]}"
-        raise refuse("unsupported-operation", message, Span(source), "use Keras 3") from None
-    note(config.model, model)
-    return partial(translate, config._replace(stated_by="Keras"), source)
+    return partial(read_live, Witness(source), model, model.name)
 
 
 def _imported() -> Any:
@@ -144,7 +103,7 @@ class WithKeras:
     def __init__(self, source: str) -> None:
         self.keras, self.witness = _imported(), None
         if hasattr(self.keras, "Operation"):
-            from convcalc.importers.keras.live import Witness
+            from convcalc.importers.keras.witness import Witness
 
             self.witness = Witness(Source(source))
         places = self.witness.places if self.witness else Places(Path(self.keras.__file__).parent)
@@ -163,31 +122,27 @@ class WithKeras:
             yield
 
     def translation(self, args: Mapping[str, Any]) -> Translate:
-        session, witness = self.session, self.witness
-        try:
-            with witness.noting_shapes() if witness else nullcontext():
-                model = session.built(args, self.keras.layers.Layer, "a Keras model")
-        except SpecError as error:
-            model = error.__context__
-            model = getattr(model, "cause", model)
-            if not (witness and witness.saw_fail(model)):
-                raise
-        read = (
-            partial(witness.read, model, session.name) if witness else partial(self._read2, model)
-        )
+        session = self.session
+        if self.witness:
+            read = self._built_by_keras3(self.witness, args)
+        else:
+            model, source = self._built(args), Source(session.source)
+            read = partial(keras2.read_own, self.keras, model, session.name, source)
         doing = f"while calling {session.name}"
         return lambda input, stated: session.run(partial(read, input, stated), doing)
 
-    def _read2(self, model: Any, input: Any, stated: Mapping[str, Any]) -> Document:
-        """With Keras 2. The model is ours, so a subclass may be built."""
-        if not _has_graph(model):
-            if input is None:
-                raise UsageError(
-                    "the model does not know its input; give it, as in --input 32x32x3"
-                )
-            x = self.keras.Input(sizes(input))
-            is_model = isinstance(model, self.keras.Model)
-            model = self.keras.Model(
-                x, model.call(x) if is_model else model(x), name=self.session.name
-            )
-        return _of_keras2(model, Source(self.session.source))(input, stated)
+    def _built(self, args: Mapping[str, Any]) -> Any:
+        return self.session.built(args, self.keras.layers.Layer, "a Keras model")
+
+    def _built_by_keras3(self, witness: Any, args: Mapping[str, Any]) -> Translate:
+        from convcalc.importers.keras.live import read_live
+        from convcalc.importers.keras.witness import failed_call
+
+        try:
+            with witness.noting_shapes():
+                model = self._built(args)
+        except SpecError as error:
+            model = getattr(error.__context__, "cause", error.__context__)
+            if failed_call(model) is None:
+                raise
+        return partial(read_live, witness, model, self.session.name)

@@ -66,7 +66,7 @@ def _exported(site: Site, kind: str, inputs: list[Tensor]) -> Tensor:
         pool = site.add("maxpool", inputs[-1], part="pool", kernel=site["kernel"])
         return site.add(kind, inputs[0], like=pool)
     # A parameter is called on a tensor only to learn the batch size.
-    return site.add(kind, *inputs * (kind != "parameter"), **site.arguments)
+    return site.add(kind, *([] if kind == "parameter" else inputs), **site.arguments)
 
 
 def policy_of(settings: dict[str, Any]) -> str:

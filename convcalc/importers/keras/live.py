@@ -3,24 +3,17 @@
 
 import inspect
 import json
-import sys
-import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping, Set
+from contextlib import suppress
 from functools import partial
 from math import prod
-from pathlib import Path
 from typing import Any
 
 import keras
-from keras.src.backend.common.variables import Variable
 from keras.src.models import Functional
-from keras.src.ops.node import Node
 
-from convcalc.diagnostics import Diagnostic, Source, Span
+from convcalc.diagnostics import Diagnostic, Source
 from convcalc.importers.builder import Tensor
-from convcalc.importers.keras.asked import Asked, Sizes
 from convcalc.importers.keras.config import (
     EXPORTED,
     Config,
@@ -33,116 +26,30 @@ from convcalc.importers.keras.config import (
     snake_case,
 )
 from convcalc.importers.keras.files import unwrapped
-from convcalc.importers.keras.restoring import restored
 from convcalc.importers.keras.site import Unread
 from convcalc.importers.keras.translation import translate
-from convcalc.importers.keras.wiring import functional, is_symbol, plain, sources_of, symbols_in
-from convcalc.importers.scripts.failures import explained
-from convcalc.importers.scripts.patching import patched
-from convcalc.importers.scripts.places import Place, Places, callers, is_library
+from convcalc.importers.keras.wiring import functional, plain, sources_of, symbols_in
+from convcalc.importers.keras.witness import Witness, failed_call
 from convcalc.spec.document import Document
 
-_END = "_convcalc_end"
 
-
-class Witness:
-    """Sees where layers are made or first called, and which call an exception comes from."""
-
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.places = Places(Path(keras.__file__).parent)
-        self.asked: dict[Any, list[Asked]] = defaultdict(list)
-        self._made: dict[Any, Place | None] = {}
-
-    @contextmanager
-    def watching(self, *models: Any) -> Iterator[None]:
-        """No weight gets its values meanwhile, and `models` are left as they were."""
-        with ExitStack() as stack:
-            stack.enter_context(restored(models))
-            keras.config.disable_traceback_filtering()  # which puts escape codes into errors
-            for owner, name in (
-                (keras.Operation, "__init__"),
-                (keras.Operation, "symbolic_call"),
-                (keras.Layer, "__call__"),
-            ):
-                stack.enter_context(patched(owner, name, self._watched(getattr(owner, name))))
-            stack.enter_context(patched(Variable, "__init__", _deferred(Variable.__init__)))
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            stack.enter_context(keras.StatelessScope(initialize_variables=False))
-            yield
-
-    def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def watched(operation: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if operation not in self._made:
-                self._made[operation] = self.places.here()
-            try:
-                return method(operation, *args, **kwargs)
-            except Exception as error:
-                if method.__name__ != "__init__" and symbols_in([args, kwargs]):
-                    setattr(error, _END, end := keras.KerasTensor(()))
-                    Node(operation, args, kwargs, end)  # the failed call ends the graph
-                raise
-
-        return watched
-
-    @contextmanager
-    def noting_shapes(self) -> Iterator[None]:
-        """Those that the user's code asks for. A layer's own `call` is followed anew for each input."""
-
-        def shape(x: Any) -> Any:
-            calls = (code for code, _ in callers(sys._getframe(1)))
-            if not is_symbol(x) or is_library(next(calls).co_filename):
-                return x._shape
-            if any(code.co_name == "watched" for code in calls):
-                return x._shape
-            layer, _, position = x._keras_history
-            span = self.places.span(self.places.here())
-            self.asked[layer].append(Asked(position, sizes := Sizes(x._shape), span))
-            return sizes
-
-        with patched(keras.KerasTensor, "shape", property(shape)):
-            yield
-
-    def read(self, model: Any, name: str, input: Any, stated: Mapping[str, Any]) -> Document:
-        """`model` may also be the exception that cut its building short."""
-        with self.watching(model):
-            reading = _Reading(self, model)
-            if isinstance(model, BaseException):
-                saved = Saved(name, "Functional", {})
-                saved.failure = self.failure(model, f"while building {name}")
-                end = getattr(model, _END)
-                functional(saved, sources_of(end), end, reading.describe)
-            else:
-                saved = reading.describe(model)
-            saved.name = name
-            return translate(
-                Config(saved, False, "Keras", reading.unused), self.source, input, stated
+def read_live(
+    witness: Witness, model: Any, name: str, input: Any, stated: Mapping[str, Any]
+) -> Document:
+    """`model` may also be the exception that cut its building short."""
+    with witness.watching(model):
+        reading = _Reading(witness, model)
+        if not isinstance(model, BaseException):
+            saved = reading.describe(model)
+        else:
+            end = failed_call(model)
+            saved = functional(
+                Saved(name, "Functional", {}), sources_of(end), end, reading.describe
             )
-
-    def failure(self, error: BaseException, doing: str) -> Diagnostic:
-        [found] = explained(error, doing, self.places, self.source).diagnostics
-        return found
-
-    def span_of(self, layer: Any) -> Span | None:
-        return self.places.span(self._made.get(layer))
-
-    def saw_fail(self, error: object) -> bool:
-        """Whether the error came from a call on symbolic tensors."""
-        return hasattr(error, _END)
-
-
-def _deferred(make: Callable[..., None]) -> Callable[..., None]:
-    """A StatelessScope refuses a variable that is given its value, and not an initializer."""
-
-    def making(
-        variable: Any, initializer: Any, shape: Any = None, *args: Any, **kwargs: Any
-    ) -> None:
-        if not (callable(initializer) or isinstance(initializer, str)):
-            value = keras.ops.convert_to_tensor(initializer)
-            initializer, shape = lambda *_, **__: value, tuple(value.shape)
-        make(variable, initializer, shape, *args, **kwargs)
-
-    return making
+            saved.failure = witness.failure(model, f"while building {name}")
+        saved.name = name
+        config = Config(saved, False, "Keras", reading.unused)
+        return translate(config, witness.source, input, stated)
 
 
 class _Reading:
@@ -234,9 +141,9 @@ class _Reading:
                 return None  # it needs values, or its backend's own functions
             # Followed call by call, the error is free of Keras's words around it.
             model.failure = self.witness.failure(error, f"in `{saved.name}` ({saved.kind})")
-            if not self.witness.saw_fail(error):
+            if (end := failed_call(error)) is None:
                 raise Unread(model.failure) from None
-            return functional(model, inputs, getattr(error, _END), self.describe)
+            return functional(model, inputs, end, self.describe)
 
     def unused(self, done: Set[Saved]) -> list[Weight]:
         """The weights that no row has."""

@@ -13,14 +13,14 @@ from convcalc.layers.values import numbers
 from convcalc.wording import by
 
 
-def tensors(site: Site, operands: Any) -> list[Tensor]:
+def only_tensors(operands: Any) -> list[Tensor]:
     if not (isinstance(operands, list) and {type(each) for each in operands} == {Tensor}):
         raise Inexact
     return operands
 
 
 def concatenate(site: Site, operands: Any, axis: Any) -> Tensor:
-    first, *others = tensors(site, operands)
+    first, *others = only_tensors(operands)
     if not others:
         return site.add("identity", first)
     return site.add("concat", first, *others, axis=site.axis(first, axis))
@@ -36,12 +36,12 @@ def arithmetic(site: Site, kind: str, operands: Any) -> Tensor:
             return _with_constant(site, kind, x, constant, come_first=True)
     if kind == "power" or kind not in TYPES:
         raise Inexact
-    return site.add(kind, *_aligned(site, tensors(site, operands)))
+    return site.add(kind, *_aligned(site, only_tensors(operands)))
 
 
 def dot(site: Site, operands: Any) -> Tensor:
     axes = site.integers(site["axes"], "axes")
-    inputs = tensors(site, operands)
+    inputs = only_tensors(operands)
     ranks = {len(site.axes(x)) for x in inputs}
     if len(inputs) != 2 or ranks not in ({1}, {2}) or site.flag("normalize"):
         raise Inexact
@@ -58,7 +58,7 @@ def dot(site: Site, operands: Any) -> Tensor:
 def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
     """Keras puts missing axes after the batch; a spec does so only for a vector of channels."""
     rank = max((len(x.shape.axes) for x in inputs if x.shape), default=0)
-    kept = (rank,) if site.builder.context.channels_first else (1, rank)
+    kept = (rank,) if site.channels_first else (1, rank)
     return [
         site.add("reshape", x, part="aligned", shape=[*[1] * rank, *x.shape.axes][-rank:])
         if x.shape and len(x.shape.axes) not in kept
@@ -86,7 +86,7 @@ def _with_constant(site: Site, kind: str, x: Tensor, constant: Any, *, come_firs
 
 def _is_per_channel(site: Site, x: Tensor, shape: Sequence[int]) -> bool:
     axes = site.axes(x)
-    from_end = len(axes) if site.builder.context.channels_first else 1
+    from_end = len(axes) if site.channels_first else 1
     along_channels = shape[-from_end] if from_end <= len(shape) else 1
     stretches = prod(shape) > 1 and axes[-from_end] == 1
     return along_channels == prod(shape) and len(shape) <= len(axes) + 1 and not stretches

@@ -9,7 +9,7 @@ from typing import Any
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.activations import add_steps, steps_of
 from convcalc.importers.keras.building import with_frames, without_frames
-from convcalc.importers.keras.merging import arithmetic, concatenate, tensors
+from convcalc.importers.keras.merging import arithmetic, concatenate, only_tensors
 from convcalc.importers.keras.normalization import unit_length
 from convcalc.importers.keras.site import Inexact, Settings, Site
 from convcalc.importers.keras.spatial import resize
@@ -18,15 +18,12 @@ from convcalc.wording import shown
 
 _ARITHMETIC = {
     **{name: name for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
-    **{
-        name: name
-        for name in ("floordivide", "mod", "less", "lessequal", "greater", "greaterequal")
-    },
+    **{name: name for name in ("less", "lessequal", "greater", "greaterequal")},
+    **{name: name for name in ("power", "floordivide", "mod")},
     "biasadd": "add",
     "truediv": "divide",
     "truedivide": "divide",
     "pow": "power",
-    "power": "power",
 }
 _PAD_MODES = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -48,9 +45,9 @@ def add_operator(site: Site, args: list[Any]) -> Any:
         case "concat" | "concatenate":
             return concatenate(site, first, site.get("axis", default=0))
         case "stack":
-            return _stack(site, tensors(site, first))
+            return _stack(site, only_tensors(first))
         case "matmul":
-            return _matmul(site, tensors(site, [first, site.get("b", default=second)]))
+            return _matmul(site, only_tensors([first, site.get("b", default=second)]))
         case "getitem":
             return _index(site, first, second)
     steps = steps_of(site, name)
@@ -143,19 +140,14 @@ def _reshape(site: Site, x: Tensor) -> Tensor:
     builder = site.builder
     match site.get("newshape", "shape"):
         case [-1, *sizes] if x.shape and sizes and min(site.integers(sizes, "shape")) > 0:
-            axes, count = x.shape.axes, len(x.shape.axes) - len(sizes)
-            if (
-                not builder.frames
-                and count > 0
-                and prod(axes[:count]) > 1
-                and list(axes[count:]) == sizes
-            ):
-                row = site.add("identity", x)
-                builder.folded[row.name] = axes[:count]
-                return without_frames(row, count)
+            leading, rest = x.shape.axes[: -len(sizes)], x.shape.axes[-len(sizes) :]
+            if not builder.frames and prod(leading) > 1 and list(rest) == sizes:
+                row = site.add("identity", x)  # the leading axes go into the batch, as frames
+                builder.folded[row.name] = leading
+                return without_frames(row, len(leading))
             whole = with_frames(x, builder.frames)
             if builder.folded and builder.frames and prod(sizes) == prod(site.axes(whole)):
-                x, builder.frames = whole, ()
+                x, builder.frames = whole, ()  # the frames come out of the batch again
             return site.add("reshape", x, shape=sizes)
         case [batch, *sizes] if sizes and batch in (-1, None, builder.batch):
             return site.add("reshape", x, shape=site.integers(sizes, "shape"))
@@ -182,7 +174,7 @@ def _pad(site: Site, x: Tensor) -> Tensor:
         raise Inexact
     keys: Settings = {"mode": _PAD_MODES[mode], "value": site.get("constant_values") or None}
     match site.get("pad_width", "paddings"):
-        case [[0, 0], [0, 0], *sides] if site.builder.context.channels_first:
+        case [[0, 0], [0, 0], *sides] if site.channels_first:
             layout = "channels_first"
         case [[0, 0], *sides, [0, 0]]:
             layout = "channels_last"

@@ -18,6 +18,10 @@ def _content(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
+def _is_torch_module(value: Any) -> bool:
+    return hasattr(type(value), "named_parameters")
+
+
 def _containers(roots: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     """Each that the layers hold, their attributes included, with its plain type."""
     pending, seen = list(roots), set()
@@ -30,9 +34,7 @@ def _containers(roots: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
             if plain := next((kind for kind in _CONTAINERS if issubclass(type(each), kind)), None):
                 yield each, plain
                 pending += _content(each)
-            elif isinstance(each, keras.Operation | Tracker) or hasattr(
-                type(each), "named_parameters"
-            ):
+            elif isinstance(each, keras.Operation | Tracker) or _is_torch_module(each):
                 pending.append(vars(each))
 
 
@@ -41,11 +43,8 @@ def restored(models: Iterable[Any]) -> Iterator[None]:
     """With Keras's settings and name counters, and the random state that seeds its initializers."""
     roots = [*models, vars(global_state.GLOBAL_STATE_TRACKER)]
     kept = [(each, plain, plain(each), _content(each)) for each, plain in _containers(roots)]
-    state, layout, dtype = (
-        random.getstate(),
-        keras.config.image_data_format(),
-        keras.config.floatx(),
-    )
+    state = random.getstate()
+    layout, dtype = keras.config.image_data_format(), keras.config.floatx()
     try:
         yield
     finally:

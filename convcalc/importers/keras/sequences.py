@@ -87,7 +87,7 @@ def _wrapped(site: Site, entry: Any) -> Site:
 def _convolutional(dims: int, site: Site, args: list[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     """Each of four gates has a convolution of the frame, and one of the state."""
     inputs, before = tensors_in([args, kwargs]), len(site.builder.layers)
-    if (site.get("data_format") == "channels_first") != site.channels_first or site.builder.frames:
+    if not site.has_spec_layout or site.builder.frames:
         raise Inexact
     keys = {**convolution("conv", site, dims), "dims": dims, "per_frame": 1}
     row = site.add("conv", inputs[0], **keys)

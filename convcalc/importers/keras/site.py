@@ -178,6 +178,10 @@ class Site(Operations[Tensor]):
         }
         return self.add("custom", *inputs, **facts | keys)
 
+    @property
+    def has_spec_layout(self) -> bool:
+        return (self.get("data_format") == "channels_first") is self.channels_first
+
     def in_layout(
         self, x: Tensor, dims: int, add: Callable[[Tensor], Tensor], data_format: Any = None
     ) -> Tensor:
@@ -186,7 +190,7 @@ class Site(Operations[Tensor]):
         if data_format not in ("channels_first", "channels_last"):
             raise self.malformed(f"cannot have the `data_format` {shown(data_format)}")
         is_first = data_format == "channels_first"
-        if is_first == self.builder.context.channels_first:
+        if is_first == self.channels_first:
             return add(x)
         to_last, to_first = [*range(2, dims + 2), 1], [dims + 1, *range(1, dims + 1)]
         there, back = (to_last, to_first) if is_first else (to_first, to_last)

@@ -76,7 +76,7 @@ _FAMILIES: dict[str, tuple[str, _Reader]] = {
 def _add(kind: str, read: _Reader, dims: int, site: Site, x: Tensor) -> Tensor:
     layer = {"type": kind, **read(kind, site, dims), "dims": dims}
     after = activation_of(site)
-    if (site.get("data_format") == "channels_first") == site.builder.context.channels_first:
+    if site.has_spec_layout:
         return site.in_layout(x, dims, lambda x: add_steps(site, x, [layer, *after]))
     # A softmax's axis is meant in the layer's own layout, so the activation waits until then.
     x = site.in_layout(x, dims, lambda x: add_steps(site, x, [layer]))
@@ -87,7 +87,7 @@ def _image_size(site: Site, x: Tensor) -> tuple[int, int]:
     axes = site.axes(x)
     if len(axes) != 3:
         raise Inexact
-    return (axes[1], axes[2]) if site.builder.context.channels_first else (axes[0], axes[1])
+    return (axes[1], axes[2]) if site.channels_first else (axes[0], axes[1])
 
 
 def _resized(site: Site, x: Tensor, size: list[int], fit: str | None) -> Tensor:

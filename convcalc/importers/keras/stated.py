@@ -1,16 +1,15 @@
 """`custom` rows, whose figures come from the file, from Keras or from `--set`."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Fix, UsageError
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.building import Figures
-from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped
+from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped, sizes_by_dtype
 from convcalc.importers.keras.layers import dtype_of, policy_of
-from convcalc.importers.keras.site import Inexact, Site, Unread, digest, tensors_in
+from convcalc.importers.keras.site import Inexact, Settings, Site, Unread, digest, tensors_in
 from convcalc.layers import values
 from convcalc.wording import shown
 
@@ -138,31 +137,23 @@ def _with_weights(
     site: Site, weights: Sequence[Weight], shape: Sequence[int], call: SavedCall, **keys: Any
 ) -> Tensor:
     """A row has one type of weight, so those of each other type get a row before it."""
-    sizes: Counter[str] = Counter()
-    frozen: Counter[str] = Counter()
-    for each in weights:
-        sizes[each.dtype] += each.size
-        frozen[each.dtype] += 0 if each.is_trained else each.size
-
-    def counts(dtype: str) -> dict[str, Any]:
-        own = None if dtype == site.builder.header.get("dtype", "float32") else dtype
-        trainable = None if site.trainable and site.flag("trainable", True) else False
-        return {
-            "params": sizes[dtype],
-            "frozen": frozen[dtype] or None,
-            "dtype": own,
+    trainable = None if site.trainable and site.flag("trainable", True) else False
+    counts: dict[str, Settings] = {
+        dtype: {
+            "params": params,
+            "frozen": frozen or None,
+            "dtype": None if dtype == site.builder.dtype else dtype,
             "trainable": trainable,
         }
-
-    dtypes = [dtype for dtype, _ in sizes.most_common()]
+        for dtype, params, frozen in sizes_by_dtype(weights)
+    }
+    own = counts.pop(max(counts, key=lambda dtype: counts[dtype]["params"])) if counts else {}
     others = [
-        site.custom([1], part=dtype, operation="weights", macs=0, batched=False, **counts(dtype))
-        for dtype in dtypes[1:]
+        site.custom([1], part=dtype, operation="weights", macs=0, batched=False, **figures)
+        for dtype, figures in counts.items()
     ]
     constants = digest(
         [site.arguments, mapped(list(call), lambda x: None if isinstance(x, Tensor) else x)]
     )
     inputs = [*tensors_in(list(call)), *others]
-    return site.custom(
-        shape, *inputs, arguments=constants, **keys, **counts(dtypes[0]) if dtypes else {}
-    )
+    return site.custom(shape, *inputs, arguments=constants, **keys, **own)

@@ -7,7 +7,7 @@ from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
 from convcalc.importers.keras.building import KerasBuilder, first_call
-from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight
+from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight, sizes_by_dtype
 from convcalc.importers.keras.graph import Nesting, run_call
 from convcalc.importers.keras.inputs import add_inputs, is_listed
 from convcalc.importers.keras.layers import dtype_of
@@ -90,19 +90,12 @@ def new_builder(model: Saved, source: Source) -> KerasBuilder:
 
 def _count_as_unused(builder: KerasBuilder, weights: list[Weight]) -> None:
     """Those of another type than the model's need a row, to take the bytes that they do."""
-    for dtype in sorted({each.dtype for each in weights}):
-        params = sum(each.size for each in weights if each.dtype == dtype)
-        frozen = sum(e.size for e in weights if e.dtype == dtype and not e.is_trained)
-        if dtype == builder.header.get("dtype", "float32"):
+    for dtype, params, frozen in sizes_by_dtype(weights):
+        if dtype == builder.dtype:
             builder.header.update(unused_params=params, unused_frozen_params=frozen)
         else:
-            figures: dict[str, Any] = {
-                "params": params,
-                "frozen": frozen,
-                "macs": 0,
-                "batched": False,
-            }
-            builder.custom("weights", f"other_{dtype}", shape=[1], dtype=dtype, **figures)
+            keys: dict[str, Any] = {"params": params, "frozen": frozen, "dtype": dtype}
+            builder.custom("weights", f"other_{dtype}", shape=[1], macs=0, batched=False, **keys)
 
 
 def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> bool:

@@ -107,13 +107,9 @@ def _weights(tensors: list[Stored]) -> list[Weight]:
 def _note_by_class(model: Saved, tensors: list[Stored], depth: int = 0) -> None:
     """In .keras, the second Conv2D of a model is at `layers/conv2d_1`. A shared layer is stored once."""
     if model.kind == "SpectralNormalization":  # it stores its layer's kernel a second time
-        inner, [*_, vector] = (
-            _weights(
-                [each for each in tensors if (each.path.split("/")[depth] == "vars") == is_own]
-            )
-            for is_own in (False, True)
-        )
-        model.weights = [*inner, vector._replace(is_trained=False)]
+        is_own = _grouped(tensors, lambda each: each.path.split("/")[depth] == "vars")
+        vector = _weights(is_own[True])[-1]
+        model.weights = [*_weights(is_own[False]), vector._replace(is_trained=False)]
         return
     if model.layers is None:
         model.weights = _weights(tensors)

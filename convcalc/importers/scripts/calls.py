@@ -58,12 +58,14 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     if words.COLLECTS.fullmatch(name):
         items = objects.parts(union(arguments.positional)) | union(v for _, v in arguments.named)
         if name in ("enumerate", "zip"):
-            items = objects.new(kind="literal", attributes={None: items})
-        return objects.new(kind="literal", attributes={None: items})
-    if words.changes_arguments(function) or (function.endswith("_") and ".init." not in function):
+            items = objects.literal(items)
+        return objects.literal(items)
+    if words.CHANGES_ARGUMENT.match(function) or (
+        function.endswith("_") and ".init." not in function
+    ):
         objects.change(first, is_deep=True)
         return objects.new(given, kind="unknown", maker=function)
-    if function in ("torch.compile", "torch.jit.script"):
+    if function in ("torch.compile", "torch.jit.script"):  # they wrap the model itself
         return objects.new(given, kind="unknown", maker=function)
     if words.leaves_model_alone(name) or ".optim" in function:
         return objects.new(given, kind="result", maker=function)
@@ -109,12 +111,11 @@ def call_method(objects: Objects, receiver: Things, name: str, arguments: Argume
     if words.leaves_model_alone(name) or name == "apply":
         return receiver if name == "apply" else objects.new(receiver | given, kind="result")
     if name == "items":
-        pair = objects.new(kind="literal", attributes={None: objects.parts(receiver)})
-        return objects.new(kind="literal", attributes={None: pair})
+        return objects.literal(objects.literal(objects.parts(receiver)))
     if words.GIVES_PART.fullmatch(name):
         found = objects.parts(receiver)
         is_one = name.startswith("get")
-        return found | given if is_one else objects.new(kind="literal", attributes={None: found})
+        return found | given if is_one else objects.literal(found)
     if words.CHANGES_IN_PLACE.fullmatch(name):
         objects.change(receiver, is_deep=True)
     elif name.endswith("_") and not name.endswith("__"):

@@ -74,7 +74,7 @@ class Expressions:
             case ast.Name(name):
                 self.bind(name, things, scope)
             case ast.Starred(inner):
-                self.assign(inner, self._literal(things), scope)
+                self.assign(inner, self.objects.literal(things), scope)
             case ast.Tuple(items) | ast.List(items):
                 is_fixed = not any(isinstance(item, ast.Starred) for item in items)
                 for at, item in enumerate(items):
@@ -100,9 +100,6 @@ class Expressions:
             case ast.Subscript(_, index):
                 self.value(index, scope)
         return None
-
-    def _literal(self, items: Things) -> Things:
-        return self.objects.new(kind="literal", attributes={None: items})
 
     def value(self, node: ast.AST | None, scope: Scope) -> Things:
         things = self._unread(node, scope)
@@ -137,7 +134,7 @@ class Expressions:
                 places = {f"at {at}": self.value(item, scope) for at, item in enumerate(items)}
                 return objects.new(kind="literal", attributes=places)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
-                return self._literal(union(self.value(item, scope) for item in items))
+                return self.objects.literal(union(self.value(item, scope) for item in items))
             case ast.Dict(keys, values):
                 found: dict[str | None, Things] = {}
                 for key, inner in zip(keys, values, strict=True):
@@ -154,14 +151,14 @@ class Expressions:
                 return union(self.value(each, scope) for each in values)
             case ast.Yield(inner) | ast.YieldFrom(inner):
                 things = self.value(inner, scope)
-                scope.returns |= self._literal(things | objects.parts(things))
+                scope.returns |= self.objects.literal(things | objects.parts(things))
                 return CONSTANTS
         children = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.expr))
         operands = union(self.value(child, scope) for child in children)
         if isinstance(node, ast.BinOp) and any(
             each.kind == "literal" for each in operands - CONSTANTS
         ):
-            return self._literal(objects.parts(operands))
+            return self.objects.literal(objects.parts(operands))
         return CONSTANTS if operands <= CONSTANTS else objects.new(operands, kind="result")
 
     def _attribute(self, owners: Things, name: str | None) -> Things:
@@ -181,8 +178,8 @@ class Expressions:
             for test in loop.ifs:
                 self.value(test, scope)
         if isinstance(node, ast.DictComp):
-            return self._literal(self.value(node.key, scope) | self.value(node.value, scope))
-        return self._literal(self.value(node.elt, scope))
+            return self.objects.literal(self.value(node.key, scope) | self.value(node.value, scope))
+        return self.objects.literal(self.value(node.elt, scope))
 
     def function(
         self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda, scope: Scope
@@ -313,4 +310,4 @@ class Expressions:
             self.bind(name, things, scope)
         rest = union([*given.values(), *arguments.positional[len(names) :]])
         for each in filter(None, (parameters.vararg, parameters.kwarg)):
-            self.bind(each.arg, self._literal(rest), scope)
+            self.bind(each.arg, self.objects.literal(rest), scope)

@@ -5,7 +5,7 @@ This is a guard against accidents. Code that means to get round it can.
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,6 @@ from types import FrameType
 from typing import Any
 
 from convcalc.importers.scripts.failures import Refusal
-from convcalc.importers.scripts.patching import Around, Patches
 from convcalc.importers.scripts.places import callers, is_library
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -36,78 +35,9 @@ _PROCESSES = frozenset(
 )
 _TEMPORARY = ("tempfile.mkstemp", "tempfile.mkdtemp")
 _EVENTS = frozenset([*_FILE_EVENTS, *_CONNECTIONS, *_PROCESSES, *_TEMPORARY, "convcalc.save"])
+_NO_FILES = (os.devnull, ":memory:", "", "/dev/stdout", "/dev/stderr")
+_MOVE_IT = "move that out of the code that builds the model"
 _CACHE_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "TORCH_HOME", "HF_HOME", "KERAS_HOME")
-
-
-def _saver(*args: Any, **kwargs: Any) -> None:
-    __import__("sys").audit("convcalc.save")
-
-
-def _launcher(*args: Any, **kwargs: Any) -> None:
-    __import__("sys").audit("convcalc.process")
-
-
-def _database_opener(original: Callable[..., Any]) -> Callable[..., Any]:
-    def opener(file: Any, flag: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if flag != "r":
-            sys.audit("convcalc.write", file)
-        return original(file, flag, *args, **kwargs)
-
-    return opener
-
-
-def _hdf5_opener(original: Callable[..., None]) -> Callable[..., None]:
-    def opener(file: object, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
-        if mode != "r" and isinstance(name, str | bytes | os.PathLike):
-            sys.audit("convcalc.write", name)
-        original(file, name, mode, *args, **kwargs)
-
-    return opener
-
-
-def _thread_starter(start: Callable[..., None]) -> Callable[..., None]:
-    """A thread of the user's could go on to write after the guard has ended."""
-
-    def starter(thread: object) -> None:
-        if not is_library(sys._getframe(1).f_code.co_filename):
-            sys.audit("convcalc.process")
-        start(thread)
-
-    return starter
-
-
-def _savers(names: str) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), _saver)
-
-
-UNSEEN: Patches = {
-    "torch.serialization": _savers("save"),
-    "torch._C": _savers("""
-        PyTorchFileWriter.__init__ ScriptModule.save ScriptFunction.save
-        ScriptModule._save_for_mobile _save_jit_module _save_mobile_module
-    """),
-    "torch.jit._serialization": _savers("save save_jit_module_to_flatbuffer"),
-    "torch.onnx": _savers("export dynamo_export"),
-    "torch.onnx.utils": _savers("export"),
-    "torch.export": _savers("save"),
-    "torch.distributed.checkpoint.state_dict_saver": _savers("save async_save save_state_dict"),
-    "torchvision.io.image": _savers("write_file"),
-    "safetensors": _savers("serialize_file"),
-    **{f"safetensors.{kind}": _savers("save_file save_model") for kind in ("torch", "numpy")},
-    "keras.src.saving.saving_api": _savers("save_model save_weights"),
-    "tensorflow.python.lib.io.file_io": _savers("FileIO._prewrite_check delete_file_v2"),
-    "tensorflow.python.saved_model.save": _savers("save"),
-    "tensorflow.python.checkpoint.checkpoint": _savers("Checkpoint.write Checkpoint.save"),
-    "tensorflow.python.ops.gen_io_ops": _savers("write_file"),
-    "cv2": _savers("imwrite VideoWriter"),
-    "pyarrow.parquet.core": _savers("ParquetWriter.__init__"),
-    "pyarrow.feather": _savers("write_feather"),
-    "h5py._hl.files": {"File.__init__": Around(_hdf5_opener)},
-    "dbm": {"open": Around(_database_opener)},
-    "threading": {"Thread.start": Around(_thread_starter)},
-    "multiprocessing.process": {"BaseProcess.start": _launcher},
-}
-"""What no audit event tells of, mostly as it writes from native code."""
 
 
 class Stopped(Refusal):
@@ -175,7 +105,7 @@ class Guard:
             self._stop(Stopped("download-refused", "opens a network connection", advice))
         else:
             deed = "saves to a file" if event == "convcalc.save" else "starts a program or a thread"
-            self._stop(Stopped("effect-refused", deed, _APART))
+            self._stop(Stopped("effect-refused", deed, _MOVE_IT))
 
     def _judge_file(
         self, event: str, arguments: tuple[Any, ...], name: Any, frame: FrameType | None
@@ -183,38 +113,32 @@ class Guard:
         is_reading = event == "open" and not arguments[2] & _WRITING
         if isinstance(name, int) or (is_reading and not self._untouched):
             return  # a descriptor was judged when it was opened
-        if (name := os.fsdecode(name)) in (
-            os.devnull,
-            ":memory:",
-            "",
-            "/dev/stdout",
-            "/dev/stderr",
-        ):
+        if (name := os.fsdecode(name)) in _NO_FILES:
             return
         path = Path(name).resolve()
         if is_reading:
             if path in self._untouched:
                 deed = f"reads {name} after trying to change it"
-                self._stop(Stopped("effect-refused", deed, _APART))
+                self._stop(Stopped("effect-refused", deed, _MOVE_IT))
         elif event in ("os.mkdir", "open") and path.is_dir():
             return  # NamedTemporaryFile opens its folder in name, and its file through an opener
         elif not self._may_change(path, frame):
             verb = "removes" if event in ("os.remove", "os.rmdir", "shutil.rmtree") else "writes"
-            self._stop(Stopped("effect-refused", f"{verb} {name}", _APART, path=path))
+            self._stop(Stopped("effect-refused", f"{verb} {name}", _MOVE_IT, path=path))
 
     def _may_change(self, path: Path, frame: FrameType | None) -> bool:
         if not self._made.isdisjoint([path, *path.parents]):
             return True
-        calls = [code for code, _ in callers(frame)]
-        if any(code.co_name in ("_rmtree_safe_fd", "_rmtree_safe_fd_step") for code in calls[:1]):
+        caller = next((code for code, _ in callers(frame)), None)
+        if caller and caller.co_name.startswith("_rmtree_safe_fd"):
             return True  # its names are relative, and `shutil.rmtree` itself was judged
-        if calls and calls[0].co_name == "_get_default_tempdir":
+        if caller and caller.co_name == "_get_default_tempdir":
             return True  # it tries a new file out, and removes it
         is_cache = any(path.is_relative_to(cache) for cache in self._caches)
         if _is_importing(frame):
             in_project = any(path.is_relative_to(folder) for folder in self.folders)
             return is_cache or is_library(str(path)) or not in_project or _is_temporary(path)
-        if is_cache and not path.exists() and calls and is_library(calls[0].co_filename):
+        if is_cache and not path.exists() and caller and is_library(caller.co_filename):
             self._made.add(path)
             return True
         return False
@@ -222,9 +146,6 @@ class Guard:
     def _stop(self, stop: Stopped) -> None:
         self.stops.append(stop)
         raise stop
-
-
-_APART = "move that out of the code that builds the model"
 
 
 def _is_temporary(path: Path) -> bool:

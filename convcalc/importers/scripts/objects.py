@@ -34,6 +34,10 @@ class Objects:
     def new(self, held: Iterable[Thing] = (), **facts: Any) -> Things:
         return frozenset({Thing(self.clause, set(held), **facts)})
 
+    def literal(self, items: Things) -> Things:
+        """A list, or another collection, of these."""
+        return self.new(kind="literal", attributes={None: items})
+
     def library(self, name: str) -> Things:
         if name not in self._libraries:
             top = name.partition(".")[0]

@@ -49,7 +49,6 @@ class Runner:
         self._bound: dict[tuple[Module, str], dict[int, object]] = {}
         """What each name has been, by the time of the clause that bound it."""
         self._failures: dict[tuple[Module, str], BaseException] = {}
-        self._flags: dict[Module, int] = {}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
@@ -223,27 +222,22 @@ class Runner:
         module = statement.module
         left_out = {node for node, clause in statement.clauses.items() if clause not in due}
         tree = ast.fix_missing_locations(ast.Module([*rewritten(statement.node, left_out)], []))
-        if module not in self._flags:
-            futures = (e.node for e in module.statements if isinstance(e.node, ast.ImportFrom))
-            is_lazy = any(
-                node.module == "__future__" and node.names[0].name == "annotations"
-                for node in futures
-            )
-            self._flags[module] = __future__.annotations.compiler_flag * is_lazy
-        code = compile(tree, statement.cell.file, "exec", self._flags[module], dont_inherit=True)
+        imports = (clause.node for clause in module.history.get("annotations", ()))
+        is_lazy = any(getattr(node, "module", None) == "__future__" for node in imports)
+        flags = __future__.annotations.compiler_flag if is_lazy else 0
+        code = compile(tree, statement.cell.file, "exec", flags, dont_inherit=True)
         exec(code, vars(self.live[module.name]))
 
     def _fail(self, due: list[Clause], failure: BaseException) -> None:
         """What a failed clause binds is an error only once it is looked up."""
         for clause in due:
-            is_code = isinstance(clause.node, ast.Expr) and ast.unparse(clause.node).startswith(
-                "exec("
-            )
-            if clause in self.selection.changers or is_code:
+            if clause in self.selection.changers or ast.unparse(clause.node).startswith("exec("):
                 raise Unskippable(_place(clause), failure)
         for clause in due:
             module = clause.statement.module
-            for owner, name in [*clause.binds, *[(module, "*")] * (clause in module.stars)]:
+            if clause in module.stars:
+                self._failures[module, "*"] = failure
+            for owner, name in clause.binds:
                 self._failures[owner, name] = failure
                 if owner.name in self.live:
                     vars(self.live[owner.name]).pop(name, None)

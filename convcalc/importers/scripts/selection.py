@@ -46,7 +46,7 @@ class Selection:
     def want_name(self, module: Module, name: str) -> None:
         """As it is once the module has run."""
         self._want(module, name, None, _END)
-        self.add([*module.stars] * (name not in module.scope.names))
+        self.add([] if name in module.scope.names else module.stars)
 
     def want_objects(self, things: Things) -> None:
         self._read(((thing, None) for thing in things), _END)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.scripts.choosing import only_model, outermost_models
 from convcalc.importers.scripts.failures import FAILURES, Interruption, explained
-from convcalc.importers.scripts.guard import UNSEEN, Guard
+from convcalc.importers.scripts.guard import Guard
 from convcalc.importers.scripts.modules import entry_module, find_own, package_root
 from convcalc.importers.scripts.patching import finding_first, patching
 from convcalc.importers.scripts.places import Places
@@ -21,6 +21,7 @@ from convcalc.importers.scripts.running import Runner
 from convcalc.importers.scripts.selection import Selection
 from convcalc.importers.scripts.surroundings import surroundings
 from convcalc.importers.scripts.survey import Survey
+from convcalc.importers.scripts.unseen import UNSEEN
 from convcalc.importers.scripts.usage import Usage, usage_of
 from convcalc.wording import listed, nearest
 

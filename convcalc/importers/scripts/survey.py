@@ -89,7 +89,7 @@ class Survey:
             if len(source.history["__all__"]) == 1 and isinstance(clause.node, ast.Assign):
                 names = [text for text in texts if text in source.history] or names
         aliases = [ast.copy_location(ast.alias(name), node) for name in names]
-        return [*node.names * bool(source.stars), *aliases]
+        return [*node.names, *aliases] if source.stars else aliases
 
     def _import(self, name: str) -> Module | None:
         package, _, last = name.rpartition(".")

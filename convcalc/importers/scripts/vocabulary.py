@@ -54,10 +54,12 @@ COLLECTS = _names(
 )
 """What they return holds the elements of their arguments."""
 
-_CHANGING = re.compile(
+CHANGES_ARGUMENT = re.compile(
     r"torch\.(nn\.utils\.(?!clip_grad|rnn|parameters_to|vector_to)|ao\.|quantization\.)"
     r"|.*\.(convert_\w+|shuffle|heap\w+|insort\w*|setitem)$"
 )
+"""Library functions, by dotted name, that change what they are given first."""
+
 _KNOWN_LIBRARIES = sys.stdlib_module_names | set(
     "torch torchvision keras tensorflow numpy scipy pandas sklearn matplotlib seaborn tqdm PIL cv2".split()  # noqa: SIM905
 )
@@ -85,11 +87,6 @@ def leaves_model_alone(name: str) -> bool:
     return bool(OUTPUT.fullmatch(name) or USES_MODEL.fullmatch(name))
 
 
-def changes_arguments(function: str) -> bool:
-    """Of a library's function that is known to; `function` is its dotted name."""
-    return bool(_CHANGING.match(function))
-
-
 def is_known(function: str) -> bool:
-    """Whether `changes_arguments` tells all about its library."""
+    """Whether `CHANGES_ARGUMENT` tells all about its library."""
     return function.partition(".")[0] in _KNOWN_LIBRARIES

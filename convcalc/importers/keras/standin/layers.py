@@ -53,11 +53,9 @@ class Layer(Operation):
         kwargs = {key: each for key, each in kwargs.items() if key not in ("weights", "batch_size")}
         if signature:
             kwargs = signature.bind(args, kwargs)
-            defaults = {
-                **signature.defaults,
-                **({"negative_slope": None} if "alpha" in kwargs else {}),
-            }
-            kwargs = {**defaults, **kwargs}
+            if kind == "LeakyReLU" and "alpha" in kwargs:  # Keras 2's name
+                kwargs["negative_slope"] = kwargs.pop("alpha")
+            kwargs = {**signature.defaults, **kwargs}
         elif args:  # an augmentation, whose settings change no figure
             kwargs["arguments"] = args
         config = {"trainable": True, **kwargs, "dtype": kwargs.get("dtype") or settings.dtype}
@@ -72,17 +70,17 @@ class Layer(Operation):
         if not isinstance(self._name, str):
             raise TypeError(f"the name of a layer must be text, not {self._name!r}")
         if "kernel_size" in config or "pool_size" in config:
-            ways = ["valid", "same", *["causal"] * kind.endswith("Conv1D")]
+            ways = ["valid", "same", "causal"] if kind.endswith("Conv1D") else ["valid", "same"]
             if str(config["padding"]).lower() not in ways:
                 raise ValueError(
                     f"{kind} takes padding={' or '.join(map(repr, ways))}, not {config['padding']!r}"
                 )
             config["padding"] = config["padding"].lower()
-        dims = re.search(r"(\d)D", kind)
+        dims = int(found[1]) if (found := re.search(r"(\d)D", kind)) else 0
         for key in (each for each in _PER_AXIS if dims and config.get(each) is not None):
             sizes = plain(config[key])
-            config[key] = tuple(sizes if isinstance(sizes, list) else [sizes] * int(dims[1]))  # type: ignore[index]
-            if len(config[key]) != int(dims[1]) or any(type(n) is not int for n in config[key]):  # type: ignore[index]
+            config[key] = tuple(sizes if isinstance(sizes, list) else [sizes] * dims)
+            if len(config[key]) != dims or any(type(n) is not int for n in config[key]):
                 raise ValueError(f"{kind} cannot have `{key}` {sizes!r}")
         name = config.get("activation")
         if isinstance(name, str) and name not in (*ACTIVATIONS, *_ALSO_NAMED, "glu"):

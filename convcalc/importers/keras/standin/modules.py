@@ -117,6 +117,18 @@ def provided(dotted: str) -> Any:
     return functions.function(_LIBRARIES[owner], name) if owner in _LIBRARIES else None
 
 
+def _star_names(module: str) -> list[str]:
+    """What `from module import *` gives."""
+    area = module.rpartition(".")[2]
+    names = _INERT.get(area, "").split()
+    if area in ("keras", "layers", "models"):
+        names += _ANYWHERE
+    if ".layers" in module:
+        layers = [*classes("keras"), *_MERGING, *AUGMENTATIONS, *_NEED_KERAS.split()]
+        names += {name.replace(*alias) for name in layers for alias in _ALIASES}.union(layers)
+    return names
+
+
 class _Absent(ModuleType):
     """A module, or something in one, that only the real package has."""
 
@@ -132,20 +144,14 @@ class _Absent(ModuleType):
     __mro_entries__ = __iter__ = __call__
 
 
-class _Name(_Absent):
+class _Provided(_Absent):
+    """A module with what the stand-in has under its name."""
+
     def __getattr__(self, name: str) -> Any:
-        area = self.__name__.rpartition(".")[2]
         if name == "__all__":
-            names = [*classes("keras"), *_MERGING, *AUGMENTATIONS, *_NEED_KERAS.split()]
-            own = {name.replace(*alias) for name in names for alias in _ALIASES}.union(names)
-            everywhere = [*_ANYWHERE] * (area in ("keras", "layers", "models"))
-            return [
-                *everywhere,
-                *[*own] * (".layers" in self.__name__),
-                *_INERT.get(area, "").split(),
-            ]
+            return _star_names(self.__name__)
         if name == "__version__":
-            return "2.16.0" if area == "tensorflow" else "3.0.0"
+            return "2.16.0" if self.__name__ == "tensorflow" else "3.0.0"
         found = None if name.startswith("__") else provided(f"{self.__name__}.{name}")
         return super().__getattr__(name) if found is None else found
 
@@ -156,7 +162,7 @@ class _Finder:
         return ModuleSpec(name, self, is_package=True) if is_ours else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Name(spec.name)
+        return _Provided(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         pass

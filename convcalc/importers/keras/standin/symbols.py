@@ -25,7 +25,9 @@ class Broken(Interruption):
 
     def __init__(self, symbol: "Symbol") -> None:
         super().__init__(
-            "model-error", "the code asks for the shape of a layer that cannot be built"
+            "model-error",
+            "the code, as it is written, stops at this shape of a layer that cannot be built",
+            "make the change in the code, as --input and --set do not run it again",
         )
         self.symbol = symbol
 

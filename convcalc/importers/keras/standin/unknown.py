@@ -45,7 +45,7 @@ class Inert:
     """An optimizer, a callback, a training's history. It may be passed around, but not looked at."""
 
     def __init__(self, what: str = "", *args: Any, **kwargs: Any) -> None:
-        self.__what = what
+        self._what = what
 
     def __getattr__(self, name: str) -> "Inert":
         if name.startswith("_"):
@@ -71,7 +71,7 @@ class Inert:
         return "..."
 
     def _looked_at(self, *other: Any) -> NoReturn:
-        raise NeedsKeras(vars(self).get("_Inert__what") or "this object")
+        raise NeedsKeras(getattr(self, "_what", "") or "this object")
 
     __bool__ = __len__ = __iter__ = __int__ = __float__ = __index__ = _looked_at
     __eq__ = __lt__ = __gt__ = __le__ = __ge__ = _looked_at
