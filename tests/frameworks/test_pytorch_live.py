@@ -126,6 +126,98 @@ def test_a_sample_may_be_frames_of_volumes():
     assert (analysis.last_output.shape, analysis.totals.macs) == ((32,), 32 * 8)
 
 
+def test_frames_of_volumes_may_be_given_as_a_shape():
+    model = Net(lambda net, x: F.max_pool3d(x.flatten(0, 1), 2).unflatten(0, (-1, 8)))
+    assert analyze(model, input=(8, 1, 6, 11, 3)).last_output.shape == (8, 1, 3, 5, 1)
+
+
+def test_named_axes_are_one_sample():
+    model = Net(lambda net, x: net.conv(x.reshape(len(x), 8, 8)), conv=nn.Conv1d(8, 4, 3))
+    analysis = analyze(model, input={"channels": 1, "height": 8, "width": 8})
+    assert analysis.rows[0].shape == (1, 8, 8)
+
+
+@pytest.mark.parametrize(
+    "convert", [torch.Tensor, torch.FloatTensor, nn.Parameter, lambda x: torch.tensor(x.numpy())]
+)
+def test_a_tensor_may_be_made_anew_on_the_way(convert):
+    model = Net(lambda net, x: net.b(convert(net.a(x))), a=nn.Linear(4, 2), b=nn.Linear(2, 3))
+    analysis = analyze(model, input=(4,))
+    assert (analysis.last_output.shape, analysis.totals.macs) == ((3,), 4 * 2 + 2 * 3)
+    assert not analysis.diagnostics
+
+
+def test_a_norm_without_weights_that_is_called_twice_shares_its_statistics():
+    model = Net(lambda net, x: net.norm(net.norm(x)), norm=nn.BatchNorm2d(3, affine=False))
+    assert convcalc.load(model, input=(3, 4, 4)).document.root["layers"][2]["shares"] == "norm"
+
+
+@pytest.mark.parametrize(("shape", "fix"), [((9, 9, 3), {"input": [3, 9, 9]}), ((1, 3, 3), None)])
+def test_channels_first_is_a_fix_only_if_the_model_then_runs(shape, fix):
+    with pytest.raises(convcalc.SpecError) as raised:
+        convcalc.load(nn.Conv2d(3, 4, 8), input=shape)
+    assert (raised.value.diagnostics[0].fixes[0].set or None) == fix
+
+
+def test_noise_may_be_drawn_in_place():
+    model = Net(lambda net, x: net.fc(x.data.new(x.size()).normal_().mul(x)), fc=nn.Linear(4, 6))
+    analysis = analyze(model, input=(4,))
+    assert (analysis.errors, analysis.totals.macs) == ([], 4 * 6)
+
+
+def test_sequences_of_a_made_up_input_are_packed_at_full_length():
+    def forward(net, ids):
+        lengths = (ids != 0).sum(1)
+        packed = nn.utils.rnn.pack_padded_sequence(net.words(ids), lengths, True, False)
+        return net.gru(packed)[1][-1]
+
+    model = Net(forward, words=nn.Embedding(9, 4), gru=nn.GRU(4, 5, batch_first=True))
+    analysis = analyze(model, input=(6,))
+    assert (analysis.errors, analysis.totals.macs) == ([], 3 * 5 * (4 + 5) * 6)
+
+
+def test_forward_may_take_a_gradient():
+    def forward(net, x):
+        with torch.enable_grad():
+            return torch.autograd.grad(net.fc(x.requires_grad_()).sum(), x)[0]
+
+    analysis = analyze(Net(forward, fc=nn.Linear(4, 1)), input=(4,))
+    assert (analysis.errors, analysis.last_output.shape, analysis.totals.macs) == ([], (4,), None)
+
+
+def test_the_type_that_autocast_gives_is_checked():
+    def forward(net, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            x = net.first(x)
+        return net.second(x)
+
+    model = Net(forward, first=nn.Conv2d(3, 3, 1), second=nn.Conv2d(3, 3, 1))
+    assert analyze(model.first, input=(3, 4, 4)).errors == []
+    assert "BFloat16" in analyze(model, input=(3, 4, 4)).errors[0].message
+
+
+@pytest.mark.parametrize(
+    ("ids", "runs"), [([[0, 1], [2, 2]], True), ([[0, 1], [2, 3]], False), ([[0.0, 1.0]], False)]
+)
+def test_an_example_must_hold_ids_that_the_embedding_has(ids, runs):
+    assert (analyze(nn.Embedding(3, 4), input=torch.tensor(ids)).errors == []) == runs
+
+
+def test_a_time_step_is_a_bare_number_if_that_keeps_the_samples_apart():
+    class Denoiser(nn.Module):
+        def forward(self, image, step):
+            return image + (step[:, None] * torch.ones(1, 3))[..., None, None]
+
+    assert analyze(Denoiser(), input=[(3, 8, 8), (1,)]).last_output.shape == (3, 8, 8)
+
+
+@pytest.mark.parametrize("layer", [nn.Linear(100, 2), nn.BatchNorm2d(144)])
+def test_a_layer_of_a_sequential_is_shown_as_pytorch_prints_it(layer):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Sequential(nn.Flatten(), layer))
+    [error] = analyze(model, input=(3, 8, 8)).errors
+    assert (error.span.source.name, error.span.source.lines) == ("Sequential.1.1", [repr(layer)])
+
+
 def test_a_broken_model_gets_its_line():
     model = Net(lambda net, x: net.fc(x.flatten(1)), fc=nn.Linear(10, 2))
     [error] = analyze(model, input=(3, 4, 4)).errors

@@ -23,14 +23,8 @@ _DATA_DEPENDENT = {
     *("pack_padded_sequence", "pad_packed_sequence"),
 }
 _GROWING = {
-    "one_hot",
-    "repeat",
-    "tile",
-    "repeat_interleave",
-    "interpolate",
-    "outer",
-    "kron",
-    "cdist",
+    *("one_hot", "repeat", "tile", "repeat_interleave", "interpolate"),
+    *("outer", "kron", "cdist"),
 }
 
 
@@ -71,6 +65,8 @@ def on_few_samples(
     """The result's type, if PyTorch gives the shape that `made` has. Raises what PyTorch does."""
     batchings = tuple([each.batching for each in traced.values()])
     key = call.func, _signature([*call.args, *call.kwargs.values()]), *call.kwargs, batchings
+    if torch.is_autocast_enabled("cpu"):
+        key += (torch.get_autocast_dtype("cpu"),)
     if is_doubted or not (answer := _ANSWERS.get(key)):
         answer = remembered(_ANSWERS, key, _answer(call, traced, made, is_doubted))
     return answer.dtype if answer and answer.shape == made.axes else None

@@ -1,5 +1,6 @@
 """Running the model, in one way after another until it works."""
 
+import re
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -70,9 +71,15 @@ class Runner:
     def best(self, reading: Reading) -> Attempt:
         if reading.at == 1:  # meant only if the model then keeps its samples apart
             attempt = self._run(reading, Plan())
-            return self._run(reading, Plan(ids=ids)) if (ids := _ids_wanted(attempt)) else attempt
-        first = Plan(1, may_mix=True) if reading.at is None else Plan()
-        return self._best(reading, first, {first})
+            if ids := _ids_wanted(attempt):
+                attempt = self._run(reading, Plan(ids=ids))
+        else:
+            first = Plan(1, may_mix=True) if reading.at is None else Plan()
+            attempt = self._best(reading, first, {first})
+        if attempt.works and _looks_up_too_far(attempt):
+            on_example = self._run(reading, Plan(reading.batch or 1, may_mix=True, on_values=True))
+            return attempt if on_example.works else on_example
+        return attempt
 
     def _best(self, reading: Reading, plan: Plan, tried: set[Plan]) -> Attempt:
         best = first = self._run(reading, plan)
@@ -172,7 +179,7 @@ def _arguments(reading: Reading, tracer: Tracer) -> tuple[Any, Any]:
         if not plan.on_values:
             tensor = torch.empty(traced.sizes, dtype=dtype, device=META)
         elif example is None or example.is_meta:
-            tensor = torch.rand(traced.sizes).to(dtype)
+            tensor, graph.has_made_up_input = torch.rand(traced.sizes).to(dtype), True
         else:
             given = example.detach().cpu().reshape(-1, *value.axes)
             tensor = given[torch.arange(plan.batch) % len(given)].reshape(traced.sizes).to(dtype)
@@ -192,7 +199,7 @@ def _other_plans(attempt: Attempt) -> Iterator[Plan]:
     if ids := _ids_wanted(attempt):
         yield plan._replace(ids=plan.ids | ids)
     mixing, refused = plan._replace(may_mix=True), getattr(stop, REFUSED, None)
-    if isinstance(stop, NeedsValues) or (not refused and "meta" in text.split()):
+    if isinstance(stop, NeedsValues) or (not refused and re.search(r"\bmeta\b", text)):
         # For a batch of one, a mask of ones or the like is a constant, and so has its values.
         operands = refused.operands if refused else []
         if operands and not any(row.kind == "input" for row in _behind(*operands)):
@@ -218,7 +225,19 @@ def _ids_wanted(attempt: Attempt) -> frozenset[str]:
         return frozenset()
     rows = _behind(refused.operands[0 if "embedding" in refused.name else -1])
     are_plain = not any(row.holds for row in rows)
-    return frozenset(row.name or "" for row in rows if row.kind == "input" and are_plain)
+    typeless = {each.name for each in attempt.reading.samples if each.example is None}
+    return frozenset(typeless & {row.name for row in rows if row.kind == "input" and are_plain})
+
+
+def _looks_up_too_far(attempt: Attempt) -> bool:
+    """Whether an example holds an id that the embedding which reads it does not have."""
+    examples = {each.name: each.example for each in attempt.reading.samples}
+    for row in attempt.graph.rows:
+        if row.kind == "embedding" and row.inputs[0].kind == "input":
+            ids = examples.get(row.inputs[0].name or "")
+            if ids is not None and not ids.is_meta and (ids >= row.keys["vocabulary"]).any():
+                return True
+    return False
 
 
 def _behind(*tensors: Traced) -> set[Recorded]:

@@ -41,6 +41,10 @@ def on_this_device(name: str, call: Call) -> Call:
     return call
 
 
+def _is_factory(operation: Operation) -> bool:
+    return operation.name.removeprefix("new_") in _FACTORIES and not operation.is_in_place
+
+
 def _any_values(tensor: torch.Tensor) -> torch.Tensor:
     """For weights that were never drawn: of a size that keeps activations from growing."""
     if not tensor.is_meta:
@@ -70,7 +74,7 @@ class Constants:
         target = target_of(operation, call)
         if func.__name__ in ("__set__", "requires_grad_"):
             return self._set(name, call)
-        if name.removeprefix("new_") in _FACTORIES or name == "new":
+        if _is_factory(operation) or name == "new":
             return self._made_anew(name, call)
         if is_view(operation, call):
             if target is not None:
@@ -98,9 +102,8 @@ class Constants:
         return call.func(*call.args, **call.kwargs)
 
     def _made_anew(self, name: str, call: Call) -> Any:
-        sizes = [
-            each for each in spread(call.args[name.startswith("new") :]) if isinstance(each, int)
-        ]
+        args = call.args[1:] if name.startswith("new") else call.args
+        sizes = [each for each in spread(args) if isinstance(each, int)]
         # `empty` touches no memory, and a lazy layer needs it to be real.
         if prod(sizes) > _MOST_REAL_CELLS and not self.graph.plan.on_values and name != "empty":
             call = call._replace(kwargs={**call.kwargs, "device": asking.META})
@@ -141,19 +144,23 @@ def _form(name: str, call: Call, source: Derived, result: torch.Tensor) -> str:
     return "reshaped" if name in _RESHAPES and is_view and is_whole else ""
 
 
-def made_for_batch(graph: Graph, name: str, call: Call, result: Any) -> Traced | None:
+def made_for_batch(graph: Graph, operation: Operation, call: Call, result: Any) -> Traced | None:
     """A constant that has a copy for each sample, such as a class token or noise, is a row."""
-    is_repeat, batch = name in _REPEATS, graph.plan.batch
-    if not (is_repeat or name.removeprefix("new_") in _FACTORIES):
+    name, batch = operation.name, graph.plan.batch
+    is_repeat = name in _REPEATS
+    if not (is_repeat or _is_factory(operation)):
         return None
-    args = call.args[is_repeat or name.startswith("new") :]
+    args = call.args[1:] if is_repeat or name.startswith("new") else call.args
     if name == "expand_as":
         args = getattr(args[0], graph.weights.label, args[0]).shape
     packed = [each for each in (*args, *call.kwargs.values()) if isinstance(each, list | tuple)]
-    sizes = list(packed[0] if packed else args)[: result.dim()]
+    sizes = [n if isinstance(n, int) else 0 for n in (packed[0] if packed else args)][
+        : result.dim()
+    ]
     found = [at for at, size in enumerate(sizes) if follows_batch(size) and size % batch == 0]
-    if not found and sizes[:1] == [batch] and batch == USUAL_BATCH and sizes.count(batch) == 1:
-        found = [0] * (result.dim() > 1)  # from `len(x)`
+    is_from_len = batch == USUAL_BATCH and sizes[:1] == [batch] and batch not in sizes[1:]
+    if not found and is_from_len and result.dim() > 1:  # `len(x)` gives a plain number
+        found = [0]
     if not found or not result.numel():
         return None
     at = found[0] + result.dim() - len(sizes)

@@ -62,7 +62,7 @@ class Graph(Operations[Traced]):
         """The modules that are running, outermost first."""
         self.operation = ""
         self.site: Site | None = None
-        self.doubts_a_fold = False
+        self.doubts_a_fold = self.has_made_up_input = False
         self.follows_sizes = plan.on_values
         self.last_params = 0
         """How many parameters the engine counts in the latest row."""

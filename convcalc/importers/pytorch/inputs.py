@@ -40,6 +40,10 @@ class Reading(NamedTuple):
     """The axis of the batch. With None, the examples are passed as they are."""
 
 
+def has_bare_number(reading: Reading) -> bool:
+    return any(not each.axes for each in reading.samples)
+
+
 def forward_parameters(forward: Any) -> dict[str, bool]:
     """Whether each is required."""
     with suppress(ValueError, TypeError):
@@ -128,10 +132,13 @@ def _of_shapes(
 
     typed = [_as_typed(each, source) for each in given.values()]
     found, problem = [reading(typed)], None
+    if all(isinstance(each, Mapping) for each in given.values()):  # named axes leave no doubt
+        return found, None
     if len(typed) == 1 and len(typed[0]) != (dims or 0) + 2:
         try:
             usual = new_builder(source).given_axes(next(iter(given.values())), dims)
-            found[:0] = [reading([usual])] * (usual != typed[0])
+            if usual != typed[0]:
+                found.insert(0, reading([usual]))
         except SpecError as error:
             problem = error if dims else None
     if (1,) in typed:  # one number for each sample, such as a label or a time step

@@ -35,6 +35,8 @@ class Labels:
     def traced(self, tensor: torch.Tensor) -> Traced | None:
         """What `tensor` holds now, if that is made from the input."""
         found = tensor.__dict__.get(self.label)
+        if found is None and (base := tensor._base) is not None and _cells(base) == _cells(tensor):
+            return self.traced(base)  # `torch.FloatTensor(x)` makes a view out of our sight
         if not isinstance(found, Traced):
             if not self._are_constants_overwritten or isinstance(tensor, torch.nn.Parameter):
                 return None

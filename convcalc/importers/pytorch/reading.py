@@ -1,7 +1,6 @@
 """From a model and `--input` to a Document."""
 
 import gc
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -12,12 +11,11 @@ from torch import nn
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
 from convcalc.importers.pytorch.attempts import Attempt, Guarded, Runner
 from convcalc.importers.pytorch.editing import Edits, twin_key
-from convcalc.importers.pytorch.following import site_of
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.inputs import new_builder, readings
+from convcalc.importers.pytorch.inputs import has_bare_number, new_builder, readings
 from convcalc.importers.pytorch.refusals import explained_stop
 from convcalc.importers.pytorch.values import Recorded
-from convcalc.importers.pytorch.writing import span_at, write
+from convcalc.importers.pytorch.writing import write
 from convcalc.importers.scripts.places import Places
 from convcalc.layers.values import folded
 from convcalc.spec.build import build
@@ -65,26 +63,28 @@ class Model:
         ways, problem = readings(model, input, arguments, self.source)
         runner, failed = Runner(model, self.edits, self.guarded), []
         for reading in ways:
-            if (attempt := runner.best(reading)).works:
-                return attempt
-            failed.append(attempt)
+            attempt = runner.best(reading)
+            if not attempt.works:
+                failed.append(attempt)
+                continue
+            # A `1` is better read as a bare number, if only that keeps the samples apart.
+            for bare in filter(has_bare_number, ways) if attempt.graph.plan.may_mix else ():
+                if (other := runner.best(bare)).works and not other.graph.plan.may_mix:
+                    return other
+            return attempt
         if problem:
             raise problem
         attempt = max(failed, key=_likelihood)
         if swapped := _with_channels_first(attempt.graph):
-            axes, [first, *_] = (
-                attempt.graph.rows[0].axes,
-                readings(model, swapped, arguments, self.source)[0],
-            )
+            axes = attempt.graph.rows[0].axes
+            [first, *_], _ = readings(model, swapped, arguments, self.source)
+            runs = runner.best(first).works
             raise refuse(
                 "channels-last-input",
                 f"PyTorch puts channels first, so {by(axes)} has {counted(axes[0], 'channel')}, "
                 f"but the first convolution takes {swapped[0]}",
                 span_of(input) or Span(self.source),
-                Fix(
-                    "put the channels first",
-                    {"input": swapped} if runner.best(first).works else None,
-                ),
+                Fix("put the channels first", {"input": swapped} if runs else None),
             )
         return attempt
 
@@ -101,12 +101,10 @@ class Model:
                 for row in graph.rows
                 if row.keys.get("operation", row.operation) == row.operation
             ]
-        fallback = None if self.source.is_file else span_at(self.places, site_of(sys._getframe()))
-        builder.whole = fallback or builder.whole
         names = write(builder, graph.rows, outputs, self.places, input_span)
         unfinished = None
         if attempt.stop:
-            unfinished = explained_stop(attempt, self.places, builder.whole)
+            unfinished = explained_stop(attempt, self.places, self.source)
             if not graph.rows:
                 raise SpecError(unfinished)
         else:

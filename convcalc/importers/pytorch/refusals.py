@@ -1,15 +1,17 @@
 """Why a model stopped, as an error at its line."""
 
+import re
 from dataclasses import replace
 from traceback import format_exception_only
 
-from convcalc.diagnostics import Diagnostic, Fix, Span
+from convcalc.diagnostics import Diagnostic, Fix, Source
 from convcalc.importers.pytorch.attempts import Attempt
 from convcalc.importers.pytorch.following import FAILED_IN
 from convcalc.importers.pytorch.graph import USUAL_BATCH
 from convcalc.importers.pytorch.loading import is_stock, made_at
 from convcalc.importers.pytorch.tracing import REFUSED
 from convcalc.importers.pytorch.values import Retry
+from convcalc.importers.pytorch.writing import printed
 from convcalc.importers.scripts.failures import Unsupported, explained
 from convcalc.importers.scripts.places import Places
 from convcalc.wording import by, listed
@@ -24,12 +26,14 @@ _CURES = {
         ["of type float", "not float", "got float", "<class 'float'>", "(int, float", "(float, "],
         "sizes are whole numbers: divide with `//` in place of `/`",
     ),
+    "must be Tensor, not tuple": "a recurrent layer or attention returns a pair: "
+    "take its first item, as in `out, _ = self.lstm(x)`",
     "'padding' (position 4) must be tuple of ints, not str": "PyTorch's pools take no `same`: "
     "give a number, such as half the kernel",
 }
 
 
-def explained_stop(attempt: Attempt, places: Places, whole: Span) -> Diagnostic:
+def explained_stop(attempt: Attempt, places: Places, source: Source) -> Diagnostic:
     stop = attempt.stop
     assert stop
     call = getattr(stop, FAILED_IN, attempt.graph.calls[0])
@@ -37,20 +41,20 @@ def explained_stop(attempt: Attempt, places: Places, whole: Span) -> Diagnostic:
     place = made_at(call.module) if is_stock(call.module) and call.path else None
     if isinstance(stop, Retry):
         stop = Unsupported("what the model does here").with_traceback(stop.__traceback__)
-    [found] = explained(stop, where, places, whole.source, place).diagnostics
+    [found] = explained(stop, where, places, source, place).diagnostics
     if not (found.span and found.span.line):
-        found = replace(found, span=whole)
+        found = replace(found, span=printed(call, source) or found.span)
     if not isinstance(stop, Exception):
         return found
     text = format_exception_only(stop)[0]
     cures = dict.fromkeys(cure for words, cure in _CURES.items() if words in text)
     # After its first line, PyTorch lists every signature that the function has.
     found = replace(found, message=found.message.partition("\n")[0], fixes=tuple(map(Fix, cures)))
-    if not (refused := getattr(stop, REFUSED, None)):
-        return found
-    shapes = [by(each.axes) or "one number" for each in refused.operands]
-    notes = [f"for each sample it receives {listed(shapes)}"] if shapes else []
-    if attempt.graph.plan.batch == USUAL_BATCH and str(USUAL_BATCH) in text:
+    message, notes = found.message, []
+    if refused := getattr(stop, REFUSED, None):
+        message = f"PyTorch refuses `{refused.name}` {where}: {text.splitlines()[0]}"
+        if shapes := [by(each.axes) or "one number" for each in refused.operands]:
+            notes.append(f"for each sample it receives {listed(shapes)}")
+    if attempt.graph.plan.batch == USUAL_BATCH and re.search(rf"\b{USUAL_BATCH}\b", text):
         notes.append(f"it was tried on a batch of {USUAL_BATCH}")
-    message = f"PyTorch refuses `{refused.name}` {where}: {text.splitlines()[0]}"
-    return replace(found, message=message, notes=tuple(notes))
+    return replace(found, message=message, notes=(*found.notes, *notes))

@@ -47,7 +47,7 @@ _COMPOSITE = {
     *("lstm", "gru", "rnn_tanh", "rnn_relu"),
     *("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
 }
-_UNCOUNTED = {"bilinear", "conv_tbc"}
+_UNCOUNTED = {"bilinear", "conv_tbc", "autograd_grad"}
 
 
 def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | None:

@@ -39,6 +39,7 @@ from convcalc.importers.scripts.patching import patched
 REFUSED = "_convcalc_refused"
 _OPERATIONS: dict[object, Operation] = {}
 _SCRIPT = Operation("script", Kind.OTHER, False, None)
+_GRADIENT = Operation("autograd_grad", Kind.OTHER, False, None)
 _NUMPY_KEYS = {"axis": "dim", "keepdims": "keepdim"}
 _CPU = torch.device("cpu")
 Rewrite = Callable[[Graph, Call], Call]
@@ -61,6 +62,8 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.autograd.grad:
+            return self.follow(_GRADIENT, Call(_like_gradients, args[:2], {}))
         operation = _OPERATIONS.get(func) or _OPERATIONS.setdefault(func, operation_of(func))
         if operation.kind is Kind.FACT:
             return func(*args, **kwargs) if kwargs else func(*args)
@@ -83,8 +86,9 @@ class Tracer(TorchFunctionMode):
             return result
         if rest != [0] and is_users(sys._getframe(2).f_code.co_filename) is not None:
             self.graph.follows_sizes = True
-        sizes = traced.shape
-        return sizes[rest[0]] if rest else prod(sizes) if "el" in name else torch.Size(sizes)
+        if name in ("numel", "nelement"):
+            return prod(traced.shape)
+        return traced.shape[rest[0]] if rest else torch.Size(traced.shape)
 
     def follow(self, operation: Operation, call: Call) -> Any:
         graph = self.graph
@@ -93,6 +97,8 @@ class Tracer(TorchFunctionMode):
         try:
             if self.rewrite:
                 call = self.rewrite(graph, call)
+            if operation.name == "pack_padded_sequence" and graph.plan.on_values:
+                call = _at_full_length(call) if graph.has_made_up_input else call
             return self._follow(operation, on_this_device(operation.name, call))
         except Exception as error:
             if hasattr(error, REFUSED):
@@ -117,7 +123,7 @@ class Tracer(TorchFunctionMode):
             except Exception as error:
                 vars(error)[REFUSED] = Refused(operation.name, [])
                 raise
-            return self.labels.give(result, made_for_batch(graph, operation.name, call, result))
+            return self.labels.give(result, made_for_batch(graph, operation, call, result))
         count = len(graph.rows)
         made, cause = self._translated(operation, args, kwargs, traced)
         broken = [row for row in graph.rows[count:] if row.is_broken]
@@ -135,11 +141,8 @@ class Tracer(TorchFunctionMode):
             vars(stop)[REFUSED] = Refused(operation.name, list(traced.values()))
             raise
         except Exception as error:
-            if (
-                broken
-                and "dims" in broken[0].keys
-                and not any(row.holds for row in graph.rows[:count])
-            ):
+            is_first = not any(row.holds for row in graph.rows[:count])
+            if broken and "dims" in broken[0].keys and is_first:
                 raise Refusal("rank-mismatch", "the input has another number of axes") from None
             if broken:  # the engine knows the cause, and the model goes on to its other mistakes
                 return self._stand_ins(made, call)
@@ -238,17 +241,36 @@ class Tracer(TorchFunctionMode):
             return self.follow(_SCRIPT, call)
 
     def outputs(self, result: object) -> list[Traced]:
-        found = []
-        for tensor in outputs_in(result):
+        graph, tensors, found = self.graph, list(outputs_in(result)), []
+        # After a round trip through NumPy, the trail from the input ends at the latest row.
+        is_lost = not any(map(self.labels.traced, tensors))
+        trail = [Traced(row, row.axes, Batching(1)) for row in graph.rows[-1:] if is_lost]
+        for tensor in tensors:
             if traced := self.labels.traced(tensor):
                 found.append(traced)
-            elif self.graph.weights.derivation(tensor):
-                form = tuple(tensor.shape), Batching(1, 0, 1)
-                found.append(stated(self.graph, "constant", [tensor], {}, form))
+            elif graph.weights.derivation(tensor):
+                has_batch = is_lost and tensor.shape[:1] == (graph.plan.batch,)
+                batching = Batching(graph.plan.batch) if has_batch else Batching(1, 0, 1)
+                form = batching.sample(tensor.shape), batching
+                found.append(stated(graph, "constant", [tensor, *trail], {}, form))
         if not found:
             message = f"`forward` returns {type(result).__name__}, with nothing made from the input"
             raise Refusal("model-error", message, "end it with `return` and the output")
         return found
+
+
+def _like_gradients(outputs: Any, inputs: Any) -> tuple[torch.Tensor, ...]:
+    """Stand-ins have no history to differentiate, and a gradient has its input's shape."""
+    return tuple(map(torch.zeros_like, inputs))
+
+
+def _at_full_length(call: Call) -> Call:
+    """Made-up ids and lengths are zeros, which would make every sequence empty."""
+    padded, lengths, batch_first = call.args
+    if lengths.all():
+        return call
+    full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
+    return call._replace(args=(padded, full, batch_first))
 
 
 def _lends_only_its_form(name: str, args: Sequence[Any]) -> bool:

@@ -2,16 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 
-from convcalc.diagnostics import Span
+from convcalc.diagnostics import Source, Span
 from convcalc.importers.builder import Builder, Tensor
 from convcalc.importers.pytorch.loading import is_stock, made_at
-from convcalc.importers.pytorch.values import Recorded, Site
-from convcalc.importers.scripts.places import Place, Places
+from convcalc.importers.pytorch.values import ModuleCall, Recorded
+from convcalc.importers.scripts.places import Places
 
 
-def span_at(places: Places, site: Site | None) -> Span | None:
-    return places.span(places.at(site.code, site.instruction)) if site else None
+def printed(call: ModuleCall, model: Source) -> Span | None:
+    """A layer of a live `Sequential` has no line of code, so it is shown as PyTorch prints it."""
+    if model.is_file or not call.path:
+        return None
+    text = f"{type(call.module).__name__}({call.module.extra_repr()})".partition("\n")[0]
+    return Span(Source.typed(f"{model.name}.{call.path}", text), 1, 1, len(text))
 
 
 def write(
@@ -35,18 +40,18 @@ def write(
     left = [row for row in rows if row in readers and row not in absorbed.values()]
     made_by = Counter(row.call for row in left)
     written: dict[Recorded | None, Tensor] = {}
-    spans: dict[Place | Site | None, Span | None] = {}
+    span_of_place = cache(places.span)
     for row in left:
         call, keys = row.call, row.keys
         is_alone = not call.has_inner_rows and made_by[call] == 1
         label = keys["operation"] if row.kind == "custom" else row.kind
         name = row.name or (is_alone and call.path) or f"{call.path}.{label}".lstrip(".")
         # A row that stands for a whole module has the line that constructed it.
-        place = made_at(call.module)
-        if not (place and (row.name == call.path or (is_alone and is_stock(call.module)))):
-            place = None
-        if (where := place or row.site) not in spans:
-            spans[where] = places.span(place) if place else span_at(places, row.site)
+        is_whole_module = row.name == call.path or (is_alone and is_stock(call.module))
+        place = made_at(call.module) if is_whole_module else None
+        if not place and row.site:
+            place = places.at(row.site.code, row.site.instruction)
+        span = span_of_place(place) or printed(call, builder.source)
         if row.kind == "input":
             made = builder.input(name, row.axes, input_span)
         else:
@@ -55,7 +60,7 @@ def write(
             if row in absorbed:
                 keys = {**keys, "return_sequences": False}
             inputs = [written[each] for each in row.inputs]
-            made = builder.place(row.kind, name, inputs, keys, spans[where], written.get(row.like))
+            made = builder.place(row.kind, name, inputs, keys, span, written.get(row.like))
             if row.shares:
                 builder.layers[made.name]["shares"] = written[row.shares].name
         written[row] = written[absorbed.get(row, row)] = made
@@ -63,9 +68,9 @@ def write(
 
 
 def _with_own_types(keys: dict[str, object], usual: str) -> dict[str, object]:
-    if "dtype" not in keys and usual == "float32":
-        return keys
-    own = keys.get("dtype", "float32")
-    types = {"dtype": own != usual and own, "bias_dtype": keys.get("bias_dtype", own) != own}
-    kept = {key: value for key, value in keys.items() if types.get(key, True)}
-    return {**kept, "dtype": own} if own != usual else kept
+    """`dtype` only where it is not the model's, and `bias_dtype` where it is not the layer's."""
+    keys = dict(keys)
+    own = keys.pop("dtype", "float32")
+    if keys.get("bias_dtype") == own:
+        del keys["bias_dtype"]
+    return keys if own == usual else {**keys, "dtype": own}
