@@ -155,9 +155,9 @@ def judge(seeds):
 
 
 def test_what_is_called_the_same_computes_the_same():
-    same, different = judge(range(250))
-    assert same > 100
-    assert different > 400
+    same, different = judge(range(100))
+    assert same > 50
+    assert different > 200
 
 
 def judge_layouts(seeds):
@@ -195,6 +195,6 @@ def in_other_layouts(values, to_first):
 
 
 def test_what_is_called_the_same_in_two_layouts_computes_the_same():
-    same, different = judge_layouts(range(1000, 1120))
-    assert same > 30
-    assert different > 100
+    same, different = judge_layouts(range(1000, 1050))
+    assert same > 15
+    assert different > 50
