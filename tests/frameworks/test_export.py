@@ -319,6 +319,7 @@ def test_sequences_and_frames_give_the_same_values(tmp_path, check, count):
 
 
 SPELLED_OUT = [
+    net([6, 5, 1], {"type": "reshape", "shape": [6, 5]}, conv("a")),
     net([5, 2], {"type": "upsample", "scale": 1.5, "mode": "cubic"}),
     net([3, 4, 5, 2], {"type": "upsample", "size": [3, 6, 7], "mode": "cubic"}),
     net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
