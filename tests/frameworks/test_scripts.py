@@ -319,6 +319,10 @@ def test_nothing_reaches_our_output_at_exit(tmp_path):
         "import argparse\nparser = argparse.ArgumentParser()\ngroup = parser.add_argument_group()\n"
         "group.add_argument('--width', default=6)\nwidth = getattr(parser.parse_args(), 'width', 1)",
         "os.environ['NET_WIDTH'] = '6'\nwidth = int(os.getenv('NET_WIDTH', 1))",
+        "import numpy as np\nsizes = np.array([3])\nnp.multiply(sizes, 2, out=sizes)\n"
+        "width = int(sizes[0])",
+        "import encoders\nencoder = encoders.Encoder()\nencoders.update(encoder, 'abcdef')\n"
+        "width = len(encoder.classes)",
         "sizes = [1, 2, 3]\nsame = sizes\nsame *= 2\nwidth = len(sizes)",
         "import collections\nids = collections.defaultdict(int)\n"
         "labels = [ids[name] for name in 'abcdefa']\nwidth = len(ids)",
@@ -329,7 +333,8 @@ def test_nothing_reaches_our_output_at_exit(tmp_path):
 def test_a_size_that_is_changed_in_passing(read, monkeypatch, tmp_path_factory, code):
     (library := tmp_path_factory.mktemp("library") / "site-packages").mkdir()
     (library / "encoders.py").write_text(
-        "class Encoder:\n  classes = [0]\n  def fit_transform(self, names): self.classes = names"
+        "class Encoder:\n  classes = [0]\n  def fit_transform(self, names): self.classes = names\n"
+        "update = Encoder.fit_transform"
     )
     monkeypatch.syspath_prepend(library)
     monkeypatch.setenv("NET_WIDTH", "1")
@@ -345,13 +350,19 @@ model[0].weight.data = model[0].weight.data - 0.1 * gradient_of_missing_data
     assert params(read(code, "train.py:model")) == 8 * 3 * 3 * 3
 
 
-def test_freezing_through_an_optimizer(read):
-    code = """
-model = Net()
-optimizer = torch.optim.SGD([model.conv.weight], 0.1)
-for group in optimizer.param_groups:
-    group["lr"] = 0.5
-    for parameter in group["params"]:
-        parameter.requires_grad = False
-"""
-    assert read(NET + code, "train.py:model").json["totals"]["trainable"] == 4
+@pytest.mark.parametrize(
+    "freezing",
+    [
+        "optimizer = torch.optim.SGD([base.conv.weight], 0.1)\n"
+        "for group in optimizer.param_groups:\n"
+        "    for each in group['params']: each.requires_grad = False",
+        "for each in list(base.parameters())[:1]: each.requires_grad = False",
+        "base.conv.weight.detach_()",
+        "operator.attrgetter('conv.weight')(base).requires_grad = False",
+        "functools.reduce(getattr, ['conv', 'weight'], base).requires_grad = False",
+        "base.state_dict(keep_vars=True)['conv.weight'].requires_grad = False",
+    ],
+)
+def test_freezing_reaches_a_layer_that_the_model_took_from_another(read, freezing):
+    code = f"import functools, operator\n{NET}\nbase = Net()\nmodel = nn.Sequential(base.conv)\n"
+    assert read(code + freezing, "train.py:model").json["totals"]["trainable"] == 4  # the biases

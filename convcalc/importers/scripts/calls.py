@@ -41,6 +41,7 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     elif ".layers." in function:
         [numbering] = objects.library(_NUMBERING)
         numbering.changes.append(Change(objects.clause, objects.time, None, "always"))
+    objects.change(dict(arguments.named).get("out", NOTHING))
     match function.removeprefix("builtins."):
         case "os.getenv":
             objects.read(objects.library("os.environ"))
@@ -65,7 +66,7 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     ):
         objects.change(first, is_deep=True)
         return objects.new(given, kind="unknown", maker=function)
-    if function in ("torch.compile", "torch.jit.script"):  # they wrap the model itself
+    if function in words.MAY_GIVE_ARGUMENT:
         return objects.new(given, kind="unknown", maker=function)
     if words.leaves_model_alone(name) or ".optim" in function:
         return objects.new(given, kind="result", maker=function)
@@ -74,6 +75,11 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     if words.is_known(function):
         return objects.new(given, kind="result", maker=function)
     objects.change(given, condition="model", is_deep=True)
+    if (
+        arguments.is_discarded
+    ):  # such as `OmegaConf.update(config, ...)`, on the library's own object
+        package = function.partition(".")[0]
+        objects.change(frozenset(e for e in first if e.outermost.maker.startswith(f"{package}.")))
     return objects.new(given, kind="unknown", maker=function)
 
 
@@ -106,6 +112,8 @@ def call_method(objects: Objects, receiver: Things, name: str, arguments: Argume
         items = objects.parts(given) if name in ("extend", "update") else given
         objects.store(receiver, None, items)
         return objects.parts(receiver)
+    if "keep_vars" in dict(arguments.named):  # the state dict then holds the parameters themselves
+        return objects.literal(objects.parts(receiver))
     if words.LEARNS.fullmatch(name):
         objects.change(receiver, condition="no model")
     if words.leaves_model_alone(name) or name == "apply":

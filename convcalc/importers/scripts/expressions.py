@@ -264,6 +264,8 @@ class Expressions:
             return self._enter(callee, arguments)
         if any("__call__" in each.attributes for each in callee.lineage()):
             return self._call_method(callees, "__call__", arguments, callees)
+        if callee.maker in ("operator.attrgetter", "operator.itemgetter"):
+            return objects.parts(arguments.everything)
         # A model or a layer; or one of the user's functions, inside a `partial` or a decorator.
         wrapped = frozenset(each for each in callee.held if each.code and not callee.classes)
         given = Arguments(None, (), ((None, arguments.everything | frozenset(callee.held)),))

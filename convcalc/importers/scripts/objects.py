@@ -107,11 +107,13 @@ class Objects:
                 continue
             self._record(thing, attribute, condition)
             reaches_inside = is_deep or bool(thing.whole) or thing.kind == "unknown"
+            may_be_any_layer = is_deep
             while thing.whole:
+                may_be_any_layer |= thing.name is None  # as one of `model.parameters()` is
                 self._record(thing.whole, thing.name, condition)
                 thing = thing.whole
             if reaches_inside and thing.kind != "result":
-                inside = thing.inner() if is_deep else thing.held
+                inside = thing.inner() if may_be_any_layer else thing.held
                 reached = within([*inside], through_results=False) - {thing, CONSTANT}
                 for each in {part.outermost for part in reached}:
                     if not (each.library or each.code or each.kind == "result"):

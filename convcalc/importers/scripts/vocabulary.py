@@ -27,7 +27,7 @@ USES_MODEL = _names(r"""
 """)
 """They use a model or its values, and leave its layers as they are."""
 
-LEARNS = _names(r"fit\w* train\w+")
+LEARNS = _names(r"fit\w* train_from_\w+")
 """They leave a model's layers alone, but give a tokenizer or a label encoder its size."""
 
 MOVES = _names("to cuda cpu train eval")
@@ -40,7 +40,7 @@ CHANGES_CONTAINER = _names("""
 """)
 
 CHANGES_IN_PLACE = _names(r"""
-    requires_grad_ resize_ half float double bfloat16 type add_\w+ register_\w+ set_\w+ \w*freeze\w*
+    requires_grad_ detach_ resize_ half float double bfloat16 type add_\w+ register_\w+ set_\w+ \w*freeze\w*
     fuse\w* reset_classifier resize_token_embeddings merge_\w+ prune\w* build read readline send
 """)
 """Methods that change their object even where their result is used."""
@@ -59,6 +59,9 @@ CHANGES_ARGUMENT = re.compile(
     r"|.*\.(convert_\w+|shuffle|heap\w+|insort\w*|setitem)$"
 )
 """Library functions, by dotted name, that change what they are given first."""
+
+MAY_GIVE_ARGUMENT = ("torch.compile", "torch.jit.script", "functools.reduce")
+"""What they return may be what they are given, or a part of it."""
 
 _KNOWN_LIBRARIES = sys.stdlib_module_names | set(
     "torch torchvision keras tensorflow numpy scipy pandas sklearn matplotlib seaborn tqdm PIL cv2".split()  # noqa: SIM905
