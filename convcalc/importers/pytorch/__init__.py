@@ -3,6 +3,8 @@
 `reading` drives it. `attempts` runs the model under `tracing`, which has each call translated to
 layers (`translations` and the files that fill it) or stated as a `custom` row (`stating`), and
 checked by PyTorch itself (`asking`). `writing` then names the rows.
+
+A stand-in is a tensor on the meta device: it has a shape, a type and strides, but no values.
 """
 
 from collections.abc import Callable, Mapping
@@ -28,8 +30,9 @@ def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
     from convcalc.importers.pytorch.libraries import library_of
 
     library = library_of(source)
+    needs_input = _needs_input(f"convcalc table {source} --input 3x224x224")
     if input is None and not library:
-        raise _needs_input(f"convcalc table {source} --input 3x224x224")
+        raise needs_input
     if not find_spec("torch"):
         raise missing_extra("pytorch", "reading a PyTorch model")
     from convcalc.importers.pytorch.loading import Code
@@ -40,6 +43,8 @@ def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
         code.name, Source(source), code.session.places, code.run, code.build, args, code.build(args)
     )
     usual = library.input(code.name, model.built[0]) if library else None
+    if input is None and usual is None:
+        raise needs_input
     return lambda input: model.read(usual if input is None else input)
 
 

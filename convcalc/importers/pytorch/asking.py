@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from convcalc.importers.pytorch.nested import tensors_in, with_tensors
 from convcalc.importers.pytorch.translations import remembered
-from convcalc.importers.pytorch.values import NeedsValues, Traced, tensors_in, with_tensors
+from convcalc.importers.pytorch.values import NeedsValues, Traced
 
 META = torch.device("meta")
 _SMALL, _MOST_CELLS = 2**20, 2**28

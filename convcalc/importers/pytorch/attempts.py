@@ -57,8 +57,9 @@ class Attempt:
         """How many rows with weights come before the first mistake."""
         rows = self.graph.rows
         sound = next((at for at, row in enumerate(rows) if row.is_broken), len(rows))
-        is_verdict = not isinstance(self.stop, Retry) or sound < len(rows)
-        return sum(bool(row.holds) for row in rows[:sound]) if is_verdict else -1
+        if isinstance(self.stop, Retry) and sound == len(rows):
+            return -1  # it found no mistake, and was only cut short
+        return sum(bool(row.holds) for row in rows[:sound])
 
 
 @dataclass
@@ -69,7 +70,7 @@ class Runner:
     """Runs the user's code."""
 
     def best(self, reading: Reading) -> Attempt:
-        if reading.at == 1:  # meant only if the model then keeps its samples apart
+        if reading.at == 1:  # steps first, which counts only if the samples then stay apart
             attempt = self._run(reading, Plan())
             if ids := _ids_wanted(attempt):
                 attempt = self._run(reading, Plan(ids=ids))
@@ -82,6 +83,7 @@ class Runner:
         return attempt
 
     def _best(self, reading: Reading, plan: Plan, tried: set[Plan]) -> Attempt:
+        """The first attempt that works, or else the one that gets furthest."""
         best = first = self._run(reading, plan)
         for other in () if first.works else _other_plans(first):
             if other in tried:
@@ -207,7 +209,7 @@ def _other_plans(attempt: Attempt) -> Iterator[Plan]:
         yield mixing._replace(on_values=True, batch=1)
         yield mixing._replace(on_values=True, batch=2)
     elif not plan.may_mix:
-        # How a result lies in memory is partly worked out here, so a `view` gets a second opinion.
+        # Our stand-ins may lie otherwise in memory, so a refused `view` is run for real.
         cells = sum(prod(each.axes) for each in reading.samples)
         if "view size is not compatible" in text and cells <= _MOST_CELLS_IN_DOUBT:
             yield mixing._replace(on_values=True, batch=2)

@@ -12,9 +12,10 @@ from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph
 from convcalc.importers.pytorch.keeping import Keeper
 from convcalc.importers.pytorch.kinds import Operation, is_view, target_of
+from convcalc.importers.pytorch.nested import tensors_in
 from convcalc.importers.pytorch.stating import derived, stated
 from convcalc.importers.pytorch.translations import spread
-from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
+from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch
 from convcalc.importers.pytorch.weighted import parameter_row
 
 _FACTORIES = {"zeros", "ones", "empty", "full", "rand", "randn", "randint", "normal"}
@@ -22,23 +23,6 @@ _REPEATS = {"expand", "repeat", "tile", "broadcast_to", "expand_as"}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "getitem"}
 _COPIES = {"contiguous", "clone", "detach", "data", "to", "type_as", "float", "cpu", "expand"}
 _MOST_REAL_CELLS = 2**26
-
-
-def on_this_device(name: str, call: Call) -> Call:
-    """The call, without any move to another device."""
-    func, args, kwargs = call
-    if name in ("to", "cpu", "cuda", "type_as") or (name == "type" and (args[1:] or kwargs)):
-        given = (*args[1:], *kwargs.values())
-        if name == "type":
-            kind = getattr(torch, str(getattr(given[0], "__name__", given[0])).rpartition(".")[2])
-            given = (kind,)
-        dtypes = (getattr(each, "dtype", each) for each in given)
-        dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), args[0].dtype)
-        layout = {key: kwargs[key] for key in kwargs.keys() & {"memory_format", "copy"}}
-        return Call(torch.Tensor.to, (args[0], dtype), layout)
-    if name.startswith("new") or kwargs.get("device") is not None:
-        return Call(func, args, {**kwargs, "device": "cpu"})
-    return call
 
 
 def _is_factory(operation: Operation) -> bool:
@@ -92,11 +76,8 @@ class Constants:
 
     def _set(self, name: str, call: Call) -> Any:
         tensor, value = call.args[0], call.args[-1]
-        if (
-            isinstance(value, torch.Tensor)
-            and value is not tensor
-            and (tensor.is_meta or value.is_meta)
-        ):
+        is_other = isinstance(value, torch.Tensor) and value is not tensor
+        if is_other and (tensor.is_meta or value.is_meta):
             return None
         self.keeper.undo(partial(setattr, tensor, name, getattr(tensor, name)))
         return call.func(*call.args, **call.kwargs)

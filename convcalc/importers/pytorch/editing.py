@@ -36,6 +36,8 @@ _NAMES = {
     "vocabulary": "num_embeddings",
     "padding": "pad",
 }
+# Their constructors take `*args`, so the signature does not tell.
+_RECURRENT = "input_size hidden_size num_layers bias batch_first dropout bidirectional"
 
 
 @dataclass
@@ -45,19 +47,19 @@ class Edits:
     calls: dict[object, dict[str, Any]] = field(default_factory=dict)
     """By a call's place in the code, other arguments for it."""
 
-    def with_(self, name: str, row: Recorded, key: str, layer: Layer) -> "Edits":
+    def with_setting(self, name: str, row: Recorded, key: str, layer: Layer) -> "Edits":
         """These and one more: `key` of `row`, with the value that `layer` has."""
         value, module = _in_pytorch(row, key, getattr(layer, key)), row.call.module
         names, stock = [key, *_NAMES.get(key, "").split()], _stock_class(module)
         if value is not None and stock:
             if found := next((each for each in names if each in _constructor(stock)), None):
-                changed = {**self.modules.get(row.call.path, {}), **_alone(found, value)}
+                changed = {**self.modules.get(row.call.path, {}), **_without_rival(found, value)}
                 return Edits({**self.modules, row.call.path: changed}, self.calls)
         elif value is not None and row.operation in TRANSLATIONS and not row.holds:
             known = inspect.signature(TRANSLATIONS[row.operation]).parameters
             if found := next((each for each in names if each in known), None):
                 where = _place_of(row.site, row.operation, module)
-                changed = {**self.calls.get(where, {}), **_alone(found, value)}
+                changed = {**self.calls.get(where, {}), **_without_rival(found, value)}
                 return Edits(self.modules, {**self.calls, where: changed})
         raise UsageError(
             f"`{name}.{key}` cannot be set so in the model's code, which has no such argument "
@@ -96,7 +98,7 @@ def _place_of(site: object, operation: str, module: nn.Module) -> object:
     return site, operation, type(module)
 
 
-def _alone(name: str, value: Any) -> dict[str, Any]:
+def _without_rival(name: str, value: Any) -> dict[str, Any]:
     """A size replaces a factor, and a factor a size."""
     rival = {"size": "scale_factor", "scale_factor": "size"}.get(name)
     return {name: value, rival: None} if rival else {name: value}
@@ -134,15 +136,7 @@ def _stock_class(module: nn.Module) -> type[nn.Module] | None:
 def _constructor(kind: type[nn.Module]) -> list[str]:
     """The names of its arguments."""
     if issubclass(kind, nn.RNNBase):
-        return [
-            "input_size",
-            "hidden_size",
-            "num_layers",
-            "bias",
-            "batch_first",
-            "dropout",
-            "bidirectional",
-        ]
+        return _RECURRENT.split()
     return [name for name in inspect.signature(kind).parameters if name not in ("device", "dtype")]
 
 
@@ -152,13 +146,11 @@ def _construct_again(module: nn.Module, changes: dict[str, Any]) -> None:
     given = {name: getattr(module, name) for name in _constructor(kind) if hasattr(module, name)}
     if "bias" in given and not isinstance(given["bias"], bool):
         given["bias"] = given["bias"] is not None
-    # A pool that was given no stride holds its kernel as one.
-    if (
-        "kernel_size" in changes
-        and given.get("stride") is given["kernel_size"]
-        and "Pool" in kind.__name__
-    ):
-        given["stride"] = given["stride"] if stride_was_written(module) else None
+    follows_kernel = not stride_was_written(module) and given.get("stride") is given.get(
+        "kernel_size"
+    )
+    if "kernel_size" in changes and follows_kernel:
+        given["stride"] = None
     has_weights = "device" in inspect.signature(kind).parameters or issubclass(kind, nn.RNNBase)
     placed = {}
     if has_weights and (old := next(module.parameters(recurse=False), None)) is not None:

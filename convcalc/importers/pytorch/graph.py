@@ -62,7 +62,10 @@ class Graph(Operations[Traced]):
         """The modules that are running, outermost first."""
         self.operation = ""
         self.site: Site | None = None
-        self.doubts_a_fold = self.has_made_up_input = False
+        self.doubts_a_fold = False
+        """Whether a `view(-1, 400)` was taken for a mistake, though PyTorch runs it."""
+        self.has_made_up_input = False
+        """Whether it runs on values that are no example of the user's."""
         self.follows_sizes = plan.on_values
         self.last_params = 0
         """How many parameters the engine counts in the latest row."""
@@ -89,7 +92,9 @@ class Graph(Operations[Traced]):
     ) -> Traced:
         """`likely` is the shape to go on with if the layer is broken; by default, its input's."""
         rows = tuple([each.row for each in inputs])
-        others = [like, *like.inputs[: kind == "max_unpool"]] if like else []
+        others = [like] if like else []
+        if like and kind == "max_unpool":  # it gives the size that its pool received
+            others.append(like.inputs[0])
         arriving = tuple([row.axes for row in (*rows, *others)])
         key = kind, repr(keys), arriving, len(rows)
         outcome = _OUTCOMES.get(key) or remembered(

@@ -13,7 +13,7 @@ from torch import nn
 
 from convcalc.diagnostics import Source, SpecError, UsageError
 from convcalc.importers.builder import Builder
-from convcalc.importers.pytorch.values import tensors_in, with_tensors
+from convcalc.importers.pytorch.nested import tensors_in, with_tensors
 from convcalc.layers.values import sizes
 from convcalc.wording import listed
 

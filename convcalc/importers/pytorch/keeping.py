@@ -20,10 +20,9 @@ class Keeper:
     """Copying a model takes longer than reading it, so what changes is put back instead."""
 
     def __init__(self, modules: Modules) -> None:
-        self._modules = [module for _, module in modules]
         self._undoings: list[Callable[[], object]] = []
         self._held: list[tuple[Any, Any]] = []
-        for module in self._modules:
+        for _, module in modules:
             attributes = vars(module)
             self._held.append((attributes, attributes.copy()))
             for name in attributes.keys() - _TORCHS_OWN:

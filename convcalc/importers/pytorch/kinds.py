@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convcalc.importers.operations import FUNCTIONS
-from convcalc.importers.pytorch import norms, selecting, sequences, spatial  # noqa: F401  (they register)
+from convcalc.importers.pytorch import norms, reducing, resizing, sequences  # noqa: F401  (they register)
 from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.meta_device import is_in_place
 from convcalc.importers.pytorch.translations import TRANSLATIONS, Translation

@@ -12,8 +12,9 @@ import torch
 
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.keeping import Keeper
+from convcalc.importers.pytorch.nested import with_tensors
 from convcalc.importers.pytorch.stating import batching_of, stated
-from convcalc.importers.pytorch.values import Traced, with_tensors
+from convcalc.importers.pytorch.values import Traced
 
 
 class Write(NamedTuple):

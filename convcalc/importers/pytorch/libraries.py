@@ -15,6 +15,7 @@ class Library(NamedTuple):
     factory: Callable[[str], Callable[..., Any] | None]
     """None for a name that is no model's, such as `create_model`."""
     input: Callable[[str, Any], Any]
+    """None if the model does not know it."""
 
 
 def _known(package: str, name: str, names: list[str]) -> bool:
@@ -33,7 +34,7 @@ def _timm_factory(name: str) -> Callable[..., Any] | None:
 
 def _timm_input(name: str, model: Any) -> Any:
     if not hasattr(model, "pretrained_cfg"):
-        raise UsageError(f"`{name}` does not know its input: give one, as in --input 3x224x224")
+        return None
     channels, *sides = model.pretrained_cfg["input_size"]
     patches = getattr(model, "patch_embed", None)
     if type(patches).__name__ == "PatchEmbed":  # `--arg img_size=...` may have changed it
@@ -50,7 +51,7 @@ def _torchvision_factory(name: str) -> Callable[..., Any] | None:
 def _torchvision_input(name: str, model: Any) -> Any:
     models = import_module("torchvision.models")
     if name not in models.list_models():
-        raise UsageError(f"`{name}` does not know its input: give one, as in --input 3x224x224")
+        return None
     preset = models.get_model_weights(name).DEFAULT.transforms()
     if hasattr(model, "transform"):  # a detector resizes whatever it is given
         return [3, *(model.transform.fixed_size or model.transform.min_size[-1:] * 2)]

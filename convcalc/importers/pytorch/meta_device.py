@@ -13,22 +13,8 @@ from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.patching import Patches, patched, patching
 
-_AUGMENTED = {
-    f"__i{name}__"
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "and",
-        "or",
-        "xor",
-    ]
-} | {"__setitem__"}
+_OPERATORS = "add sub mul div truediv floordiv mod pow and or xor"
+_AUGMENTED = {"__setitem__", *(f"__i{name}__" for name in _OPERATORS.split())}
 _RESHAPING = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "requires_grad_"}
 _LAYERS = {"conv1d", "conv2d", "conv3d", "batch_norm"}
 # A smaller tensor costs little, and may hold numbers that the code goes on to read.
@@ -91,7 +77,7 @@ def _no_weights(*args: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 def _nothing_missing(*args: Any, **kwargs: Any) -> Any:
-    return __import__("torch").nn.modules.module._IncompatibleKeys([], [])
+    return torch.nn.modules.module._IncompatibleKeys([], [])
 
 
 _LOADERS: Patches = {

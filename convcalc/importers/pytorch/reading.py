@@ -1,8 +1,6 @@
 """From a model and `--input` to a Document."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,7 +23,7 @@ from convcalc.wording import by, counted
 
 Built = tuple[nn.Module, Mapping[str, Any]]
 """A model, and the arguments for its `forward` that are no inputs."""
-# They change no call, so the spec takes them as they are.
+# These keys change no call of the model's, so they are set in the spec alone.
 _NOT_IN_CODE = {"activation", "trainable", "dtype", "bias_dtype", "name", "weights"}
 
 
@@ -43,9 +41,8 @@ class Model:
     edits: Edits = field(default_factory=Edits)
 
     def read(self, input: Any) -> Document:
-        with _without_collections():
-            attempt = self._attempt(input)
-            document, names = self._document(attempt, span_of(input))
+        attempt = self._attempt(input)
+        document, names = self._document(attempt, span_of(input))
         shapes = [list(each.axes) for each in attempt.reading.samples]
         is_single = len(shapes) == 1
 
@@ -95,12 +92,8 @@ class Model:
         builder.header["name"] = self.name
         builder.take_dtype({str(each).removeprefix("torch.") for each in attempt.dtypes})
         outputs = [each.row for each in attempt.outputs]
-        if attempt.stop:
-            outputs = [
-                row
-                for row in graph.rows
-                if row.keys.get("operation", row.operation) == row.operation
-            ]
+        if attempt.stop:  # all the rows so far
+            outputs = [row for row in graph.rows if not row.is_by_product]
         names = write(builder, graph.rows, outputs, self.places, input_span)
         unfinished = None
         if attempt.stop:
@@ -134,7 +127,11 @@ class Model:
         input: Any,
         settings: Mapping[str, Any],
     ) -> Document:
-        args = {key[5:]: value for key, value in settings.items() if key.startswith("args.")}
+        args = {
+            key.removeprefix("args."): value
+            for key, value in settings.items()
+            if key.startswith("args.")
+        }
         of_layers = {key: value for key, value in settings.items() if split_key(key)[0]}
         model, for_spec = self, {}
         if args:
@@ -153,26 +150,13 @@ class Model:
                     for_spec[setting] = value
                 else:
                     layer = getattr(node.layer, "layer", node.layer)
-                    model = replace(
-                        model, edits=model.edits.with_(node.name, rows[node.name], key, layer)
-                    )
+                    edits = model.edits.with_setting(node.name, rows[node.name], key, layer)
+                    model = replace(model, edits=edits)
         return model.read(input).with_settings(for_spec)
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """With PyTorch loaded, one full collection of garbage takes longer than reading a model."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _likelihood(attempt: Attempt) -> tuple[int, bool, bool]:
-    """That a way to read the input, with which the model fails, is the one that was meant."""
+    """Where every reading of the input fails, the one that gets furthest was probably meant."""
     has_wrong_rank = any(row.is_broken and "dims" in row.keys for row in attempt.graph.rows)
     return attempt.progress, not has_wrong_rank, attempt.reading.at == 0
 

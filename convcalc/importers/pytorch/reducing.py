@@ -44,9 +44,8 @@ def _reduce(
 def _stacked(input: Traced, axes: list[int]) -> list[Traced]:
     """The outputs that were stacked in front of the batch, if `axes` is that new axis."""
     row = input.row
-    if not (
-        row.kind == "concat" and row.operation == "stack" and axes == [input.batching.at] == [1]
-    ):
+    is_stack = row.kind == "concat" and row.operation == "stack"
+    if not (is_stack and axes == [input.batching.at] == [1]):
         return []
     parts = [part.inputs[0] for part in row.inputs if part.kind == "reshape"]
     are_whole = [part.axes for part in parts] == [input.axes[1:]] * input.axes[0]

@@ -8,7 +8,8 @@ import torch
 from convcalc.importers.pytorch import asking
 from convcalc.importers.pytorch.asking import META, Call
 from convcalc.importers.pytorch.kinds import Kind, Operation, is_view
-from convcalc.importers.pytorch.values import Traced, tensors_in
+from convcalc.importers.pytorch.nested import tensors_in
+from convcalc.importers.pytorch.values import Traced
 
 
 def stand_in_result(

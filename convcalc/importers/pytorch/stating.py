@@ -11,7 +11,8 @@ import torch
 from convcalc.importers.builder import custom_keys
 from convcalc.importers.pytorch.asking import Call, is_foreign, on_meta
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch, tensors_in
+from convcalc.importers.pytorch.nested import tensors_in, traced_in
+from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch
 from convcalc.layers import Shape
 from convcalc.wording import by
 
@@ -177,16 +178,6 @@ def stated(
 def dtype_of(tensor: torch.Tensor) -> str:
     name = str(tensor.dtype).removeprefix("torch.")
     return name.partition("_")[0]  # the kinds of float8 are all as large
-
-
-def traced_in(values: Sequence[Any]) -> list[Traced]:
-    found = []
-    for value in values:
-        if isinstance(value, Traced):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += traced_in(value)
-    return found
 
 
 def batching_of(shape: Sequence[int], operands: Sequence[Traced], size: int) -> Batching | None:

@@ -14,25 +14,23 @@ from torch.overrides import TorchFunctionMode
 
 from convcalc.importers.pytorch import asking
 from convcalc.importers.pytorch.asking import Call
-from convcalc.importers.pytorch.constants import Constants, made_for_batch, on_this_device
+from convcalc.importers.pytorch.constants import Constants, made_for_batch
 from convcalc.importers.pytorch.following import following_calls, is_users, site_of
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.keeping import Keeper
 from convcalc.importers.pytorch.kinds import Kind, Operation, operation_of, target_of
 from convcalc.importers.pytorch.labels import Labels
+from convcalc.importers.pytorch.nested import outputs_in, tensors_in, traced_in, with_tensors
 from convcalc.importers.pytorch.ownership import Modules
 from convcalc.importers.pytorch.results import stand_in_result
-from convcalc.importers.pytorch.stating import batching_of, macs_of, stated, traced_in
-from convcalc.importers.pytorch.values import (
-    AcrossBatch,
-    Batching,
-    Inexact,
-    NeedsValues,
-    Traced,
-    outputs_in,
-    tensors_in,
-    with_tensors,
+from convcalc.importers.pytorch.stating import batching_of, macs_of, stated
+from convcalc.importers.pytorch.substitutes import (
+    at_full_length,
+    like_gradients,
+    on_this_device,
+    unchecked_instance_norm,
 )
+from convcalc.importers.pytorch.values import AcrossBatch, Batching, Inexact, NeedsValues, Traced
 from convcalc.importers.scripts.failures import Refusal, Unsupported
 from convcalc.importers.scripts.patching import patched
 
@@ -63,7 +61,7 @@ class Tracer(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if func is torch.autograd.grad:
-            return self.follow(_GRADIENT, Call(_like_gradients, args[:2], {}))
+            return self.follow(_GRADIENT, Call(like_gradients, args[:2], {}))
         operation = _OPERATIONS.get(func) or _OPERATIONS.setdefault(func, operation_of(func))
         if operation.kind is Kind.FACT:
             return func(*args, **kwargs) if kwargs else func(*args)
@@ -97,8 +95,8 @@ class Tracer(TorchFunctionMode):
         try:
             if self.rewrite:
                 call = self.rewrite(graph, call)
-            if operation.name == "pack_padded_sequence" and graph.plan.on_values:
-                call = _at_full_length(call) if graph.has_made_up_input else call
+            if operation.name == "pack_padded_sequence" and graph.has_made_up_input:
+                call = at_full_length(call)
             return self._follow(operation, on_this_device(operation.name, call))
         except Exception as error:
             if hasattr(error, REFUSED):
@@ -259,20 +257,6 @@ class Tracer(TorchFunctionMode):
         return found
 
 
-def _like_gradients(outputs: Any, inputs: Any) -> tuple[torch.Tensor, ...]:
-    """Stand-ins have no history to differentiate, and a gradient has its input's shape."""
-    return tuple(map(torch.zeros_like, inputs))
-
-
-def _at_full_length(call: Call) -> Call:
-    """Made-up ids and lengths are zeros, which would make every sequence empty."""
-    padded, lengths, batch_first = call.args
-    if lengths.all():
-        return call
-    full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
-    return call._replace(args=(padded, full, batch_first))
-
-
 def _lends_only_its_form(name: str, args: Sequence[Any]) -> bool:
     """Whether the call takes only the type, the device or the shape of a traced tensor."""
     if name.startswith("new"):
@@ -294,20 +278,13 @@ def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
     return operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == tensors_in(call)[0].dtype
 
 
-def _instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
-    """Without the module's own check of the channels, so that the engine makes it."""
-    if input.dim() == module._get_no_batch_dim() + 1:
-        return module._apply_instance_norm(input)
-    return original(module, input)
-
-
 @contextmanager
 def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
     forward, script = _InstanceNorm.forward, torch.jit.ScriptFunction.__call__
     with (
         torch.no_grad(),
         following_calls(modules, tracer.graph, tracer.call_script),
-        patched(_InstanceNorm, "forward", lambda *args: _instance_norm(forward, *args)),
+        patched(_InstanceNorm, "forward", lambda *args: unchecked_instance_norm(forward, *args)),
         # Its checks would need values.
         patched(torch.distributions.Distribution, "_validate_args", False),
         # An old script's `Variable(x)` would give a tensor that we know nothing of.

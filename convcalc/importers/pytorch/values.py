@@ -1,7 +1,7 @@
 """What is known of the tensors and sizes that the model's code handles."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, is_dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from math import prod
 from types import CodeType
 from typing import Any, NamedTuple, Self
@@ -81,6 +81,11 @@ class Recorded:
     """A pad whose amounts were worked out from a shape."""
     is_final_state: bool = False
     """The state in which its input, a recurrent layer, ends."""
+
+    @property
+    def is_by_product(self) -> bool:
+        """Such as a pool's positions, or the state in which a recurrent layer ends."""
+        return self.kind == "custom" and self.keys["operation"] != self.operation
 
     @property
     def is_zeros(self) -> bool:
@@ -234,42 +239,3 @@ class Derived:
     """The MACs of each step that has some. The first row to use a step counts it."""
     form: str = ""
     """`reshaped` or `transposed`, if it is no more than that of one parameter."""
-
-
-# Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
-_PLAIN = {int, float, bool, str, type(None), slice, torch.Size, Size}
-
-
-def tensors_in(value: object) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        return [value]
-    items = value.values() if isinstance(value, dict) else value
-    if not (items is not value or isinstance(value, list | tuple)):
-        return []
-    return [each for item in items if type(item) not in _PLAIN for each in tensors_in(item)]  # type: ignore[attr-defined]
-
-
-def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
-    """Also those that an object holds, such as a dataclass or a distribution."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from outputs_in(item, depth)
-    elif depth and not isinstance(value, torch.nn.Module | type):
-        slots = getattr(value, "__slots__", ()) if is_dataclass(value) else ()
-        held = getattr(value, "__dict__", None) or [getattr(value, name) for name in slots]
-        yield from outputs_in(held, depth - 1)
-
-
-def with_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
-    """A call's arguments or result, with `change` made to each tensor."""
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, dict):
-        return dict(zip(value, with_tensors([*value.values()], change), strict=True))
-    if isinstance(value, list | tuple):
-        items = [item if type(item) in _PLAIN else with_tensors(item, change) for item in value]
-        kind = type(value)
-        return kind(items) if kind in (list, tuple) else getattr(kind, "_make", kind)(items)
-    return value

@@ -22,11 +22,8 @@ def parameter_behind(graph: Graph, tensor: object, form: str = "reshaped") -> to
     """The parameter that `tensor` is, in that form. Weights that are worked out are no layer's."""
     if form == "reshaped" and graph.weights.owns(tensor):
         return tensor  # type: ignore[return-value]
-    if (
-        isinstance(tensor, torch.nn.Parameter)
-        and not graph.weights.owns(tensor)
-        and tensor.requires_grad
-    ):
+    is_trained = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
+    if is_trained and not graph.weights.owns(tensor):
         raise unregistered()
     derived = graph.weights.derivation(tensor)
     if not derived or derived.form != form:
@@ -222,9 +219,8 @@ def _linear(graph: Graph, input: Traced, weight: torch.Tensor, bias: Weight = No
     units, features = weight.shape
     derived = graph.weights.derivation(weight)
     form = "transposed" if derived and derived.form == "transposed" else "reshaped"
-    if input.batching.at == input.dim() - 1 and not (
-        input.batching.inner and graph.plan.batch == 1
-    ):
+    is_one_sample = input.batching.inner and graph.plan.batch == 1
+    if input.batching.at == input.dim() - 1 and not is_one_sample:
         raise AcrossBatch
     claim = graph.weights.declared(weight, features)
     return weighted_layer(

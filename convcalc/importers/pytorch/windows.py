@@ -18,13 +18,8 @@ def stated_dims(input: Traced, dims: int) -> int | None:
 def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any]) -> Traced:
     """The input before the module's own `pad`, if that can move into the window's `keys`."""
     pad, call = input.row, graph.calls[-1]
-    if (
-        pad.kind != "pad"
-        or pad.call is not call
-        or pad.is_broken
-        or keys["padding"] != 0
-        or input.frames
-    ):
+    is_own_pad = pad.kind == "pad" and pad.call is call and not pad.is_broken
+    if not is_own_pad or keys["padding"] != 0 or input.frames:
         return input
     source = input.of(pad.inputs[0])
     if pad.keys["mode"] == getattr(call.module, "padding_mode", None) != "zeros":

@@ -1,0 +1,57 @@
+"""Finding and replacing the tensors in a call's arguments, or in its result."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
+from typing import Any
+
+import torch
+
+from convcalc.importers.pytorch.values import Size, Traced
+
+# Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
+_PLAIN = {int, float, bool, str, type(None), slice, torch.Size, Size}
+
+
+def tensors_in(value: object) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    if not (items is not value or isinstance(value, list | tuple)):
+        return []
+    return [each for item in items if type(item) not in _PLAIN for each in tensors_in(item)]  # type: ignore[attr-defined]
+
+
+def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
+    """Also those that an object holds, such as a dataclass or a distribution."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from outputs_in(item, depth)
+    elif depth and not isinstance(value, torch.nn.Module | type):
+        slots = getattr(value, "__slots__", ()) if is_dataclass(value) else ()
+        held = getattr(value, "__dict__", None) or [getattr(value, name) for name in slots]
+        yield from outputs_in(held, depth - 1)
+
+
+def with_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """A call's arguments or result, with `change` made to each tensor."""
+    if isinstance(value, torch.Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return dict(zip(value, with_tensors([*value.values()], change), strict=True))
+    if isinstance(value, list | tuple):
+        items = [item if type(item) in _PLAIN else with_tensors(item, change) for item in value]
+        kind = type(value)
+        return kind(items) if kind in (list, tuple) else getattr(kind, "_make", kind)(items)
+    return value
+
+
+def traced_in(values: Sequence[Any]) -> list[Traced]:
+    found = []
+    for value in values:
+        if isinstance(value, Traced):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += traced_in(value)
+    return found

@@ -1,0 +1,46 @@
+"""What is run in place of the calls that cannot work on stand-ins as they were written."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from convcalc.importers.pytorch.asking import Call
+
+
+def on_this_device(name: str, call: Call) -> Call:
+    """The call, without any move to another device."""
+    func, args, kwargs = call
+    if name in ("to", "cpu", "cuda", "type_as") or (name == "type" and (args[1:] or kwargs)):
+        given = (*args[1:], *kwargs.values())
+        if name == "type":
+            kind = getattr(torch, str(getattr(given[0], "__name__", given[0])).rpartition(".")[2])
+            given = (kind,)
+        dtypes = (getattr(each, "dtype", each) for each in given)
+        dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), args[0].dtype)
+        layout = {key: kwargs[key] for key in kwargs.keys() & {"memory_format", "copy"}}
+        return Call(torch.Tensor.to, (args[0], dtype), layout)
+    if name.startswith("new") or kwargs.get("device") is not None:
+        return Call(func, args, {**kwargs, "device": "cpu"})
+    return call
+
+
+def like_gradients(outputs: Any, inputs: Any) -> tuple[torch.Tensor, ...]:
+    """Stand-ins have no history to differentiate, and a gradient has its input's shape."""
+    return tuple(map(torch.zeros_like, inputs))
+
+
+def at_full_length(call: Call) -> Call:
+    """Made-up ids and lengths are zeros, which would make every sequence empty."""
+    padded, lengths, batch_first = call.args
+    if lengths.all():
+        return call
+    full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
+    return call._replace(args=(padded, full, batch_first))
+
+
+def unchecked_instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
+    """Without the module's own check of the channels, so that the engine makes it."""
+    if input.dim() == module._get_no_batch_dim() + 1:
+        return module._apply_instance_norm(input)
+    return original(module, input)
