@@ -63,6 +63,8 @@ class Builder:
 
     def __init__(self, source: Source, name: str, convention: str, *, channels_first: bool) -> None:
         self.source = source
+        self.whole = Span(source)
+        """The place of a row that has none of its own."""
         self.context = Context(convention, channels_first)
         layout = "channels_first" if channels_first else "channels_last"
         self.header: dict[str, Any] = {"name": name, "convention": convention, "layout": layout}
@@ -162,7 +164,7 @@ class Builder:
         while unique in self.layers:
             self._uses[name] += 1
             unique = f"{name}_{self._uses[name] + 1}"
-        self.layers[unique] = Fields.at({"name": unique, **keys}, span or Span(self.source))
+        self.layers[unique] = Fields.at({"name": unique, **keys}, span or self.whole)
         return Tensor(unique, None)
 
     def take_dtype(self, dtypes: Set[object]) -> None:
