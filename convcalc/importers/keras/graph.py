@@ -75,7 +75,7 @@ def _run_frames(site: Site, wrapper: Saved, inputs: Any, place: Nesting) -> list
 
 
 def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
-    span = builder.whole
+    span = Span(builder.source)
     ends = list(leaves(model.inputs))
     if isinstance(inputs, dict) and not isinstance(model.inputs, dict):
         inputs = [inputs.get(end.layer) for end in ends]
@@ -165,7 +165,7 @@ def run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nestin
 
 def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
     """The outputs, as layers where those are exact, and otherwise as stated rows."""
-    span = layer.span or builder.whole
+    span = layer.span or Span(builder.source)
     name = place.name or layer.name
     site = Site(builder, name, layer.kind, layer.config, place.identities, place.trainable, span)
     if (dtype := dtype_of(layer.config)) != builder.dtype:
