@@ -161,3 +161,14 @@ def test_a_block_and_its_arguments_may_have_names_that_mean_something_elsewhere(
 def test_a_spec_that_resembles_pasted_text_is_a_spec(cli, tmp_path, text):
     (tmp_path / "net.yaml").write_text(text)
     assert cli("net.yaml --input 4 --json").json["totals"]["params"] == (4 + 1) * 2
+
+
+@pytest.mark.parametrize("name", ["unpool", "matmul", "minimum", "parameter", "roll", "attention"])
+def test_a_block_takes_the_place_of_a_rare_type(table, name):
+    ran = table(f"input: 8x8x3\nblocks: {{{name}: [conv 4 f=3]}}\nlayers: [{name}]")
+    assert ran.json["totals"]["params"] == (3 * 3 * 3 + 1) * 4
+
+
+def test_a_key_that_is_a_whole_layer_outranks_the_name(table):
+    ran = table("input: 8x8x3\nlayers: [{name: conv1, pad: 2}]")
+    assert ran.json["layers"][-1]["shape"] == [8 + 2 * 2, 8 + 2 * 2, 3]

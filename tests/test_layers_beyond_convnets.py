@@ -200,3 +200,12 @@ def test_the_cause_of_an_error_is_told_for_one_frame():
 )
 def test_sizes_as_people_type_them(cli, words):
     assert cli(f"check {words}").code == 0
+
+
+@pytest.mark.parametrize("convention", ["textbook", "keras", "pytorch"])
+def test_layers_after_a_sequence_layer_act_on_its_features(convention):
+    words = f"convention={convention} 50 embedding 16 vocabulary=9 name=a dropout 0.1 fc 8 name=b"
+    if convention == "textbook":  # its dense layers flatten
+        words = words.replace("fc 8", "gru 8")
+    assert last_row(f"{words} layernorm").params == 2 * 8
+    assert last_row(f"{words} concat from=[a,b]").shape == (50, 16 + 8)

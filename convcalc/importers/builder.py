@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
 from convcalc.layers import Layer, Shape, ShapeError
+from convcalc.layers.catalog import TYPES
 from convcalc.layers.values import sizes
 from convcalc.spec.build import build
 from convcalc.spec.declarations import WIRING_KEYS
@@ -16,6 +17,7 @@ from convcalc.spec.document import Document, Fields
 from convcalc.spec.entries import read_entry
 from convcalc.spec.network import Context
 from convcalc.spec.nodes import make_layer
+from convcalc.spec.sequences import ALONG_FEATURES, sequences_among
 from convcalc.spec.words import Typed
 
 
@@ -205,6 +207,24 @@ class Builder:
             *advice,
         )
 
+    def _name_first_axes(self) -> None:
+        """A model's operation along a sequence's steps must say so: a spec's takes the features."""
+        wired = (
+            (name, TYPES[keys["type"]], keys.get("from", ())) for name, keys in self.layers.items()
+        )
+        for name in sequences_among(wired):
+            keys, arriving = self.layers[name], self._arriving.get(name)
+            if isinstance(function := keys.get("activation"), str | dict):
+                said = {"type": function} if isinstance(function, str) else function
+                if TYPES.get(said["type"]) in ALONG_FEATURES and said.get("axis") is None:
+                    keys["activation"] = {**said, "axis": 1}
+            is_vector = arriving is not None and len(arriving.axes) == 1
+            is_unsaid = keys.get("axis") is None and "normalized_shape" not in keys
+            if TYPES[keys["type"]] in ALONG_FEATURES and is_unsaid and not is_vector:
+                keys["axis"] = 1
+
     def document(self) -> Document:
+        if self.context.channels_first:
+            self._name_first_axes()
         root = Fields.at({**self.header, "layers": list(self.layers.values())}, Span(self.source))
         return Document(root, self.source, notes=tuple(self.notes))

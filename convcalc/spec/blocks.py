@@ -17,7 +17,10 @@ from convcalc.spec.words import Typed
 from convcalc.wording import listed, nearest, shown
 
 # Types whose names a designer may well give to a block, which then takes their place.
-_ALSO_BLOCKS = ("attention", "embedding", "custom", "rnn", "gru", "lstm")
+_ALSO_BLOCKS = {
+    *("attention", "embedding", "parameter", "rnn", "gru", "lstm"),
+    *("custom", "matmul", "minimum", "roll", "max_unpool"),
+}
 EVERY_USE = {
     **{name: name for name in ("type", "activation", "trainable")},
     **{name: key for name, key in Wiring.spellings().items() if name == key != "like"},

@@ -23,6 +23,7 @@ from convcalc.spec.network import Claim, Network, known_name
 from convcalc.spec.nodes import make_nodes
 from convcalc.spec.outermost import spec_in
 from convcalc.spec.overrides import Pairs, by_layer
+from convcalc.spec.sequences import sequences_among
 from convcalc.spec.short_forms import read_item, read_layers
 from convcalc.spec.words import Typed
 from convcalc.wording import shown
@@ -67,6 +68,10 @@ def build(document: Document) -> Network:
     if document.in_words and (note := _one_filter_each(entries)):
         document = replace(document, notes=(note,))
     context = settle_inputs(entries, header, resized=bool(new_inputs))
+    if context.channels_first:
+        wired = ((at, entry.declaration, entry.inputs) for at, entry in enumerate(entries))
+        for at in sequences_among(wired):
+            entries[at].features_last = True
     problems: list[Diagnostic] = []
     claims = [
         *_layer_claims(expansion, problems),

@@ -38,6 +38,8 @@ class Entry:
     undone: tuple[int, ...] = ()
     """What the layer that `like` names reads, if this layer undoes it."""
     typed: Typed | None = None
+    features_last: bool = False
+    """Whether it works on a sequence, in a spec whose channels come first."""
 
     @property
     def may_read_nothing(self) -> bool:
@@ -50,7 +52,8 @@ class Entry:
             old.owner, old.spellings, old.span, {**old.values, **values}, old.spans, old.problems
         )
         place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
-        return Entry(self.spelling, self.declaration, keys, *place, self.undone, self.typed)
+        rest = self.undone, self.typed, self.features_last
+        return Entry(self.spelling, self.declaration, keys, *place, *rest)
 
 
 def unreadable(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:

@@ -15,6 +15,7 @@ from convcalc.spec.declarations import WIRING_KEYS
 from convcalc.spec.entries import Entry, read_entry
 from convcalc.spec.matrices import in_the_specs_layout
 from convcalc.spec.network import Context, Node, explain_error
+from convcalc.spec.sequences import ALONG_FEATURES
 from convcalc.spec.short_forms import read_item
 from convcalc.wording import listed, nearest, shown
 
@@ -48,7 +49,8 @@ def _likeness(entry: Entry) -> Hashable:
     own = [(key, _hashable(value)) for key, value in values.items() if key not in WIRING_KEYS]
     if entry.keys.problems:
         return object()
-    return entry.declaration, entry.spelling.type, entry.spelling.dims, "like" in values, *own
+    kind = entry.declaration, entry.spelling.type, entry.spelling.dims
+    return *kind, entry.features_last, "like" in values, *own
 
 
 def _hashable(value: Any, depth: int = 2) -> Hashable:
@@ -79,6 +81,8 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
     values.update((key, value) for key, value in given.items() if key not in WIRING_KEYS)
     values["type"] = kind
     values.pop("input_shape", None)
+    if entry.features_last and declaration in ALONG_FEATURES and "normalized_shape" not in values:
+        values.setdefault("axis", -1)
     if isinstance(features := values.get("in_features"), str) and "*" in features:
         with suppress(ValueError):
             values["in_features"] = prod(sizes(features))  # 16*5*5, as PyTorch code has it
@@ -133,6 +137,7 @@ def _activation(entry: Entry, value: Any, context: Context) -> Layer | None:
             "bad-value", f"`activation` of {entry.name} cannot be {shown(value)}", span, advice
         )
     inner.name = inner.keys.owner = f"the activation of {entry.name}"
+    inner.features_last = entry.features_last
     return make_layer(inner, context, fused=True)
 
 

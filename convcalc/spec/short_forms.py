@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
 from convcalc.diagnostics import Span, SpecError, refuse
-from convcalc.layers.catalog import POOL_MODES, spelling_of
+from convcalc.layers.catalog import POOL_MODES, TYPES, spelling_of
 from convcalc.layers.values import folded
 from convcalc.spec.document import MOST_LAYERS, Fields, Text, span_of
 from convcalc.spec.keys import as_one_mistake
@@ -91,6 +91,15 @@ def _names_a_pool(word: object) -> bool:
     )
 
 
+def _is_a_whole_layer(keys: list[str]) -> bool:
+    """Whether the first is a type that takes all the others, as in `pad: 2, mode: reflect`."""
+    spelling = spelling_of(keys[0]) if keys and isinstance(keys[0], str) else None
+    if spelling is None:
+        return False
+    takes = TYPES[spelling.type].spellings() if spelling.type in TYPES else {}
+    return all(folded(key) in takes for key in keys[1:])
+
+
 class _Named(Fields):
     """One item of a `layers` that maps names to layers."""
 
@@ -122,10 +131,12 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
         return [Typed(kinds[0][1], pairs, span)]
 
     name = next((value for key, value in pairs if folded(key) == "name" and not is_named), None)
-    if type_named_by(name) and not any(is_type(key) and key not in _ALSO_KEYS for key in item):
+    own = [pair for pair in pairs if folded(pair[0]) not in _EVERY_LAYER]
+    keyed_by_type = any(is_type(key) and key not in _ALSO_KEYS for key in item)
+    if type_named_by(name) and not (keyed_by_type or _is_a_whole_layer([key for key, _ in own])):
         return [Typed(name, pairs, span)]
 
-    head = next((pair for pair in pairs if folded(pair[0]) not in _EVERY_LAYER), pairs[0])
+    head = (own or pairs)[0]
     (word, body), rest = head, [pair for pair in pairs if pair is not head]
     if isinstance(body, dict):
         first = next(iter(body), None)

@@ -302,3 +302,15 @@ def test_few_rows_of_a_transformer_are_custom(source):
 def test_a_mistyped_name_gets_the_nearest():
     with pytest.raises(convcalc.UsageError, match="did you mean `resnet18`"):
         convcalc.load("torchvision:resnet_18")
+
+
+def test_operations_along_the_steps_of_a_sequence_stay_along_them():
+    def twice(net, x):
+        steps = net.lstm(x)[0].softmax(1)
+        return torch.cat([steps, steps], 1)
+
+    model = Net(twice, lstm=nn.LSTM(6, 4, batch_first=True))
+    rows = convcalc.analyze(convcalc.load(model, input=(5, 6))).rows
+    assert rows[-1].shape == model(torch.zeros(1, 5, 6)).shape[1:]
+    [function] = [row.layer.activation or row.layer for row in rows[-2:-1]]
+    assert (function.type, function.axis) == ("softmax", 1)
