@@ -12,11 +12,9 @@ COMMANDS = [
     "specs",
     "schema",
     "table 32x32x3 conv 6 f=5 pool 2 fc 10",
-    *(f"table {name}" for name in ("resnet50", "mobilenet_v2", "unet")),
-    *(
-        f"table resnet50 --columns all --format {name}"
-        for name in ("json", "csv", "markdown", "latex")
-    ),
+    *(f"table {name}" for name in ("resnet50", "unet", "vit")),
+    *(f"table resnet50 --columns all --format {name}" for name in ("json", "latex")),
+    "table nxnx3 conv K f=3 pool 2 fc 10",
     "table resnet50 --set stage4.shortcut.stride=1",
     "table resnet50 --set stage4.main.conv2.padding=0",
     "table unet --input 1x250x250",
@@ -27,6 +25,7 @@ COMMANDS = [
     "solve resnet50 --for input",
     "solve resnet50 --for stage2.width",
     "solve activity1d --for width --set budget.params=50k",
+    "compare resnet18 resnet50 vgg16 mobilenet_v2",
     "run cat-dog",
     "run lenet",
     "check many",
@@ -47,6 +46,11 @@ GROWING = [
     "convert chain{}.yaml --to pytorch",
 ]
 API = "import convcalc; convcalc.analyze(convcalc.load('{}'))"
+BARE = """
+import typer, yaml, numpy.random, rich.console, pydantic
+def command(name: str, json: bool = False): print(name)
+typer.run(command)
+"""
 SIZES = (1_000, 10_000)
 
 
@@ -95,13 +99,11 @@ def main() -> None:
         once(convcalc(densenet), folder)
         commands = {
             BASE: convcalc(BASE),
-            "importing Typer, PyYAML, NumPy and rich": python(
-                "import typer._adapters, yaml, numpy.random, rich.console"
-            ),
+            "a bare Typer command with our imports": [*python(BARE), "lenet"],
             "Python: analyze(load('lenet'))": python(API.format("lenet")),
             **{line: convcalc(line) for line in COMMANDS},
         }
-        costs = in_turn(commands, folder, rounds=7)
+        costs = in_turn(commands, folder, rounds=5)
         print(f"| Command | Time ÷ `{BASE}` |\n|---|---|")
         for line, cost in costs.items():
             print(f"| `{line}` | {cost.seconds / costs[BASE].seconds:.2f} |", flush=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from timing import CONVCALC, convcalc, in_turn, python
 
 SHAPES = {"lenet": (3, 32, 32), "vgg16": (3, 224, 224), "resnet50": (3, 224, 224)}
-ROUNDS = 5
+ROUNDS = 3
 
 
 def torch_model(name: str) -> str:
@@ -34,16 +34,22 @@ def contests() -> dict[str, dict[str, list[str]]]:
         peers = {
             "onnx-tool": python(f"import onnx_tool; onnx_tool.model_profile('{name}.onnx')"),
             "torchinfo": python(torch_model(name) + summary),
-            "Keras": python(f"import {name}_keras; {name}_keras.build().summary()"),
         }
         found[f"table {name}"] = peers
         found[f"table {name}.onnx"] = {"onnx-tool": peers["onnx-tool"]}
         if name != "lenet":
             found[f"table {name} --forward values"] = {"torchinfo": peers["torchinfo"]}
             model = f"import torchvision; model = torchvision.models.{name}(); "
-            found[f"table torchvision.models:{name} --input 3x224x224"] = {
+            found[f"table torchvision:{name} --input 3x224x224"] = {
                 "torchinfo": python(model + summary)
             }
+    found["table lenet_pytorch.py"] = {
+        "`import torch` alone": python("import torch"),
+        "torchinfo": found["table lenet"]["torchinfo"],
+    }
+    found["table lenet_keras.py"] = {
+        "Keras": python("import lenet_keras; lenet_keras.build().summary()")
+    }
     found["table ResNet50.keras"] = {
         "Keras": python("import keras; keras.saving.load_model('ResNet50.keras').summary()")
     }
