@@ -14,7 +14,7 @@ COMMANDS = [
     "table 32x32x3 conv 6 f=5 pool 2 fc 10",
     *(f"table {name}" for name in ("resnet50", "unet", "vit")),
     *(f"table resnet50 --columns all --format {name}" for name in ("json", "latex")),
-    "table nxnx3 conv K f=3 pool 2 fc 10",
+    "table HxWx3 conv K f=3 pool 2 fc 10",
     "table resnet50 --set stage4.shortcut.stride=1",
     "table resnet50 --set stage4.main.conv2.padding=0",
     "table unet --input 1x250x250",

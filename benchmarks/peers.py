@@ -43,7 +43,7 @@ def contests() -> dict[str, dict[str, list[str]]]:
             found[f"table torchvision:{name} --input 3x224x224"] = {
                 "torchinfo": python(model + summary)
             }
-    found["table lenet_pytorch.py"] = {
+    found["table lenet_pytorch.py --input 3x32x32"] = {
         "`import torch` alone": python("import torch"),
         "torchinfo": found["table lenet"]["torchinfo"],
     }
