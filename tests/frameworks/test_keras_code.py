@@ -234,3 +234,15 @@ def test_another_input_stops_where_the_code_used_a_size_that_it_changes(read, ax
         model = keras.Model(x, L.Dense(y.shape[{axis}])(y))
     """
     assert [error["line"] for error in read(text, "--input", "12x12x1").errors] == lines
+
+
+@pytest.mark.parametrize(("axis", "lines"), [(-1, []), (1, [8])])
+def test_a_models_output_shape_is_such_a_size_too(read, axis, lines):
+    text = f"""
+        class Same(L.Layer):
+            def call(self, x):
+                return x
+        model = keras.Sequential([keras.Input((8, 8, 1)), Same()])
+        model.add(L.Dense(model.output_shape[{axis}]))
+    """
+    assert [error["line"] for error in read(text, "--input", "12x12x1").errors] == lines

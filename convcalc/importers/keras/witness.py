@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,10 @@ class Witness:
 
         def shape(x: Any) -> Any:
             calls = (code for code, _ in callers(sys._getframe(1)))
-            if not is_symbol(x) or is_library(next(calls).co_filename):
+            if not is_symbol(x):
+                return x._shape
+            in_keras = [*takewhile(lambda code: is_library(code.co_filename), calls)]
+            if in_keras and in_keras[-1].co_name not in ("input_shape", "output_shape"):
                 return x._shape
             if any(code.co_name == "watched" for code in calls):
                 return x._shape
