@@ -314,3 +314,11 @@ def test_operations_along_the_steps_of_a_sequence_stay_along_them():
     assert rows[-1].shape == model(torch.zeros(1, 5, 6)).shape[1:]
     [function] = [row.layer.activation or row.layer for row in rows[-2:-1]]
     assert (function.type, function.axis) == ("softmax", 1)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_vmap_is_the_loop_that_it_stands_for(axis):
+    model = Net(lambda net, x: torch.vmap(net.fc, axis, axis)(x), fc=nn.Linear(6, 4))
+    analysis = convcalc.analyze(convcalc.load(model, input=(3, 6)))
+    assert (analysis.errors, analysis.rows[-1].shape) == ([], (3, 4))
+    assert (analysis.totals.params, analysis.totals.macs) == ((6 + 1) * 4, 3 * 6 * 4)

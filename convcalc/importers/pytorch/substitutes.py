@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch.vmap import _process_batched_inputs
+from torch.utils import _pytree as pytree
 
 from convcalc.importers.pytorch.asking import Call
 
@@ -37,6 +39,26 @@ def at_full_length(call: Call) -> Call:
         return call
     full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
     return call._replace(args=(padded, full, batch_first))
+
+
+def looped(func: Any, in_dims: Any, out_dims: Any, *given: Any, **kwargs: Any) -> Any:
+    """`torch.vmap` as the loop that it stands for, since it would hide which tensor is which."""
+    _randomness, _chunk_size, *args = given
+    count, dims, leaves, layout = _process_batched_inputs(in_dims, tuple(args), func)
+
+    def one(at: int) -> Any:
+        pairs = zip(leaves, dims, strict=True)
+        cut = [leaf if dim is None else leaf.select(dim, at) for leaf, dim in pairs]
+        return func(*pytree.tree_unflatten(cut, layout), **kwargs)
+
+    results = [pytree.tree_flatten(one(at)) for at in range(count)]
+    form = results[0][1]
+    if form.is_leaf() and isinstance(out_dims, tuple):
+        [out_dims] = out_dims
+    axes = pytree._broadcast_to_and_flatten(out_dims, form) or []
+    columns = zip(axes, *(parts for parts, _ in results), strict=True)
+    joined = [parts[0] if axis is None else torch.stack(parts, axis) for axis, *parts in columns]
+    return pytree.tree_unflatten(joined, form)
 
 
 def unchecked_instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:

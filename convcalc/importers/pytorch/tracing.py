@@ -27,6 +27,7 @@ from convcalc.importers.pytorch.stating import batching_of, macs_of, stated
 from convcalc.importers.pytorch.substitutes import (
     at_full_length,
     like_gradients,
+    looped,
     on_this_device,
     unchecked_instance_norm,
 )
@@ -285,6 +286,7 @@ def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
         torch.no_grad(),
         following_calls(modules, tracer.graph, tracer.call_script),
         patched(_InstanceNorm, "forward", lambda *args: unchecked_instance_norm(forward, *args)),
+        patched(torch._functorch.apis, "vmap_impl", looped),
         # Its checks would need values.
         patched(torch.distributions.Distribution, "_validate_args", False),
         # An old script's `Variable(x)` would give a tensor that we know nothing of.
