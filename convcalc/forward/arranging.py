@@ -30,7 +30,11 @@ def flatten(layer: layers.Flatten, x: Array, turn: Turn) -> Array:
 
 @OPERATIONS.of(layers.Reshape)
 def reshape(layer: layers.Reshape, x: Array, turn: Turn) -> Array:
-    return reshaped(x, [size or -1 for size in layer.shape])
+    sizes = [size or -1 for size in layer.shape]
+    if layer.axis is not None:
+        [at] = turn.axes(x, layer.axis)
+        sizes = [*x.shape[1:at], *sizes, *x.shape[at + 1 :]]
+    return reshaped(x, sizes)
 
 
 @OPERATIONS.of(layers.Permute)

@@ -35,11 +35,20 @@ class Flatten(Regrouping):
 
 class Reshape(Regrouping):
     main_key = "shape"
-    aliases = {"shape": "target_shape size"}
+    aliases = {"shape": "target_shape size", "axis": "dim"}
 
     shape: Evident[OpenSizes]
+    axis: Evident[Uncompared[Axis | None]] = None
+    """If given, `shape` takes the place of this axis alone."""
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if self.axis is None:
+            return self._regrouped(shape)
+        at = shape.position(self.axis)
+        parts = self._regrouped(shape.with_axes([shape.axes[at]])).axes
+        return shape.with_axes((*shape.axes[:at], *parts, *shape.axes[at + 1 :]))
+
+    def _regrouped(self, shape: Shape) -> Shape:
         if self.shape.count(None) > 1:
             raise ShapeError("bad-value", "has more than one -1 in its shape", "shape")
         known = prod(filter(None, self.shape))

@@ -46,8 +46,6 @@ def _ceiling(name: str, given: Arguments) -> tuple[str, Arguments] | None:
 
 
 def _unflatten(name: str, given: Arguments) -> tuple[str, Arguments]:
-    if given["dim"] in (1, -1):
-        del given["dim"]
     given["shape"] = given.pop("unflattened_size")
     return "reshape", given
 
