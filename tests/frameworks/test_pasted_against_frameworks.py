@@ -20,7 +20,8 @@ PYTORCH = {
         UpsamplingNearest2d((3, 4)); Linear(13, 2, False); ChannelShuffle(2); Flatten(1, -1); Identity()
         ReLU(True); ReLU6(); LeakyReLU(0.2, True); ELU(0.5); GELU('tanh'); PReLU(4, 0.1); PReLU()
         Hardtanh(0, 6); Softplus(); Softmax(1); LogSoftmax(dim=-1); Dropout(0.1); Dropout2d(); AlphaDropout()
-        Unflatten(1, (2, -1)); Unflatten(-1, (1, 13)); Flatten(), nn.Unflatten(1, (2, 22, 13)), nn.Conv2d(2, 3, 3); Flatten(), nn.BatchNorm1d(572)
+        Unflatten(1, (2, -1)); Unflatten(-1, (1, 13))
+        Flatten(), nn.Unflatten(1, (2, 22, 13)), nn.Conv2d(2, 3, 3); Flatten(), nn.BatchNorm1d(572)
     """,
     SEQUENCE: "Conv1d(4, 3, 5, 2); MaxPool1d(3); ConstantPad1d((1, 2), 0); BatchNorm1d(4); Linear(17, 3)",
     (17, 4): "Conv1d(17, 3, 2); ZeroPad1d(2), nn.AvgPool1d(2)",
