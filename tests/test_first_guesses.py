@@ -244,6 +244,8 @@ def test_three_sizes_between_commas_are_a_shape(cli):
         (["--model", "UNet", "models.py"], "models.py:UNet"),
         (["timm.create_model('vit', pretrained=True, depth=2)"], "timm:vit --arg depth=2"),
         (["torchvision.models.resnet18()"], "torchvision:resnet18"),
+        (["models.py:UNet(width=8, depth=2)"], "models.py:UNet --arg width=8 --arg depth=2"),
+        (["keras.applications.VGG16"], "keras.applications:VGG16 --arg weights=None"),
     ],
 )
 def test_a_model_is_told_its_colon_and_never_taken_for_a_bundled_spec(cli, tmp_path, guess, line):

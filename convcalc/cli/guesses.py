@@ -161,8 +161,8 @@ def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
         at = end
     yield from _for_values(options)
     for at in words:
-        if (source := _as_library_model(line[at])) and not os.path.exists(line[at]):
-            problem = "a library's model is named with a colon"
+        if (source := _as_model(line[at])) and not os.path.exists(line[at]):
+            problem = "a model is named with a colon, and takes its arguments from --arg"
             yield Correction(problem, [*line[:at], *source, *line[at + 1 :]])
     if "--input" not in known or {"--", "--help", "-h"} & {*line}:
         return
@@ -172,16 +172,24 @@ def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
         yield from _for_stray_word(line, words)
 
 
-def _as_library_model(word: str) -> list[str]:
-    """For `torchvision.models.resnet18()` or `timm.create_model('resnet18', num_classes=10)`."""
+def _as_model(word: str) -> list[str]:
+    """For a call such as `timm.create_model('resnet18', num_classes=10)` or `net.py:Net(width=8)`."""
+    if found := re.fullmatch(r"(\S+\.(?:py|ipynb):\w+)\((.*)\)", word):
+        return [found[1], *_as_args(found[2])]
     call = re.sub(r"""^timm\.create_model\(\s*["']([\w.]+)["'],?""", r"timm.\1(", word)
-    found = re.fullmatch(r"(torchvision|timm)[./](?:models\.)?([\w.]+)(?:\((.*)\))?", call)
+    library = r"torchvision|timm|keras\.applications"
+    found = re.fullmatch(rf"(?:tf\.)?({library})[./](?:models\.)?([\w.]+)(?:\((.*)\))?", call)
     if not found or found[2].endswith(("py", "yaml")):
         return []
-    pairs = [pair.replace(" ", "") for pair in re.split(r",(?=\s*\w+\s*=)", found[3] or "")]
     # Trained weights change no figure.
-    kept = [pair for pair in pairs if pair and not pair.startswith(("pretrained=", "weights="))]
-    return [f"{found[1]}:{found[2]}", *(word for pair in kept for word in ("--arg", pair))]
+    untrained = ["--arg", "weights=None"] if found[1].startswith("keras") else []
+    return [f"{found[1]}:{found[2]}", *_as_args(found[3], "pretrained=", "weights="), *untrained]
+
+
+def _as_args(arguments: str | None, *left_out: str) -> list[str]:
+    pairs = [pair.replace(" ", "") for pair in re.split(r",(?=\s*\w+\s*=)", arguments or "")]
+    kept = [pair for pair in pairs if pair and not pair.startswith(left_out)]
+    return [word for pair in kept for word in ("--arg", pair)]
 
 
 def _for_option(option: _Option, known: Options) -> Correction:
