@@ -1,10 +1,14 @@
 import io
+import os
 import shlex
 
 import pytest
 from support import Ran
 
 from convcalc.cli.app import run
+
+# The commands that tests start then cache their bytecode, as a user's do.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture
