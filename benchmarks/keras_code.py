@@ -44,7 +44,7 @@ def main() -> None:
             {key: convcalc(f"table {each}") for key, each in commands.items()}, folder, 7
         )
     for key, cost in costs.items():
-        print(f"{key:34} {cost.seconds / costs['lenet'].seconds:5.2f}x {cost.mebibytes:5.0f} MiB")
+        print(f"{key:34} {cost.seconds / costs['lenet'].seconds:5.2f}x")
 
 
 if __name__ == "__main__":
