@@ -9,7 +9,7 @@ from convcalc.forward.arrays import Array
 from convcalc.forward.resizing import resized_empty
 from convcalc.forward.turn import OPERATIONS, Turn, cut, each_axis
 from convcalc.forward.windows import pad, sides_of, slide, taps_of
-from convcalc.layers import AdaptivePool, AvgPool, GlobalPool, MaxUnpool, PerFrame, Pool
+from convcalc.layers import AdaptivePool, GlobalPool, MaxUnpool, PerFrame, Pool
 
 
 def _combine(function: np.ufunc, windows: Array) -> Array:
@@ -36,19 +36,18 @@ def _sweeps(layer: Pool, maps: Array) -> list[tuple[int, range, int, tuple[int, 
 
 @OPERATIONS.of(Pool)
 def pool(layer: Pool, x: Array, turn: Turn) -> Array:
-    maps = turn.maps(layer, x)
+    maps, is_average = turn.maps(layer, x), layer.summary == "mean"
     for axis, taps, stride, (before, after) in _sweeps(layer, maps):
         size = maps.shape[axis]
         if layer.refuses_small and maps.ndim == 5 and size < len(taps):
             raise ValueError("the input is smaller than the kernel")
         # In ceil mode a window may hang over the end, if it starts before the input does end.
         overhang, stop = (stride - 1, before + size) if layer.ceil_mode else (0, None)
-        is_average = isinstance(layer, AvgPool)
         padded = _pad_axis(maps, axis, before, after + overhang, 0 if is_average else -np.inf)
         maps = _combine(
             np.add if is_average else np.maximum, slide(padded, axis, taps, stride, stop)
         )
-        if isinstance(layer, AvgPool):
+        if is_average:
             ones = np.ones(
                 [min(len(x), 1), *(size if each == axis else 1 for each in range(1, x.ndim))],
                 x.dtype,
@@ -107,7 +106,7 @@ def max_unpool(layer: MaxUnpool, x: Array, turn: Turn) -> Array:
 
 @OPERATIONS.of(GlobalPool)
 def global_pool(layer: GlobalPool, x: Array, turn: Turn) -> Array:
-    function = np.mean if layer.type == "global_avgpool" else np.max
+    function = np.mean if layer.summary == "mean" else np.max
     return turn.to_layout(
         function(turn.maps(layer, x), tuple(range(2, x.ndim)), keepdims=layer.keepdims)
     )
@@ -116,7 +115,7 @@ def global_pool(layer: GlobalPool, x: Array, turn: Turn) -> Array:
 @OPERATIONS.of(AdaptivePool)
 def adaptive_pool(layer: AdaptivePool, x: Array, turn: Turn) -> Array:
     maps = turn.maps(layer, x)
-    function = np.mean if layer.type == "adaptive_avgpool" else np.max
+    function = np.mean if layer.summary == "mean" else np.max
     for axis, wanted in enumerate(each_axis(layer.size, maps), start=2):
         size = maps.shape[axis]
         if wanted and not len(maps):

@@ -31,7 +31,15 @@ from convcalc.layers.norm import (
     Normalize,
     Scale,
 )
-from convcalc.layers.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool, MaxUnpool, Pool
+from convcalc.layers.pool import (
+    AdaptivePool,
+    AvgPool,
+    GlobalPool,
+    MaxPool,
+    MaxUnpool,
+    Pool,
+    Pooling,
+)
 from convcalc.layers.reshape import (
     ChannelShuffle,
     Flatten,

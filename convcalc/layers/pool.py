@@ -1,6 +1,6 @@
 """The maximum or the average over windows, over all of each map, or down to a given size."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import model_validator
 
@@ -21,8 +21,16 @@ from convcalc.layers.window import Sliding, count_positions
 from convcalc.wording import by
 
 
-class Pool(Sliding):
+class Pooling(Spatial):
     family = POOL
+
+    @property
+    def summary(self) -> Literal["max", "mean"]:
+        """What it keeps of the cells that it joins."""
+        return "max" if self.type.endswith("maxpool") else "mean"
+
+
+class Pool(Sliding, Pooling):
     main_key = "kernel"
     aliases = {"kernel": "pool_size", "ceil_mode": "ceil"}
 
@@ -35,6 +43,11 @@ class Pool(Sliding):
     @classmethod
     def _stride_defaults_to_kernel(cls, keys: dict[str, Any]) -> dict[str, Any]:
         return {"stride": keys.get("kernel", 2), **keys}
+
+    @property
+    def counts_padding(self) -> bool:
+        """Whether the padding's zeros enter the result."""
+        return False
 
     def positions(self, size: int, window: Window) -> int:
         if not self.ceil_mode:
@@ -131,8 +144,7 @@ class MaxUnpool(Spatial):
         return [self.but(kernel=kernel, stride=stride, padding=tuple(zip(*sides, strict=True)))]
 
 
-class GlobalPool(Spatial):
-    family = POOL
+class GlobalPool(Pooling):
     summarizes = True
     aliases = {"keepdims": "keepdim"}
 
@@ -146,8 +158,7 @@ class GlobalPool(Spatial):
         return [(None,) * len(self.output_shape(shape).axes)]
 
 
-class AdaptivePool(Spatial):
-    family = POOL
+class AdaptivePool(Pooling):
     summarizes = True
     main_key = "size"
     aliases = {"size": "output_size out"}

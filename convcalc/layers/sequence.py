@@ -95,7 +95,7 @@ class Recurrent(OverSteps):
     family = RECURRENT
     main_key = "units"
     aliases = {"units": "n hidden hidden_size", "nonlinearity": "activation"}
-    internal = Layer.internal | {"activation"}
+    internal = Layer.internal | {"activation", "reset_after"}
 
     units: Evident[Count]
     bidirectional: Flag = False
@@ -103,6 +103,8 @@ class Recurrent(OverSteps):
     recurrent_bias: Evident[Flag | None] = None
     """Whether the state's half of each gate has a bias too, as in PyTorch."""
     nonlinearity: Annotated[str, choice("tanh", "relu")] = "tanh"
+    reset_after: Flag = False
+    """Whether a reset gate scales the state after its product with the weights."""
 
     @property
     def gates(self) -> int:
@@ -137,8 +139,9 @@ class Recurrent(OverSteps):
 
 
 class Gru(Recurrent):
+    internal = Recurrent.internal - {"reset_after"}
+
     reset_after: Flag = True
-    """Whether the reset gate scales the state after its product with the weights, or before."""
 
     @property
     def bias_count(self) -> int:
