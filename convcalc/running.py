@@ -53,7 +53,7 @@ def _flow(row: Row, values: Array) -> Flow:
 def _check_token_ids(analysis: Analysis, result: Result) -> None:
     """The pass clips an id to its table, which would give a typed one the wrong vector."""
     for reader in analysis.rows_in(analysis.network.readers[result.position]):
-        layer = reader.one_frame.layer
+        layer = reader.layer.whole
         if not isinstance(layer, Embedding):
             continue
         ids = result.values.astype(np.int64)

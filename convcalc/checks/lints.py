@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from convcalc import layers
 from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.engine.analysis import Analysis
-from convcalc.engine.graph import chain, gate_layers, stretched
+from convcalc.engine.graph import chain, gate_layers
 from convcalc.engine.row import Row
 from convcalc.layers import Layer
-from convcalc.layers.facts import ARRANGING, DENSE, INPUT, MERGE
+from convcalc.layers.facts import ARRANGING, DENSE, INPUT
 from convcalc.spec.inputs import looks_swapped
 from convcalc.wording import by, listed
 
@@ -39,8 +39,8 @@ def _beyond_convnet(analysis: Analysis) -> set[int]:
     """The rows from an embedding, attention or their like onward, whose axes are not an image's."""
     found: set[int] = set()
     for row in analysis.rows:
-        is_plain = row.layer.family.is_convnet and not isinstance(row.layer, layers.MatMul)
-        if not (is_plain and analysis.origins[row.position] and found.isdisjoint(row.node.inputs)):
+        is_plain = row.layer.family.is_convnet and analysis.origins[row.position]
+        if not (is_plain and found.isdisjoint(row.node.inputs)):
             found.add(row.position)
     return found
 
@@ -89,7 +89,7 @@ def _broadcast_add(analysis: Analysis) -> Iterator[Diagnostic]:
         if (
             row.layer.type == "add"
             and row.position not in beyond
-            and (places := stretched(row.node, row.arriving))
+            and (places := row.layer.stretched(row.arriving))
         ):
             # An offset worked out from another input is no residual.
             if len({analysis.origins[source] for source in row.node.inputs}) > 1:
@@ -214,9 +214,9 @@ def _feeds_gate(analysis: Analysis, row: Row) -> bool:
         if not network.readers[position]:
             break
         position = network.readers[position][0]
-        if network.nodes[position].layer.family is MERGE:
-            if network.nodes[position].layer.type == "multiply":
-                return True
-            if not gate_layers(network.nodes, row.position):
-                break
+        node = network.nodes[position]
+        if node.layer.is_gate:
+            return True
+        if len(node.inputs) > 1 and not gate_layers(network.nodes, row.position):
+            break
     return False

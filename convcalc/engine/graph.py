@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from convcalc.layers import Arithmetic, Shape
 from convcalc.spec.network import Node
 
 
@@ -41,19 +40,3 @@ def gate_layers(nodes: Sequence[Node], position: int) -> list[int]:
         if len(run) > 12:
             break
     return []
-
-
-def stretched(node: Node, arriving: Sequence[Shape]) -> set[int]:
-    """The inputs of a cell-by-cell merge that are broadcast, by their place in `from`."""
-    layer = node.layer
-    if not isinstance(layer, Arithmetic) or len(set(arriving)) == 1:
-        return set()
-    if len({len(shape.axes) for shape in arriving} - {1}) > 1:
-        return set()
-    aligned = [shape.axes for shape in layer.aligned(arriving)]
-    largest = [max(sizes) for sizes in zip(*aligned, strict=True)]
-    return {
-        place
-        for place, axes in enumerate(aligned)
-        if any(size == 1 < most for size, most in zip(axes, largest, strict=True))
-    }

@@ -9,7 +9,7 @@ from convcalc.forward.arrays import Array
 from convcalc.forward.resizing import resized_empty
 from convcalc.forward.turn import OPERATIONS, Turn, cut, each_axis
 from convcalc.forward.windows import pad, sides_of, slide, taps_of
-from convcalc.layers import AdaptivePool, GlobalPool, MaxUnpool, PerFrame, Pool
+from convcalc.layers import AdaptivePool, GlobalPool, MaxUnpool, Pool
 
 
 def _combine(function: np.ufunc, windows: Array) -> Array:
@@ -94,7 +94,7 @@ def max_unpool(layer: MaxUnpool, x: Array, turn: Turn) -> Array:
         result = pad(result, [(-a, -b) for a, b in each_axis(layer.padding, maps)])
     else:
         result = turn.to_channels_first(turn.others[-1])
-    pool = turn.like.layer if isinstance(turn.like, PerFrame) else turn.like
+    pool = turn.like and turn.like.whole
     if isinstance(pool, Pool) and len(x):
         places = _places_of_maxima(pool, turn.to_channels_first(turn.others[-1]), maps)
         flat = np.zeros((*maps.shape[:2], prod(result.shape[2:])), x.dtype)

@@ -48,7 +48,7 @@ def _states(layer: layers.Recurrent, x: Array, turn: Turn) -> Array:
     reads, recalls = (turn.take("weight", (rows, width), rows) for rows in (x.shape[-1], units))
     has_second = layer.recurrent_bias
     if has_second is None:
-        has_second = not isinstance(layer, layers.Gru) or layer.reset_after
+        has_second = "reset" not in _GATES[layer.type] or layer.reset_after
     first, second = (
         turn.take("bias", (width,)) if wanted else np.broadcast_to(x.dtype.type(0), width)
         for wanted in (layer.bias, layer.bias and has_second)

@@ -188,6 +188,16 @@ class Layer(Declared):
 
         return PerFrame.around(self, self.per_frame)
 
+    @property
+    def whole(self) -> "Layer":
+        """What one frame goes through: the layer itself, unless it has `per_frame`."""
+        return self
+
+    @property
+    def is_gate(self) -> bool:
+        """Whether it scales one input by another, for which broadcasting is the point."""
+        return False
+
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape
 
@@ -221,6 +231,14 @@ class Layer(Declared):
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         """What was declared about the input and is untrue, though the output is still known."""
         return iter(())
+
+    def stretched(self, shapes: Sequence[Shape]) -> set[int]:
+        """The inputs that are broadcast, by their place in `from`."""
+        return set()
+
+    def dropped(self, shape: Shape) -> list[int]:
+        """The cells at the end of each spatial axis that it never reads; empty if there are none."""
+        return []
 
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         """How many values a forward pass holds beside the input, output and weights."""

@@ -210,7 +210,7 @@ class ConvTranspose(Conv):
         return (size - 1) * window.stride + window.extent - window.before - window.after
 
     def dropped(self, shape: Shape) -> list[int]:
-        return [0] * len(shape.spatial)
+        return []
 
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         full = by(

@@ -33,7 +33,7 @@ EMBEDDING = Family("embeddings", "dense", is_convnet=False)
 RECURRENT = Family("recurrent layers", "sequence", "recurrent", is_convnet=False)
 ATTENTION = Family("attention", "sequence", "attention", is_convnet=False)
 CUSTOM = Family("custom rows", "custom", is_convnet=False)
-LEARNED = Family(hue="dense")
+LEARNED, PRODUCT = Family(hue="dense", is_convnet=False), Family(hue="skip", is_convnet=False)
 POOL, UPSAMPLING, MERGE = Family(hue="pool"), Family(hue="grow"), Family(hue="skip")
 
 

@@ -26,9 +26,7 @@ class PerFrame(Layer):
 
     @property
     def whole(self) -> Layer:
-        """What one frame goes through: `layer` with its activation."""
-        function = self.activation
-        return self.layer.but(activation=function.layer if isinstance(function, PerFrame) else None)
+        return self.layer.but(activation=self.activation and self.activation.whole)
 
     def frames(self, shape: Shape) -> tuple[int, ...]:
         return shape.axes[: self.per_frame]

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import ClassVar
 
 from convcalc.layers.base import Layer, Shape, ShapeError
-from convcalc.layers.facts import MERGE, Reach
+from convcalc.layers.facts import MERGE, PRODUCT, Family, Reach
 from convcalc.layers.fields import Axis
 from convcalc.wording import listed
 
@@ -17,7 +18,7 @@ def cell_by_cell(shape: Shape, output: Shape) -> Reach:
 
 
 class Merge(Layer):
-    family = MERGE
+    family: ClassVar[Family] = MERGE
     arity = range(2, 2**31)
 
     def refusal(self, shapes: Sequence[Shape], rule: str) -> ShapeError:
@@ -28,6 +29,10 @@ class Merge(Layer):
 
 class Arithmetic(Merge):
     """Cell by cell. Axes of size 1 broadcast, and a vector goes along the channels."""
+
+    @property
+    def is_gate(self) -> bool:
+        return self.type in ("multiply", "divide")
 
     def aligned(self, shapes: Sequence[Shape]) -> list[Shape]:
         """The inputs, each with as many axes as the output."""
@@ -44,6 +49,17 @@ class Arithmetic(Merge):
         if any(len({*sizes, 1}) > 2 for sizes in by_axis):
             raise self.refusal(shapes, "each axis must be equal, or 1")
         return shape.with_axes(map(max, by_axis))
+
+    def stretched(self, shapes: Sequence[Shape]) -> set[int]:
+        if len(set(shapes)) == 1 or len({len(shape.axes) for shape in shapes} - {1}) > 1:
+            return set()
+        aligned = [shape.axes for shape in self.aligned(shapes)]
+        largest = [max(sizes) for sizes in zip(*aligned, strict=True)]
+        return {
+            place
+            for place, axes in enumerate(aligned)
+            if any(size == 1 < most for size, most in zip(axes, largest, strict=True))
+        }
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         output = self.output_shape(shape, *others)
@@ -71,6 +87,7 @@ class Concat(Merge):
 class MatMul(Merge):
     """The matrix product over the last two axes, as NumPy has it: the axes before broadcast."""
 
+    family = PRODUCT
     arity = range(2, 3)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:

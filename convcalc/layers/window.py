@@ -69,15 +69,15 @@ class Sliding(Spatial):
         return sizes
 
     def dropped(self, shape: Shape) -> list[int]:
-        """The cells at the end of each axis that no window reaches, as the stride does not fit.
-
-        A stride longer than the kernel skips cells on purpose, and is not counted.
-        """
+        if max(self.stride) == 1:
+            return []
+        # A stride longer than the kernel skips cells on purpose, and is not counted.
         axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
-        return [
+        cells = [
             max(-window.overhang(size, count), 0) if window.stride <= window.extent else 0
             for window, size, count in axes
         ]
+        return cells if any(cells) else []
 
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         needed = by(window.extent for window in windows)

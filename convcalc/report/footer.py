@@ -5,7 +5,6 @@ from collections.abc import Container, Iterator
 
 from convcalc.checks.claims import NOUNS
 from convcalc.engine.analysis import Analysis, Totals
-from convcalc.layers import Sliding
 from convcalc.layers.facts import POOL
 from convcalc.report.columns import at_least
 from convcalc.report.rows import folded_length
@@ -89,9 +88,7 @@ def _dropped_cells(analysis: Analysis) -> Iterator[Item]:
     drops = [
         (row, dropped)
         for row in (each.one_frame for each in analysis.rows)
-        if isinstance(row.layer, Sliding)
-        and max(row.layer.stride) > 1
-        and any(dropped := row.layer.dropped(row.arriving[0]))
+        if row.arriving and (dropped := row.layer.dropped(row.arriving[0]))
     ]
     if len(drops) == 1:
         [(row, dropped)] = drops

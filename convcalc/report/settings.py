@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from convcalc.layers import Layer, Mark, PerFrame
+from convcalc.layers import Layer, Mark
 from convcalc.layers.values import Numbers
 from convcalc.wording import by
 
@@ -68,7 +68,7 @@ def describe(layer: Layer, *, in_full: bool = False) -> Description:
 
     `in_full` adds what a reader would otherwise see in the figures, such as the filters.
     """
-    if isinstance(layer, PerFrame):
+    if layer.per_frame:
         kind, settings = describe(layer.whole, in_full=in_full)
         return Description(kind, [*settings, ("", "per frame")])
     always = layer.marked(Mark.ALWAYS_SHOWN) | (

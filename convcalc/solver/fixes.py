@@ -9,7 +9,7 @@ from convcalc.checks.causes import with_cause
 from convcalc.diagnostics import Fix
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import branch_layers
-from convcalc.layers.facts import ATTENTION, CUSTOM, EMBEDDING, RECURRENT
+from convcalc.layers.facts import MERGE
 from convcalc.solver import input_fixes
 from convcalc.solver.key_fixes import key_fixes
 from convcalc.solver.repair import Repair
@@ -71,15 +71,10 @@ def _joins_maps(repair: Repair) -> bool:
     """Whether convolutions, crops and upsampling are the way to make its inputs agree."""
     branches = [repair.position, *repair.node.inputs, *branch_layers(repair.nodes, repair.position)]
     return (
-        isinstance(repair.node.layer, layers.Arithmetic | layers.Concat)
+        repair.node.layer.family is MERGE
+        and not repair.node.layer.per_frame
         and all(shape.spatial for shape in repair.arriving)
-        and not any(_is_past_maps(repair.nodes[at].layer) for at in branches)
-    )
-
-
-def _is_past_maps(layer: layers.Layer) -> bool:
-    return layer.family in (ATTENTION, CUSTOM, EMBEDDING, RECURRENT) or isinstance(
-        layer, layers.Learned
+        and all(repair.nodes[at].layer.family.is_convnet for at in branches)
     )
 
 

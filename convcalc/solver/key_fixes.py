@@ -8,7 +8,8 @@ from typing import Any
 from convcalc import layers
 from convcalc.diagnostics import Fix
 from convcalc.engine.graph import branch_layers, chain
-from convcalc.layers.facts import CUSTOM, RECURRENT
+from convcalc.layers.facts import CUSTOM, LEARNED, RECURRENT
+from convcalc.layers.tables import ByLayer
 from convcalc.solver.repair import Repair
 from convcalc.spec.blocks import Passed
 from convcalc.spec.overrides import with_twins
@@ -16,32 +17,28 @@ from convcalc.wording import a, counted, listed
 
 Changes = Mapping[int, Mapping[str, Any]]
 """New values for keys, by the layer's position."""
+Candidates = Iterator[tuple[str, Iterable[Any]]]
+"""Keys, each with the values to try."""
+
+_OWN: ByLayer[Iterator[Fix]] = ByLayer()
+"""The fixes for the errors that only one kind of layer has."""
+_RESIZING: ByLayer[Candidates] = ByLayer()
+"""How a layer on a branch may give maps of another size."""
+_OWN.of(layers.Layer)(lambda layer, repair: iter(()))
+_RESIZING.of(layers.Layer)(lambda layer, by_name: iter(()))
 
 
 def key_fixes(repair: Repair) -> Iterator[Fix]:
     layer, facts = repair.layer_at(repair.position), repair.error.facts
-    key = facts["key"]
+    yield from _OWN[layer](layer, repair)
     match repair.error.code:
         case "in-features-mismatch" | "in-channels-mismatch":
-            if key in repair.node.entry.keys.values:
-                yield from _first_value(repair, key, [facts["received"]])
-            elif isinstance(layer, layers.Convolution):  # the kernel's depth made the claim
-                yield from _first_value(repair, "kernel", [list(layer.kernel)])
+            if facts["key"] in repair.node.entry.keys.values:
+                yield from _first_value(repair, facts["key"], [facts["received"]])
             if repair.error.code == "in-channels-mismatch" and "declared" in facts:
                 yield from _first_channels(repair, [facts["declared"]])
-        case "kernel-too-large" if isinstance(layer, layers.Sliding):
-            sizes, kernel = repair.arriving[0].spatial, max(layer.kernel)
-            least = max((kernel - max(sizes)) // 2, 1)
-            words = ["same"] * _pads_by_name(repair)
-            yield from _first_value(repair, "padding", [*words, *range(least, least + 64)])
-            yield from _first_value(
-                repair, "kernel", range(min(kernel - 1, min(sizes) + 64), 0, -1)
-            )
         case "groups-mismatch":
             yield from _group_fixes(repair, facts["groups"])
-        case "heads-mismatch" if isinstance(layer, layers.Attention):
-            divisors = _nearest_divisors(repair.arriving[0].axes[-1], layer.heads)
-            yield from _first_value(repair, "heads", divisors)
         case "rank-mismatch":
             before = chain(repair.nodes, repair.position)
             for at in islice((at for at in before if repair.layer_at(at).family is RECURRENT), 2):
@@ -50,19 +47,46 @@ def key_fixes(repair: Repair) -> Iterator[Fix]:
         case "merge-mismatch":
             yield from _table_fixes(repair)
             yield from _branch_fixes(repair)
-        case "reshape-mismatch" if isinstance(layer, layers.Reshape):
-            shape = [size or -1 for size in layer.shape]
-            opened = ([*shape[:at], -1, *shape[at + 1 :]] for at in range(len(shape)))
-            yield from _first_value(repair, "shape", opened)
-            for at in chain(repair.nodes, repair.position):
-                if repair.nodes[at].layer.main_key == "units":
-                    yield from _first_value(repair, "units", [abs(prod(shape))], at)
-                    break
-        case "framework-refuses" | "empty-output" | "padding-too-large" if isinstance(
-            layer, layers.Sliding
-        ):
+
+
+@_OWN.of(layers.Sliding)
+def _window_fixes(layer: layers.Sliding, repair: Repair) -> Iterator[Fix]:
+    key = repair.error.facts["key"]
+    match repair.error.code:
+        case "in-channels-mismatch" if key not in repair.node.entry.keys.values:
+            # The kernel's depth made the claim.
+            yield from _first_value(repair, "kernel", [list(layer.kernel)])
+        case "kernel-too-large":
+            sizes, kernel = repair.arriving[0].spatial, max(layer.kernel)
+            least = max((kernel - max(sizes)) // 2, 1)
+            words = ["same"] * _pads_by_name(repair)
+            yield from _first_value(repair, "padding", [*words, *range(least, least + 64)])
+            yield from _first_value(
+                repair, "kernel", range(min(kernel - 1, min(sizes) + 64), 0, -1)
+            )
+        case "framework-refuses" | "empty-output" | "padding-too-large":
             most = {"padding": _half_kernel(layer), "dilation": 1}.get(key, max(layer.stride))
             yield from _first_value(repair, key, range(most, -1, -1))
+
+
+@_OWN.of(layers.Attention)
+def _head_fixes(layer: layers.Attention, repair: Repair) -> Iterator[Fix]:
+    if repair.error.code == "heads-mismatch":
+        divisors = _nearest_divisors(repair.arriving[0].axes[-1], layer.heads)
+        yield from _first_value(repair, "heads", divisors)
+
+
+@_OWN.of(layers.Reshape)
+def _reshape_fixes(layer: layers.Reshape, repair: Repair) -> Iterator[Fix]:
+    if repair.error.code != "reshape-mismatch":
+        return
+    shape = [size or -1 for size in layer.shape]
+    opened = ([*shape[:at], -1, *shape[at + 1 :]] for at in range(len(shape)))
+    yield from _first_value(repair, "shape", opened)
+    for at in chain(repair.nodes, repair.position):
+        if repair.nodes[at].layer.main_key == "units":
+            yield from _first_value(repair, "units", [abs(prod(shape))], at)
+            break
 
 
 def _half_kernel(layer: layers.Sliding) -> int:
@@ -200,7 +224,7 @@ def _with_channels(repair: Repair, count: int) -> Changes:
 def _table_fixes(repair: Repair) -> Iterator[Fix]:
     """A learned table, such as one of positions, takes the shape of what it meets."""
     for at in repair.node.inputs[:8]:
-        if isinstance(repair.nodes[at].layer, layers.Learned):
+        if repair.nodes[at].layer.family is LEARNED:
             shapes = [list(shape.axes) for shape in repair.arriving]
             yield from _first_value(repair, "shape", shapes, at)
 
@@ -231,11 +255,23 @@ def _branch_fixes(repair: Repair) -> Iterator[Fix]:
             widths = {shape.channels for shape in repair.arriving}
             widths.update(size for shape in repair.arriving for size in shape.axes[-2:])
             yield from _first_value(repair, layer.main_key, sorted(widths), at)
-        elif sizes_differ and isinstance(layer, layers.Upsample):
-            yield from _first_value(repair, "scale", range(2, 9), at)
-        elif sizes_differ and isinstance(layer, layers.Sliding):
-            if isinstance(layer, layers.ConvTranspose):
-                yield from _first_value(repair, "output_padding", range(max(layer.stride))[:8], at)
-            paddings = ["same", "valid"] if by_name else range(_half_kernel(layer), -1, -1)[:8]
-            yield from _first_value(repair, "padding", paddings, at)
-            yield from _first_value(repair, "stride", (1, 2), at)
+        elif sizes_differ:
+            for key, values in _RESIZING[layer](layer, by_name):
+                yield from _first_value(repair, key, values, at)
+
+
+@_RESIZING.of(layers.Upsample)
+def _scales(layer: layers.Upsample, by_name: bool) -> Candidates:
+    yield "scale", range(2, 9)
+
+
+@_RESIZING.of(layers.Sliding)
+def _windows(layer: layers.Sliding, by_name: bool) -> Candidates:
+    yield "padding", ["same", "valid"] if by_name else range(_half_kernel(layer), -1, -1)[:8]
+    yield "stride", (1, 2)
+
+
+@_RESIZING.of(layers.ConvTranspose)
+def _painted(layer: layers.ConvTranspose, by_name: bool) -> Candidates:
+    yield "output_padding", range(max(layer.stride))[:8]
+    yield from _windows(layer, by_name)

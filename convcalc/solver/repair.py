@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.engine.graph import chain
-from convcalc.layers import Input, Layer, PerFrame
+from convcalc.layers import Input, Layer
 from convcalc.solver.input_variants import InputShape
 from convcalc.solver.trials import Trials
 from convcalc.spec.network import Network
@@ -68,8 +68,7 @@ class Repair:
 
     def layer_at(self, position: int) -> Layer:
         """The layer whose keys a fix would set, also if it works per frame."""
-        layer = self.nodes[position].layer
-        return layer.layer if isinstance(layer, PerFrame) else layer
+        return self.nodes[position].layer.whole
 
     def stride_between(self) -> int | None:
         """How many times larger one branch of a merge is than another, if that is 2 or more."""

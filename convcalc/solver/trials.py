@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import SpecError, UsageError
-from convcalc.engine.graph import gate_layers, stretched
+from convcalc.engine.graph import gate_layers
 from convcalc.engine.walk import Memo, Outcome, walk
 from convcalc.layers import Custom, Shape
 from convcalc.solver.variants import changed
@@ -59,7 +59,7 @@ class Trials:
             self.faults |= _faults(node, outcome)
             arriving = [shape for source in node.inputs if (shape := self.shapes[source])]
             if len(arriving) == len(node.inputs) > 1:
-                self.broadcasts[node.name] = stretched(node, arriving)
+                self.broadcasts[node.name] = node.layer.stretched(arriving)
             if outcome.shape and _states_figures(node):
                 self.stated_for[node.name] = arriving
             self.shapes.append(outcome.shape)
@@ -105,9 +105,9 @@ class Trials:
         arriving = [shapes[source] or output for source in node.inputs]
         if arriving.count(output) == len(arriving):
             return False
-        if node.name not in self.broadcasts and node.layer.type in ("multiply", "divide"):
-            return False  # it was never reached, and gates broadcast by design
-        new = stretched(node, arriving) - self.broadcasts.get(node.name, set())
+        if node.name not in self.broadcasts and node.layer.is_gate:
+            return False  # it was never reached, so its broadcast may be meant
+        new = node.layer.stretched(arriving) - self.broadcasts.get(node.name, set())
         return any(not gate_layers(nodes, node.inputs[place]) for place in new)
 
     def rebuilt(self, settings: Mapping[str, Any]) -> Network | None:

@@ -26,7 +26,7 @@ def check_writable(network: Network) -> None:
 
 def _check_keras_padding(network: Network, name: str, key: str) -> None:
     node = network.nodes[network.find(name).rows[-1]]
-    layer = getattr(node.layer, "layer", node.layer)
+    layer = node.layer.whole
     is_padding = node.entry.keys.spellings.get(key.lower()) == "padding"
     if is_padding and isinstance(layer, Sliding) and layer.padding not in _KERAS_PADDINGS:
         raise UsageError(
