@@ -65,11 +65,23 @@ def test_a_call_is_a_specs_own_words_unless_it_stands_beside_pasted_code(table, 
     assert ran.json["layers"][-1]["shape"] == shape
 
 
-@pytest.mark.parametrize("call", ["nn.Softmax(2)", "nn.Upsample(4)", "nn.ZeroPad2d((1, 2))"])
-def test_a_call_with_two_readings_is_asked_about(cli, call):
-    assert [each["code"] for each in cli("8x8x3", call, "--json").errors] == [
-        "positional-arguments"
-    ]
+@pytest.mark.parametrize(
+    ("layers", "shape", "params"),
+    [
+        (["nn.Softmax(2)"], [3, 8, 8], 0),
+        (["nn.Upsample(4)"], [3, 4, 4], 0),
+        (["nn.Upsample((4, 6), name=up)"], [3, 4, 6], 0),
+        (["nn.ZeroPad2d((1, 2))"], [3, 8, 1 + 8 + 2], 0),
+        # PyTorch could not run these, so they are words.
+        (["flatten", "nn.Softmax(2)"], [2], (3 * 8 * 8 + 1) * 2),
+        (["nn.Softmax(10)"], [3, 8, 10], (8 + 1) * 10),
+        (["nn.Upsample(1.5)"], [3, 12, 12], 0),
+        (["nn.ReflectionPad2d((1, 2))"], [3, 8 + 2 * 1, 8 + 2 * 2], 0),
+    ],
+)
+def test_a_call_with_two_readings_has_pytorchs_if_pytorch_can_run_it(table, layers, shape, params):
+    ran = table(json.dumps({"convention": "pytorch", "input": "3x8x8", "layers": layers}))
+    assert (total(ran), ran.json["layers"][-1]["shape"]) == (params, shape)
 
 
 @pytest.mark.parametrize("name", ["Hardtanh", "Sequential", "attention", "A"])
@@ -131,6 +143,7 @@ REFUSED = [
     ("c = nn.Conv2d(3, 3, 1)\nnet = nn.Sequential(c, c)", "model.py"),
     ("x = Input((8,))\nx = Dense(3)(x)\nx = tf.square(x)", "model.py"),
     ("nn.Flatten(2)", "start_dim"),
+    ("nn.Identity()\nnn.ReflectionPad2d((1, 2))", "one number or 4"),
     ("nn.Conv2d(3, 8)", "needs `kernel_size`"),
     ("nn.Conv2d(3, 8, 3, strides=2)", "`strides`"),
     ("nn.Conv2D(3, 8, 3)", "`Conv2d`"),

@@ -20,7 +20,7 @@ from convcalc.spec.items import ItemReader
 from convcalc.spec.keys import Keys, read_keys
 from convcalc.spec.names import Placed
 from convcalc.spec.network import Claim, Network, known_name
-from convcalc.spec.nodes import make_nodes
+from convcalc.spec.nodes import make_nodes, with_softmax_axes
 from convcalc.spec.outermost import spec_in
 from convcalc.spec.overrides import Pairs, by_layer
 from convcalc.spec.sequences import sequences_among
@@ -72,6 +72,9 @@ def build(document: Document) -> Network:
         wired = ((at, entry.declaration, entry.inputs) for at, entry in enumerate(entries))
         for at in sequences_among(wired):
             entries[at].features_last = True
+    nodes = make_nodes((_inherited(entry, entries) for entry in entries), context)
+    if any(entry.typed and entry.typed.may_name_axis for entry in entries):
+        nodes = with_softmax_axes(nodes, context)
     problems: list[Diagnostic] = []
     claims = [
         *_layer_claims(expansion, problems),
@@ -80,7 +83,7 @@ def build(document: Document) -> Network:
     return Network(
         name=header.name
         or (PurePath(document.source.name).stem if document.source.is_file else "network"),
-        nodes=tuple(make_nodes((_inherited(entry, entries) for entry in entries), context)),
+        nodes=tuple(nodes),
         context=context,
         header=header,
         claims=tuple(claims),

@@ -17,10 +17,21 @@ def in_our_words(signature: Signature, given: Arguments) -> tuple[str, Arguments
     return name, given
 
 
+def sides_by_axis(name: str, sides: tuple[Any, ...]) -> tuple[Any, ...]:
+    """PyTorch lists the sides from the last axis back: left, right, top, bottom.
+
+    Raises TypeError, as PyTorch would. Only constant padding may leave the first axes out.
+    """
+    needed = 2 * int(name[-2])
+    if len(sides) % 2 or (len(sides) < needed and not name.startswith(("Zero", "Constant"))):
+        raise TypeError(f"{name} takes one number or {needed}, not {len(sides)}")
+    sides += (0,) * (needed - len(sides))
+    return tuple(sides[at : at + 2] for at in range(0, len(sides), 2))[::-1]
+
+
 def _padding(name: str, given: Arguments) -> tuple[str, Arguments]:
-    """PyTorch lists the sides from the last axis back: left, right, top, bottom."""
     if isinstance(sides := given["padding"], tuple):
-        given["padding"] = tuple(sides[at : at + 2] for at in range(0, len(sides), 2))[::-1]
+        given["padding"] = sides_by_axis(name, sides)
     if name.startswith(("Constant", "Circular")):
         return f"ZeroPad{name[-2:]}", given | {"mode": "circular"} if "Circ" in name else given
     return name, given

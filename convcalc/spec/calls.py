@@ -55,7 +55,10 @@ def read_layer(call: ast.Call, code: Snippet) -> Typed:
         layer = read_layer(inner, code)
         kind, values = layer.type, {**dict(layer.pairs), **_values(nodes, code), wrapper: True}
     else:
-        kind, values = in_our_words(signature, _values(nodes, code))
+        try:
+            kind, values = in_our_words(signature, _values(nodes, code))
+        except TypeError as error:
+            raise refuse("bad-value", str(error), code.span(call)) from None
     layer = _typed(kind, with_input_shape(values), nodes, call, code, framework)
     return layer._replace(pairs=_known_pairs(layer, signature))
 

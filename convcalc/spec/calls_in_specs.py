@@ -1,16 +1,19 @@
 """Calls among a spec's layers: its own words in brackets, or a framework's pasted code.
 
 `Softmax(10)` is words, a dense layer with 10 units. `nn.Conv2d(3, 16, 3)` can only be PyTorch,
-and beside it every call is read as its framework reads it.
+and beside it every call is read as its framework reads it. A call with `nn.` has PyTorch's
+meaning wherever PyTorch has one.
 """
 
 import ast
 import re
 from collections.abc import Container
+from typing import Any
 
-from convcalc.diagnostics import SpecError, refuse
+from convcalc.diagnostics import SpecError
 from convcalc.layers import Input, Pad
-from convcalc.layers.values import folded
+from convcalc.layers.values import folded, items
+from convcalc.spec.call_keys import sides_by_axis
 from convcalc.spec.calls import NotItsSignature, frameworks_of
 from convcalc.spec.document import Text
 from convcalc.spec.entries import read_entry
@@ -19,15 +22,8 @@ from convcalc.spec.keys import as_one_mistake
 from convcalc.spec.network import Context
 from convcalc.spec.nodes import make_layer
 from convcalc.spec.pasted import read_code
-from convcalc.spec.snippet import Snippet
-from convcalc.spec.words import Typed, call_as_words
-
-# Words and PyTorch both read these, as different layers.
-_TWO_READINGS = {
-    r"Softmax\(\s*\d+\s*\)": "`Softmax(dim=…)` for the function, or `softmax units=…`",
-    r"Upsample\(\s*[\d(\[].*": "`Upsample(size=…)` or `Upsample(scale_factor=…)`",
-    r"\w+Pad[23]d\((padding=)?[(\[]\d+, *\d+[)\]]\)": "all sides: (left, right, top, bottom)",
-}
+from convcalc.spec.snippet import Snippet, as_typed
+from convcalc.spec.words import MAIN, Typed, call_as_words
 
 
 def with_calls_read(layers: list[Typed], blocks: Container[str]) -> list[Typed]:
@@ -40,7 +36,7 @@ def with_calls_read(layers: list[Typed], blocks: Container[str]) -> list[Typed]:
     as_words = {at for at in calls if _holds_as_words(layers[at], is_first=at == 0)}
     pasted = {at: _pasted(layers[at], calls[at]) for at in calls.keys() - as_words}
     if not any(pasted.values()):
-        return [_if_unambiguous(each) if at in as_words else each for at, each in enumerate(layers)]
+        return [_with_pytorchs_meaning(each) for each in layers]
     for at in as_words:
         if (read := _pasted(layers[at], calls[at])) and not read[0].problems:
             pasted[at] = read
@@ -62,13 +58,25 @@ def _holds_as_words(typed: Typed, *, is_first: bool) -> bool:
     return layer.family.is_convnet and not (typed.problems or lists_sides)
 
 
-def _if_unambiguous(layer: Typed) -> Typed:
-    for pattern, rewrite in _TWO_READINGS.items():
-        if re.fullmatch(rf"(torch\.)?nn\.{pattern}", layer.call or ""):
-            message = f"`{layer.call}` means one layer in PyTorch, and another in a spec's words"
-            error = refuse("positional-arguments", message, layer.span, f"write {rewrite}")
-            return layer._replace(problems=error.diagnostics)
-    return layer
+def _with_pytorchs_meaning(layer: Typed) -> Typed:
+    """The few calls whose first value means one thing as words, and another to PyTorch."""
+    found = re.match(r"(?:torch\.)?nn\.(Softmax|Upsample|ZeroPad[23]d)\(", layer.call or "")
+    if not found:
+        return layer
+    name = found[1]
+    if name == "Softmax":
+        return layer._replace(may_name_axis=True)
+
+    def meant(key: str, value: Any) -> tuple[str, Any]:
+        parts = tuple(items(value))
+        if all(str(part).strip(" -").isdecimal() for part in parts):
+            if name == "Upsample" and key == MAIN:
+                return "size", value
+            if name != "Upsample" and key in (MAIN, "padding") and len(parts) == 2:
+                return "padding", as_typed(sides_by_axis(name, parts), layer.span)
+        return key, value
+
+    return layer._replace(pairs=[meant(*pair) for pair in layer.pairs])
 
 
 def _pasted(layer: Typed, call: Text) -> list[Typed]:

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from convcalc.diagnostics import SpecError, refuse
-from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, ShapeError
+from convcalc.layers import Conv, Convolution, Crop, Dense, Layer, Pad, Shape, ShapeError, Softmax
 from convcalc.layers.catalog import ACTIVATIONS
 from convcalc.layers.values import MOST_AXES, folded, sizes
 from convcalc.spec import convention
@@ -42,6 +42,23 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
         needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like, *entry.undone)
         layer = layer or Layer(type=entry.spelling.type)
         yield Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))
+
+
+def with_softmax_axes(nodes: Iterable[Node], context: Context) -> Iterator[Node]:
+    """`nn.Softmax(2)` acts on axis 2, as in PyTorch. Where there is none, it has 2 units."""
+    shapes: dict[int, Shape] = {}
+    for at, node in enumerate(nodes):
+        entry, given = node.entry, node.entry.keys.values
+        if not node.problems and all(source in shapes for source in node.needs):
+            arriving = [shapes[each] for each in node.needs] or [Shape((), context.channels_first)]
+            is_open = entry.typed and entry.typed.may_name_axis
+            axes = map(str, range(1, len(arriving[0].axes) + 1))
+            if is_open and given.keys() - WIRING_KEYS == {"units"} and given["units"] in axes:
+                entry.declaration, given["axis"] = Softmax, given.pop("units")
+                [node] = make_nodes([entry], context)
+            with suppress(ShapeError):
+                shapes[at] = node.layer.output_shape(*arriving)
+        yield node
 
 
 def _likeness(entry: Entry) -> Hashable:

@@ -57,6 +57,8 @@ class Typed(NamedTuple):
     """The one whose signature it was read by, if it is a pasted call."""
     hides_padding: bool = False
     """Whether its notation, as in CONV5-10, leaves the padding to be said elsewhere."""
+    may_name_axis: bool = False
+    """Whether it is `nn.Softmax(2)`, whose number is an axis if the input has one such."""
 
 
 def looks_like_words(text: str) -> bool:

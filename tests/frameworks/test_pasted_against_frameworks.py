@@ -16,6 +16,7 @@ PYTORCH = {
         BatchNorm2d(4, 1e-3, None, False); LazyBatchNorm2d(); GroupNorm(2, 4); LayerNorm([11, 13])
         InstanceNorm2d(4, affine=True, track_running_stats=True); LocalResponseNorm(3, 1e-3)
         ZeroPad2d((1, 2, 3, 4)); ReflectionPad2d(2); ConstantPad2d((0, 1, 2, 0), 3.5); CircularPad2d(1)
+        ZeroPad2d((1, 2)); ConstantPad2d((2, 0), 1); Softmax(2); Upsample((5, 7))
         Upsample(6); Upsample(None, 1.5, 'bilinear', True); UpsamplingBilinear2d(scale_factor=2)
         UpsamplingNearest2d((3, 4)); Linear(13, 2, False); ChannelShuffle(2); Flatten(1, -1); Identity()
         ReLU(True); ReLU6(); LeakyReLU(0.2, True); ELU(0.5); GELU('tanh'); PReLU(4, 0.1); PReLU()
@@ -25,7 +26,12 @@ PYTORCH = {
     """,
     SEQUENCE: "Conv1d(4, 3, 5, 2); MaxPool1d(3); ConstantPad1d((1, 2), 0); BatchNorm1d(4); Linear(17, 3)",
     (17, 4): "Conv1d(17, 3, 2); ZeroPad1d(2), nn.AvgPool1d(2)",
-    (2, 5, 6, 7): "Conv3d(2, 3, (1, 2, 3)); ReplicationPad3d((1, 0, 2, 0, 3, 0))",
+    (
+        2,
+        5,
+        6,
+        7,
+    ): "Conv3d(2, 3, (1, 2, 3)); ReplicationPad3d((1, 0, 2, 0, 3, 0)); ZeroPad3d((1, 2, 3, 4))",
 }
 KERAS = {
     (11, 13, 4): """
@@ -74,6 +80,9 @@ def test_pytorch_calls_and_their_printed_form(shape, call):
     assert ours(f"x = torch.zeros(2, {str(shape)[1:]}\n{text}") == expected
     if shape == IMAGE:
         assert ours(text, input=shape) == ours(str(scope["model"]), input=shape) == expected
+    if "nn." not in call:
+        spec = {"convention": "pytorch", "dims": len(shape) - 1, "layers": [f"nn.{call}"]}
+        assert ours(spec, input=shape) == expected
 
 
 def theirs(text):
