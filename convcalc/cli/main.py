@@ -1,5 +1,6 @@
 """The `convcalc` command: it loads only the subcommand that was asked for."""
 
+import atexit
 import gc
 import os
 import signal
@@ -12,6 +13,10 @@ from convcalc.cli.exits import Code
 def main() -> None:
     # Nearly all that a run allocates lives until it ends, so collecting cycles only costs time.
     gc.disable()
+    # Registered first, this runs after every other clean-up. It spares the interpreter's own
+    # teardown, which takes a fifth of a second once PyTorch is loaded.
+    code: int = Code.OUR_BUG
+    atexit.register(lambda: os._exit(code))
     # Looking for pydantic plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     if hasattr(signal, "SIGPIPE"):
@@ -24,5 +29,4 @@ def main() -> None:
         code = Code.INTERRUPTED
     with suppress(OSError):
         os.dup2(2, 1)  # whatever a model's libraries print at exit is not our output
-    gc.freeze()
     sys.exit(code)
