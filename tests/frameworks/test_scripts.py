@@ -237,6 +237,76 @@ def test_options_devices_and_training(read):
     assert params(read(NET + dedent(code))) == 10 * PER_FILTER
 
 
+def test_an_option_without_a_default_is_given_as_an_arg(read):
+    code = """
+    import argparse
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--colours", required=True)
+    options = parser.parse_args()
+    if options.colours == "many":
+        width = 9
+    else:
+        width = 2
+    model = Net(width)
+    """
+    ran = read(NET + dedent(code))
+    assert error_line(ran) == 'if options.colours == "many":'
+    assert "--arg colours=" in ran.out
+    assert params(read(NET + dedent(code), "train.py --arg colours=many")) == 9 * PER_FILTER
+
+
+GAME = """
+class Game:
+    def __init__(self):
+        self.moves = {"count": 0}
+        self.grow()
+    def grow(self):
+        self.moves["count"] += 3
+    def render(self):
+        raise RuntimeError("no screen")
+"""
+
+
+@pytest.mark.parametrize("size", ["game.moves['count']", "len(game.moves) * 3"])
+def test_a_number_does_not_need_what_later_happens_to_its_source(
+    read, monkeypatch, tmp_path_factory, size
+):
+    installed = tmp_path_factory.mktemp("games") / "site-packages"
+    installed.mkdir()
+    (installed / "arcade_games.py").write_text(GAME)
+    monkeypatch.syspath_prepend(installed)
+    code = f"import arcade_games\ngame = arcade_games.Game()\ngame.grow()\nSIZE = {size}\n"
+    code += NET.replace("3, width", "3, SIZE") + "while True:\n    game.render()\n"
+    assert params(read(code)) == (6 if "count" in size else 3) * PER_FILTER
+
+
+def test_a_missing_package_is_reported_where_it_is_imported(read):
+    code = "import absent\ngame = absent.make()\nSIZE = game.size\n"
+    code += NET.replace("3, width", "3, SIZE") + "game.render()"
+    assert error_line(read(code)) == "import absent"
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "net, log in zip(nets, logs)",
+        "at, (log, net) in enumerate(zip(logs, nets))",
+        "net, log in zip(*[nets, [nn.ReLU()]])",
+    ],
+)
+def test_what_is_zipped_with_a_model_is_no_part_of_it(read, header):
+    code = f"""
+    model = Net()
+    nets = [model]
+    logs = [[]]
+    for {header}:
+        net.conv = nn.Conv2d(3, 7, 3)
+    for net, log in zip(nets, logs):
+        log.append(open("absent.csv"))
+    """
+    assert params(read(NET + dedent(code), "train.py:model")) == 7 * PER_FILTER
+
+
 def test_code_that_reads_its_weights_runs_once(read):
     code = "def make():\n    print('ran')\n    net = Net(400)\n"
     code += "    net.conv.weight.sum().item()\n    net.conv.weight.detach().numpy()\n    return net"
@@ -255,6 +325,8 @@ def test_fixes_do_not_run_the_script_again(read):
         ("def make(): return Net(6)", 6),
         ("def make(): return Net(6)\nmodel = make()\nloss = nn.MSELoss()\nbest = model", 6),
         ("trial = Net(1)\nclass Big(Net):\n    def __init__(self): super().__init__(9)", 9),
+        ("nets = [Net(1), Net(2)]\nfor net in nets:\n    net.eval()", 4),
+        ("head = Net(2)\nmodel = nn.Sequential(head)\nmodel = nn.Sequential(Net(5))", 5),
         ("def main():\n    Net(2)\nclass FocalLoss(nn.Module): pass", 4),
     ],
 )

@@ -38,7 +38,7 @@ def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
     from convcalc.importers.pytorch.loading import Code
     from convcalc.importers.pytorch.reading import Model
 
-    code = Code(source, library)
+    code = Code(source, library, args)
     model = Model(
         code.name, Source(source), code.session.places, code.run, code.build, args, code.build(args)
     )

@@ -91,7 +91,7 @@ def _by_name(input: Any, parameters: dict[str, bool]) -> dict[str, Any]:
         example = ", ".join(["3x32x32"] * len(required))
         raise UsageError(
             f"the model's `forward` takes {listed(required)}: give a shape for each, "
-            f'as in --input "[{example}]", or a plain value, as in --arg {required[-1]}=1'
+            f'as in --input "[{example}]", or a plain value, as in --arg {required[-1]}=None'
         )
     return given
 

@@ -57,7 +57,7 @@ def run_quietly(action: Callable[[], None]) -> None:
 class Code:
     """The user's code that makes a model. Its top-level statements run once."""
 
-    def __init__(self, source: str, library: Library | None) -> None:
+    def __init__(self, source: str, library: Library | None, args: Mapping[str, Any]) -> None:
         places, self._is_building = new_places(), True
         framework = Framework(
             "torch",
@@ -68,11 +68,11 @@ class Code:
         )
         self.session = session = Session(source, framework, places)
         found = session.call(partial(library.factory, session.name)) if library else None
-        self._found = found or session.find()
+        self._found = found or session.find(args)
         self.name = session.name
 
     def build(self, args: Mapping[str, Any]) -> tuple[nn.Module, Mapping[str, Any]]:
-        making = partial(with_arguments, self._found, self.name, args)
+        making = partial(with_arguments, self._found, self.name, self.session.options.others(args))
         return self.session.run(making, f"while building {self.name}")
 
     def run(self, action: Callable[[], None]) -> None:

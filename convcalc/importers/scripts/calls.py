@@ -56,10 +56,13 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
             if arguments.node and any(isinstance(e, ast.Name) for e in arguments.node.args[:1]):
                 objects.change(first)
             return objects.parts(first) | union(rest)
+    if name in ("enumerate", "zip") and None not in dict(arguments.named):
+        columns = [CONSTANTS, given] if name == "enumerate" else arguments.positional
+        return objects.literal(objects.row(map(objects.parts, columns)))
     if words.COLLECTS.fullmatch(name):
         items = objects.parts(union(arguments.positional)) | union(v for _, v in arguments.named)
         if name in ("enumerate", "zip"):
-            items = objects.literal(items)
+            items = objects.literal(items | objects.parts(items))
         return objects.literal(items)
     if words.CHANGES_ARGUMENT.match(function) or (
         function.endswith("_") and ".init." not in function
@@ -75,9 +78,7 @@ def call_function(objects: Objects, function: str, arguments: Arguments) -> Thin
     if words.is_known(function):
         return objects.new(given, kind="result", maker=function)
     objects.change(given, condition="model", is_deep=True)
-    if (
-        arguments.is_discarded
-    ):  # such as `OmegaConf.update(config, ...)`, on the library's own object
+    if arguments.is_discarded:  # `OmegaConf.update(config, ...)` changes the library's own object
         package = function.partition(".")[0]
         objects.change(frozenset(e for e in first if e.outermost.maker.startswith(f"{package}.")))
     return objects.new(given, kind="unknown", maker=function)

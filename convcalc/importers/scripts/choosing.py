@@ -2,12 +2,13 @@
 
 import ast
 import re
+import shlex
 
 from convcalc.diagnostics import UsageError
 from convcalc.importers.scripts.calls import Arguments
 from convcalc.importers.scripts.mentions import functions_in, mentions
 from convcalc.importers.scripts.survey import Survey
-from convcalc.importers.scripts.things import UNBOUND, Clause, Thing, Things, within
+from convcalc.importers.scripts.things import UNBOUND, Clause, Thing, Things, union, within
 from convcalc.wording import listed
 
 _LOSS = re.compile(r"Loss|Criterion", re.IGNORECASE)
@@ -18,15 +19,16 @@ def outermost_models(survey: Survey, layers: re.Pattern[str], models: re.Pattern
     found = {
         name: things
         for name, binding in list(survey.entry.scope.names.items())
-        if (things := frozenset(each for each in binding.things if _is_model(survey, each, layers)))
+        if not _is_bound_by(survey, name, ast.For)
+        and (things := frozenset(e for e in binding.things if _is_model(survey, e, layers)))
     }
     own = {name: things for name, things in found.items() if _is_whole(survey, things, models)}
-    found = (
-        own
-        or {name: things for name, things in found.items() if not _is_import(survey, name)}
-        or found
-    )
-    inside = {name: _parts(survey, things) for name, things in found.items()}
+    imported = {name for name in found if _is_bound_by(survey, name, ast.Import, ast.ImportFrom)}
+    found = own or {name: found[name] for name in found if name not in imported} or found
+    inside = {
+        name: _parts(survey, things) | _earlier_parts(survey, name)
+        for name, things in found.items()
+    }
 
     def is_within(name: str, other: str) -> bool:
         things = found[name]
@@ -51,15 +53,21 @@ def only_model(names: list[str], file: str) -> str:
     if not names:
         raise UsageError(f"found no model in {file}; name its class or function, as in {file}:Net")
     if len(names) > 1:
+        example = shlex.quote(f"{file}:{names[-1]}")
         raise UsageError(
-            f"{file} has several models, {listed(names, most=30)}; name one, as in {file}:{names[-1]}"
+            f"{file} has several models, {listed(names, most=30)}; name one, as in {example}"
         )
     return names[0]
 
 
-def _is_import(survey: Survey, name: str) -> bool:
-    clauses = survey.entry.scope.names[name].clauses
-    return all(isinstance(clause.node, ast.Import | ast.ImportFrom) for clause in clauses)
+def _is_bound_by(survey: Survey, name: str, *kinds: type[ast.stmt]) -> bool:
+    return all(isinstance(each.node, kinds) for each in survey.entry.scope.names[name].clauses)
+
+
+def _earlier_parts(survey: Survey, name: str) -> set[Thing]:
+    """The layers of the models that a name has stood for: a notebook often builds its model anew."""
+    earlier = union(each.binds[survey.entry, name] for each in survey.entry.history.get(name, ()))
+    return {each for each in within(earlier) - earlier if not each.code}
 
 
 def _is_whole(survey: Survey, things: Things, models: re.Pattern[str]) -> bool:

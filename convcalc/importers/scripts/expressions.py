@@ -131,8 +131,7 @@ class Expressions:
             case ast.Starred(inner):
                 return objects.parts(self.value(inner, scope))
             case ast.Tuple(items) if not any(isinstance(each, ast.Starred) for each in items):
-                places = {f"at {at}": self.value(item, scope) for at, item in enumerate(items)}
-                return objects.new(kind="literal", attributes=places)
+                return objects.row(self.value(item, scope) for item in items)
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
                 return self.objects.literal(union(self.value(item, scope) for item in items))
             case ast.Dict(keys, values):

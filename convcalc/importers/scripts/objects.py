@@ -38,6 +38,12 @@ class Objects:
         """A list, or another collection, of these."""
         return self.new(kind="literal", attributes={None: items})
 
+    def row(self, items: Iterable[Things]) -> Things:
+        """A tuple, whose items stay apart when it is unpacked."""
+        return self.new(
+            kind="literal", attributes={f"at {at}": each for at, each in enumerate(items)}
+        )
+
     def library(self, name: str) -> Things:
         if name not in self._libraries:
             top = name.partition(".")[0]

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
 from convcalc.importers.scripts.mentions import (
@@ -33,6 +33,11 @@ class Selection:
         """`layers` matches the names of what makes a model or a layer."""
         self.survey = survey
         self.layers = layers
+        self._requests: list[Callable[[], None]] = []
+        self._settled: set[Thing] = set()
+        self._start()
+
+    def _start(self) -> None:
         self.clauses: set[Clause] = set()
         self.changers: set[Clause] = set()
         """Those that are there for what they do to an object, so that they must not fail."""
@@ -45,15 +50,36 @@ class Selection:
 
     def want_name(self, module: Module, name: str) -> None:
         """As it is once the module has run."""
-        self._want(module, name, None, _END)
-        self.add([] if name in module.scope.names else module.stars)
+        self._request(lambda: self._want(module, name, None, _END))
 
     def want_objects(self, things: Things) -> None:
-        self._read(((thing, None) for thing in things), _END)
-        self.add([])
+        self._request(lambda: self._read(((thing, None) for thing in things), _END))
 
-    def add(self, clauses: Iterable[Clause]) -> None:
-        self._pending += clauses
+    def add(self, clauses: Collection[Clause]) -> None:
+        self._request(lambda: self._pending.extend(clauses))
+
+    def add_changers(self, clauses: Collection[Clause]) -> None:
+        self._request(lambda: self.changers.update(clauses))
+        self.add(clauses)
+
+    def may_change(self, clause: Clause) -> bool:
+        return clause in self.changers or clause in self.doubts
+
+    def settle(self, things: Iterable[Thing]) -> None:
+        """Selects anew, now that these have turned out to be beyond any change. A number that
+        was read from `env` stays as it is, however a training loop goes on to use `env`."""
+        self._settled.update(things)
+        self._start()
+        for request in self._requests:
+            request()
+        self._take_pending()
+
+    def _request(self, request: Callable[[], None]) -> None:
+        self._requests.append(request)
+        request()
+        self._take_pending()
+
+    def _take_pending(self) -> None:
         while self._pending:
             while self._pending:
                 if (clause := self._pending.pop()) not in self.clauses:
@@ -119,10 +145,12 @@ class Selection:
                 continue
             if thing.classes and attribute not in thing.attributes:
                 attribute = None  # a property may read any other
-            pending += self._inner(thing, attribute)
             for change in thing.changes:
                 if change.time <= time and self._concerns(thing, attribute, change):
                     self._need(change.clause, thing, change.condition)
+            if thing in self._settled:
+                continue
+            pending += self._inner(thing, attribute)
             while thing.whole:
                 for change in (each for each in thing.whole.changes if each.time <= time):
                     is_same_part = (

@@ -19,7 +19,7 @@ from convcalc.importers.scripts.patching import finding_first, patching
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.running import Runner
 from convcalc.importers.scripts.selection import Selection
-from convcalc.importers.scripts.surroundings import surroundings
+from convcalc.importers.scripts.surroundings import RequiredOptions, surroundings
 from convcalc.importers.scripts.survey import Survey
 from convcalc.importers.scripts.unseen import UNSEEN
 from convcalc.importers.scripts.usage import Usage, usage_of
@@ -93,6 +93,7 @@ class Session(Script):
         self._path = [*self.folders, *sys.path]
         self._guard = Guard(self.folders)
         self._runner: Runner | None = None
+        self.options = RequiredOptions()
         if self.file:
             with within_depth(self.where):
                 self._runner = Runner(self._selection(), self._guard, framework.is_model)
@@ -132,7 +133,7 @@ class Session(Script):
         """Runs `action`, which calls the user's code, under the guard."""
         earlier = len(self._guard.stops)
         with (
-            surroundings(self.where, self._path),
+            surroundings(self.where, self._path, self.options),
             self._own_modules(),
             patching(UNSEEN),
             self.framework.context(),
@@ -180,27 +181,28 @@ class Session(Script):
                 ) from None
             raise self.explained(error, doing) from None
 
-    def find(self) -> object:
+    def find(self, args: Mapping[str, Any]) -> object:
         """What the source names: a class, a function or an instance."""
-        return self.run(self._find, f"while importing {self.where}")
+        return self.run(lambda: self._find(args), f"while importing {self.where}")
 
     def built(self, args: Mapping[str, Any], kind: type[T], called: str) -> T:
         """What the source names, called with `args` unless it is of `kind` already."""
 
         def build() -> T:
-            found = self._find()
-            if isinstance(found, kind) and args:
+            found, rest = self._find(args), self.options.others(args)
+            if isinstance(found, kind) and rest:
                 raise UsageError(f"`{self.name}` is already built, so it takes no --arg")
             if callable(found) and not isinstance(found, kind):
-                check_arguments(found, self.name, args)
-                found = found(**args)
+                check_arguments(found, self.name, rest)
+                found = found(**rest)
             if not isinstance(found, kind):
                 raise UsageError(f"`{self.name}` gives a {type(found).__name__}, not {called}")
             return found
 
         return self.run(build, f"while building {self.name}")
 
-    def _find(self) -> object:
+    def _find(self, args: Mapping[str, Any]) -> object:
+        self.options.given = self.options.given or args
         runner = self._runner
         found: object = runner.load_entry() if runner else import_module(self.where)
         for at, part in enumerate(self.name.split(".")):

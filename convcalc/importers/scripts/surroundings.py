@@ -1,13 +1,15 @@
 """What the user's code finds around it: its own streams, no command line, and no exit handlers."""
 
+import argparse
 import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any
+from typing import Any, NoReturn
 
+from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.patching import Around, Patches, patched, patching
 from convcalc.importers.scripts.places import is_library
 
@@ -23,24 +25,44 @@ def _only_for_libraries(register: Callable[..., Any]) -> Callable[..., Any]:
     return registering
 
 
-def _without_required(parse: Callable[..., Any]) -> Callable[..., Any]:
-    """An option with no default is left out, so that only reading it is an error."""
-
-    def parsing(parser: Any, *args: Any, **kwargs: Any) -> Any:
-        for action in parser._actions:
-            if action.required and action.default is None:
-                action.default = sys.modules["argparse"].SUPPRESS
-            action.required = False
-        return parse(parser, *args, **kwargs)
-
-    return parsing
-
-
 _PATCHES: Patches = {
     "atexit": {"register": Around(_only_for_libraries)},
     "weakref": {"finalize.__init__": Around(_only_for_libraries)},
-    "argparse": {"ArgumentParser.parse_known_args": Around(_without_required)},
 }
+
+
+class RequiredOptions:
+    """A script's options that have no default. `--arg` gives them, and otherwise they are left
+    out, so that only reading one is an error."""
+
+    def __init__(self) -> None:
+        self.given: Mapping[str, Any] = {}
+        self._names: set[str] = set()
+
+    def others(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of `args` that the script has not taken."""
+        taken = [each for each in self.given.items() if each[0] in self._names]
+        return dict(each for each in args.items() if each not in taken)
+
+    def parser(self, parse: Callable[..., Any]) -> Callable[..., Any]:
+        names = self._names
+
+        class Options(argparse.Namespace):
+            def __getattr__(self, name: str) -> NoReturn:
+                if name not in names or is_library(sys._getframe(1).f_code.co_filename):
+                    raise AttributeError(f"the script has no option {name!r}")
+                message = f"the model needs the script's option `{name}`, which has no default"
+                raise Refusal("model-error", message, f"give it as --arg {name}=VALUE")
+
+        def parsing(parser: Any, args: Any = None, namespace: Any = None) -> Any:
+            for action in parser._actions:
+                if action.required and action.default is None:
+                    names.add(action.dest)
+                    action.default = self.given.get(action.dest, argparse.SUPPRESS)
+                action.required = False
+            return parse(parser, args, Options() if namespace is None else namespace)
+
+        return parsing
 
 
 @contextmanager
@@ -60,7 +82,7 @@ def _printing_to_stderr() -> Iterator[None]:
 
 
 @contextmanager
-def surroundings(program: str, path: list[str]) -> Iterator[None]:
+def surroundings(program: str, path: list[str], options: RequiredOptions) -> Iterator[None]:
     import atexit  # noqa: F401  (built in, so no import finder would see it come)
 
     with (
@@ -71,5 +93,6 @@ def surroundings(program: str, path: list[str]) -> Iterator[None]:
         _printing_to_stderr(),
         warnings.catch_warnings(action="ignore"),
         patching(_PATCHES),
+        patching({"argparse": {"ArgumentParser.parse_known_args": Around(options.parser)}}),
     ):
         yield
