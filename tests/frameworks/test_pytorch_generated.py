@@ -127,6 +127,14 @@ class Generated(nn.Module):
         return x
 
 
+@pytest.fixture(autouse=True)
+def unfused_attention():
+    """As in training. The fused kernel lays its output out otherwise, which `view` minds."""
+    torch.backends.mha.set_fastpath_enabled(False)
+    yield
+    torch.backends.mha.set_fastpath_enabled(True)
+
+
 def generated(seed):
     """A model, its input, and its output, which is None if PyTorch refuses to run it."""
     chance, model = random.Random(seed), Generated().eval()
@@ -163,14 +171,14 @@ def macs(model, given):
     with (
         torch.backends.mkldnn.flags(enabled=False),
         nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH),
-        torch.overrides.BaseTorchFunctionMode(),
+        torch.no_grad(),
         FlopCounterMode(display=False) as counter,
     ):
-        model(given.clone())
+        model.requires_grad_(False)(given.clone())  # or the counter follows their gradients
     return counter.get_total_flops() // 2
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS, 5151, 5180, 5318])
 def test_convcalc_errs_exactly_when_pytorch_does_and_otherwise_agrees(seed):
     model, given, output = generated(seed)
     analysis = analyze(model, input=given)
@@ -184,6 +192,7 @@ def test_convcalc_errs_exactly_when_pytorch_does_and_otherwise_agrees(seed):
         assert "fault in convcalc" not in str(analysis.errors), story
         return
     assert analysis.errors == [], story
+    assert "runs only on a batch" not in story
     assert analysis.last_output.shape == output.shape[1:], story
     assert analysis.totals.params == sum(each.numel() for each in model.parameters()), story
     # What one sample costs, with the products of weights alone. Some layers refuse a batch of 1.

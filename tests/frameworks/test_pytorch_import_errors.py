@@ -2,13 +2,15 @@
 
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 import torch
 import torchvision
-from support import process
+from support import analyze, process
+from torch import nn
 
 IMPORTS = "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
 LENET = """\
@@ -301,3 +303,33 @@ def test_pytorch_is_left_as_it_was(model):
     assert not layer.weight.is_meta
     with pytest.raises(RuntimeError, match="Missing key"):
         layer.load_state_dict({})
+
+
+class Reader(nn.Module):
+    def __init__(self, recurrent, start=None):
+        super().__init__()
+        self.recurrent, self.start = recurrent, start
+
+    def forward(self, x):
+        return self.recurrent(x, self.start and self.start(1, len(x), 16))[0]
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN, partial(nn.RNN, nonlinearity="relu")])
+@pytest.mark.parametrize(
+    "options", [{"batch_first": True}, {}, {"num_layers": 2, "bidirectional": True}]
+)
+def test_a_wrong_input_size_gets_its_fix(kind, options):
+    model = Reader(kind(10, 16, **options))
+    [error] = analyze(model, input=[5, 12]).errors
+    assert error.code == "in-features-mismatch"
+    mended = analyze(model, input=[5, 12], set=error.fixes[0].set)
+    right = kind(12, 16, **options)
+    assert mended.errors == []
+    assert mended.totals.params == sum(each.numel() for each in right.parameters())
+    assert ("relu" in repr(mended)) == (right.mode == "RNN_RELU")
+
+
+def test_a_wrong_input_size_is_an_error_in_a_custom_row_too():
+    model = Reader(nn.GRU(10, 16, batch_first=True), start=torch.ones)
+    [error] = analyze(model, input=[5, 12]).diagnostics  # and no row is said to be unread
+    assert "input_size is 10, but it receives 12" in error.message

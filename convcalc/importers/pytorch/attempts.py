@@ -97,13 +97,20 @@ class Runner:
                 if second.works and not any(each.batching.inner for each in second.outputs):
                     return second
             elif second.works:
-                is_only = is_written or not isinstance(first.stop, Retry)
-                if is_only and other.batch != plan.batch and not other.on_values:
+                is_other = other.batch != plan.batch and not other.on_values
+                if is_other and (is_written or self._refuses_batch(first)):
                     second.only_batch = other.batch
                 return second
             elif second.progress + is_written > best.progress:
                 best = second
         return best
+
+    def _refuses_batch(self, attempt: Attempt) -> bool:
+        """One that was cut short because it mixes its samples is first run to its end."""
+        if not isinstance(attempt.stop, NeedsBatch):
+            return not isinstance(attempt.stop, Retry)
+        stop = self._run(attempt.reading, attempt.graph.plan._replace(may_mix=True)).stop
+        return isinstance(stop, Exception) and hasattr(stop, REFUSED)
 
     def _run(self, reading: Reading, plan: Plan) -> Attempt:
         modules = _with_own_lazy_modules(self.model)

@@ -37,7 +37,7 @@ _NAMES = {
     "padding": "pad",
 }
 # Their constructors take `*args`, so the signature does not tell.
-_RECURRENT = "input_size hidden_size num_layers bias batch_first dropout bidirectional"
+_RECURRENT = "input_size hidden_size num_layers bias batch_first dropout bidirectional nonlinearity"
 
 
 @dataclass

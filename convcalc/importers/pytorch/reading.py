@@ -100,8 +100,9 @@ class Model:
             unfinished = explained_stop(attempt, self.places, self.source)
             if not graph.rows:
                 raise SpecError(unfinished)
-        else:
-            builder.end_with([names[row] for row in outputs])
+            read = {each for row in names for each in row.inputs}
+            outputs = [row for row in names if row not in read]  # the rest might have read them
+        builder.end_with([names[row] for row in outputs])
         if attempt.unused:
             builder.header["unused_params"] = sum(size for size, _ in attempt.unused)
             frozen = (size for size, trains in attempt.unused if not trains)
@@ -155,10 +156,10 @@ class Model:
         return model.read(input).with_settings(for_spec)
 
 
-def _likelihood(attempt: Attempt) -> tuple[int, bool, bool]:
+def _likelihood(attempt: Attempt) -> tuple[int, ...]:
     """Where every reading of the input fails, the one that gets furthest was probably meant."""
     has_wrong_rank = any(row.is_broken and "dims" in row.keys for row in attempt.graph.rows)
-    return attempt.progress, not has_wrong_rank, attempt.reading.at == 0
+    return attempt.progress, not has_wrong_rank, attempt.graph.is_broken, attempt.reading.at == 0
 
 
 def _batch_notes(attempt: Attempt, span: Span | None) -> list[Diagnostic]:

@@ -61,6 +61,27 @@ def looped(func: Any, in_dims: Any, out_dims: Any, *given: Any, **kwargs: Any) -
     return pytree.tree_unflatten(joined, form)
 
 
+def unchecked_input_size(check: Callable[..., None], *args: Any) -> None:
+    """Without a recurrent module's own check of the features, so that the engine makes it."""
+    try:
+        check(*args)
+    except RuntimeError as error:
+        if "input_size" not in str(error):
+            raise
+
+
+def with_input_size_checked(call: Call) -> Call:
+    """The kernels of recurrent layers rely on that check, and crash without it."""
+
+    def checked(input: torch.Tensor, *args: Any) -> Any:
+        weights = next(each for each in reversed(args) if isinstance(each, list))
+        if (size := input.shape[-1]) != (expected := weights[0].shape[1]):
+            raise RuntimeError(f"its input_size is {expected}, but it receives {size} features")
+        return call.func(input, *args)
+
+    return call._replace(func=checked)
+
+
 def unchecked_instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
     """Without the module's own check of the channels, so that the engine makes it."""
     if input.dim() == module._get_no_batch_dim() + 1:

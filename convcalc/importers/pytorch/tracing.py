@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn import RNNBase
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.overrides import TorchFunctionMode
 
@@ -29,7 +30,9 @@ from convcalc.importers.pytorch.substitutes import (
     like_gradients,
     looped,
     on_this_device,
+    unchecked_input_size,
     unchecked_instance_norm,
+    with_input_size_checked,
 )
 from convcalc.importers.pytorch.values import AcrossBatch, Batching, Inexact, NeedsValues, Traced
 from convcalc.importers.scripts.failures import Refusal, Unsupported
@@ -39,6 +42,7 @@ REFUSED = "_convcalc_refused"
 _OPERATIONS: dict[object, Operation] = {}
 _SCRIPT = Operation("script", Kind.OTHER, False, None)
 _GRADIENT = Operation("autograd_grad", Kind.OTHER, False, None)
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _NUMPY_KEYS = {"axis": "dim", "keepdims": "keepdim"}
 _CPU = torch.device("cpu")
 Rewrite = Callable[[Graph, Call], Call]
@@ -98,6 +102,8 @@ class Tracer(TorchFunctionMode):
                 call = self.rewrite(graph, call)
             if operation.name == "pack_padded_sequence" and graph.has_made_up_input:
                 call = at_full_length(call)
+            if operation.name in _RECURRENT:
+                call = with_input_size_checked(call)
             return self._follow(operation, on_this_device(operation.name, call))
         except Exception as error:
             if hasattr(error, REFUSED):
@@ -282,10 +288,12 @@ def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
 @contextmanager
 def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
     forward, script = _InstanceNorm.forward, torch.jit.ScriptFunction.__call__
+    check = RNNBase.check_input
     with (
         torch.no_grad(),
         following_calls(modules, tracer.graph, tracer.call_script),
         patched(_InstanceNorm, "forward", lambda *args: unchecked_instance_norm(forward, *args)),
+        patched(RNNBase, "check_input", lambda *args: unchecked_input_size(check, *args)),
         patched(torch._functorch.apis, "vmap_impl", looped),
         # Its checks would need values.
         patched(torch.distributions.Distribution, "_validate_args", False),
