@@ -68,6 +68,19 @@ def test_the_model_is_left_as_it_was(reads_values):
     assert torch.equal(torch.get_rng_state(), states[0]) and random.getstate() == states[1]
 
 
+def test_a_configuration_that_refuses_changes_is_left_whole():
+    class Frozen(dict):
+        def update(self, *args):
+            raise TypeError("frozen")
+
+        copy = __setitem__ = update
+
+    model = nn.Linear(3, 2)
+    model.config = Frozen(width=2)
+    assert convcalc.analyze(convcalc.load(model, input=[3])).totals.params == 3 * 2 + 2
+    assert model.config == {"width": 2}
+
+
 def test_lazy_layers_stay_lazy():
     model = nn.Sequential(nn.Flatten(), nn.LazyLinear(2))
     assert analyze(model, input=(3, 4, 4)).totals.params == (48 + 1) * 2

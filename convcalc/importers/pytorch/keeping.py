@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
+from operator import is_
 from typing import Any
 
 import torch
@@ -27,7 +28,7 @@ class Keeper:
             self._held.append((attributes, attributes.copy()))
             for name in attributes.keys() - _TORCHS_OWN:
                 if isinstance(held := attributes[name], dict | list | set):
-                    self._held.append((held, held.copy()))
+                    self._held.append((held, dict(held) if isinstance(held, dict) else [*held]))
             if "training" not in attributes:  # TorchScript holds it
                 self.undo(partial(setattr, module, "training", module.training))
 
@@ -49,13 +50,22 @@ class Keeper:
         for action in reversed(self._undoings):
             action()
         for held, saved in self._held:
-            if held or saved:
+            # One that has not changed is not written to, as a library's own kind may refuse that.
+            if (held or saved) and not _is_same(held, saved):
                 held.clear()
                 held.extend(saved) if isinstance(held, list) else held.update(saved)
 
 
 def _items(held: Any) -> Any:
     return held.values() if isinstance(held, dict) else held
+
+
+def _is_same(held: Any, saved: Any) -> bool:
+    return (
+        len(held) == len(saved)
+        and all(map(is_, held, saved))
+        and all(map(is_, _items(held), _items(saved)))
+    )
 
 
 def _put_back(tensor: torch.Tensor, memory: torch.Tensor, values: torch.Tensor) -> None:
