@@ -30,6 +30,9 @@ SLIPS = [
     (f"32x32x3 conv 8 f=5 bias=false expect.params={76 * 8}", "bias-added"),
     (f"8x8x4 conv 6 f=3 g=2 expect.weights={9 * 4 * 6}", "groups-ignored"),
     (f"32x32x3 conv 8 f=5 expect.params={608 * 28 * 28}", "times-positions"),
+    (f"6x6x1 conv 2 f=3 expect.params={9 * 2}", "bias-forgotten"),
+    (f"6x6x3 conv 1 f=3 expect.params={27}", "bias-forgotten"),
+    (f"6x6x1 conv 1 f=3 expect.size={6 * 6}", "size-kept"),
     ("8x8x4 batchnorm expect.params=16", "batchnorm-other-framework"),
     (f"32x32x3 conv 8 f=5 expect.macs={2 * 600 * 28 * 28}", "macs-doubled"),
     (f"32x32x3 conv 8 f=5 expect.macs={600 * 32 * 32}", "input-positions"),
@@ -65,20 +68,30 @@ def test_every_slip_is_tried_and_in_the_manual():
     assert [name for name in DESCRIPTIONS if f"`{name}`" not in page] == []
 
 
-@pytest.mark.parametrize("figure", ["params", "macs", "size"])
-@pytest.mark.parametrize(
-    "words",
-    ["4x4x3 conv 2 f=2", "3x3x2 conv 1 f=3", "7x7x1 conv 3 f=2 s=2", "2x2x2 fc 4", "5 fc 3"],
-)
-def test_under_2_percent_of_random_wrong_counts_get_a_slip_even_on_a_toy_layer(words, figure):
+TOYS = [
+    *("6x6x1 conv 1 f=3", "4x4x3 conv 2 f=2", "3x3x2 conv 1 f=3", "7x7x1 conv 3 f=2 s=2"),
+    *("3x3x3 conv 4 f=1", "3x3x1 conv 1 f=1 bias=false", "4x4x2 depthwise 3", "4x4x3 pad 1"),
+    *("4x4x2 batchnorm", "7x7x2 pool 2", "2x2x2 fc 4", "5 fc 3", "1 fc 1"),
+]
+
+
+@pytest.mark.parametrize("words", TOYS)
+def test_under_2_percent_of_random_wrong_counts_get_a_slip_even_on_a_toy_layer(words):
     """Log-uniform within a factor of ten, which puts more of them near the slips than uniform."""
     analysis = analyze(words, "off")
     row = analysis.rows[1]
-    right = getattr(row, figure)
-    drawn = Counter(round(right * 10 ** (step / 5000)) for step in range(-5000, 5000))
-    del drawn[right], drawn[0]
-    named = [given for given in drawn if slips_behind(analysis, [row], figure, given, right)]
-    assert sum(map(drawn.get, named)) < 0.02 * drawn.total()
+    for figure in "params", "weights", "biases", "macs", "flops", "size":
+        if right := getattr(row, figure):
+            drawn = Counter(round(right * 10 ** (step / 5000)) for step in range(-5000, 5000))
+            del drawn[right], drawn[0]
+            named = [n for n in drawn if slips_behind(analysis, [row], figure, n, right)]
+            assert sum(map(drawn.get, named)) < 0.02 * drawn.total(), figure
+
+
+def test_a_layer_too_small_for_slips_shows_its_bias_to_every_wrong_answer(cli):
+    for given in 9, 11:
+        [error] = cli(f"check 6x6x1 conv 1 f=3 expect.params={given} --json").errors
+        assert error["notes"] == ["right: (3·3·1 + 1)·1 = 10, which is 9 weights and 1 bias"]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from convcalc.layers import (
     Pool,
     ShapeError,
 )
+from convcalc.layers.tables import ByLayer
 
 _PYTORCH: dict[str, dict[str, Any]] = {
     "dense": {"flattens": False},
@@ -40,6 +41,8 @@ _FIELDS: dict[str, dict[str, dict[str, Any]]] = {
         "gru": {"return_sequences": False},
     },
 }
+_CHECKS: ByLayer[None] = ByLayer()
+"""Each takes the layer, the convention and the spec's `dims`."""
 
 
 def choose(frameworks: Iterable[str | None], *, channels_first: bool) -> str:
@@ -73,52 +76,80 @@ def defaults(
 
 def check(convention: str, layer: Layer, dims: int) -> None:
     """Raises what the framework would, whatever the input. A key it lacks follows the one that has it."""
-    if isinstance(layer, PerFrame):
-        check(convention, layer.layer, dims=1)  # the spec's `dims` need not be a frame's
-    elif isinstance(layer, Convolution):
-        _check_convolution(convention, layer, layer.dims or dims)
-    elif isinstance(layer, Pool) and not isinstance(layer.padding, str):
-        for kernel, (before, after) in _by_axis(layer.kernel, layer.padding):
-            if before == after and before > kernel // 2:
-                raise _refusal(
-                    f"pads by {before}, but a pool of {kernel} takes at most {kernel // 2}",
-                    "padding",
-                    "PyTorch",
-                )
-            if max(before, after) >= kernel:
-                raise _refusal(
-                    f"pads by {max(before, after)}, which fills a whole window of {kernel}",
-                    "padding",
-                    "ONNX",
-                )
-    elif isinstance(layer, Pad) and convention == "keras" and min(map(min, layer.padding)) < 0:
+    if type(layer) in _CHECKS:
+        _CHECKS[layer](layer, convention, dims)
+
+
+@_CHECKS.of(PerFrame)
+def _per_frame(layer: PerFrame, convention: str, dims: int) -> None:
+    check(convention, layer.layer, dims=1)  # the spec's `dims` need not be a frame's
+
+
+@_CHECKS.of(Pool)
+def _pool(layer: Pool, convention: str, dims: int) -> None:
+    if isinstance(layer.padding, str):
+        return
+    for kernel, (before, after) in _by_axis(layer.kernel, layer.padding):
+        if before == after and before > kernel // 2:
+            problem = f"pads by {before}, but a pool of {kernel} takes at most {kernel // 2}"
+            raise _refusal(problem, "padding", "PyTorch")
+        if max(before, after) >= kernel:
+            problem = f"pads by {max(before, after)}, which fills a whole window of {kernel}"
+            raise _refusal(problem, "padding", "ONNX")
+
+
+@_CHECKS.of(Pad)
+def _pad(layer: Pad, convention: str, dims: int) -> None:
+    if convention == "keras" and min(map(min, layer.padding)) < 0:
         raise _refusal("has negative padding", "padding", "Keras")
 
 
-def _check_convolution(convention: str, layer: Convolution, dims: int) -> None:
-    strided, dilated = max(layer.stride) > 1, max(layer.dilation) > 1
-    transposed = isinstance(layer, ConvTranspose)
-    if layer.padding == "same" and strided and convention == "pytorch" and not transposed:
+# Keras 2 has `causal` on SeparableConv1D too, though Keras 3 has not.
+@_CHECKS.of(Convolution)
+def _convolution(layer: Convolution, convention: str, dims: int) -> None:
+    if layer.padding == "same" and max(layer.stride) > 1 and convention == "pytorch":
         raise _refusal(f"has `same` padding with stride {max(layer.stride)}", "padding", "PyTorch")
-    # Keras 2 has `causal` on SeparableConv1D too, though Keras 3 has not.
-    is_depthwise = convention == "keras" and isinstance(layer, DepthwiseConv)
-    if layer.padding == "causal" and (dims != 1 or transposed or is_depthwise):
+    if (layer.dims or dims) != 1:
+        _refuse_causal(layer)
+
+
+@_CHECKS.of(Conv)
+def _conv(layer: Conv, convention: str, dims: int) -> None:
+    _convolution(layer, convention, dims)
+    if convention == "keras":
+        _refuse_stride_with_dilation(layer)
+
+
+@_CHECKS.of(DepthwiseConv)
+def _depthwise(layer: DepthwiseConv, convention: str, dims: int) -> None:
+    _convolution(layer, convention, dims)
+    if convention == "keras":
+        _refuse_causal(layer)
+
+
+@_CHECKS.of(ConvTranspose)
+def _transposed(layer: ConvTranspose, convention: str, dims: int) -> None:
+    _refuse_causal(layer)
+    # Keras's own transposed convolution takes its padding only as a word.
+    if convention == "keras" and isinstance(layer.padding, str):
+        _refuse_stride_with_dilation(layer)
+    is_keras, extras = convention == "keras" or layer.padding == "same", layer.output_padding or ()
+    for extra, stride, dilation in _by_axis(extras, layer.stride, layer.dilation):
+        if extra >= (stride if is_keras else max(stride, dilation)):
+            problem = f"has output_padding {extra}, which is not below its stride of {stride}"
+            raise _refusal(problem, "output_padding", "Keras" if is_keras else "PyTorch")
+
+
+def _refuse_causal(layer: Convolution) -> None:
+    if layer.padding == "causal":
         problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
         raise _refusal(problem, "padding", "Keras")
-    # Keras's own transposed convolution takes its padding only as a word.
-    is_own_layer = isinstance(layer.padding, str) if transposed else isinstance(layer, Conv)
-    if convention == "keras" and is_own_layer and strided and dilated:
-        raise _refusal(
-            f"has both stride {max(layer.stride)} and dilation {max(layer.dilation)}",
-            "dilation",
-            "Keras",
-        )
-    if isinstance(layer, ConvTranspose) and layer.output_padding:
-        is_keras = convention == "keras" or layer.padding == "same"
-        for extra, stride, dilation in _by_axis(layer.output_padding, layer.stride, layer.dilation):
-            if extra >= (stride if is_keras else max(stride, dilation)):
-                problem = f"has output_padding {extra}, which is not below its stride of {stride}"
-                raise _refusal(problem, "output_padding", "Keras" if is_keras else "PyTorch")
+
+
+def _refuse_stride_with_dilation(layer: Convolution) -> None:
+    stride, dilation = max(layer.stride), max(layer.dilation)
+    if stride > 1 and dilation > 1:
+        raise _refusal(f"has both stride {stride} and dilation {dilation}", "dilation", "Keras")
 
 
 def _by_axis(*settings: tuple[Any, ...]) -> list[tuple[Any, ...]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from convcalc.forward.arrays import Array, Role, SeededArrays
 from convcalc.forward.run import Result
 from convcalc.forward.turn import each_axis
 from convcalc.forward.windows import pad, sides_of, taps_of
-from convcalc.layers import Conv, Convolution, ConvTranspose, Dense, DepthwiseConv, Pool, Sliding
+from convcalc.layers import Conv, Convolution, Dense, DepthwiseConv, Pool, Sliding
+from convcalc.layers.facts import DENSE, TRANSPOSED
+from convcalc.layers.tables import ByLayer
 from convcalc.layers.values import Numbers
 
 _MOST_CELLS = 256
@@ -30,10 +32,17 @@ class Cell(NamedTuple):
     value: float
 
 
+_Terms = tuple[Array, Array | None, float]
+"""What a cell reads, the weights for that, and its bias."""
+_TERMS: ByLayer[_Terms] = ByLayer()
+"""Each takes the layer, the Watch, and the cell's channel and place."""
+
+
 def is_by_hand(row: Row) -> bool:
-    if isinstance(layer := row.layer, Dense):
-        return not row.output.spatial
-    return isinstance(layer, Conv | DepthwiseConv | Pool) and not isinstance(layer, ConvTranspose)
+    # A dense layer that keeps a map, and a transposed convolution, have no one window to show.
+    family = row.layer.family
+    has_window = family is not TRANSPOSED and not (family is DENSE and row.output.spatial)
+    return type(row.layer) in _TERMS and has_window
 
 
 class Watch(SeededArrays):
@@ -44,6 +53,7 @@ class Watch(SeededArrays):
         self.row = row
         self.owner = row if row.node.shares is None else rows[row.node.shares]
         self.cells: list[Cell] = []
+        self._last_drawn: Array = np.empty(0)
 
     def draw(self, role: Role, shape: tuple[int, ...], fan_in: int) -> Array:
         drawn = super().draw(role, shape, fan_in)
@@ -54,51 +64,58 @@ class Watch(SeededArrays):
     def see(self, result: Result) -> None:
         row = self.row
         if result.position == row.node.inputs[0]:
-            self._reads = result.values[0].copy()
-        if result.position == self.owner.position and not isinstance(row.layer, Pool):
-            self._weights = self._owners_weights()
+            self.reads = result.values[0].copy()
+        if result.position == self.owner.position:
+            self.drawn = self._last_drawn
         if result.position == row.position:
-            values = self._channels_first(result.values[0])
-            scores = self._channels_first(result.scores[0]) if row.layer.activation else values
+            values = self.channels_first(result.values[0])
+            scores = self.channels_first(result.scores[0]) if row.layer.activation else values
             count = row.size if row.size <= _MOST_CELLS else _CELLS_OF_A_LARGE_LAYER
+            terms = _TERMS[row.layer]
             self.cells = [
-                Cell(at, *self._terms(at), float(scores[at]), float(values[at]))
+                Cell(at, *terms(row.layer, self, *at), float(scores[at]), float(values[at]))
                 for at in islice(np.ndindex(values.shape), count)
             ]
 
-    def _channels_first(self, values: Array, axis: int = 0) -> Array:
+    def channels_first(self, values: Array, axis: int = 0) -> Array:
         return values if self.row.output.channels_first else np.moveaxis(values, -1, axis)
 
-    def _owners_weights(self) -> Array:
-        layer, shape = self.owner.layer, self.owner.arriving[0]
-        if not (typed := getattr(layer, "weights", None)):
-            return self._last_drawn
-        if isinstance(layer, Convolution):
-            return self._channels_first(np.reshape(typed.flat, layer.filter_bank(shape)), 1)
-        return np.reshape(typed.flat, (shape.size, -1))
 
-    def _terms(self, at: tuple[int, ...]) -> tuple[Array, Array | None, float]:
-        """What a cell reads, the weights for that, and its bias."""
-        layer, (channel, *place) = self.row.layer, at
-        typed = getattr(self.owner.layer, "bias", None)
-        bias = typed.flat[channel] if isinstance(typed, Numbers) else 0.0
-        if not isinstance(layer, Sliding):
-            return self._reads.reshape(1, -1), self._weights.T[channel, None], bias
-        maps = self._channels_first(self._reads)
-        if isinstance(layer, Pool):
-            # Only an average may count the padding.
-            fill = 0.0 if getattr(layer, "counts_padding", False) else np.nan
-            window = _window(layer, maps[channel, None], place, fill)
-            return window[~np.isnan(window)][None], None, 0.0
-        count, depth = self._weights.shape[:2]
-        first = channel // (count * depth // len(maps)) * depth
-        window = _window(layer, maps[first : first + depth], place)
-        return window, self._weights[channel].reshape(window.shape), bias
+@_TERMS.of(Dense)
+def _dense(layer: Dense, watch: Watch, unit: int) -> _Terms:
+    owner, reads = cast(Dense, watch.owner.layer), watch.reads.reshape(1, -1)
+    weights = np.reshape(owner.weights.flat, (reads.size, -1)) if owner.weights else watch.drawn
+    return reads, weights.T[unit, None], _bias(owner, unit)
 
 
-def _window(layer: Sliding, maps: Array, place: Sequence[int], fill: float = 0.0) -> Array:
+@_TERMS.of(Conv, DepthwiseConv)
+def _convolution(layer: Conv | DepthwiseConv, watch: Watch, channel: int, *place: int) -> _Terms:
+    owner, weights = cast(Conv | DepthwiseConv, watch.owner.layer), watch.drawn
+    if owner.weights:
+        typed = np.reshape(owner.weights.flat, owner.filter_bank(watch.owner.arriving[0]))
+        weights = watch.channels_first(typed, 1)
+    maps, (count, depth) = watch.channels_first(watch.reads), weights.shape[:2]
+    first = channel // (count * depth // len(maps)) * depth
+    window = _window(layer, maps[first : first + depth], place, layer.padding_mode)
+    return window, weights[channel].reshape(window.shape), _bias(owner, channel)
+
+
+@_TERMS.of(Pool)
+def _pool(layer: Pool, watch: Watch, channel: int, *place: int) -> _Terms:
+    one_map = watch.channels_first(watch.reads)[channel, None]
+    window = _window(layer, one_map, place, fill=0.0 if layer.counts_padding else np.nan)
+    return window[~np.isnan(window)][None], None, 0.0
+
+
+def _bias(layer: Dense | Convolution, channel: int) -> float:
+    return layer.bias.flat[channel] if isinstance(layer.bias, Numbers) else 0.0
+
+
+def _window(
+    layer: Sliding, maps: Array, place: Sequence[int], mode: str = "zeros", fill: float = 0.0
+) -> Array:
     batch = maps[None]
-    padded = pad(batch, sides_of(layer, batch), getattr(layer, "padding_mode", "zeros"), fill)[0]
+    padded = pad(batch, sides_of(layer, batch), mode, fill)[0]
     axes = zip(place, each_axis(layer.stride, batch), taps_of(layer, batch), strict=True)
     cuts = (slice(at * stride, at * stride + taps[-1] + 1, taps.step) for at, stride, taps in axes)
     return np.reshape(padded[:, *cuts], (len(maps), -1))

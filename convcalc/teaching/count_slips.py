@@ -1,12 +1,13 @@
 """The slips behind a wrong count of parameters or operations."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from math import log, prod
+from collections.abc import Iterator, Sequence
+from math import prod
 from typing import NamedTuple
 
 from convcalc import layers
 from convcalc.engine.row import Row
+from convcalc.layers.tables import ByLayer
 from convcalc.teaching.slips import (
     Changes,
     Names,
@@ -14,11 +15,10 @@ from convcalc.teaching.slips import (
     alone_and_in_pairs,
     changed_parts,
     effective,
+    simplest,
+    telling,
 )
 from convcalc.teaching.working import times
-
-_MOST_CHANCE = 0.018
-"""How often a random wrong count may be given a slip."""
 
 
 class _Count(NamedTuple):
@@ -49,31 +49,46 @@ class _Count(NamedTuple):
         return f"{one if self.biases == 0 else f'({one})'}·{times(filters + more)}"
 
 
-def _product(row: Row) -> tuple[_Count, tuple[int, ...], Changes]:
-    """A layer's parameters, the places where they are used, and the slips in multiplying out."""
-    layer, shape = row.layer, row.arriving[0]
-    biases = None if row.biases else 0
-    changes: Changes = {"one-filter": ("filters", 1)}
-    if isinstance(layer, layers.Dense):
-        on_a_map = layer.flattens and shape.spatial
-        face, depth = (shape.spatial, shape.channels) if on_a_map else ((), layer.features(shape))
-        count, places = _Count(face, (depth,), layer.units, biases), row.shape[:-1]
-    elif isinstance(layer, layers.Convolution):
-        face, depth = layer.kernel_sizes(shape), layer.filter_depth(shape)
-        count = _Count(face, (depth,), layer.filter_count(shape), biases)
-        places = shape.spatial if layer.motion == "paints" else row.output.spatial
-        changes["groups-ignored"] = "depth", (shape.channels,)
-    else:
-        return _Count((), (), 1, 0), (), {}
-    if face and depth != 1:
+_PRODUCTS: ByLayer[tuple[_Count, Changes]] = ByLayer()
+"""A layer's parameters at the places where they are used, and its own slips in multiplying out."""
+
+
+@_PRODUCTS.of(layers.Layer)
+def _no_product(layer: layers.Layer, row: Row) -> tuple[_Count, Changes]:
+    return _Count((), (), 1, 0), {}
+
+
+@_PRODUCTS.of(layers.Dense)
+def _dense(layer: layers.Dense, row: Row) -> tuple[_Count, Changes]:
+    shape = row.arriving[0]
+    on_a_map = layer.flattens and shape.spatial
+    face, depth = (shape.spatial, shape.channels) if on_a_map else ((), layer.features(shape))
+    return _Count(face, (depth,), layer.units, None, row.shape[:-1]), {}
+
+
+@_PRODUCTS.of(layers.Convolution)
+def _convolution(layer: layers.Convolution, row: Row) -> tuple[_Count, Changes]:
+    shape = row.arriving[0]
+    places = shape.spatial if layer.motion == "paints" else row.output.spatial
+    one = layer.kernel_sizes(shape), (layer.filter_depth(shape),)
+    return _Count(*one, layer.filter_count(shape), None, places), {
+        "groups-ignored": ("depth", (shape.channels,)),
+        "times-positions": ("places", places),
+    }
+
+
+def _product(row: Row) -> tuple[_Count, Changes]:
+    count, changes = _PRODUCTS[row.layer](row.layer, row)
+    changes["one-filter"] = "filters", 1
+    if count.face and count.depth != (1,):
         changes["channels-forgotten"] = "depth", ()
-    return count, places, changes
+    return count if row.biases else count._replace(biases=0), changes
 
 
 def _operations(row: Row, figure: str) -> tuple[_Count, Changes]:
-    count, places, changes = _product(row)
-    count = count._replace(biases=0, places=places)
-    if places:
+    count, changes = _product(row)
+    count = count._replace(biases=0)
+    if count.places:
         changes["positions-forgotten"] = "places", ()
         changes["input-positions"] = "places", row.arriving[0].spatial
     if row.biases:
@@ -95,15 +110,16 @@ def _parameters(row: Row, figure: str) -> tuple[_Count, Changes]:
         return count, {
             "batchnorm-other-framework": ("face", (other,))
         } if figure == "params" else {}
-    count, places, changes = _product(row)
+    count, changes = _product(row)
+    count = count._replace(places=())
     if (count.value("weights"), count.value("biases")) != (row.weights, row.biases):
-        count, changes = _Count((row.weights,), (), 1, row.biases), {}
+        # It is no single product, so only the slips that take it whole remain.
+        count = _Count((row.weights,), (), 1, row.biases)
+        changes = {name: change for name, change in changes.items() if change[0] == "places"}
     elif not row.biases:
         changes["bias-added"] = "biases", None
     if row.biases:
         changes |= {"bias-forgotten": ("biases", 0), "bias-once": ("biases", 1)}
-    if isinstance(layer, layers.Convolution):
-        changes["times-positions"] = "places", places
     return count, changes
 
 
@@ -115,23 +131,6 @@ def _sums(rows: Sequence[Row], figure: str) -> Iterator[tuple[_Count, Changes, i
         if row.arriving and (row.macs if counts_operations else row.params):
             count, changes = (_operations if counts_operations else _parameters)(row, figure)
             yield count, effective(count, changes), repeats[key]
-
-
-def _telling(results: Mapping[Names, int], right: int) -> set[int]:
-    """The results that say more than chance would, as any small number is some slip's.
-
-    A guess within a factor of ten of `right` is n about once in n·ln(100) times. The commonest
-    slip always counts, and the others while all their chances together stay small.
-    """
-    kept: set[int] = set()
-    chance = 0.0
-    for result in dict.fromkeys(results.values()):
-        is_near = right <= 10 * result <= 100 * right and result != right
-        more = 1 / result / log(100) if is_near and result else 0
-        if not (kept and more) or chance + more <= _MOST_CHANCE:
-            kept.add(result)
-            chance += more
-    return kept
 
 
 def count_slips(rows: Sequence[Row], figure: str, given: int, right: int) -> list[Slip]:
@@ -156,7 +155,6 @@ def count_slips(rows: Sequence[Row], figure: str, given: int, right: int) -> lis
     parts = {name: part for _, changes, _ in sums for name, (part, _) in changes.items()}
     alone, pairs = alone_and_in_pairs(parts)
     results = {names: result(names) for names in alone + pairs}
-    if given not in _telling(results, right):
+    if given not in telling(results.values(), right):
         return []
-    fitting = [names for names in results if results[names] == given]
-    return [Slip(names, working(names)) for names in fitting if len(names) == len(fitting[0])]
+    return simplest(Slip(names, working(names)) for names in results if results[names] == given)

@@ -10,20 +10,25 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.graph import chain
 from convcalc.engine.row import Row
 from convcalc.teaching.count_slips import count_slips
-from convcalc.teaching.shape_slips import field_slips, shape_slips
+from convcalc.teaching.shape_slips import field_slips, shape_slips, size_slips
 from convcalc.teaching.slips import Slip
 from convcalc.teaching.working import Sum, field_working, shape_working, working
 from convcalc.teaching.working.sums import AXIS_NAMES
+from convcalc.wording import counted, listed
 
 _LABELS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs"}
 _MOST_TERMS = 12
+# With so few weights, leaving out the biases gives a number that chance gives too often.
+_FEWEST_FOR_SLIPS = 12
 
 
 def slips_behind(
     analysis: Analysis, rows: Sequence[Row], figure: str, given: Any, right: Any
 ) -> list[Slip]:
-    if figure == "shape" or (figure == "size" and len(rows) == 1):
+    if figure == "shape" and rows[-1].arriving:
         return shape_slips(rows[-1], given)
+    if figure == "size" and len(rows) == 1 and rows[0].arriving:
+        return size_slips(rows[0], given)
     if figure == "receptive_field":
         path = analysis.rows_in(chain(analysis.network.nodes, rows[-1].position))
         return field_slips(path[::-1], given)
@@ -60,8 +65,10 @@ def right_working(analysis: Analysis, rows: Sequence[Row], figure: str, given: A
     if figure == "size":
         product = [str(sums["size"])] if "size" in sums else []
         return "; ".join([*_wrong_parts(last, ()), *product])
-    if figure in ("weights", "biases") and last.params:
-        return f"{sums['parameters']}, of which {last.biases:,} are biases"
+    is_toy = figure == "params" and last.biases and last.weights < _FEWEST_FOR_SLIPS
+    if is_toy or (figure in ("weights", "biases") and last.params):
+        parts = counted(last.weights, "weight"), counted(last.biases, "bias", "biases")
+        return f"{sums['parameters']}, which is {listed(parts)}"
     if figure == "params" and not last.params and last.node.shares is None:
         return "it has nothing to learn, so it has no parameters"
     return str(sums.get(_LABELS.get(figure, ""), ""))
@@ -82,8 +89,11 @@ def _wrong_parts(row: Row, given: tuple[int, ...]) -> Iterator[str]:
     elif len(sides) == len(names) == len(right.spatial):
         correct = {n for n, one, two in zip(names, sides, right.spatial, strict=True) if one == two}
     lines = shape_working(row)
-    sums = [line for line in lines if isinstance(line, Sum) and line.label != "inputs"]
-    if lines and not sums and not isinstance(layer, layers.Dense):
+    if isinstance(layer, layers.Dense):
+        yield from [f"one value for each unit, so {layer.units:,}"] * bool(given)
+        return
+    sums = [line for line in lines if isinstance(line, Sum)]
+    if lines and not sums:
         remark = str(lines[0]).removesuffix(".")
         yield remark[0].lower() + remark[1:]
         return
@@ -92,9 +102,7 @@ def _wrong_parts(row: Row, given: tuple[int, ...]) -> Iterator[str]:
             yield f"{line.label}: {line}" if len(line.axes) < len(names) else str(line)
         elif not line.axes and (line.label != "channels" or depth != right.channels):
             yield str(line)
-    if isinstance(layer, layers.Dense) and given:
-        yield f"one value for each unit, so {layer.units:,}"
-    elif depth != right.channels and isinstance(layer, layers.Convolution):
+    if depth != right.channels and isinstance(layer, layers.Convolution):
         yield f"one channel for each filter, so the depth is {right.channels:,}"
     elif depth != right.channels == row.arriving[0].channels:
         yield f"this layer keeps the channels apart, so the depth stays {right.channels:,}"

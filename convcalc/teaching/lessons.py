@@ -8,6 +8,7 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.receptive import directions, trace
 from convcalc.engine.row import Row
 from convcalc.layers.facts import TRANSPOSED
+from convcalc.layers.tables import ByLayer
 from convcalc.teaching.working.sums import Sum, Working
 from convcalc.wording import by, byte_size, counted, listed
 
@@ -21,6 +22,8 @@ _TERMS = {
     "receptive field": "r is how many cells of the network's input one output sees, along an axis.",
     "jump": "j is how far apart on that input two neighbouring outputs lie. Both start at 1.",
 }
+_SHARING: ByLayer[Topic] = ByLayer()
+"""How far a layer reuses its weights. Each takes the layer and its row."""
 
 
 def terms_used(lines: Sequence[Working]) -> Iterator[Topic]:
@@ -39,14 +42,8 @@ def _roughly(count: int) -> str:
 
 def why_convolutions(analysis: Analysis, row: Row) -> Iterator[Topic]:
     layer = row.layer
-    if isinstance(layer, layers.Convolution):
-        yield "parameter sharing", _sharing(row, layer)
-    if isinstance(layer, layers.Dense):
-        reads = layer.features(row.arriving[0])
-        yield (
-            "no sharing",
-            f"Each of its {counted(layer.units, 'unit')} has its own weight for each of {counted(reads, 'input')}.",
-        )
+    if type(layer) in _SHARING:
+        yield _SHARING[layer](layer, row)
     if not isinstance(layer, layers.Sliding):
         return
     shape, field = row.arriving[0], analysis.receptive_fields[row.position]
@@ -78,22 +75,34 @@ def _cells(counts: list[int]) -> str:
     return "one cell" if counts[0] == 1 else f"{counts[0]:,} cells"
 
 
-def _sharing(row: Row, layer: layers.Convolution) -> str:
+@_SHARING.of(layers.Dense)
+def _dense(layer: layers.Dense, row: Row) -> Topic:
+    units, inputs = counted(layer.units, "unit"), counted(layer.features(row.arriving[0]), "input")
+    return "no sharing", f"Each of its {units} has its own weight for each of {inputs}."
+
+
+@_SHARING.of(layers.Convolution)
+def _convolution(layer: layers.Convolution, row: Row) -> Topic:
+    count, *one = layer.filter_bank(row.arriving[0])
+    each = counted(prod(one), "weight") + " and a bias" * bool(layer.bias)
+    held = _held(layer, row) or count * prod(one)
+    return _reused(layer, row, f"{counted(count, 'filter')} of {each}, {held:,} in all")
+
+
+@_SHARING.of(layers.SeparableConv)
+def _separable(layer: layers.SeparableConv, row: Row) -> Topic:
+    return _reused(layer, row, f"Its two sets of filters have {_held(layer, row):,} parameters")
+
+
+def _held(layer: layers.Layer, row: Row) -> int:
+    return sum(prod(tensor.shape) for tensor in layer.parameters(*row.arriving))
+
+
+def _reused(layer: layers.Convolution, row: Row, filters: str) -> Topic:
     shape = row.arriving[0]
-    held = sum(prod(tensor.shape) for tensor in layer.parameters(shape)) or prod(
-        layer.filter_bank(shape)
-    )
-    if isinstance(layer, layers.SeparableConv):
-        filters = f"Its two sets of filters have {held:,} parameters"
-    else:
-        count, *one = layer.filter_bank(shape)
-        bias = " and a bias" if layer.bias else ""
-        filters = (
-            f"{counted(count, 'filter')} of {counted(prod(one), 'weight')}{bias}, {held:,} in all"
-        )
     places = prod(shape.spatial if layer.family is TRANSPOSED else row.output.spatial)
     dense = (shape.size + bool(layer.bias)) * row.size
-    return (
+    return "parameter sharing", (
         f"{filters}, reused at {counted(places, 'position')}. "
         f"A dense layer from {shape.size:,} to {counted(row.size, 'unit')} would need {_roughly(dense)}."
     )

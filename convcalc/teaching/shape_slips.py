@@ -1,12 +1,14 @@
 """The slips behind a wrong shape, activation size or receptive field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from convcalc import layers
 from convcalc.engine.row import Row
-from convcalc.layers import Window
+from convcalc.layers import Shape, Window
+from convcalc.layers.tables import ByLayer
 from convcalc.teaching.slips import (
     Changes,
     Names,
@@ -14,16 +16,22 @@ from convcalc.teaching.slips import (
     alone_and_in_pairs,
     changed_parts,
     effective,
+    simplest,
+    telling,
 )
 from convcalc.teaching.working import times
 
-# Among small numbers, two slips give almost any side by chance, and one slip any size.
+# Among small numbers, two slips give almost any side by chance.
 _SMALLEST_FOR_PAIRS = 100
-_SMALLEST_SIZE = 40
 _MOST_TERMS = 8
 
 _WrongMap = tuple[Slip, Sequence[int]]
 """A slip, and the height and width that it gives."""
+_WrongParts = tuple[list[_WrongMap], list[tuple[str, int]]]
+"""A layer's wrong maps, and its wrong depths with the name of each slip."""
+
+_WRONG_PARTS: ByLayer[_WrongParts] = ByLayer()
+"""Each takes the layer, its input and its output."""
 
 
 class _Side(NamedTuple):
@@ -49,12 +57,9 @@ class _Side(NamedTuple):
         return f"{opening}{room}/{self.stride:,}{closing}{' + 1' * self.plus} = {self.value:,}"
 
 
-def _wrong_sides(layer: layers.Layer, size: int, window: Window) -> tuple[_Side, Changes]:
+def _wrong_sides(size: int, window: Window, rounds_up: bool) -> tuple[_Side, Changes]:
     before, after = window.before, window.after
-    rounds_up = getattr(layer, "ceil_mode", False)
     right = _Side(size, (before, after), window.extent, window.stride, rounds_up)
-    if not isinstance(layer, layers.Sliding):
-        return right, {"padding-once": ("padding", (before,))}
     changes: Changes = {
         "rounded-up": ("rounds_up", True),
         "plus-one-forgotten": ("plus", 0),
@@ -68,82 +73,90 @@ def _wrong_sides(layer: layers.Layer, size: int, window: Window) -> tuple[_Side,
     return right, effective(right, changes)
 
 
-def _wrong_maps(row: Row) -> tuple[list[_WrongMap], list[_WrongMap]]:
-    """Those that one slip gives, and those that two give."""
-    layer, shape = row.layer, row.arriving[0]
-    if isinstance(layer, layers.Pad):
-        windows = [Window(1, 1, 1, *sides) for sides in layer.sides(shape)]
-    elif isinstance(layer, layers.Sliding) and not isinstance(layer, layers.ConvTranspose):
-        windows = layer.windows(shape)
-    else:
-        return [], []
-    axes = [_wrong_sides(layer, *axis) for axis in zip(shape.spatial, windows, strict=True)]
+def _wrong_maps(
+    layer: layers.Sliding, shape: Shape, output: Shape, *, rounds_up: bool = False
+) -> list[_WrongMap]:
+    windows = zip(shape.spatial, layer.windows(shape), strict=True)
+    axes = [_wrong_sides(size, window, rounds_up) for size, window in windows]
     parts = {name: part for _, changes in axes for name, (part, _) in changes.items()}
 
     def worked(names: Names) -> _WrongMap:
         if names == ("stride-ignored",) and layer.padding == "same":
             return Slip(names), shape.spatial
         sides = [side._replace(**changed_parts(changes, names)) for side, changes in axes]
-        numbers = " and ".join(dict.fromkeys(map(str, sides)))
-        return Slip(names, numbers * isinstance(layer, layers.Sliding)), [s.value for s in sides]
+        return Slip(names, " and ".join(dict.fromkeys(map(str, sides)))), [s.value for s in sides]
 
     alone, pairs = alone_and_in_pairs(parts)
-    wrong = list(map(worked, alone))
-    if shape.spatial not in (row.output.spatial, *(tuple(sides) for _, sides in wrong)):
-        wrong.append((Slip(("size-kept",)), shape.spatial))
-    is_large = min(row.output.spatial) >= _SMALLEST_FOR_PAIRS
-    return wrong, list(map(worked, pairs)) if is_large else []
+    return list(map(worked, alone + pairs * (min(output.spatial) >= _SMALLEST_FOR_PAIRS)))
 
 
-def _wrong_depths(row: Row) -> list[tuple[str, int]]:
-    layer, shape, depth = row.layer, row.arriving[0], row.output.channels
-    depths = []
-    if isinstance(layer, layers.Convolution):
-        depths = [
-            ("depth-from-input", shape.channels),
-            ("depth-multiplied", depth * shape.channels),
-        ]
-    elif isinstance(layer, layers.Pool):
-        depths = [("depth-resized", layer.positions(depth, layer.windows(shape)[0]))]
-    elif isinstance(layer, layers.Pad):
-        before, after = layer.sides(shape)[0]
-        depths = [("depth-resized", depth + more) for more in {before, before + after}]
-    return [(name, wrong) for name, wrong in depths if 0 < wrong != depth]
+@_WRONG_PARTS.of(layers.Layer)
+def _no_parts(layer: layers.Layer, shape: Shape, output: Shape) -> _WrongParts:
+    return [], []
 
 
-def shape_slips(row: Row, given: tuple[int, ...] | int) -> list[Slip]:
-    """`given` is a shape, or an activation size."""
-    right = row.output
-    if not row.arriving or (isinstance(given, int) and given < _SMALLEST_SIZE):
-        return []
-    if isinstance(row.layer, layers.Flatten):
-        face = prod(row.arriving[0].spatial)
-        return [Slip(("depth-forgotten",))] * (given in (face, (face,), (face, 1)))
-    if given == prod(right.spatial) and right.spatial:
-        return [Slip(("depth-forgotten",), f"{times(right.spatial)} = {given:,}")]
+@_WRONG_PARTS.of(layers.Convolution)
+def _convolution(layer: layers.Convolution, shape: Shape, output: Shape) -> _WrongParts:
+    return _wrong_maps(layer, shape, output) if layer.motion == "slides" else [], [
+        ("depth-from-input", shape.channels),
+        ("depth-multiplied", output.channels * shape.channels),
+    ]
+
+
+@_WRONG_PARTS.of(layers.Pool)
+def _pool(layer: layers.Pool, shape: Shape, output: Shape) -> _WrongParts:
+    pooled = layer.positions(shape.channels, layer.windows(shape)[0])
+    return _wrong_maps(layer, shape, output, rounds_up=layer.ceil_mode), [("depth-resized", pooled)]
+
+
+@_WRONG_PARTS.of(layers.Pad)
+def _pad(layer: layers.Pad, shape: Shape, output: Shape) -> _WrongParts:
+    sides = layer.sides(shape)
+    once = [size + before for size, (before, _) in zip(shape.spatial, sides, strict=True)]
+    depths = [("depth-resized", shape.channels + more) for more in {sides[0][0], sum(sides[0])}]
+    return [(Slip(("padding-once",)), once)], depths
+
+
+def _wrong_shapes(row: Row) -> Iterator[tuple[Slip, Shape]]:
+    """Those that one slip gives come before those that two give."""
+    shape, right = row.arriving[0], row.output
+    maps, depths = _WRONG_PARTS[row.layer](row.layer, shape, right)
+    depths = [(name, depth) for name, depth in depths if 0 < depth != right.channels]
+    alone = [(slip, tuple(sides)) for slip, sides in maps if len(slip.names) == 1]
+    if maps and shape.spatial not in (right.spatial, *(sides for _, sides in alone)):
+        alone.append((Slip(("size-kept",)), shape.spatial))
+    yield from ((slip, right.with_(sides)) for slip, sides in alone)
+    yield from ((Slip((name,)), right.with_(right.spatial, depth)) for name, depth in depths)
+    for (slip, sides), (name, depth) in product(alone, depths):
+        yield slip._replace(names=(*slip.names, name)), right.with_(sides, depth)
+    yield from ((slip, right.with_(sides)) for slip, sides in maps if len(slip.names) > 1)
+
+
+def _without_depth(row: Row) -> tuple[int, ...]:
+    """The sides of the map whose size is the row's."""
+    return (row.arriving[0] if isinstance(row.layer, layers.Flatten) else row.output).spatial
+
+
+def shape_slips(row: Row, given: tuple[int, ...]) -> list[Slip]:
+    right, face = row.output, prod(_without_depth(row))
+    if not right.spatial and _without_depth(row) and given in ((face,), (face, 1)):
+        return [Slip(("depth-forgotten",))]
     if given in ((right.channels, *right.spatial), (*right.spatial, right.channels)):
         return [Slip(("other-layout",))]
-    depths = _wrong_depths(row)
+    return simplest(
+        slip
+        for slip, wrong in _wrong_shapes(row)
+        if min(wrong.axes) > 0
+        and (given == wrong.axes or (given == wrong.spatial and wrong.channels == right.channels))
+    )
 
-    def gives(sides: Sequence[int], depth: int) -> bool:
-        wrong = right.with_(sides, depth)
-        return min(wrong.axes) > 0 and given in (wrong.axes, wrong.size)
 
-    alone, pairs = _wrong_maps(row)
-    # A shape shows its sides and its depth apart, so chance does not join those two.
-    joins = isinstance(given, tuple) or right.size >= _SMALLEST_FOR_PAIRS
-    tries = [
-        [slip for slip, sides in alone if gives(sides, right.channels) or given == tuple(sides)]
-        + [Slip((name,)) for name, depth in depths if gives(right.spatial, depth)],
-        [
-            slip._replace(names=(*slip.names, name))
-            for slip, sides in alone * joins
-            for name, depth in depths
-            if gives(sides, depth)
-        ],
-        [slip for slip, sides in pairs if gives(sides, right.channels)],
-    ]
-    return next(filter(None, tries), [])
+def size_slips(row: Row, given: int) -> list[Slip]:
+    wrong = [(slip, shape.size) for slip, shape in _wrong_shapes(row) if min(shape.axes) > 0]
+    if sides := _without_depth(row):
+        wrong.insert(0, (Slip(("depth-forgotten",), f"{times(sides)} = {given:,}"), prod(sides)))
+    is_telling = given in telling((size for _, size in wrong), row.size)
+    return simplest(slip for slip, size in wrong if size == given and is_telling)
 
 
 def field_slips(rows: Sequence[Row], given: tuple[int, ...]) -> list[Slip]:

@@ -4,9 +4,13 @@ A sum has parts, and a slip puts something else in the place of one. Two slips g
 they change different parts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations
+from math import log
 from typing import Any, NamedTuple
+
+_MOST_CHANCE = 0.0195
+"""How often a random wrong count may be given a slip."""
 
 # Within each figure, the commonest come first.
 DESCRIPTIONS = {
@@ -63,6 +67,33 @@ class Slip(NamedTuple):
 def effective(right: object, changes: Changes) -> Changes:
     """Without the slips that leave the sum `right` as it is."""
     return {name: (part, to) for name, (part, to) in changes.items() if getattr(right, part) != to}
+
+
+def telling(results: Iterable[int], right: int) -> set[int]:
+    """The slips' results that say more than chance would, as any small number is some slip's.
+
+    They come commonest first, and each is kept while all their chances together stay small.
+    """
+
+    def share(count: int) -> float:
+        """Of guesses spread evenly in scale within a factor of ten, those that round to `count`."""
+        is_near = count > 0 and right < 10 * count + 5 and count <= 10 * right
+        return log((2 * count + 1) / (2 * count - 1), 100) if is_near else 0
+
+    # A guess that rounds to 0, or to the right count, is no wrong count.
+    noughts = log(5 / right, 100) if 0 < right < 5 else 0
+    kept, room = set(), _MOST_CHANCE * (1 - share(right) - noughts)
+    for result in dict.fromkeys(results):
+        if result != right and share(result) <= room:
+            kept.add(result)
+            room -= share(result)
+    return kept
+
+
+def simplest(fitting: Iterable[Slip]) -> list[Slip]:
+    """Two slips together are named only where no single one fits."""
+    slips = list(fitting)
+    return [slip for slip in slips if len(slip.names) == 1] or slips
 
 
 def changed_parts(changes: Changes, names: Names) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Product(NamedTuple):
 
 
 PRODUCTS: ByLayer[Product] = ByLayer()
-"""For the layers that have MACs. Each takes the layer and its row."""
+"""For the layers that have MACs, or a table of weights. Each takes the layer and its row."""
 
 
 def _bank(one: Terms, count: Terms, *, bias: object = False) -> Terms:
@@ -123,6 +123,11 @@ def _attention(layer: layers.Attention, row: Row) -> Product:
     )
 
 
+@PRODUCTS.of(layers.Embedding)
+def _embedding(layer: layers.Embedding, row: Row) -> Product:
+    return Product(("vocabulary·n", times([layer.vocabulary, layer.units])), ("", ""))
+
+
 @PRODUCTS.of(layers.MatMul)
 def _multiplied(layer: layers.MatMul, row: Row) -> Product:
     return Product(("", ""), ("length", times(row.arriving[0].axes[-1:])), row.shape, "outputs")
@@ -153,8 +158,6 @@ def parameter_sum(row: Row) -> Sum | None:
     if type(layer) in PRODUCTS and (own := layer.parameters(*arriving)):
         terms.append(PRODUCTS[layer](layer, row).parameters)
         tensors = tensors[len(own) :]
-    elif isinstance(layer, layers.Embedding):
-        terms.append(("vocabulary·n", times(tensors.pop(0).shape)))
     for shape, count in Counter(tensor.shape for tensor in tensors).items():
         is_one = prod(shape) == 1 != arriving[0].channels
         cells = "1" if is_one else "n_c" if shape == (channels,) else "cells", times(shape)

@@ -43,10 +43,15 @@ def _transposed(layer: layers.ConvTranspose, row: Row, shape: Shape) -> Iterable
     return _by_axis(row, lambda *axis: [_painted(layer, *axis)], layer.windows(shape), extras)
 
 
-@SHAPE_WORKING.of(layers.Pad, layers.Crop)
-def _border(layer: layers.Pad | layers.Crop, row: Row, shape: Shape) -> Iterable[Working]:
-    sign = "+" if layer.type == "pad" else "−"
+@SHAPE_WORKING.of(layers.Crop)
+def _cropped(layer: layers.Crop, row: Row, shape: Shape) -> Iterable[Working]:
+    return _border(layer, row, shape, "−")
 
+
+@SHAPE_WORKING.of(layers.Pad)
+def _border(
+    layer: layers.Pad | layers.Crop, row: Row, shape: Shape, sign: str = "+"
+) -> Iterable[Working]:
     def work(old: int, new: int, sides: tuple[int, int]) -> list[Sum]:
         numbers = f" {sign} ".join([f"{old:,}", *map(_signed, sides)])
         return [Sum("", f"n {sign} before {sign} after", numbers, new)]
