@@ -136,7 +136,8 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return changes.applied(replace(document, notes=(note,)))
     if looks_like_words(source) or _CALLS.fullmatch(source):
-        return changes.applied(read_words(source))
+        # A claim on the same line as --input or --set is about the network with them.
+        return replace(changes, keep_claims=True).applied(read_words(source))
     if "\n" in source or ("(" in source and _PASTED.match(source)):
         return _read_text(Source.typed("<text>", source), changes)
     raise UsageError(_no_such_source(source, bundled))

@@ -71,6 +71,37 @@ def test_what_has_no_formula_is_an_error(cli, words, code, said):
     assert (error["code"], said in error["message"]) == (code, True)
 
 
+@pytest.mark.parametrize(
+    ("claim", "codes"),
+    [
+        ("expect.params=(9C+1)K", []),
+        ("expect.params=3x3xCxK+K expect.biases=K expect.rf=3", []),
+        ("expect.shape=(H-2)x(W-2)xK", []),
+        ("pool 2 expect.shape=(⌊H/2⌋−1,⌈(W−3)/2⌉,K) expect.params=0", []),
+        ("conv 2K f=1 expect.biases=2K expect.total=(9C+1)K+2K²+2K", []),
+        ("expect.params=9CK", ["claim-mismatch"]),
+        ("expect.params=208", ["claim-mismatch"]),
+        ("expect.params=9CK --input HxWxC", ["claim-mismatch"]),
+        ("expect.total=1M", ["claim-mismatch"]),
+        ("expect.shape=[W,H,K]", ["claim-mismatch"]),
+        ("pool 2 expect.shape=(⌈H/2⌉−1,⌈W/2⌉−1,K)", ["claim-mismatch"]),  # right for even sizes
+        ("expect.params=9CQ", ["bad-value"]),
+        ("expect.total=K^9^9", ["bad-value"]),
+        ("expect.parms=K", ["unknown-key"]),
+        ("--set budget.params=1000G", ["over-budget"]),
+    ],
+)
+@pytest.mark.parametrize("command", ["table", "explain"])
+def test_a_claim_must_hold_whatever_the_letters_stand_for(cli, command, claim, codes):
+    ran = cli(f"{command} HxWxC conv K f=3 {claim} --json")
+    assert (ran.code, [error["code"] for error in ran.errors]) == (len(codes), codes)
+
+
+def test_a_budget_is_checked_where_the_letters_do_not_enter(cli):
+    line = "HxWx1 conv 2 f=3 --set budget.params="
+    assert [cli(f"{line}{most}").code for most in ((9 + 1) * 2, 19)] == [0, 1]
+
+
 def test_in_a_file_a_letter_stays_an_error(table):
     ran = table("input: 8x8x3\nlayers: [conv K f=3]", "--input", "HxWx3")
     assert [(error["code"], error["line"]) for error in ran.errors] == [("bad-value", 2)]

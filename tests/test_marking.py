@@ -71,7 +71,7 @@ def test_every_slip_is_tried_and_in_the_manual():
 TOYS = [
     *("6x6x1 conv 1 f=3", "4x4x3 conv 2 f=2", "3x3x2 conv 1 f=3", "7x7x1 conv 3 f=2 s=2"),
     *("3x3x3 conv 4 f=1", "3x3x1 conv 1 f=1 bias=false", "4x4x2 depthwise 3", "4x4x3 pad 1"),
-    *("4x4x2 batchnorm", "7x7x2 pool 2", "2x2x2 fc 4", "5 fc 3", "1 fc 1"),
+    *("4x4x3 batchnorm", "7x7x2 pool 2", "2x2x2 fc 4", "5 fc 3", "1 fc 1"),
 ]
 
 

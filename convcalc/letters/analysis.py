@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from convcalc.checks.claims import NOUNS, check_budgets, check_claims, expected
 from convcalc.checks.confirmation import DEFAULT_MAX_MEMORY, run_forward
 from convcalc.diagnostics import Diagnostic, Fix, SpecError, refuse
 from convcalc.engine.analysis import Analysis, compute
@@ -72,6 +73,7 @@ def analyze_letters(letters: Letters) -> Lettered:
     result = Lettered(compute(network), [], [])
     _check_layout(result.analysis)
     result.analysis.diagnostics = list(map(_with_typed_fixes, result.analysis.diagnostics))
+    wrong: dict[object, Diagnostic] = {}
     # Of a broken network, the rows before the break are still held to the engine's numbers.
     for numbers in trials:
         trial = compute(letters.network(numbers))
@@ -84,7 +86,30 @@ def analyze_letters(letters: Letters) -> Lettered:
         _hold_to(result.analysis, trial, numbers)
         if trial.forward != "off":
             result.confirmed.append(numbers)
+        # A claim must hold for every set of numbers. Later sets are smaller, so they are quoted.
+        for found in *check_claims(trial), *check_budgets(trial):
+            wrong[found.span, found.layer] = _for_numbers(found, numbers)
+    wrong |= {(found.span, None): found for found in _open_budgets(result.analysis)}
+    result.analysis.diagnostics += [*network.document.notes, *wrong.values()]
+    result.analysis.network = replace(network, claims=(), budgets=())  # nothing is left to check
     return result
+
+
+def _for_numbers(found: Diagnostic, numbers: Numbers) -> Diagnostic:
+    if found.code != "claim-mismatch":
+        return found
+    given = ", ".join(f"{letter}={number}" for letter, number in numbers.items())
+    return replace(found, message=f"for {given}, {found.message}")
+
+
+def _open_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
+    for budget in analysis.network.budgets if analysis.totals else ():
+        if isinstance(used := expected(analysis, budget), Formula):
+            message = (
+                f"the network may be over its budget of {budget.value:,} {NOUNS[budget.figure]}"
+            )
+            notes = (f"it has {used:,}, which needs numbers for its letters",)
+            yield Diagnostic("over-budget", message, budget.span, notes=notes)
 
 
 def _check_layout(analysis: Analysis) -> None:

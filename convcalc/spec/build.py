@@ -76,10 +76,15 @@ def build(document: Document) -> Network:
     if any(entry.typed and entry.typed.may_name_axis for entry in entries):
         nodes = with_softmax_axes(nodes, context)
     problems: list[Diagnostic] = []
-    claims = [
-        *_layer_claims(expansion, problems),
-        *_claims(scope.fill(header.expect), NetworkExpect, "`expect`", keys.place("expect")),
-    ]
+    claims = list(_layer_claims(expansion, problems))
+    try:
+        claims += _claims(
+            scope.fill(header.expect), NetworkExpect, "`expect`", keys.place("expect")
+        )
+    except SpecError as error:
+        if not document.in_words:
+            raise
+        problems += error.diagnostics  # it may be a formula in the network's letters
     return Network(
         name=header.name
         or (PurePath(document.source.name).stem if document.source.is_file else "network"),

@@ -155,6 +155,8 @@ def count_slips(rows: Sequence[Row], figure: str, given: int, right: int) -> lis
     parts = {name: part for _, changes, _ in sums for name, (part, _) in changes.items()}
     alone, pairs = alone_and_in_pairs(parts)
     results = {names: result(names) for names in alone + pairs}
-    if given not in telling(results.values(), right):
+    # A batch norm's other count is right in another framework, so it is always worth saying.
+    is_other_count = len(rows) == 1 and "batchnorm-other-framework" in parts
+    if not (is_other_count or given in telling(results.values(), right)):
         return []
     return simplest(Slip(names, working(names)) for names in results if results[names] == given)
