@@ -217,6 +217,29 @@ def test_no_rewrite_is_offered_that_would_lose_a_value(cli, typed):
         ("lenet --colums macs", "table lenet --columns macs"),
         ("check 4 fc 2 --max-params 1M", "check 4 fc 2 --set budget.params=1M"),
         ("explain lenet CONV1", "explain lenet --layer CONV1"),
+        ("nxnx3 conv 8 f=3", "table NxNx3 conv 8 f=3"),
+        ("hxwxc conv k f=f name=a --json", "table HxWxC conv K f=F name=a --json"),
+        ("explain n_H x n_W x 3 conv 8 f=3", "explain N_HxN_Wx3 conv 8 f=3"),
+        ("lenet --input nxnx3", "table lenet --input NxNx3"),
+        ("resnet18 --input 'torch.randn(8, 3, 32, 32)'", "table resnet18 --input 3x32x32"),
+        ("resnet18 --input 'torch.zeros((3, 32, 32))'", "table resnet18 --input 3x32x32"),
+        ("lenet --input 'Input(shape=(28, 28, 1))'", "table lenet --input 28x28x1"),
+        ("'torch.randn(1, 784)' fc 2", "table 784 fc 2"),
+        ("3x8x8 '[nn.Conv2d(3,3,1)]*2'", "table '[nn.Conv2d(3,3,1)]*2' --input 3x8x8"),
+        ("8x8x3 conv 4 f=3 x2 pool", "table 8x8x3 conv 4 f=3 repeat=2 pool"),
+        ("4 '[fc 3 relu]*2' fc 1", "table 4 fc 3 relu fc 3 relu fc 1"),
+        (
+            "'Input volume: 32 x 32 x 3, 10 5x5 filters with stride 1, pad 2. Output size?'",
+            "explain 32x32x3 conv 10 f=5x5 s=1 p=2",
+        ),
+        (
+            "what does 2x2 max pooling with a stride of 2 give on 8x8x16",
+            "explain 8x8x16 maxpool f=2x2 s=2",
+        ),
+        (
+            "An image of 28 by 28 with 3 channels, 16 filters of size 3x3, same padding",
+            "explain 28x28x3 conv 16 f=3x3 p=same",
+        ),
     ],
 )
 def test_a_guessed_command_line_is_told_one_that_works(cli, guess, line):
@@ -262,6 +285,27 @@ def test_prose_is_shown_how_to_write_a_network(cli, tmp_path, text):
     (tmp_path / "question.txt").write_text(text)
     for source in text, "question.txt":
         assert "convcalc 32x32x3 conv 6 f=5" in cli("table", source).err
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What is the output of two 3x3 convolutions on a 32x32 image?",
+        "How many parameters has a 3x3 conv with 64 channels on a 32x32 input?",
+        "What does a 3x3 filter with dilation 2 make of 32x32x3?",
+        "What is the output of a 3x3 conv and max pooling on 32x32x3?",
+        "What input gives 28x28 with a 5x5 filter?",
+        "What padding keeps the size of 32x32 with a 5x5 filter?",
+    ],
+)
+def test_no_line_is_offered_that_leaves_out_part_of_a_question(cli, question):
+    ran = cli("table", question)
+    assert (ran.code, "try:" in ran.err, "convcalc 32x32x3 conv 6" in ran.err) == (2, False, True)
+
+
+def test_two_letters_are_never_made_one(cli):
+    ran = cli("NxNx3 conv n f=3")
+    assert (ran.code, "try:" in ran.err) == (1, False)
 
 
 def test_a_pipe_is_told_its_dash(cli):

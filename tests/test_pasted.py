@@ -142,6 +142,8 @@ REFUSED = [
     (START + "other = Sequential([Dense(3)])", "`model` and `other`"),
     ("c = nn.Conv2d(3, 3, 1)\nnet = nn.Sequential(c, c)", "model.py"),
     ("x = Input((8,))\nx = Dense(3)(x)\nx = tf.square(x)", "model.py"),
+    ("Sequential([Conv2D(3, 1)] * 2)", "model.py"),
+    ("m = [[nn.ReLU()] * 1000] * 1000", "100,000 layers"),
     ("nn.Flatten(2)", "start_dim"),
     ("nn.Identity()\nnn.ReflectionPad2d((1, 2))", "one number or 4"),
     ("nn.Conv2d(3, 8)", "needs `kernel_size`"),

@@ -68,6 +68,8 @@ _KEYS_OF_A_CONV = {
 _FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
 _NO_OPTION = "there is no option "
+_NOT_CODE = "a shape is its sizes alone"
+_CAPITALS = "a size that is a letter is a capital"
 _MOST_CORRECTIONS = 20
 
 Options = Mapping[str, bool]
@@ -129,9 +131,13 @@ def _for_command(line: Sequence[str], commands: Sequence[str]) -> Correction | N
     if not re.fullmatch(r"[A-Za-z][A-Za-z-]+", word) or os.path.isfile(word):
         return None
     from convcalc.spec.bundled import find_bundled
+
+    if find_bundled(word):
+        return None
+    from convcalc.cli.rewrites import in_capitals, is_prose
     from convcalc.spec.words import looks_like_words
 
-    if find_bundled(word) or looks_like_words(" ".join(line)):
+    if looks_like_words(in_capitals(text := " ".join(line))) or is_prose(text):
         return None
     has_source = bool(rest) and rest[0][:1] != "-"
     meant = _meaning(word, _COMMANDS) or nearest(word.lower(), commands) or "table" * has_source
@@ -168,8 +174,46 @@ def _corrections(line: Sequence[str], known: Options) -> Iterator[Correction]:
         return
     if options and not words and not sys.stdin.isatty():
         yield Correction("no network is named, and `-` reads a pipe", [line[0], "-", *line[1:]])
+    if words and not any(os.path.exists(line[at]) for at in words):
+        yield from _for_words(line, words)
     if len(words) > 1 and line[0] not in ("check", "compare", "diff", "mark"):
         yield from _for_stray_word(line, words)
+
+
+def _for_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction]:
+    text = " ".join(line[at] for at in words)
+    if " " not in text or os.path.exists(text):
+        return
+    from convcalc.cli.rewrites import (
+        in_capitals,
+        is_prose,
+        question_in_words,
+        shape_in,
+        with_repeats,
+    )
+    from convcalc.spec.document import HOW_TO_WRITE
+
+    command, first, *rest = line[0], *(line[at] for at in words)
+    options = [arg for at, arg in enumerate(line) if at and at not in words]
+    if is_prose(text):
+        problem = "convcalc does not read sentences"
+        if not (meant := question_in_words(text)):
+            raise UsageError(f"{problem}; {HOW_TO_WRITE}")
+        yield Correction(
+            f"{problem}, and can only guess at this one", ["explain", *meant, *options]
+        )
+    if command in ("compare", "diff", "mark") or "\n" in text:
+        return
+    if rest and (shape := shape_in(first)) and first.startswith(("torch.", "np.")):
+        yield Correction(_NOT_CODE, [command, shape, *rest, *options])
+    if rest and re.match(r"\d+x\d", first) and re.match(r"\[[\w.]+\(", rest[0]):
+        problem = "a list of calls takes its shape from --input"
+        yield Correction(problem, [command, *rest, "--input", first, *options])
+    if (repeated := with_repeats(text)) != text:
+        problem = "layers are repeated by `repeat`, or by typing them again"
+        yield Correction(problem, [command, *repeated.split(), *options])
+    if command in ("table", "explain") and (capitals := in_capitals(text)) != text:
+        yield Correction(_CAPITALS, [command, *capitals.split(), *options])
 
 
 def _as_model(word: str) -> list[str]:
@@ -225,6 +269,13 @@ def _for_values(options: Sequence[_Option]) -> Iterator[Correction]:
         if name == "--input" and _NUMBER.fullmatch(value) and (count := _numbers_at(after)):
             shape = _as_shape([value, *after[:count]])
             yield Correction("a shape is one word", [*before, name, shape, *after[count:]])
+        if name == "--input" and re.search("[a-wyz]", value):
+            from convcalc.cli.rewrites import in_capitals, shape_in
+
+            if sizes := shape_in(value):
+                yield Correction(_NOT_CODE, [*before, name, sizes, *after])
+            if (capitals := in_capitals(value)) != value:
+                yield Correction(_CAPITALS, [*before, name, capitals, *after])
         if name in ("--arg", "--set") and re.fullmatch(r"[\w.]+=\S+?(,[\w.]+=\S+)+", value):
             pairs = re.split(r",(?=[\w.]+=)", value)
             if all(pair.count("(") == pair.count(")") and "{" not in pair for pair in pairs):

@@ -8,9 +8,10 @@ from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.layers.catalog import spelling_of
 from convcalc.spec.call_keys import literal_shape
 from convcalc.spec.calls import frameworks_of, read_layer
-from convcalc.spec.document import Document, Fields
+from convcalc.spec.document import MOST_LAYERS, Document, Fields
 from convcalc.spec.names import Namer
 from convcalc.spec.printed import check_not_a_summary, is_printed, lacks_forward, read_printed
+from convcalc.spec.short_forms import too_many_layers
 from convcalc.spec.snippet import AS_A_SCRIPT, Snippet, as_typed, dotted_name
 from convcalc.spec.words import Typed
 from convcalc.wording import listed
@@ -50,6 +51,7 @@ class _Reader:
         self.loose: Chain = []
         self.called: list[tuple[Typed, list[Tensor]]] = []
         self.outputs: list[Tensor] = []
+        self.copies = 0
 
     def read(self) -> dict[str, Any]:
         for number, line in enumerate(self.code.lines, 1):
@@ -128,7 +130,7 @@ class _Reader:
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
                 return not parts or any(map(self._is_of_layers, parts))
             case ast.BinOp():
-                return self._is_of_layers(node.left)
+                return self._is_of_layers(node.left) or self._is_of_layers(node.right)
             case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "eval", value=inner)):
                 return self._is_of_layers(inner)
             case ast.Call(func=function):
@@ -155,12 +157,30 @@ class _Reader:
                 | ast.Call(func=ast.Attribute(attr="to" | "cuda" | "eval", value=inner))
             ):
                 return self._made(inner)
+            case (
+                ast.BinOp(op=ast.Mult(), left=ast.List() as group, right=times)
+                | ast.BinOp(op=ast.Mult(), left=times, right=ast.List() as group)
+            ):
+                return self._repeated(self._chain(group), self.code.value(times), node)
+            case ast.BinOp(op=ast.Add()) if any(
+                isinstance(each, ast.List) for each in _terms(node)
+            ):
+                return self._chain(node.left) + self._chain(node.right)
             case ast.BinOp(op=ast.Add()):
                 sides = [self._tensor(node.left), self._tensor(node.right)]
                 return self._call([Typed("add", [], self.code.span(node))], sides)
             case ast.Call():
                 return self._made_by(node)
         raise self.code.needs_running(node)
+
+    def _repeated(self, chain: Chain, times: object, node: ast.expr) -> Chain:
+        """Python repeats the very same layers, so they share their weights. Keras refuses that."""
+        if not isinstance(times, int) or any(layer.framework == "keras" for layer in chain):
+            raise self.code.needs_running(node)
+        self.copies += len(chain) * max(times, 0)
+        if self.copies > MOST_LAYERS:
+            raise too_many_layers(self.code.span(node))
+        return chain * times
 
     def _made_by(self, call: ast.Call) -> Chain | Tensor:
         whole = dotted_name(call.func)
@@ -243,6 +263,10 @@ def _changes_nothing(node: ast.expr) -> bool:
     return isinstance(node, ast.Call) and bool(_CHANGES_NOTHING.fullmatch(dotted_name(node.func)))
 
 
+def _terms(node: ast.expr) -> list[ast.expr]:
+    return _terms(node.left) + _terms(node.right) if isinstance(node, ast.BinOp) else [node]
+
+
 def _named(layer: Typed, name: str) -> Typed:
     return layer._replace(pairs=[*(dict(layer.pairs) | {"name": name}).items()])
 
@@ -255,8 +279,13 @@ def _wired(called: list[tuple[Typed, list[Tensor]]], outputs: list[Tensor]) -> d
     layers: dict[Tensor, Typed] = {}
     names: dict[Tensor, str] = {}
     namer = Namer([called[at][0] for at in needed])
+    first_calls: dict[int, Tensor] = {}
     for at in sorted(needed):
         layer, inputs = called[at]
+        if (first := first_calls.setdefault(id(layer), at)) != at:
+            layers[first] = _named(layers[first], names[first])
+            pairs = [pair for pair in layer.pairs if pair[0] != "name"]
+            layer = layer._replace(pairs=[*pairs, ("shares", names[first])])
         spelling = spelling_of(layer.type)
         names[at] = namer.name(spelling.type if spelling else "", dict(layer.pairs).get("name"))
         if inputs and inputs != [next(reversed(layers))]:

@@ -85,6 +85,20 @@ def test_pytorch_calls_and_their_printed_form(shape, call):
         assert ours(spec, input=shape) == expected
 
 
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "[nn.Conv2d(4, 4, 3), nn.PReLU()] * 2",
+        "[nn.Conv2d(4, 2, 1)] + 3 * [nn.Conv2d(2, 2, 2), nn.BatchNorm2d(2)] + [nn.Flatten()]",
+    ],
+)
+def test_a_list_that_is_multiplied_shares_its_weights(layers):
+    exec(text := f"model = nn.Sequential(*{layers})", scope := {"nn": nn})
+    count = sum(each.numel() for each in scope["model"].parameters())
+    output = scope["model"](torch.zeros(2, *IMAGE))
+    assert ours(text, input=IMAGE) == (tuple(output.shape[1:]), count, count)
+
+
 def theirs(text):
     exec(text, scope := {"keras": keras, "layers": keras.layers})
     model = scope["model"]
