@@ -53,7 +53,21 @@ def differ(cli, before, after):
         ("relu average from=input,relu1", "relu add from=relu1,input rescale 0.5"),
         ("normalize mean=1 variance=4", "rescale 0.5 offset=-0.5"),
         ("relu pad padding=1 pool 3 s=2", "relu pool 3 s=2 p=1"),
-        ("avgpool 3 p=1 count_include_pad=false", "avgpool 3 p=1"),
+        ("avgpool 3 s=1 p=1 count_include_pad=false", "avgpool 3 s=1 p=same"),
+        ("avgpool 3 p=1", "pad 1 avgpool 3"),
+        ("relu relu", "relu"),
+        ("relu pool 2 relu", "pool 2 relu"),
+        ("relu clip max=6", "relu6"),
+        ("sigmoid abs relu", "sigmoid"),
+        ("crop 1 crop 2", "crop 3"),
+        ("crop 1x0 crop 0x2", "crop 0x2 crop 1x0"),
+        (
+            "slice range=[1,15] axis=1 step=2 slice range=[1,3] axis=1",
+            "slice range=[3,6] axis=1 step=2",
+        ),
+        ("pad 3 crop 1", "pad 2"),
+        ("pad 1 crop 2", "crop 1"),
+        ("pad 1 gap", "pad 1 avgpool 18 flatten"),
         ("batchnorm eps=0.001 momentum=0.5", "batchnorm"),
         ("scale axis=1,2,3 scale=false bias=true", "parameter 16x16x4 add from=input,parameter1"),
         (
@@ -126,6 +140,17 @@ TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
         ("adaptive_avgpool 5", "avgpool 4 s=3"),
         ("upsample 2x1 reshape 16x32x4", "upsample 1x2"),
         ("relu avgpool 2", "avgpool 2 relu"),
+        ("avgpool 3 p=1 count_include_pad=false", "avgpool 3 p=1"),
+        ("avgpool 3 s=1 p=same", "avgpool 3 s=1 p=1"),
+        ("avgpool 3 s=2 ceil_mode=true", "pad padding=[[0,1],[0,1]] avgpool 3 s=2"),
+        ("layernorm eps=0.001", "layernorm"),
+        ("groupnorm 2 eps=0.1", "groupnorm 2"),
+        ("batchnorm track_running_stats=false eps=0.1", "batchnorm track_running_stats=false"),
+        ("prelu activation=prelu", "prelu prelu shares=prelu1"),
+        ("tanh tanh", "tanh"),
+        ("relu rescale -1 relu", "relu rescale -1"),
+        ("crop 1 pad 1", "pad 1 crop 1"),
+        ("pad 1 mode=reflect crop amount=[[0,2],[0,2]]", "pad 1 crop amount=[[0,2],[0,2]]"),
         ("flatten softmax", "softmax flatten"),
         ("conv 4 f=3 flatten", "conv 4 f=3"),
         ("conv 4 f=1x3 permute 2x1x3", "conv 4 f=1x3"),
@@ -157,6 +182,12 @@ TWINS = "conv 4 f=1 name=a conv 4 f=1 from=input name=b "
 def test_networks_with_equal_counts_can_still_differ(cli, before, after):
     ran = differ(cli, START + before, START + after)
     assert (ran.code, bool(ran.json["changes"])) == (1, True)
+
+
+def test_between_specs_a_constant_layers_numbers_count(cli):
+    fixed = "2 fc 1 constant=true weights=[[1],[2]]"
+    others = fixed, fixed.replace("[2]", "[3]"), "2 fc 1 trainable=false"
+    assert [differ(cli, fixed, other).code for other in others] == [0, 1, 1]
 
 
 def test_totals_and_markdown(cli):
@@ -199,8 +230,49 @@ def test_a_difference_that_belongs_to_no_layer(cli, before, after, note):
     assert note in cli("diff", before, after).out
 
 
-def test_a_difference_in_hidden_keys_names_them(cli):
-    assert "lrn, with other k" in cli("diff", START + "lrn k=2", START + "lrn").out
+@pytest.mark.parametrize(
+    ("layer", "key"),
+    [("lrn", "k=2"), ("layernorm", "eps=0.1"), ("avgpool 3 p=1", "count_include_pad=false")],
+)
+def test_a_difference_in_hidden_keys_names_them(cli, layer, key):
+    ran = cli("diff", f"{START}{layer} {key}", START + layer, "--format", "markdown")
+    assert f"with other {key.partition('=')[0]}" in ran.out.replace("\\", "")
+
+
+def test_an_average_along_a_very_long_axis_still_tells_its_edges(cli):
+    pool = "dims=1 1000000000x1 avgpool 3 s=1 p="
+    assert [differ(cli, pool + "1", pool + other).code for other in ("1", "same")] == [0, 1]
+
+
+def test_only_the_conventions_own_eps_count_as_one(cli):
+    keras = "convention=keras 4 layernorm"
+    assert [differ(cli, keras, f"4 layernorm {eps}").code for eps in ("", "eps=1e-6")] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "models", "is_same"),
+    [
+        ("softmax", "", "new", True),
+        ("softmax", "log_softmax", "new", True),
+        ("log_softmax", "softmax", "new", False),
+        ("", "softmax", "new", False),
+        ("softmax", "", "old new", False),
+        ("softmax keras", "", "old new", True),
+    ],
+)
+def test_only_a_model_may_leave_a_final_softmax_to_the_loss(old, new, models, is_same):
+    sides = [
+        analyze(
+            {
+                "input": [4],
+                "convention": "keras" if "keras" in end else "pytorch",
+                "layers": ["fc 2", *end.split()[:1]],
+            }
+        )
+        for end in (old, new)
+    ]
+    drops = [{"final softmax"} if side in models else set() for side in ("old", "new")]
+    assert compare(*sides, drops).is_same == compare(*sides[::-1], drops[::-1]).is_same == is_same
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,10 @@ SHUFFLING = ["permute", "permute", "reshape", "flatten", "add", "add", "multiply
 SHUFFLING += ["subtract", "reduce", "softmax", "scale", "dense", "conv", "relu", "slice", "rescale"]
 WINDOWS = ["pad", "pad", "crop", "slice", "maxpool", "conv", "conv_transpose", "relu", "sigmoid"]
 WINDOWS += ["upsample", "multiply", "global_avgpool", "reduce"]
+BORDERS = ["pad", "pad", "crop", "crop", "slice", "slice", "avgpool", "avgpool", "maxpool"]
+BORDERS += ["relu", "relu", "relu6", "clip", "abs", "rescale", "permute", "global_maxpool"]
 FAMILIES = [KINDS, [kind for kind in EVERY_KIND if kind != "custom"], SHUFFLING, SHUFFLING, WINDOWS]
+FAMILIES += [BORDERS]
 
 
 class ByName(EmptyArrays):
@@ -117,10 +120,6 @@ def mutated(spec, analysis, kinds, rng):
 
 
 def working(spec):
-    for layer in spec["layers"]:
-        # The one exception that changes values: it is held equal, not left to chance.
-        if layer["type"] == "avgpool":
-            layer |= {"count_include_pad": True, "ceil_mode": False}
     try:
         analysis = compute(load(spec))
     except SpecError:
@@ -155,7 +154,7 @@ def judge(seeds):
 
 
 def test_what_is_called_the_same_computes_the_same():
-    same, different = judge(range(100))
+    same, different = judge(range(120))
     assert same > 50
     assert different > 200
 

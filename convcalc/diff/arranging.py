@@ -52,12 +52,22 @@ def along_axis(site: Site, x: Tensor, at: int, count: int, kind: str, settings: 
 
 
 def sliced(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
+    """With any slices before it, as one for each axis, in the order in which those are stored."""
     if len(taken) == x.sizes[at]:
         return x
-    settings = taken.start, len(taken), taken.step if taken[1:] else 1
-    result = along_axis(site, x, at, len(taken), "slice", settings)
+    whole, ranges, axes = x, [*map(range, x.sizes)], x.axes
+    if x.source.kind == "slice" and {*x.source.details[2], ()} == {*x.axes, ()}:
+        whole, ranges, axes = x.source.details
+    own, ranges, result = axes.index(x.axes[at]), [*ranges], whole
+    ranges[own] = ranges[own][taken.start : taken.stop : taken.step]
+    for _, axis in sorted((run[0][1], axis) for axis, run in enumerate(whole.axes) if run):
+        if len(kept := ranges[axis]) < whole.sizes[axis]:
+            settings = kept.start, len(kept), kept.step if kept[1:] else 1
+            result = along_axis(site, result, axis, len(kept), "slice", settings)
+    result.source.details = whole, ranges, result.axes
     result.source.is_never_negative = x.source.is_never_negative
-    return result
+    moved = dict(zip(axes, result.axes, strict=True))
+    return result._replace(axes=tuple(moved[run] for run in x.axes))
 
 
 def reduced(site: Site, x: Tensor, mode: str, positions: Sequence[int]) -> Tensor:
@@ -104,14 +114,15 @@ def concat(site: Site, layer: layers.Concat, *inputs: Tensor) -> Tensor:
 
 @RULES.of(layers.Arithmetic)
 def arithmetic(site: Site, layer: layers.Arithmetic, *inputs: Tensor) -> Tensor:
-    rank, kind = len(site.row.shape), "add" if layer.type == "average" else layer.type
+    is_mean = layer.type == "average"
+    rank, kind = len(site.row.shape), "add" if is_mean else layer.type
 
     def along_the_channels(x: Tensor) -> Tensor:
         at = site.frames + site.shapes[0].channels_first
         return x._replace(axes=(*x.axes[:at], *[()] * (rank - len(x.axes)), *x.axes[at:]))
 
     result = reduce(lambda a, b: _combined(site, kind, a, b), map(along_the_channels, inputs))
-    return rescaled(site, result, (), [1 / len(inputs)]) if layer.type == "average" else result
+    return rescaled(site, result, (), [1 / len(inputs)]) if is_mean else result
 
 
 def _combined(site: Site, kind: str, a: Tensor, b: Tensor) -> Tensor:

@@ -1,18 +1,21 @@
 """Whether two networks are the same: with matching weights, they compute the same outputs."""
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
 from convcalc.diff import cells
 from convcalc.diff.changes import Change, changes_between
-from convcalc.diff.layouts import axis_order, kept_by_inputs
-from convcalc.diff.operations import Constants, Operation, Tensor
-from convcalc.diff.reading import Graph, Reading, read
+from convcalc.diff.layouts import axis_order, kept_by_inputs, kept_by_parameters
+from convcalc.diff.operations import Operation, Reading, Tensor
+from convcalc.diff.reading import Graph, read
 from convcalc.diff.sameness import are_one, forget_free_orders
 from convcalc.engine.analysis import Analysis, Totals
 from convcalc.engine.row import Row
+from convcalc.layers import LayerNorm
+from convcalc.spec import convention
+from convcalc.spec.network import Network
 from convcalc.wording import listed
 
 Drops = tuple[Set[str], Set[str]]
@@ -40,7 +43,7 @@ def compare(before: Analysis, after: Analysis, drops: Drops = (set(), set())) ->
     assert before.totals and after.totals
     analyses, totals = (before, after), (before.totals, after.totals)
     notes, tried = [*_notes(before, after)], []
-    for reading in _readings(before, after, "dropout" not in {*drops[0], *drops[1]}):
+    for reading in _readings(analyses, drops):
         ends = _ends(analyses, reading, drops)
         if ends.inputs_match and are_one(ends.old, ends.new):
             return Comparison(analyses, totals, [], notes, not notes)
@@ -84,42 +87,69 @@ def _unused(analysis: Analysis) -> int:
     return analysis.totals.trainable - sum(analysis.rows[at].trainable for at in owners)
 
 
-def _readings(before: Analysis, after: Analysis, has_dropout: bool) -> Iterator[Reading]:
+def _readings(analyses: tuple[Analysis, Analysis], drops: Drops) -> Iterator[Reading]:
     """Each is sound, so one that finds the two the same is enough."""
-    if before.network.layout == after.network.layout:
-        yield Reading(has_dropout)
+    before, after = networks = [each.network for each in analyses]
+    reading = Reading(
+        has_dropout="dropout" not in {*drops[0], *drops[1]},
+        has_constants=all(map(_tells_constants, networks)),
+        usual_eps={_usual_eps(each.convention) for each in networks},
+    )
+    if before.layout == after.layout:
+        yield reading
         return
-    kept = dict.fromkeys(tuple(kept_by_inputs(each).values()) for each in (before, after))
-    for kept_axes, reshapes_freely in product(kept, (True, False)):
-        yield Reading(has_dropout, kept_axes, reshapes_freely)
+    old, new = (([*kept_by_inputs(each).values()], kept_by_parameters(each)) for each in analyses)
+    for (inputs, parameters), freely in product([old] if old == new else [old, new], (True, False)):
+        yield replace(
+            reading, kept_by_inputs=inputs, kept_by_parameters=parameters, reshapes_freely=freely
+        )
+
+
+def _tells_constants(network: Network) -> bool:
+    """A spec does. A model has frozen weights in their place, unless it names one."""
+    return not network.document.reread or any(
+        getattr(node.layer.whole, "constant", False) for node in network.nodes
+    )
+
+
+def _usual_eps(name: str) -> float:
+    defaults = convention.defaults(name, "layernorm", {}, fused=False)
+    return LayerNorm(type="layernorm", **defaults).eps
 
 
 def _ends(analyses: tuple[Analysis, Analysis], reading: Reading, drops: Drops) -> _Ends:
     """An operation for each output, which reads it in the order in which it is compared."""
-    constants = Constants()
-    graphs = [read(each, reading, constants) for each in analyses]
-    has_two_layouts = reading.kept_axes is not None
-    leave_softmax = ["final softmax" in each for each in drops]
+    graphs = [read(each, reading) for each in analyses]
+    has_two_layouts = reading.kept_by_inputs is not None
+    may_lack = ["final softmax" in each for each in drops]
+    if (
+        all(may_lack)
+        and len({(each.network.convention, each.network.layout) for each in analyses}) == 1
+    ):
+        may_lack = [False, False]  # two models of one kind have no habits to differ in
     old, new = (
         [
-            [*_ways_to_see(x, row, has_two_layouts, any(leave_softmax))]
+            [*_ways_to_see(x, row, has_two_layouts, any(may_lack))]
             for x, row in zip(graph.outputs, each.rows_in(each.network.outputs), strict=True)
         ]
         for graph, each in zip(graphs, analyses, strict=True)
     )
     for ways, others in zip(old, new, strict=False):
-        # Two models that each end in a softmax of their own choosing must agree on it.
-        pairs = [
-            (a, b)
-            for a, b in product(ways, others)
-            if not (a.details and b.details and all(leave_softmax))
-        ]
+        pairs = [pair for pair in product(ways, others) if _softmax_may_go(pair, may_lack)]
         ways[0], others[0] = max(pairs, key=lambda pair: _likeness(*pair))
     ends = [ways[0] for ways in old], [ways[0] for ways in new]
     if has_two_layouts:
         for each in ends:
             forget_free_orders(each)
     return _Ends(*ends, _inputs(graphs[0]) == _inputs(graphs[1]))
+
+
+def _softmax_may_go(ends: Sequence[Operation], may_lack: Sequence[bool]) -> bool:
+    """A model that leaves the softmax to its loss has none, or gives that loss its logarithm."""
+    old, new = (end.details for end in ends)
+    if old and new:
+        return may_lack[0] != may_lack[1] and (old, new)[may_lack[1]] == "log_softmax"
+    return may_lack[1] if old else may_lack[0] or not new
 
 
 def _inputs(graph: Graph) -> list[object]:
@@ -155,5 +185,5 @@ def _ways_to_see(
     for each, kept in product(tensors, range(rank) if has_two_layouts else [rank]):
         seen = each.permuted(axis_order(row.output, kept))
         end = Operation(last.site, "output", [seen.read()], last.size, (), seen.sizes)
-        end.details = each is not x
+        end.details = None if each is x else last.kind
         yield end

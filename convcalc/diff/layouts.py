@@ -1,9 +1,12 @@
 """Which axes trade places when a tensor goes from one layout to the other."""
 
+from collections import defaultdict
+
 from convcalc import layers
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 from convcalc.layers import Shape
+from convcalc.layers.facts import LEARNED
 
 _ON_CHANNELS = layers.Spatial | layers.GroupNorm | layers.LocalResponseNorm | layers.ChannelShuffle
 
@@ -47,3 +50,12 @@ def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
     wanted = kept_by_readers(analysis)
     inputs = (row for row in analysis.rows if isinstance(row.layer, layers.Input))
     return {row.position: wanted.get(row.position, 0) for row in inputs}
+
+
+def kept_by_parameters(analysis: Analysis) -> dict[int, int]:
+    """By size, for the sizes whose `parameter` layers all agree."""
+    wanted, found = kept_by_readers(analysis), defaultdict(set)
+    for row in analysis.rows:
+        if row.layer.family is LEARNED and row.node.shares is None:
+            found[row.size].add(wanted.get(row.position, 0))
+    return {size: kept.pop() for size, kept in found.items() if len(kept) == 1}

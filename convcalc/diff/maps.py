@@ -1,20 +1,27 @@
 """The layers that work on maps, as operations on frames, channels and then the spatial axes."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable
 from dataclasses import replace
-from math import inf, isclose, prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from convcalc import layers
 from convcalc.diff import cells
 from convcalc.diff.arranging import along_axis, reduced, sliced, whole_shape
 from convcalc.diff.layouts import axis_order
-from convcalc.diff.operations import Operation, Site, Tensor
+from convcalc.diff.operations import Operation, Site, Tensor, Weights
 from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of, with_affine
 from convcalc.diff.products import fixed_numbers
 from convcalc.layers import Layer, Shape
+from convcalc.layers.resize import Sides
+from convcalc.layers.tables import ByLayer
 
-_RISING = ("relu", "relu6", "sigmoid", "tanh")
+_RISING = ("clip", "sigmoid", "tanh")
+# Along a longer axis, an average's divisors are not worth listing.
+_MOST_DIVISORS = 100_000
+
+_TAKES_PAD: ByLayer[Any] = ByLayer()
+"""Each gives the layer with padding of its own for the pad before it, if that does the same."""
 
 
 class MapDetails(NamedTuple):
@@ -23,8 +30,6 @@ class MapDetails(NamedTuple):
     form: Any
     source: Tensor
     axes: cells.Axes
-    padded: frozenset[int] = frozenset()
-    """The axes on which an average pool counts the cells of a `pad` layer."""
 
 
 def _order(site: Site, x: Tensor) -> list[int]:
@@ -41,51 +46,22 @@ def _details_if(site: Site, x: Tensor, *kinds: str) -> MapDetails | None:
     return made if made and (made.axes, x.source.site.frames) == (x.axes, site.frames) else None
 
 
-def _applied(site: Site, form: Layer, x: Tensor, *others: Tensor, more: Any = ()) -> Tensor:
+def _applied(
+    site: Site,
+    form: Layer,
+    x: Tensor,
+    settings: Hashable,
+    *others: Tensor,
+    weights: Weights | None = None,
+) -> Tensor:
     shape, frames = _one_frame(site, x), x.sizes[: site.frames]
-    if isinstance(form, layers.GlobalPool):
-        mode = "mean" if form.type == "global_avgpool" else "max"
-        return reduced(site, x, mode, range(site.frames + 1, len(x.axes)))
     likes = [_one_frame(site, other) for other in others]
     output = form.output_shape(shape, *[shape] * bool(others), *likes)
-    compared = form
-    if isinstance(form, layers.Sliding) and form.type != "conv_transpose":
-        # A window that has one place takes no stride, and no padding has no mode.
-        strides = zip(form.stride, output.spatial, strict=True)
-        compared = form.but(stride=tuple(step if count > 1 else 1 for step, count in strides))
-        if form.type == "conv" and not any(map(any, form.padding)):
-            compared = compared.but(padding_mode="zeros")
-    if getattr(form, "constant", False):
-        more = fixed_numbers(form, site.shapes[0])
-    weights = site.weights(str(site.part)) if isinstance(form, layers.Convolution) else None
     axes, operands = cells.row_major(frames + output.axes), [each.read() for each in (x, *others)]
-    settings, size = (*settings_of(compared), more), prod(frames) * output.size
+    size = prod(frames) * output.size
     made = Operation(site, form.type, operands, size, settings, (shape.axes, *likes), weights)
     made.details = MapDetails(form, x, axes)
-    made.is_never_negative = isinstance(form, layers.Pool) and x.source.is_never_negative
     return made.result(axes)
-
-
-@RULES.of(layers.Spatial)
-def spatial(site: Site, layer: Layer, x: Tensor) -> Tensor:
-    order = _order(site, x)
-    maps = x.permuted(order)
-    for form in layer.canonical(*site.shapes):
-        maps = _applied(site, form, maps)
-    return maps.restored(order).reshaped(site, site.row.shape)
-
-
-@RULES.of(layers.AdaptivePool)
-def adaptive_pool(site: Site, layer: layers.AdaptivePool, x: Tensor) -> Tensor:
-    """With windows of one size it is a plain pool, which is how ONNX has it."""
-    shape = site.shapes[0]
-    sizes = zip(shape.spatial, layer.output_shape(shape).spatial, strict=True)
-    kernel, left_over = zip(*(divmod(old, new) for old, new in sizes), strict=True)
-    if any(left_over):
-        return spatial(site, layer, x)
-    kind = layers.AvgPool if layer.type == "adaptive_avgpool" else layers.MaxPool
-    pool = layer.as_a(kind, layer.type.removeprefix("adaptive_"), kernel=kernel, stride=kernel)
-    return sliding(site, pool, x)
 
 
 @RULES.of(layers.Upsample)
@@ -104,7 +80,8 @@ def upsample(site: Site, layer: layers.Upsample, x: Tensor) -> Tensor:
 def groupnorm(site: Site, layer: layers.GroupNorm | layers.InstanceNorm, x: Tensor) -> Tensor:
     order, groups = _order(site, x), getattr(layer, "groups", site.shapes[0].channels)
     form = layers.GroupNorm.model_construct(type="groupnorm", groups=groups)
-    return with_affine(site, layer, _applied(site, form, x.permuted(order)).restored(order))
+    maps = _applied(site, form, x.permuted(order), (groups, site.reading.eps(layer.eps)))
+    return with_affine(site, layer, maps.restored(order))
 
 
 @RULES.of(layers.MaxUnpool)
@@ -113,86 +90,180 @@ def max_unpool(site: Site, layer: Layer, x: Tensor, *pooled: Tensor) -> Tensor:
     order, [form] = _order(site, x), layer.canonical(*site.shapes)
     pool = site.like and site.like.one_frame
     windows = settings_of(pool.layer.canonical(*pool.arriving)[0]) if pool else ()
-    tensors = [each.permuted(order) for each in (x, *pooled)]
-    return _applied(site, form, *tensors, more=windows).restored(order)
+    maps, *others = (each.permuted(order) for each in (x, *pooled))
+    return _applied(site, form, maps, (settings_of(form), windows), *others).restored(order)
 
 
-@RULES.of(layers.Pad, layers.Crop)
-def pad(site: Site, layer: layers.Pad | layers.Crop, x: Tensor) -> Tensor:
-    form = layer.as_padding(*site.shapes) if isinstance(layer, layers.Crop) else layer
-    order, sides = _order(site, x), form.sides(site.shapes[0])
-    for at, (before, after) in zip(order[site.frames + 1 :], sides, strict=True):
-        x = _cut(site, x, at, range(-min(before, 0), x.sizes[at] + min(after, 0)))
-    sides, maps = [(max(before, 0), max(after, 0)) for before, after in sides], x.permuted(order)
-    if not any(map(any, sides)):
-        return x
-    form = form.but(value=float(form.value) if form.mode == "zeros" else 0.0)
-    inner = _details_if(site, maps, "pad")
-    if inner and (inner.form.mode, form.mode, inner.form.value) == ("zeros", "zeros", form.value):
-        sides, maps = _added(sides, inner.form.padding), inner.source
-    return _applied(site, form.but(padding=tuple(sides)), maps).restored(order)
+def _added(*sides: Sides) -> tuple[tuple[int, int], ...]:
+    return tuple((a + c, b + d) for (a, b), (c, d) in zip(*sides, strict=True))
 
 
-def _added(*sides: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    return [(a + c, b + d) for (a, b), (c, d) in zip(*sides, strict=True)]
+def _pads_zeros(pad: layers.Pad) -> bool:
+    return (pad.mode, pad.value) == ("zeros", 0)
 
 
-@RULES.of(layers.Sliding)
-def sliding(site: Site, layer: layers.Sliding, x: Tensor) -> Tensor:
+def _window_settings(site: Site, form: layers.Sliding, maps: Tensor) -> tuple[Any, ...]:
+    """A window that has one place takes no stride."""
+    strides = zip(form.stride, form.output_spatial(_one_frame(site, maps)), strict=True)
+    return *settings_of(form, "stride"), tuple(step if n > 1 else 1 for step, n in strides)
+
+
+def _with_pads_taken(site: Site, form: Any, maps: Tensor) -> tuple[Any, Tensor]:
+    """`form` has numbers for its padding on every axis."""
+    while (pad := _details_if(site, maps, "pad")) and (wider := _TAKES_PAD[form](form, *pad[:2])):
+        form, maps = wider, pad.source._replace(via=maps.via)
+    return form.canonical(_one_frame(site, maps))[0], maps
+
+
+@RULES.of(layers.Convolution)
+def convolution(site: Site, layer: layers.Convolution, x: Tensor) -> Tensor:
     order = _order(site, x)
     maps = x.permuted(order)
-    layer = layer.with_windows(layer.windows(site.shapes[0]))
-    if isinstance(layer, layers.ConvTranspose):
-        layer = layer.but(output_padding=None)
-    elif isinstance(layer, layers.Pool):
-        layer = layer.written_out(site.shapes[0], ceil_mode=False, refuses_small=False)
-    padded: set[int] = set()
-    while (before := _details_if(site, maps, "pad")) and (wider := _with_pad(layer, before)):
-        layer, maps = wider, before.source._replace(via=maps.via)
-        padded |= {at for at, pair in enumerate(before.form.padding) if any(pair)}
     for number, form in enumerate(layer.canonical(_one_frame(site, maps))):
-        if _keeps_every_cell(form):
-            continue
         site = replace(site, part=number, params=0, macs=0) if number else site
-        if form.type == "maxpool" and maps.source.kind in _RISING:
-            # The two commute, so the pool always comes first.
-            function = maps.source
-            pooled = _applied(site, form, maps._replace(source=function.inputs[0].source))
-            maps = in_place(function.site, pooled, function.kind)
-        else:
-            maps = _applied(site, form, maps)
-            if form.type == "avgpool" and padded:
-                maps.source.details = maps.source.details._replace(padded=frozenset(padded))
+        maps = _filtered(site, *_with_pads_taken(site, form, maps))
     return maps.restored(order)
 
 
-def _keeps_every_cell(form: Layer) -> bool:
-    if not isinstance(form, layers.Pool):
-        return False
-    return {*form.kernel, *form.stride} == {1} and not any(map(any, form.padding))
+def _filtered(site: Site, form: layers.Conv, maps: Tensor) -> Tensor:
+    if not any(map(any, form.padding)):
+        form = form.but(padding_mode="zeros")
+    keys = settings_of(form) if form.motion == "paints" else _window_settings(site, form, maps)
+    settings = keys, fixed_numbers(site, site.shapes[0])
+    return _applied(site, form, maps, settings, weights=site.weights("kernel"))
 
 
-def _with_pad(layer: layers.Sliding, before: MapDetails) -> layers.Sliding | None:
-    """The layer with padding of its own in place of the pad before it, if that does the same."""
-    pad, own = before.form, layer.padding
-    assert not isinstance(own, str)
-    sides, is_zeros = _added(own, pad.padding), (pad.mode, pad.value) == ("zeros", 0)
-    if isinstance(layer, layers.ConvTranspose):
-        # More input paints more cells, as if fewer were trimmed.
-        strides = zip(pad.padding, layer.stride, strict=True)
-        sides, fits = _added(own, [(-a * s, -b * s) for (a, b), s in strides]), is_zeros
-    elif isinstance(layer, layers.Convolution):
-        fits = (is_zeros and layer.padding_mode == "zeros") or not (pad.value or any(map(any, own)))
-        layer = layer.but(padding_mode=pad.mode)
-    elif isinstance(layer, layers.MaxPool):
-        # A zero never wins against a cell that is not negative, if its window has one.
-        is_harmless = max(layer.dilation) == 1 and before.source.source.is_never_negative
-        windows = zip(sides, layer.kernel, layer.dilation, strict=True)
-        has_cells = all(max(pair) <= (size - 1) * gap for pair, size, gap in windows)
-        fits = has_cells and (pad.value == -inf or (is_zeros and is_harmless))
+@_TAKES_PAD.of(layers.Convolution)
+def _conv_with_pad(layer: Any, pad: layers.Pad, source: Tensor) -> Layer | None:
+    is_alone = not (pad.value or any(map(any, layer.padding)))
+    fits = is_alone or (_pads_zeros(pad) and layer.padding_mode == "zeros")
+    sides = _added(layer.padding, pad.padding)
+    return layer.but(padding=sides, padding_mode=pad.mode) if fits else None
+
+
+@_TAKES_PAD.of(layers.ConvTranspose)
+def _transposed_with_pad(layer: Any, pad: layers.Pad, source: Tensor) -> Layer | None:
+    """More input paints more cells, as if fewer were trimmed."""
+    painted = [(-a * s, -b * s) for (a, b), s in zip(pad.padding, layer.stride, strict=True)]
+    return layer.but(padding=_added(layer.padding, painted)) if _pads_zeros(pad) else None
+
+
+@_TAKES_PAD.of(layers.AvgPool)
+def _average_with_pad(layer: Any, pad: layers.Pad, source: Tensor) -> Layer | None:
+    return layer.but(padding=_added(layer.padding, pad.padding)) if _pads_zeros(pad) else None
+
+
+@_TAKES_PAD.of(layers.MaxPool)
+def _maximum_with_pad(layer: Any, pad: layers.Pad, source: Tensor) -> Layer | None:
+    """A zero never wins against a cell that is not negative, if its window has one."""
+    wider = layer.but(padding=_added(layer.padding, pad.padding))
+    is_harmless = _pads_zeros(pad) and source.source.is_never_negative
+    return wider if pad.value == -inf or (is_harmless and _reads_cells(wider, source)) else None
+
+
+def _reads_cells(layer: Any, maps: Tensor) -> bool:
+    """Whether each window surely holds more than padding."""
+    shape = Shape(maps.sizes[-len(layer.kernel) - 1 :], channels_first=True)
+    return all(
+        not (w.before or w.after) or (max(w.before, w.after) < w.extent and w.dilation <= size)
+        for w, size in zip(layer.windows(shape), shape.spatial, strict=True)
+    )
+
+
+@RULES.of(layers.Pool)
+def pool(site: Site, layer: layers.Pool, x: Tensor) -> Tensor:
+    """An average takes its padding for zeros here, and divides by the whole window."""
+    order, plain = _order(site, x), {"ceil_mode": False, "refuses_small": False}
+    form, maps = _with_pads_taken(
+        site, layer.written_out(site.shapes[0], **plain), x.permuted(order)
+    )
+    if form.summarizes:
+        maps = reduced(site, maps, layer.summary, range(site.frames + 1, len(order)))
+    elif {*form.kernel, *form.stride} != {1} or any(map(any, form.padding)):
+        maps = _pooled(site, form, maps)
+    return maps.restored(order)
+
+
+def _pooled(site: Site, form: layers.Pool, maps: Tensor) -> Tensor:
+    function, reads_cells = maps.source, _reads_cells(form, maps)
+    settings = _window_settings(site, form, maps)
+    if form.summary == "max" and function.kind in _RISING and reads_cells:
+        # The two commute, so the pool always comes first.
+        pooled = _applied(site, form, maps._replace(source=function.inputs[0].source), settings)
+        pooled.source.is_never_negative = function.inputs[0].source.is_never_negative
+        result = in_place(function.site, pooled, function.kind, function.settings)
     else:
-        fits = is_zeros
-    return layer.but(padding=tuple(sides)) if fits else None
+        result = _applied(site, form, maps, settings)
+    result.source.is_never_negative = function.is_never_negative and reads_cells
+    return result
+
+
+def edge_factors(layer: layers.AvgPool, shape: Shape) -> list[list[float]]:
+    """For each spatial axis and each window along it: the kernel over the cells that count."""
+    factors = []
+    axes = zip(layer.windows(shape), shape.spatial, layer.output_spatial(shape), strict=True)
+    for w, size, count in axes:
+        first, end = (-w.before, size + w.after) if layer.counts_padding else (0, size)
+        starts = range(-w.before, count * w.stride - w.before, w.stride)
+        factors.append([w.kernel / (min(at + w.kernel, end) - max(at, first)) for at in starts])
+    return factors
+
+
+@RULES.of(layers.AvgPool)
+def average_pool(site: Site, layer: layers.AvgPool, x: Tensor) -> Tensor:
+    """Then it makes up for the cells that should not have counted, as code does that lacks it."""
+    shape, result = site.shapes[0], pool(site, layer, x)
+    if not any(map(any, layer.written_out(shape).padding)):
+        return result
+    if max(shape.spatial) > _MOST_DIVISORS:
+        return in_place(site, result, "edges", (*layer.windows(shape), layer.counts_padding))
+    spatial = _order(site, x)[site.frames + 1 :]
+    for at, factors in zip(spatial, edge_factors(layer, shape), strict=True):
+        if set(factors) != {1}:
+            result = rescaled(site, result, result.axes[at], factors)
+    return result
+
+
+@RULES.of(layers.GlobalPool, layers.AdaptivePool)
+def pool_to_size(site: Site, layer: layers.Pooling, x: Tensor) -> Tensor:
+    """With windows of one size it is a plain pool, which is how ONNX has it."""
+    shape = site.shapes[0]
+    wanted = layer.output_shape(shape).spatial or [1] * len(shape.spatial)
+    kernel, left_over = zip(*map(divmod, shape.spatial, wanted), strict=True)
+    if any(left_over):
+        order = _order(site, x)
+        return _applied(site, layer, x.permuted(order), tuple(wanted)).restored(order)
+    kind = layers.MaxPool if layer.summary == "max" else layers.AvgPool
+    plain = layer.as_a(kind, layer.type.partition("_")[2], kernel=kernel, stride=kernel)
+    return pool(site, plain, x).reshaped(site, site.row.shape)
+
+
+@RULES.of(layers.Crop)
+def crop(site: Site, layer: layers.Crop, x: Tensor) -> Tensor:
+    return pad(site, layer.as_padding(*site.shapes), x)
+
+
+@RULES.of(layers.Pad)
+def pad(site: Site, layer: layers.Pad, x: Tensor) -> Tensor:
+    """The other modes copy from what is left once negative padding has cropped."""
+    order, sides = _order(site, x), layer.sides(site.shapes[0])
+    is_filled = layer.mode == "zeros"
+    margins = tuple((max(before, 0), max(after, 0)) for before, after in sides)
+    form = layer.but(padding=margins, value=float(layer.value) if is_filled else 0.0)
+    if is_filled:
+        x = _padded(site, form, x.permuted(order)).restored(order)
+    for at, (before, after) in zip(order[site.frames + 1 :], sides, strict=True):
+        x = _cut(site, x, at, range(-min(before, 0), x.sizes[at] + min(after, 0)))
+    return x if is_filled else _padded(site, form, x.permuted(order)).restored(order)
+
+
+def _padded(site: Site, form: layers.Pad, maps: Tensor) -> Tensor:
+    if not any(map(any, form.padding)):
+        return maps
+    inner = _details_if(site, maps, "pad")
+    if inner and (inner.form.mode, form.mode, inner.form.value) == ("zeros", "zeros", form.value):
+        form, maps = form.but(padding=_added(form.padding, inner.form.padding)), inner.source
+    return _applied(site, form, maps, settings_of(form))
 
 
 @RULES.of(layers.Slice)
@@ -202,63 +273,26 @@ def slice_(site: Site, layer: layers.Slice, x: Tensor) -> Tensor:
 
 
 def _cut(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
-    """What is cut from a convolution's result may be what its stride or its padding would cut."""
-    order, size = _order(site, x), x.sizes[at]
-    made = _details_if(site, x.permuted(order), "conv", "conv_transpose")
+    """What is cut from a result may be what its layer's stride or padding would cut."""
+    order, size, maker = _order(site, x), x.sizes[at], x.source
+    made = _details_if(site, x.permuted(order), "conv", "conv_transpose", "pad")
     if not made or (axis := order.index(at) - site.frames - 1) < 0 or len(taken) == size:
         return sliced(site, x, at, taken)
-    shape = _one_frame(site, made.source)
-    windows = made.form.windows(shape)
-    window = windows[axis]
-    if (
-        made.form.type == "conv"
-        and not taken.start
-        and len(taken) == len(range(size)[:: taken.step])
-    ):
-        windows[axis] = window._replace(stride=window.stride * taken.step)
-    elif made.form.type == "conv_transpose" and taken.step == 1:
-        before, after = window.before + taken.start, window.after + size - taken.stop
-        windows[axis] = window._replace(before=before, after=after)
+    form, shape, cuts = made.form, _one_frame(site, made.source), [(0, 0)] * len(made.form.padding)
+    if maker.kind == "pad" and form.mode == "zeros" and taken.step == 1:
+        before, after = form.padding[axis]
+        inner = range(max(taken.start - before, 0), min(taken.stop, size - after) - before)
+        if inner:
+            cuts[axis] = -min(taken.start, before), -min(size - taken.stop, after)
+            maps = _cut(site, made.source.restored(order), at, inner).permuted(order)
+            form = form.but(padding=_added(form.padding, cuts))
+            return _padded(maker.site, form, maps).restored(order)
+    if maker.kind == "conv_transpose" and taken.step == 1:
+        cuts[axis] = taken.start, size - taken.stop
+        form = form.but(padding=_added(form.padding, cuts))
+    elif maker.kind == "conv" and taken == range(0, size, taken.step):
+        strides = (step * taken.step if n == axis else step for n, step in enumerate(form.stride))
+        form = form.but(stride=tuple(strides)).written_out(shape)
     else:
         return sliced(site, x, at, taken)
-    [form] = made.form.with_windows(windows).canonical(shape)
-    return _applied(x.source.site, form, made.source).restored(order)
-
-
-@RULES.of(layers.Rescale)
-def rescale(site: Site, layer: layers.Rescale, x: Tensor) -> Tensor:
-    positions = sorted(site.positions(layer.axis))
-    along = x.run(positions)
-    x = _as_count_include_pad(site, x, positions, layer.factor) or rescaled(
-        site, x, along, layer.factor
-    )
-    return rescaled(site, x, along, offsets=layer.offset)
-
-
-def _as_count_include_pad(
-    site: Site, x: Tensor, positions: list[int], factors: Sequence[float]
-) -> Tensor | None:
-    """An average pool, if the factors only take padding out of its counts: `count_include_pad`."""
-    order = _order(site, x)
-    if not (made := _details_if(site, x.permuted(order), "avgpool")) or set(factors) == {1}:
-        return None
-    shape = _one_frame(site, made.source)
-    for axis in sorted(made.padded):
-        at, w, size = (
-            order[site.frames + 1 + axis],
-            made.form.windows(shape)[axis],
-            shape.spatial[axis],
-        )
-        if factors[1:] and positions != [at]:
-            continue
-        starts = range(-w.before, x.sizes[at] * w.stride - w.before, w.stride)
-        counts = [w.kernel / factor if factor else 0 for factor in factors]
-        if all(
-            isclose(count, round(count), rel_tol=1e-5)
-            and max(min(start + w.kernel, size) - max(start, 0), 1) <= round(count) <= w.kernel
-            for number, start in enumerate(starts)
-            for count in [counts[number % len(counts)]]
-        ):
-            details = made._replace(padded=made.padded - {axis})
-            return x._replace(source=replace(x.source, details=details))
-    return None
+    return _filtered(maker.site, form, made.source).restored(order)

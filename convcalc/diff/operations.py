@@ -3,7 +3,7 @@
 What only rearranges values is no operation: it changes the order in which the next one reads.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from math import log
@@ -42,6 +42,27 @@ class Constants:
         return self.known.setdefault((sign, place), value)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What is taken as given when two networks are read."""
+
+    has_dropout: bool
+    has_constants: bool
+    """If not, a `constant` layer is a frozen one, which is how a model holds it."""
+    usual_eps: Set[float]
+    """The default of each one's convention."""
+    kept_by_inputs: Sequence[int] | None = None
+    """If their layouts differ: for each input, the leading axes that do not move."""
+    kept_by_parameters: Mapping[int, int] = field(default_factory=dict)
+    """The same for `parameter` layers, by their size."""
+    reshapes_freely: bool = False
+    """Whether a dense layer's units may lie in any order that the maps made from them need."""
+    constants: Constants = field(default_factory=Constants)
+
+    def eps(self, value: float) -> float | None:
+        return None if value in self.usual_eps else value
+
+
 @dataclass(eq=False, slots=True)
 class Site:
     """A layer or its activation, in its place: what one line of a diff is about."""
@@ -54,11 +75,11 @@ class Site:
     """The row that holds its weights."""
     is_shared: bool
     dtype: str
-    constants: Constants
+    reading: Reading
     params: int = 0
     macs: int = 0
     part: int = 0
-    """Which half it is, of a layer that is two convolutions."""
+    """1 for the second half of a layer that is two convolutions, and -1 for an activation."""
     like: Row | None = None
     """The pool that it undoes."""
 
@@ -75,7 +96,9 @@ class Site:
     def weights(self, name: str) -> "Weights":
         layer = self.owner.layer
         types = [each for each in (layer.dtype, layer.bias_dtype) if each != self.dtype]
-        return Weights((self.owner.position, name), layer.trainable, tuple(filter(None, types)))
+        is_trained = layer.trainable and not getattr(layer.whole, "constant", False)
+        identity = self.owner.position, self.part, name
+        return Weights(identity, is_trained, tuple(filter(None, types)))
 
 
 class Weights(NamedTuple):
@@ -117,7 +140,7 @@ class Operation:
     """Of all that leads to it, but for the order of cells and which weights are whose."""
 
     def __post_init__(self) -> None:
-        self.settings = self.site.constants.settled(self.settings)
+        self.settings = self.site.reading.constants.settled(self.settings)
         self.depth = 1 + max([each.source.depth for each in self.inputs], default=0)
         self.outline = self.digest([(each.source.outline,) for each in self.inputs])
 

@@ -1,8 +1,8 @@
 """The layers that change values and leave each in its cell, as operations."""
 
 from collections.abc import Hashable, Sequence
-from math import sqrt
-from typing import Any
+from math import inf, sqrt
+from typing import Any, cast
 
 from convcalc import layers
 from convcalc.diff import cells
@@ -14,6 +14,7 @@ from convcalc.layers.tables import ByLayer
 RULES: ByLayer[Tensor] = ByLayer()
 """Each takes the site, the layer for one frame, and the tensors that it reads."""
 NEVER_NEGATIVE = ("relu", "relu6", "sigmoid", "hardsigmoid", "softplus", "softmax", "abs", "exp")
+_BOUNDS = {"relu": (0.0, inf), "relu6": (0.0, 6.0)}
 
 
 def settings_of(layer: Layer, *left_out: str) -> tuple[Any, ...]:
@@ -49,14 +50,36 @@ def in_place(
 
 @RULES.of(layers.Elementwise)
 def function(site: Site, layer: Layer, x: Tensor) -> Tensor:
+    if layer.type in _BOUNDS:
+        return _clipped(site, x, *_BOUNDS[layer.type])
     for form in layer.canonical(*site.shapes):
-        x = in_place(site, x, form.type, settings_of(form))
+        if not (form.type == "abs" and x.source.is_never_negative):
+            x = in_place(site, x, form.type, settings_of(form))
     return x
+
+
+@RULES.of(layers.Clip)
+def clip(site: Site, layer: layers.Clip, x: Tensor) -> Tensor:
+    low, high = -inf if layer.min is None else layer.min, inf if layer.max is None else layer.max
+    return _clipped(site, x, float(low), float(high))
+
+
+def _clipped(site: Site, x: Tensor, low: float, high: float) -> Tensor:
+    """As one operation with any such before it, and none if it changes nothing."""
+    inner, earlier = x, (0.0 if x.source.is_never_negative else -inf, inf)
+    if x.source.kind == "clip":
+        inner, earlier = x._replace(source=x.source.inputs[0].source), cast(Any, x.source.settings)
+    bounds = tuple(min(max(each, low), high) for each in earlier)
+    if bounds == earlier:
+        return x
+    result = in_place(site, inner, "clip", bounds)
+    result.source.is_never_negative = bounds[0] >= 0
+    return result
 
 
 @RULES.of(layers.Dropout)
 def dropout(site: Site, layer: layers.Dropout, x: Tensor) -> Tensor:
-    if not layer.rate:
+    if not (layer.rate and site.reading.has_dropout):
         return x
     kept = [*range(site.frames), *site.positions(None)]
     masked = x.run(kept if layer.whole_channels else range(len(x.axes)))
@@ -93,8 +116,12 @@ def roll(site: Site, layer: layers.Roll, x: Tensor) -> Tensor:
     return x
 
 
+def _features(site: Site, layer: layers.Affine, x: Tensor) -> Run:
+    return x.run(sorted(at + site.frames for at in layer.feature_axes(site.shapes[0])))
+
+
 def with_affine(site: Site, layer: layers.Affine, x: Tensor) -> Tensor:
-    along = x.run(sorted(at + site.frames for at in layer.feature_axes(site.shapes[0])))
+    along = _features(site, layer, x)
     for kind, is_learned in ("multiply", layer.scale), ("add", layer.bias):
         if layer.affine and is_learned:
             x = by_weights(site, x, kind, along, site.weights(kind))
@@ -108,12 +135,26 @@ def by_weights(site: Site, x: Tensor, kind: str, along: Run, weights: Weights) -
 RULES.of(layers.Scale)(with_affine)
 
 
-@RULES.of(layers.BatchNorm, layers.LayerNorm)
-def norm(site: Site, layer: layers.Scale, x: Tensor) -> Tensor:
-    along = x.run(sorted(at + site.frames for at in layer.feature_axes(site.shapes[0])))
-    is_stored = isinstance(layer, layers.BatchNorm) and layer.track_running_stats
-    statistics = Weights((site.owner.position, cells.length(along))) if is_stored else None
-    return with_affine(site, layer, in_place(site, x, layer.type, is_stored, along, statistics))
+@RULES.of(layers.LayerNorm)
+def norm(site: Site, layer: layers.LayerNorm | layers.BatchNorm, x: Tensor) -> Tensor:
+    eps, along = site.reading.eps(layer.eps), _features(site, layer, x)
+    return with_affine(site, layer, in_place(site, x, layer.type, eps, along))
+
+
+@RULES.of(layers.BatchNorm)
+def batchnorm(site: Site, layer: layers.BatchNorm, x: Tensor) -> Tensor:
+    """A stored variance can make up for any `eps`."""
+    if not layer.track_running_stats:
+        return norm(site, layer, x)
+    along = _features(site, layer, x)
+    statistics = Weights((site.owner.position, cells.length(along)))
+    return with_affine(site, layer, in_place(site, x, layer.type, (), along, statistics))
+
+
+@RULES.of(layers.Rescale)
+def rescale(site: Site, layer: layers.Rescale, x: Tensor) -> Tensor:
+    along = x.run(sorted(site.positions(layer.axis)))
+    return rescaled(site, rescaled(site, x, along, layer.factor), along, offsets=layer.offset)
 
 
 @RULES.of(layers.Normalize)
@@ -159,11 +200,12 @@ def rescaled(
         both = zip(*(each * (count // len(each)) for each in (earlier, pairs)), strict=True)
         pairs = [(a * c, b * c + d) for (a, b), (c, d) in both]
         x = x._replace(source=source.inputs[0].source)
-    numbers = site.constants.settled(tuple(pairs))
+    numbers = site.reading.constants.settled(tuple(pairs))
     if len(set(numbers)) == 1:
         numbers, along = numbers[:1], ()
     if numbers == ((1, 0),):
         return x
     result = in_place(site, x, "rescale", numbers, along, is_ordered=True)
     result.source.details = along, list(numbers)
+    result.source.is_never_negative = x.source.is_never_negative and min(map(min, numbers)) >= 0
     return result

@@ -44,9 +44,12 @@ def part_of_dense(site: Site, layer: layers.Slice, x: Tensor) -> Tensor | None:
     return part.result(cells.with_outermost(cells.without(x.axes, [at]), at, stop - start))
 
 
-def fixed_numbers(layer: Layer, shape: Shape) -> tuple[Any, ...]:
+def fixed_numbers(site: Site, shape: Shape) -> tuple[Any, ...]:
     """A constant layer's numbers are part of the network. Others' are only where training starts."""
-    typed = [getattr(layer, key) for key in ("weights", "bias")]
+    owner = site.owner.layer.whole
+    if not (getattr(owner, "constant", False) and site.reading.has_constants):
+        return ()
+    typed = [getattr(owner, key) for key in ("weights", "bias")]
     numbers = [tuple(map(float, getattr(each, "flat", ()))) for each in typed]
     return *numbers, bool(typed[0] and shape.spatial and shape.channels_first)
 
@@ -55,12 +58,12 @@ def fixed_numbers(layer: Layer, shape: Shape) -> tuple[Any, ...]:
 def dense_layer(site: Site, layer: layers.Dense, x: Tensor) -> Tensor:
     if layer.flattens:
         x = x._replace(axes=(*x.axes[: site.frames], cells.joined(x.axes[site.frames :])))
-    if not layer.constant:
+    if not (numbers := fixed_numbers(site, Shape((1,)))):
         result = dense(site, x, layer.units, (bool(layer.bias),))
         result.source.details = result.source.size == layer.units and not site.is_shared
         return result
     settings = x.sizes[-1], bool(layer.bias), cells.shuffle(x.axes[-1])
-    return dense(site, x, layer.units, (*settings, fixed_numbers(layer, Shape((1,)))))
+    return dense(site, x, layer.units, (*settings, numbers))
 
 
 def is_free_dense(operation: Operation) -> bool:
@@ -70,9 +73,7 @@ def is_free_dense(operation: Operation) -> bool:
 
 @RULES.of(layers.Learned)
 def parameter(site: Site, layer: layers.Learned) -> Tensor:
-    weights = site.weights("values")
-    weights = weights._replace(is_trainable=weights.is_trainable and not layer.constant)
-    made = Operation(site, "parameter", [], site.row.size, site.row.size, (), weights)
+    made = Operation(site, "parameter", [], site.row.size, site.row.size, (), site.weights("all"))
     return made.result(cells.row_major(layer.shape))
 
 
@@ -143,13 +144,16 @@ def as_written(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
     return _opaque(site, layer, (*forms, layout), inputs)
 
 
-@RULES.of(layers.Custom, layers.Embedding)
-def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
-    is_mask = (
-        isinstance(layer, layers.Custom) and (layer.operation, layer.arguments) == _CAUSAL_MASK
-    )
+@RULES.of(layers.Custom)
+def custom(site: Site, layer: layers.Custom, *inputs: Tensor) -> Tensor:
+    is_mask = (layer.operation, layer.arguments) == _CAUSAL_MASK
     if is_mask and [x.sizes for x in inputs] == [site.row.shape] and site.row.shape[1:]:
         return _causal(site, *inputs)
+    return in_any_layout(site, layer, *inputs)
+
+
+@RULES.of(layers.Embedding)
+def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
     [form] = layer.canonical(*(site.shapes or [site.row.output.with_axes(())]))
     return _opaque(site, layer, (*settings_of(form, "shape"), site.owner.trainable), inputs)
 
@@ -157,7 +161,7 @@ def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
 @RULES.of(layers.Recurrent)
 def recurrent(site: Site, layer: layers.Recurrent, x: Tensor) -> Tensor:
     # Two biases that are only ever added up are one, whichever the convention has.
-    gated_bias = isinstance(layer, layers.Gru) and layer.reset_after and layer.bias_count == 2
+    gated_bias = layer.reset_after and layer.bias_count == 2
     if layer.return_sequences or layer.bidirectional:
         settings = *settings_of(layer, "recurrent_bias"), gated_bias
         steps = x.sizes[:-1] if layer.return_sequences else x.sizes[:-2]

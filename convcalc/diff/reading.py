@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convcalc import layers
 from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
 from convcalc.diff.layouts import axis_order, kept_by_readers
-from convcalc.diff.operations import Constants, Operation, Site, Tensor
+from convcalc.diff.operations import Operation, Reading, Site, Tensor
 from convcalc.diff.pointwise import RULES
 from convcalc.diff.products import as_written, is_free_dense, part_of_dense
 from convcalc.engine.analysis import Analysis
@@ -16,33 +16,23 @@ from convcalc.engine.row import Row
 _REARRANGING = layers.Regrouping | layers.Permute
 
 
-class Reading(NamedTuple):
-    """What is taken as given when two networks are read."""
-
-    has_dropout: bool = True
-    kept_axes: Sequence[int] | None = None
-    """If their layouts differ: for each input, the leading axes that do not move."""
-    reshapes_freely: bool = False
-    """Whether a dense layer's units may lie in any order that the maps made from them need."""
-
-
 class Graph(NamedTuple):
     inputs: list[Operation]
     outputs: list[Tensor]
 
 
-def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
+def read(analysis: Analysis, reading: Reading) -> Graph:
     network, rows = analysis.network, analysis.rows
     shared, outputs = {node.shares for node in network.nodes}, set(network.outputs)
-    kept = iter(reading.kept_axes or ())
-    wanted = {} if reading.kept_axes is None else kept_by_readers(analysis)
+    kept = iter(reading.kept_by_inputs or ())
+    wanted = {} if reading.kept_by_inputs is None else kept_by_readers(analysis)
     inputs: list[Operation] = []
     tensors: list[Tensor] = []
     unordered: set[int] = set()
     parts = set(_parts_of_dense_layers(analysis))
     for row in rows:
         owner = rows[row.position if row.node.shares is None else row.node.shares]
-        site, *function = _sites(row, owner, owner.position in shared, analysis, constants)
+        site, *function = _sites(row, owner, owner.position in shared, analysis, reading)
         layer, sources = row.one_frame.layer, row.node.inputs
         if layer.undoes and row.node.needs[1:]:
             site.like, sources = rows[row.node.needs[1]], (*sources, row.node.needs[2])
@@ -52,16 +42,15 @@ def read(analysis: Analysis, reading: Reading, constants: Constants) -> Graph:
             inputs.append(x.source)
         elif not all(shape.size for shape in (row.output, *row.arriving)):
             x = as_written(site, layer, *arriving)
-        elif isinstance(layer, layers.Dropout) and not reading.has_dropout:
-            [x] = arriving
         elif isinstance(layer, layers.Reshape) and sources[0] in unordered:
             x = _in_one_layout(arriving[0].source, row, 0)
         elif isinstance(layer, layers.Slice) and row.position in parts:
             x = part_of_dense(site, layer, *arriving) or RULES[layer](site, layer, *arriving)
         else:
             x = RULES[layer](site, layer, *arriving)
-        if isinstance(layer, layers.Learned) and reading.kept_axes is not None:
-            x = _in_one_layout(x.source, row, wanted.get(owner.position, 0))
+        if isinstance(layer, layers.Learned) and reading.kept_by_inputs is not None:
+            own = wanted.get(owner.position, 0)
+            x = _in_one_layout(x.source, row, reading.kept_by_parameters.get(row.size, own))
         if function and layer.activation:
             x = RULES[layer.activation](*function, layer.activation, x)
         is_private = len(network.readers[row.position]) == 1 and row.position not in outputs
@@ -100,16 +89,16 @@ def _take_each_cell_once(readers: Sequence[Row], shape: layers.Shape) -> bool:
 
 
 def _sites(
-    row: Row, owner: Row, is_shared: bool, analysis: Analysis, constants: Constants
+    row: Row, owner: Row, is_shared: bool, analysis: Analysis, reading: Reading
 ) -> Iterator[Site]:
     """The layer's, and then its activation's."""
     frame, function = row.one_frame, row.layer.activation
-    common = owner, is_shared, analysis.network.header.dtype, constants
+    common = owner, is_shared, analysis.network.header.dtype, reading
     tensors = function.parameters(row.output) if function and row.params else ()
     slopes = sum(prod(each.shape) for each in tensors)
     yield Site(row, row.layer, frame.arriving, *common, row.params - slopes, row.least_macs)
     if function:
-        yield Site(row, function, [frame.output], *common, slopes)
+        yield Site(row, function, [frame.output], *common, slopes, part=-1)
 
 
 def _input(site: Site, number: int, kept: int) -> Tensor:

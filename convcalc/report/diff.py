@@ -27,6 +27,8 @@ _MARKS = {
     "rewired": ("~", "amber"),
     "resized": (" ", "dim"),
 }
+# These count in some layers only, or through what they lead to.
+_COMPARED_APART = {"dtype", "bias_dtype", "weights", "eps", "count_include_pad"}
 _LAYER_HEADINGS = ("Layer", "Settings", "Shape", "Parameters", "MACs")
 _TOTAL_HEADINGS = ("Total", "Before", "After", "Change")
 
@@ -37,7 +39,7 @@ def _notes(comparison: Comparison) -> list[str]:
 
 def _settings(step: DiffLayer) -> str:
     layer = step.site.layer
-    inner = getattr(layer, "layer", layer)
+    inner = layer.whole
     width = getattr(inner, "filters", None) or getattr(inner, "units", None)
     about = describe(layer.but(activation=None))
     return str(about._replace(kind=f"{about.kind} {width}") if width else about)
@@ -45,8 +47,8 @@ def _settings(step: DiffLayer) -> str:
 
 def _hidden_keys(before: DiffLayer, after: DiffLayer) -> list[str]:
     """Those that differ, for two layers whose usual settings read alike."""
-    old, new = (getattr(each.site.layer, "layer", each.site.layer) for each in (before, after))
-    unsaid = old.internal | old.marked(Mark.UNCOMPARED) - {"dtype", "bias_dtype", "weights"}
+    old, new = (each.site.layer.whole for each in (before, after))
+    unsaid = old.internal | old.marked(Mark.UNCOMPARED) - _COMPARED_APART
     return [key for key, value in old if key not in unsaid and value != getattr(new, key, value)]
 
 

@@ -324,6 +324,14 @@ SPELLED_OUT = [
     net([3, 4, 5, 2], {"type": "upsample", "size": [3, 6, 7], "mode": "cubic"}),
     net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
     net([5, 4], {"type": "gru", "units": 3, "bidirectional": True, "trainable": False}),
+    net([4, 5, 2], "prelu activation=prelu"),
+    net([6, 2], "softplus", "pad 2", "adaptive_maxpool 1"),
+    net([1, 1, 4], "pad padding=[[1,-1],[0,3]]"),
+    net([4, 3, 2], "abs", "maxpool 3x1 d=2x1 ceil_mode=true"),
+    net([3, 6, 5, 1], "conv 3 f=2 p=causal per_frame=true", dims=2),
+    net([5, 4], "parameter 2x3x4", "relu", "attention 2 from=relu1,input", convention="pytorch"),
+    net([3, 3, 1], "conv 1 f=2 constant=true weights=[[1,2],[3,4]]"),
+    net([2], "fc 1 constant=true weights=[[1],[2]]"),
 ]
 
 

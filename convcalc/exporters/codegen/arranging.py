@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import prod
 
 from convcalc import layers
+from convcalc.diff.maps import edge_factors
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Value, words
 from convcalc.exporters.codegen.steps import Step, compact, overhangs, subscript
@@ -196,16 +197,10 @@ def undone_pool(to: Translator, row: Row) -> tuple[Row, layers.Pool]:
 def average_by_hand(to: Translator, row: Row, layer: layers.AvgPool, unpadded: Step) -> list[Step]:
     """Pads with zeros, pools, and makes up for the cells that should not have counted."""
     shape = row.arriving[0]
-    windows = layer.windows(shape)
-    steps = [to.padding(overhangs(row, windows), "pad"), unpadded]
-    spatial = shape.spatial_axes
-    for at, w in zip(spatial, windows, strict=True):
-        size = shape.axes[at]
-        first, end = (-w.before, size + w.after) if layer.counts_padding else (0, size)
-        starts = range(-w.before, row.shape[at] * w.stride - w.before, w.stride)
-        counts = [min(start + w.kernel, end) - max(start, first) for start in starts]
-        if set(counts) != {w.kernel}:
-            factors = to.laid_along(row.output, [at], [w.kernel / count for count in counts])
-            step = to.multiplied(factors, f"edges{spatial.index(at) + 1}")
+    steps = [to.padding(overhangs(row, layer.windows(shape)), "pad"), unpadded]
+    by_axis = zip(shape.spatial_axes, edge_factors(layer, shape), strict=True)
+    for number, (at, factors) in enumerate(by_axis, start=1):
+        if set(factors) != {1}:
+            step = to.multiplied(to.laid_along(row.output, [at], factors), f"edges{number}")
             steps.append(step._replace(note="Windows at the edge average fewer cells."))
     return steps

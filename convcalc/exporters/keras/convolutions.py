@@ -34,7 +34,8 @@ def padding_word(to: Keras, row: Row, layer: layers.Convolution) -> str | None:
         return "valid"
     if layer.padding_mode != "zeros" or not to.is_alike(row):
         return None
-    if layer.padding == "same" or (layer.padding == "causal" and type(layer) is layers.Conv):
+    takes_causal = type(layer) is layers.Conv and len(windows) == 1
+    if layer.padding == "same" or (layer.padding == "causal" and takes_causal):
         return str(layer.padding)
     if not any(w.before or w.after for w in windows):
         return "valid"

@@ -42,7 +42,7 @@ def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
         return [Step(layer=call(name, *settings, padding='"same"'))]
     if isinstance(layer, layers.AvgPool):
         return arranging.average_by_hand(to, row, layer, step)
-    if to.never_negative[row.node.inputs[0]]:
+    if to.never_negative[row.node.inputs[0]] and max(layer.dilation) == 1:
         return [to.padding(sides, "pad"), step]
     return [padded_by_hand(sides, "pad", constant_values='float("-inf")'), step]
 
@@ -72,7 +72,11 @@ def pad(to: Keras, row: Row, layer: layers.Pad) -> list[Step]:
         step = to.padded(row, sides, layer.mode, "")
     if not any(map(any, cuts)):
         return [step]
-    return [cropping(cuts, "crop"), step] if any(map(any, sides)) else [cropping(cuts, "")]
+    if not any(map(any, sides)):
+        return [cropping(cuts, "")]
+    # Keras cannot crop a map to nothing, but the other modes copy from what is left.
+    crop = cropping(cuts, "crop")
+    return [step, crop] if layer.mode == "zeros" else [crop, step]
 
 
 @STEPS.of(layers.Crop)
