@@ -198,17 +198,6 @@ def _pooled(site: Site, form: layers.Pool, maps: Tensor) -> Tensor:
     return result
 
 
-def edge_factors(layer: layers.AvgPool, shape: Shape) -> list[list[float]]:
-    """For each spatial axis and each window along it: the kernel over the cells that count."""
-    factors = []
-    axes = zip(layer.windows(shape), shape.spatial, layer.output_spatial(shape), strict=True)
-    for w, size, count in axes:
-        first, end = (-w.before, size + w.after) if layer.counts_padding else (0, size)
-        starts = range(-w.before, count * w.stride - w.before, w.stride)
-        factors.append([w.kernel / (min(at + w.kernel, end) - max(at, first)) for at in starts])
-    return factors
-
-
 @RULES.of(layers.AvgPool)
 def average_pool(site: Site, layer: layers.AvgPool, x: Tensor) -> Tensor:
     """Then it makes up for the cells that should not have counted, as code does that lacks it."""
@@ -218,7 +207,7 @@ def average_pool(site: Site, layer: layers.AvgPool, x: Tensor) -> Tensor:
     if max(shape.spatial) > _MOST_DIVISORS:
         return in_place(site, result, "edges", (*layer.windows(shape), layer.counts_padding))
     spatial = _order(site, x)[site.frames + 1 :]
-    for at, factors in zip(spatial, edge_factors(layer, shape), strict=True):
+    for at, factors in zip(spatial, layer.edge_factors(shape), strict=True):
         if set(factors) != {1}:
             result = rescaled(site, result, result.axes[at], factors)
     return result

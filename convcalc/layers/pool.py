@@ -92,6 +92,16 @@ class AvgPool(Pool):
         """As in the framework that has this kind of padding, unless the spec says."""
         return self.padding != "same" if self.count_include_pad is None else self.count_include_pad
 
+    def edge_factors(self, shape: Shape) -> list[list[float]]:
+        """For each spatial axis and each window along it: the kernel over the cells that count."""
+        factors = []
+        axes = zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
+        for w, size, count in axes:
+            first, end = (-w.before, size + w.after) if self.counts_padding else (0, size)
+            starts = range(-w.before, count * w.stride - w.before, w.stride)
+            factors.append([w.kernel / (min(at + w.kernel, end) - max(at, first)) for at in starts])
+        return factors
+
 
 class MaxUnpool(Spatial):
     """Puts each value back where the max pool that `like` names found it, among zeros.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from math import prod
 
 from convcalc import layers
-from convcalc.diff.maps import edge_factors
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Value, words
 from convcalc.exporters.codegen.steps import Step, compact, overhangs, subscript
@@ -198,7 +197,7 @@ def average_by_hand(to: Translator, row: Row, layer: layers.AvgPool, unpadded: S
     """Pads with zeros, pools, and makes up for the cells that should not have counted."""
     shape = row.arriving[0]
     steps = [to.padding(overhangs(row, layer.windows(shape)), "pad"), unpadded]
-    by_axis = zip(shape.spatial_axes, edge_factors(layer, shape), strict=True)
+    by_axis = zip(shape.spatial_axes, layer.edge_factors(shape), strict=True)
     for number, (at, factors) in enumerate(by_axis, start=1):
         if set(factors) != {1}:
             step = to.multiplied(to.laid_along(row.output, [at], factors), f"edges{number}")
