@@ -39,7 +39,7 @@ def kept_by_readers(analysis: Analysis) -> dict[int, int]:
     wanted: dict[int, int] = {}
     for row in reversed(analysis.rows):
         kept = kept_axes(row)
-        if kept is None and not isinstance(row.layer, layers.Regrouping | layers.Permute):
+        if kept is None and not row.layer.rearranges:
             kept = wanted.get(row.position)
         if kept is not None:
             wanted |= dict.fromkeys(row.node.inputs, kept)

@@ -13,8 +13,6 @@ from convcalc.diff.products import as_written, is_free_dense, part_of_dense
 from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 
-_REARRANGING = layers.Regrouping | layers.Permute
-
 
 class Graph(NamedTuple):
     inputs: list[Operation]
@@ -70,7 +68,7 @@ def _parts_of_dense_layers(analysis: Analysis) -> Iterator[int]:
             continue
         while row.position not in outputs:
             readers = analysis.rows_in(network.readers[row.position])
-            if len(readers) == 1 and isinstance(readers[0].layer, _REARRANGING):
+            if len(readers) == 1 and readers[0].layer.rearranges:
                 [row] = readers
                 continue
             are_used = all(network.readers[r.position] or r.position in outputs for r in readers)

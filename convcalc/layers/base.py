@@ -160,6 +160,8 @@ class Layer(Declared):
     """Keys that say one thing in different ways. With `like` among them, it takes that key."""
     summarizes: ClassVar[bool] = False
     """Whether it can bring whole maps down to one number each, as the start of a gate does."""
+    rearranges: ClassVar[bool] = False
+    """Whether it gives the same values under other axes, so that none need be the channels still."""
     reads_steps: ClassVar[bool] = False
     """Whether its input is (steps, features), whatever the layout."""
     undoes: ClassVar["builtins.type[Layer] | None"] = None

@@ -22,6 +22,7 @@ class Regrouping(Layer):
     """The same values in the same order, under another shape."""
 
     family = ARRANGING
+    rearranges = True
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         output = self.output_shape(shape)
@@ -66,6 +67,7 @@ class Reshape(Regrouping):
 
 class Permute(Layer):
     family = ARRANGING
+    rearranges = True
     main_key = "axes"
     aliases = {"axes": "dims order perm"}
 

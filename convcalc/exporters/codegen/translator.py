@@ -47,7 +47,7 @@ def _as_held(analysis: Analysis) -> list[Row]:
         kept = after = kept_axes(row)
         if kept is None or after is None:
             kept = after = max(given, default=0)
-            if not given or isinstance(row.layer, layers.Regrouping | layers.Permute):
+            if not given or row.layer.rearranges:
                 owner = row.position if given or row.node.shares is None else row.node.shares
                 after = wanted.get(owner, 0)
         arriving = tuple(held(shape, kept) for shape in row.arriving)
