@@ -307,6 +307,13 @@ def test_names_in_excels_plain_csv_stay_apart_and_are_no_error(mark):
     assert (ran.code, tallies(ran)) == (0, [[1, 0, 0, 0]] * 2)
 
 
+@pytest.mark.parametrize(("total", "verdict"), [(15 + 6, "follows"), (15 + 7, "wrong")])
+def test_a_spreadsheets_sum_over_a_blank_cell_is_no_new_mistake(mark, total, verdict):
+    sheet = f"layer,params\ndense1,15\ndense2,\ndense3,6\nTotal,{total}"
+    [student] = mark(sheet, source="4 fc 3 fc 2 fc 2").json["students"]
+    assert [each["verdict"] for each in student["answers"]] == ["right", "blank", "right", verdict]
+
+
 def test_a_row_of_sums_or_a_code_fence_is_no_student(mark):
     ran = mark("```\nstudent;layer;size\nA;dense1;1.000\nTotal;;1.000\n```", source="4 fc 1000")
     assert (ran.code, tallies(ran)) == (0, [[1, 0, 0, 0]])

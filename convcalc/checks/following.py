@@ -74,6 +74,7 @@ class OwnNumbers:
         analysis: Analysis,
         claims: Sequence[Claim],
         wrong: Sequence[Claim],
+        blank: Sequence[Claim],
         redo: Callable[[int, tuple[Shape, ...]], Row | None],
     ) -> None:
         self.analysis, self.redo = analysis, redo
@@ -82,6 +83,7 @@ class OwnNumbers:
             (claim.subject.rows[-1], claim.figure): claim for claim in claims if claim.subject
         }
         self.wrong = {question_of(claim) for claim in wrong}
+        self.blank = blank
         self.mistakes = Counter(claim.figure for claim in wrong)
         self.views = [self._view(by_size=False) if "shape" in self.mistakes else View({}, {})]
         if "size" in self.mistakes:
@@ -120,6 +122,8 @@ class OwnNumbers:
                 yield figure_of(analysis, figure, own), causes[-1]
             if len(rows) > 1 and figure in NOUNS and self.mistakes[figure] > 1:
                 yield self._sum_of_parts(claim, own), "the answers for the layers"
+            if len(rows) > 1 and figure in NOUNS and (left_out := self._left_blank(figure, own)):
+                yield self._sum_of_parts(claim, own) - left_out, "the answers for the layers"
         if (
             figure == "shape"
             and not claim.subject
@@ -146,6 +150,12 @@ class OwnNumbers:
         parts = [self.answers.get((place, part)) for part in ("weights", "biases")]
         if figure == "params" and parts[0] and parts[1]:
             yield parts[0].value + parts[1].value, "the answers for its weights and biases"
+
+    def _left_blank(self, figure: str, own: Sequence[Row]) -> int:
+        """What a spreadsheet's sum lacks, as it counts an empty cell as 0."""
+        blanks = (each.subject for each in self.blank if each.figure == figure)
+        places = {at for subject in blanks if subject for at in subject.rows}
+        return sum(getattr(row, figure, 0) or 0 for row in own if row.position in places)
 
     def _sum_of_parts(self, claim: Claim, own: Sequence[Row]) -> int:
         total, at = 0, 0

@@ -97,7 +97,9 @@ class Marker:
         if any(mark.verdict == "wrong" for mark in marks):
             answered = [mark for mark in marks if mark.claim.value is not None]
             wrong = [mark.claim for mark in answered if mark.verdict == "wrong"]
-            own = OwnNumbers(self.analysis, [mark.claim for mark in answered], wrong, self._redone)
+            blank = [mark.claim for mark in marks if mark.verdict == "blank"]
+            given = [mark.claim for mark in answered]
+            own = OwnNumbers(self.analysis, given, wrong, blank, self._redone)
             return [self._explained(mark, own) for mark in marks]
         return marks
 
