@@ -125,12 +125,13 @@ def read_source(source: str, changes: Changes, *, bundled: bool = True) -> Netwo
     if changes.args:
         raise UsageError("--arg is for a Python model such as model.py:Net; a spec takes --set")
     if source == "-":
-        return _read_text(Source("<stdin>", sys.stdin.buffer.read(MOST_BYTES + 1)), changes)
+        return _read_text(Source("<stdin>", read_bytes("-")), changes)
     found = find_bundled(source) if bundled else None
     if os.path.exists(source) and not (found and os.path.isdir(source)):
         return _read_file(Path(source), changes)
     if part := PART_OF_FILE.fullmatch(source):
-        return changes.applied(read_yaml(_text_of(Path(part[1])), part[2]))
+        path = Path(part[1])
+        return changes.applied(read_yaml(Source(str(path), read_bytes(path)), part[2]))
     if found:
         document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
@@ -169,7 +170,7 @@ def _read_file(path: Path, changes: Changes) -> Network:
     if format := format_named(str(path)):
         with _reading(path):
             return changes.imported(format, Source(str(path)))
-    return _read_text(_text_of(path), changes)
+    return _read_text(Source(str(path), read_bytes(path)), changes)
 
 
 @contextmanager
@@ -180,9 +181,12 @@ def _reading(path: Path) -> Iterator[None]:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def _text_of(path: Path) -> Source:
-    with _reading(path), path.open("rb") as file:
-        return Source(str(path), file.read(MOST_BYTES + 1))
+def read_bytes(path: str | Path, most: int = MOST_BYTES) -> bytes:
+    """Of a file or `-`, up to one byte past `most`, which shows that it is too large."""
+    if path == "-":
+        return sys.stdin.buffer.read(most + 1)
+    with _reading(Path(path)), open(path, "rb") as file:
+        return file.read(most + 1)
 
 
 def _read_text(source: Source, changes: Changes) -> Network:

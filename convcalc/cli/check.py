@@ -10,7 +10,7 @@ import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import code_for
-from convcalc.cli.targets import Exclude, gather, naming
+from convcalc.cli.targets import gather, naming
 from convcalc.diagnostics import Diagnostic, Span, SpecError, UsageError
 from convcalc.wording import counted, listed
 
@@ -30,7 +30,7 @@ def command(
         ),
     ],
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     update: Annotated[
         bool, typer.Option("--update", help="Rewrite stale `expect` figures in their files.")
     ] = False,

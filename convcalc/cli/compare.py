@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convcalc.cli import ending, options, output
 from convcalc.cli.exits import code_for
-from convcalc.cli.targets import Exclude, Target, gather, naming
+from convcalc.cli.targets import Target, gather, naming
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError
 from convcalc.wording import listed
 
@@ -42,10 +42,10 @@ def command(
             help="A row for each value of what --set or --arg takes, or of input. Repeatable.",
         ),
     ] = None,
-    format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
+    format: options.TableFormat = "rich",
     json: options.Json = False,
     batch: options.Batch = 1,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     input: options.Input = None,
     settings: options.Settings = None,
     args: options.Args = None,

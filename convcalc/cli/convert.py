@@ -37,11 +37,9 @@ def command(
       convcalc convert lenet.yaml --to pytorch -o model.py
       convcalc convert net.onnx --to yaml
     """
-    from convcalc.api import analyze
     from convcalc.report.own_source import is_source
 
-    analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-    ending.require_working(analysis)
+    analysis = ending.working(options.read_network(source, input, settings, args))
     match to:
         case "yaml":
             from convcalc.exporters.yaml import yaml_spec

@@ -32,10 +32,7 @@ def command(
     exit_code: Annotated[
         bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")
     ] = False,
-    exclude: Annotated[
-        list[str] | None,
-        typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
-    ] = None,
+    exclude: options.Exclude = None,
     format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,
@@ -97,12 +94,9 @@ def _kind(source: str) -> str:
 
 
 def _working(source: str, changes: "Changes", guards: bool) -> "Analysis":
-    from convcalc.api import analyze
     from convcalc.sources import read_source
 
-    analysis = analyze(read_source(source, changes, bundled=not guards), forward="off")
-    ending.require_working(analysis)
-    return analysis
+    return ending.working(read_source(source, changes, bundled=not guards))
 
 
 def _with_input_from(

@@ -39,11 +39,9 @@ def command(
       convcalc draw resnet50 --depth 2 -o resnet50.pdf
       convcalc draw 28x28x1 conv 8 f=3 pool 2 softmax 10 -o net.mmd
     """
-    from convcalc.api import analyze
     from convcalc.report.picture import drawn, format_for
 
     format_for(file)  # before a model takes its time to be read
-    analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-    ending.require_working(analysis)
+    analysis = ending.working(options.read_network(source, input, settings, args))
     output.save(file, drawn(analysis, depth, file, bars=not no_bars))
     ending.finish(analysis.diagnostics)

@@ -12,6 +12,7 @@ from convcalc.diagnostics import Diagnostic, SpecError
 
 if TYPE_CHECKING:
     from convcalc.engine.analysis import Analysis
+    from convcalc.spec.network import Network
 
 
 def finish(
@@ -37,6 +38,14 @@ def errors_as(json: Mapping[str, Any] | None) -> Iterator[None]:
         yield
     except SpecError as error:
         finish(error.diagnostics, json)
+
+
+def working(network: "Network", batch: int = 1) -> "Analysis":
+    from convcalc.api import analyze
+
+    analysis = analyze(network, forward="off", batch=batch)
+    require_working(analysis)
+    return analysis
 
 
 def require_working(analysis: "Analysis") -> None:

@@ -1,10 +1,9 @@
 """`convcalc mark`"""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -32,14 +31,9 @@ def command(
         str | None,
         typer.Option("--student", metavar="NAME", help="Show this student's answers alone."),
     ] = None,
-    format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
+    format: options.TableFormat = "rich",
     json: options.Json = False,
-    batch: Annotated[
-        int,
-        typer.Option(
-            "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for activation bytes."
-        ),
-    ] = 1,
+    batch: options.Batch = 1,
     input: options.Input = None,
     settings: options.Settings = None,
     args: options.Args = None,
@@ -52,17 +46,13 @@ def command(
       convcalc mark lenet answers.csv
       convcalc mark lenet class/*.csv --format csv
     """
-    from convcalc.api import analyze
     from convcalc.checks.marking import Marker
     from convcalc.report import marks
 
     format = "json" if json else format
     source, paths = _split(words)
     with ending.errors_as({"students": []} if format == "json" else None):
-        analysis = analyze(
-            options.read_network(source, input, settings, args), forward="off", batch=batch
-        )
-        ending.require_working(analysis)
+        analysis = ending.working(options.read_network(source, input, settings, args), batch)
         papers, questions, problems = _read_sheets(paths, analysis)
         if not papers:
             raise SpecError(*problems)
@@ -109,6 +99,7 @@ def _read_sheets(paths: Sequence[str], analysis: "Analysis") -> "Sheet":
     from convcalc.checks.sheets import Sheet, read_sheet
     from convcalc.checks.spreadsheet import MOST_BYTES, as_text
     from convcalc.report.columns import COLUMNS
+    from convcalc.sources import read_bytes
 
     headings = {
         heading: key
@@ -122,7 +113,7 @@ def _read_sheets(paths: Sequence[str], analysis: "Analysis") -> "Sheet":
         # A course's site may give each student a folder, with the same file name in each.
         student = name if stems[PurePath(name).stem] > 1 else PurePath(name).stem
         try:
-            source = as_text(name, _read(path, MOST_BYTES + 1))
+            source = as_text(name, read_bytes(path, MOST_BYTES))
             sheet = read_sheet(source, student, analysis, headings)
         except SpecError as error:
             sheet = Sheet([], {}, [*error.diagnostics])
@@ -130,13 +121,3 @@ def _read_sheets(paths: Sequence[str], analysis: "Analysis") -> "Sheet":
         whole.questions.update(sheet.questions)
         whole.problems.extend(sheet.problems)
     return whole
-
-
-def _read(path: str, most: int) -> bytes:
-    if path == "-":
-        return sys.stdin.buffer.read(most)
-    try:
-        with open(path, "rb") as file:
-            return file.read(most)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None

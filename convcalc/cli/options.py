@@ -50,7 +50,12 @@ Forward = Annotated[
     Literal["auto", "values", "shapes", "off"],
     typer.Option("--forward", help="The NumPy check: auto uses real values when they are cheap."),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
+]
 FORMAT = typer.Option("--format", "-f", case_sensitive=False, help="The output's format.")
+TableFormat = Annotated[Literal["rich", "json", "csv", "markdown", "latex"], FORMAT]
 
 
 def read_changes(

@@ -47,7 +47,6 @@ def command(
       convcalc run edges --layer edges
       convcalc run cat-dog --seed 42 --std 0.1 --labels dog
     """
-    from convcalc.api import analyze
     from convcalc.report.values import run_json, run_lines
     from convcalc.running import run
 
@@ -55,8 +54,7 @@ def command(
         raise UsageError(f"--std must be a number, not {std}")
     as_json = json or format == "json"
     with ending.errors_as({"layers": [], "losses": None, "cost": None} if as_json else None):
-        analysis = analyze(options.read_network(source, input, settings, args), forward="off")
-        ending.require_working(analysis)
+        analysis = ending.working(options.read_network(source, input, settings, args))
         watched = analysis.rows[analysis.network.find(layer).rows[-1]] if layer else None
         with output.progress_bar("Forward pass") as progress:
             result = run(

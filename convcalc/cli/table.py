@@ -1,6 +1,6 @@
 """`convcalc table`"""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -9,7 +9,7 @@ from convcalc.cli import ending, options, output
 
 def command(
     source: options.Source,
-    format: Annotated[Literal["rich", "json", "csv", "markdown", "latex"], options.FORMAT] = "rich",
+    format: options.TableFormat = "rich",
     json: options.Json = False,
     columns: Annotated[
         str,
@@ -25,12 +25,7 @@ def command(
         bool, typer.Option("--blank", help="Leave the answers empty, as a question sheet.")
     ] = False,
     depth: options.Depth = None,
-    batch: Annotated[
-        int,
-        typer.Option(
-            "--batch", min=1, max=2**31 - 1, metavar="N", help="Samples, for the memory figures."
-        ),
-    ] = 1,
+    batch: options.Batch = 1,
     forward: options.Forward = "auto",
     max_memory: options.MaxMemory = "4GiB",
     input: options.Input = None,

@@ -4,9 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
-
-import typer
+from typing import TYPE_CHECKING, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Source, Span, UsageError, refuse
 
@@ -14,11 +12,6 @@ if TYPE_CHECKING:
     from convcalc.sources import Changes
     from convcalc.spec.discovery import Found
     from convcalc.spec.network import Network
-
-Exclude = Annotated[
-    list[str] | None,
-    typer.Option("--exclude", metavar="GLOB", help="Skip these in folders. Repeatable."),
-]
 
 
 class Target(NamedTuple):

@@ -36,7 +36,7 @@ def with_calls_read(layers: list[Typed], blocks: Container[str]) -> list[Typed]:
     as_words = {at for at in calls if _holds_as_words(layers[at], is_first=at == 0)}
     pasted = {at: _pasted(layers[at], calls[at]) for at in calls.keys() - as_words}
     if not any(pasted.values()):
-        return [_with_pytorchs_meaning(each) for each in layers]
+        return list(map(_with_pytorchs_meaning, layers))
     for at in as_words:
         if (read := _pasted(layers[at], calls[at])) and not read[0].problems:
             pasted[at] = read

@@ -60,11 +60,9 @@ class _Reader:
                 message = f"pasted code is never run, and this `{word}` needs running"
                 span = self.code.place(number, 0, len(word))
                 raise refuse("unsupported-operation", message, span, AS_A_SCRIPT)
-        try:
+        with self.code.within_depth():
             for statement in self.code.parse():
                 self._follow(statement)
-        except RecursionError:
-            raise self.code.too_deep() from None
         return self._the_network()
 
     def _follow(self, statement: ast.stmt) -> None:

@@ -73,8 +73,6 @@ def _layer(text: str, span: Span | None) -> Typed:
             call.func = ast.copy_location(ast.Attribute(ast.Name("nn"), name), call.func)
             if name.startswith("Upsampling"):  # it prints a `mode` that it does not take
                 call.keywords = [each for each in call.keywords if each.arg != "mode"]
-            try:
+            with code.within_depth():
                 return read_layer(call, code)
-            except RecursionError:
-                raise code.too_deep() from None
     raise refuse("bad-value", "this line is not a layer as PyTorch prints it", span)

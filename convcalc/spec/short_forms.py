@@ -21,8 +21,6 @@ _EVERY_LAYER = frozenset({"name", "from", "shares", "repeat", "expect", "trainab
 
 def read_layers(layers: Any, blocks: Container[str], span: Span | None) -> list[Typed]:
     """An item that cannot be read keeps its place in the list, with its problem."""
-    if not isinstance(layers, list | dict | str) or not layers:
-        raise refuse("bad-value", "`layers` must list at least one layer", span_of(layers) or span)
     typed: list[Typed] = []
     for item in _items(layers):
         try:
@@ -57,7 +55,7 @@ def _items(layers: Any) -> Iterator[Any]:
                 yield Text.at(" ".join(map(shown, item)), span_of(item))
             else:  # an alias may stand for a run of layers
                 yield from _items(item)
-    else:
+    elif isinstance(layers, str) and layers:
         yield layers
 
 

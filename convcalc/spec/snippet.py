@@ -4,7 +4,8 @@ import ast
 import operator
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -46,18 +47,20 @@ class Snippet:
 
     def parse(self) -> list[ast.stmt]:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with self.within_depth(), warnings.catch_warnings(action="ignore"):
                 return ast.parse("\n".join(self.lines)).body
         except (SyntaxError, ValueError) as error:
             line, column = getattr(error, "lineno", 1) or 1, getattr(error, "offset", 1) or 1
             span = self.place(min(line, len(self.lines)), column - 1, 1)
             problem = getattr(error, "msg", error)
             raise refuse("bad-value", f"this is not valid Python: {problem}", span) from None
-        except (RecursionError, MemoryError):
-            raise self.too_deep() from None
 
-    def too_deep(self) -> SpecError:
-        return refuse("limit", "the pasted code is nested too deeply", self.starts[0])
+    @contextmanager
+    def within_depth(self) -> Iterator[None]:
+        try:
+            yield
+        except (RecursionError, MemoryError):
+            raise refuse("limit", "the pasted code is nested too deeply", self.starts[0]) from None
 
     def place(self, line: int, offset: int, length: int) -> Span | None:
         start = self.starts[line - 1]
