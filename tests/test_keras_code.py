@@ -194,6 +194,33 @@ def test_open_sizes_stay_open_in_the_code_and_input_fills_them(read):
     assert read(text, "--input", "1x9x8x3").json["layers"][-1]["shape"] == [7, 6, 7]
 
 
+UNSIZED = "model = keras.Sequential([L.Conv2D(4, 3)])\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("model.build((None, 9, 8, 1))", [9, 8, 1]),
+        ("model(np.zeros((2, 9, 8, 1), 'float32'))", [9, 8, 1]),
+        ("x = tf.random.normal(shape=[1, 9, 8, 1])\nx = model(x, training=False)", [9, 8, 1]),
+        ("print(model.predict(np.random.rand(1, 9, 8, 1).astype('f')).shape)", [9, 8, 1]),
+        ("model(keras.Input((9, 8, 1)))\nmodel(tf.ones((1, 5, 5, 1)))", [9, 8, 1]),
+        ("x = tf.ones((1, 9, 8, 1))\nx = x[:, 1:]\nmodel(x)", None),
+        ("x = tf.ones((1, 9, 8, 1))\nif len(x): x = x[:, 1:]\nmodel(x)", None),
+        ("model(np.array([1, 9, 8, 1]))", None),
+        ("model(tf.ones((1, 9, 8, 1)))\n" + UNSIZED, None),
+    ],
+)
+def test_a_model_without_an_input_takes_the_shape_that_it_is_built_or_called_with(
+    read, text, shape
+):
+    ran = read(f"import numpy as np, tensorflow as tf\n{UNSIZED}{text}", name=":model")
+    if shape:
+        assert (ran.json["layers"][0]["shape"], counts(ran)[0]) == (shape, FIRST)
+    else:
+        assert (ran.code, "--input" in ran.err) == (2, True)
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [

@@ -76,7 +76,7 @@ class Builder:
         """Rows that are of use only if something reads them."""
         self._arriving: dict[str, Shape | None] = {}
         self._owners: dict[Hashable, str] = {}
-        self._uses: Counter[str] = Counter()
+        self._taken: Counter[str] = Counter()
 
     def input(self, name: str, axes: tuple[int, ...], span: Span | None = None) -> Tensor:
         dims = {"dims": min(len(axes) - 1, 3)} if axes[1:] else {}
@@ -135,19 +135,6 @@ class Builder:
             wiring["like"] = like.name
         return self._append(name, {"type": kind, **wiring, **keys}, span)
 
-    def custom(
-        self,
-        operation: str,
-        name: str,
-        *inputs: Tensor,
-        shape: Sequence[int],
-        span: Span | None = None,
-        **figures: Any,
-    ) -> Tensor:
-        """A row that no layer says exactly. `figures` are its other keys, such as `params`."""
-        keys = custom_keys(operation, [each.shape for each in inputs], shape, **figures)
-        return self.add("custom", name, *inputs, span=span, **keys)
-
     def layer(self, name: str) -> Layer:
         """The descriptor of a layer that was added. Raises SpecError if its keys are wrong."""
         keys = self.layers[name]
@@ -160,14 +147,24 @@ class Builder:
                 *(replace(each, span=keys.span) for each in error.diagnostics)
             ) from None
 
-    def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
+    def free_name(self, name: str) -> str:
+        """What the next row of this name will be called."""
         # A spec would read `$x` as an argument, and `None` as no name.
         unique = name = "None_" if name == "None" else name.replace("$", "_")
         while unique in self.layers:
-            self._uses[name] += 1
-            unique = f"{name}_{self._uses[name] + 1}"
+            unique = f"{name}_{self._taken[name] + 2}"
+            self._taken[name] += unique in self.layers
+        return unique
+
+    def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
+        unique = self.free_name(name)
         self.layers[unique] = Fields.at({"name": unique, **keys}, span or self.whole)
         return Tensor(unique, None)
+
+    @property
+    def dtype(self) -> str:
+        """Of the weights of a row that does not name its own."""
+        return str(self.header.get("dtype", "float32"))
 
     def take_dtype(self, dtypes: Set[object]) -> None:
         """The weights' type, if all have one and it is not the default."""
@@ -197,6 +194,21 @@ class Builder:
         ends, named = [name for name in self.layers if name not in read], [*dict.fromkeys(outputs)]
         if named[1:] or ends != named:
             self.header["outputs"] = named
+
+    def end_short(self) -> None:
+        """The model goes on past these rows, so those that nothing reads yet are no mistake."""
+        read = {name for keys in self.layers.values() for name in keys.get("from", ())}
+        self.end_with([name for name in self.layers if name not in read])
+
+    def count_as_unused(self, dtype: str, params: int, frozen: int = 0) -> None:
+        """Weights that no row has. Those of another type than the model's get a row of their own,
+        to take the bytes that they do."""
+        if dtype == self.dtype:
+            self.header.update(unused_params=params, unused_frozen_params=frozen)
+        else:
+            figures = {"params": params, "frozen": frozen, "dtype": dtype, "macs": 0}
+            keys = custom_keys("weights", [], [1], batched=False, **figures)
+            self.add("custom", f"other_{dtype}", **keys)
 
     def unsupported(self, what: str, span: Span | None = None, *advice: str) -> SpecError:
         """`what` names the operation and where in the model it is."""

@@ -188,7 +188,7 @@ def test_another_makers_operation_has_the_files_shape_and_unknown_macs(save):
     analysis = analyze(path := save(made))
     assert (analysis.rows[-1].shape, analysis.totals.params) == ((3,), 15)
     assert analysis.totals.macs is None
-    assert analyze(path, input="6").is_broken
+    assert [found.code for found in analyze(path, input="6").diagnostics] == ["unknown-shape"]
 
 
 def test_an_input_without_a_batch_axis_is_one_sample(save):
@@ -271,6 +271,37 @@ def test_a_quantized_model_keeps_its_figures(form, save, tmp_path):
     assert after.totals.params == 108 + 40 + 10 + 4 + 5
     assert after.totals.macs == 108 * 36 + 40 + 10
     assert after.totals.weight_bytes == 108 + 40 + 10 + 4 * (4 + 5)
+
+
+def test_a_bias_that_is_quantized_as_the_model_runs(save):
+    """As older releases of onnxruntime's quantizer write it."""
+    nodes = [
+        node("DynamicQuantizeLinear", "x", "q,s,z"),
+        node("ConvInteger", "q,w,z", "c"),
+        node("Mul", "s,scale", "both"),
+        node("Div", "b,both", "d"),
+        node("Floor", "d", "f"),
+        node("Cast", "f", "i", to=onnx.TensorProto.INT32),
+        node("Add", "c,i", "a"),
+        node("Cast", "a", "r", to=onnx.TensorProto.FLOAT),
+        node("Mul", "r,both"),
+    ]
+    made = model(nodes, (3, 8, 8), w=np.ones((4, 3, 3, 3), "u1"), scale=ones(), b=varied(4, 1, 1))
+    analysis = analyze(save(made))
+    assert (types(analysis), analysis.rows[-1].shape) == (["conv"], runtime_shape(made, (3, 8, 8)))
+    assert (analysis.totals.params, analysis.totals.weight_bytes) == (108 + 4, 108 + 4 * 4)
+
+
+def test_a_pytorch_file_that_onnxruntime_has_optimized(save):
+    nodes = [
+        node("MatMul", "x,/fc/Mul_output_0", "a", name="/fc/MatMul"),
+        node("FastGelu", "a,fc.bias", name="/FastGelu", domain="com.microsoft"),
+    ]
+    made = model(nodes, (5,), **{"/fc/Mul_output_0": varied(5, 3), "fc.bias": varied(3)})
+    made.producer_name = "pytorch"
+    analysis = analyze(save(made))
+    assert (types(analysis), analysis.rows[-1].shape) == (["dense", "custom"], (3,))
+    assert analysis.totals.params == 5 * 3 + 3
 
 
 def test_bytes_follow_each_tensors_type(save):

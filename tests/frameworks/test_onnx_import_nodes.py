@@ -123,6 +123,20 @@ def test_resizing(compare):
         ([node("Div", "c,x")], 9, {"c": ones(1)}),
         ([node("Gather", "x,i", axis=2)], 13, {"i": ints(2, 0, 1)}),
         ([node("Concat", "x,c", axis=1)], 13, {"c": ones(1, 1, 6, 10)}),
+        (  # a range, as PyTorch wrote it for opset 9
+            [
+                node("NonZero", "m", "n"),
+                node("Squeeze", "n", "i", axes=[0]),
+                node("Gather", "x,i", axis=2),
+            ],
+            9,
+            {"m": ints(1, 1, 1, 0)},
+        ),
+        (
+            [node("Reshape", "x,s", "a"), node("STFT", "a,step,,length")],
+            17,
+            {"s": ints(1, -1), "step": np.array(5), "length": np.array(20)},
+        ),
         ([node("LpPool", kernel_shape=[2, 3], strides=[2, 2])], 18, {}),
         ([node("AveragePool", kernel_shape=[2, 3], dilations=[2, 2])], 19, {}),
         ([node("TopK", "x,k", "y,i")], 13, {"k": ints(3)}),
@@ -181,14 +195,94 @@ def test_every_keras_backend_is_covered():
     assert {path.stem.split("_")[1] for path in KERAS_FILES} == {"jax", "tensorflow", "torch"}
 
 
-@pytest.mark.parametrize("wrong", [node("NonZero", "a"), node("Relu", "a", domain="com.example")])
-def test_a_node_of_unknown_shape_is_named_after_the_rows_so_far(wrong, cli, save):
-    wrong.name = "the/culprit"
-    path = save(model([node("Relu", "x", "a"), wrong], (2, 4, 4)))
+FLOATS = {"to": onnx.TensorProto.FLOAT}
+# From `a`, 2×4×4 and all positive, each gives `v`: its nodes, and the shape of `v`.
+OF_UNKNOWN_SHAPE = {
+    "NonZero": ([node("NonZero", "a", "n"), node("Cast", "n", "v", **FLOATS)], (4, 32)),
+    "NonMaxSuppression": (
+        [
+            node("Reshape", "a,boxes", "b"),
+            node("ReduceMax", "b,last", "m"),
+            node("Transpose", "m", "s", perm=[0, 2, 1]),
+            node("NonMaxSuppression", "b,s,eight", "n"),
+            node("Cast", "n", "v", **FLOATS),
+        ],
+        (8, 3),
+    ),
+    "TopK": (
+        [
+            node("ReduceMax", "a", "m", keepdims=0),
+            node("Cast", "m", "c", to=onnx.TensorProto.INT64),
+            node("Reshape", "c,last", "k"),
+            node("TopK", "a,k", "v,i"),
+        ],
+        (1, 2, 4, 2),
+    ),
+    "com.example.Relu": ([node("Relu", "a", "v", domain="com.example")], (1, 2, 4, 4)),
+}
+
+
+@pytest.mark.parametrize("op", OF_UNKNOWN_SHAPE)
+def test_a_node_of_unknown_shape_leaves_the_rows_so_far_the_total_and_a_way_on(op, cli, save):
+    nodes, shape = OF_UNKNOWN_SHAPE[op]
+    nodes = [
+        node("Conv", "x,w", "a"),
+        node("Relu", "x", "aside"),
+        *nodes,
+        node("MatMul", "v,u", "p"),
+        node("Cast", "h", "b32", **FLOATS),
+        node("Add", "p,b32"),
+    ]
+    tensors = {"w": ones(2, 2, 1, 1), "u": ones(shape[-1], 5), "h": ones(5).astype("float16")}
+    made = model(nodes, (2, 4, 4), boxes=ints(1, 8, 4), last=ints(-1), eight=ints(8), **tensors)
+    made.graph.output.append(onnx.ValueInfoProto(name="aside"))
+    figures = 4 + shape[-1] * 5 + 5, 4 * (4 + shape[-1] * 5) + 2 * 5
+    ran = cli("table", path := save(made), "--json")
+    [warning], totals = ran.json["diagnostics"], ran.json["totals"]
+    assert (ran.code, warning["code"]) == (0, "unknown-shape")
+    assert f"the {op} node" in warning["message"]
+    assert [row["type"] for row in ran.json["layers"][:3]] == ["input", "conv", "relu"]
+    assert (totals["params"], totals["weight_bytes"], totals["macs"]) == (*figures, None)
+    key = warning["fixes"][0]["message"].split()[-1].partition("=")[0]
+    whole = analyze(path, set={key: list(shape[shape[0] == 1 :])})
+    assert (whole.totals.params, whole.totals.weight_bytes, whole.diagnostics) == (*figures, [])
+    if "." not in op:
+        assert whole.rows[-1].shape[-len(shape) + 1 :] == runtime_shape(made, (2, 4, 4))
+
+
+@pytest.mark.parametrize("shape", ["4", "3x9", "4x0", "many"])
+def test_a_stated_shape_must_fit_what_is_known_of_it(shape, cli, save):
+    path = save(model([node("NonZero")], (2, 4, 4)))
+    ran = cli("table", path, "--set", f"nonzero.shape={shape}")
+    assert (ran.code, "--set nonzero.shape" in ran.err) == (2, True)
+
+
+def test_a_sequence_of_tensors_is_named_after_the_rows_so_far(cli, save):
+    listing = node("SequenceConstruct", "a,b", name="culprit")
+    path = save(model([node("Relu", "x", "a"), node("Tanh", "x", "b"), listing], (2, 4, 4)))
     code, message = refusal(cli, path)
-    assert code == "unsupported-operation"
-    assert f"{wrong.op_type} node `the/culprit`" in message
-    assert [row.layer.type for row in analyze(path).rows] == ["input", "relu"]
+    assert (code, "SequenceConstruct node `culprit`" in message) == ("unsupported-operation", True)
+    analysis = analyze(path)
+    assert [row.layer.type for row in analysis.rows] == ["input", "relu", "tanh"]
+    assert analysis.diagnostics == analysis.errors
+
+
+def test_input_sizes_each_of_several_inputs(cli, save):
+    made = model(
+        [node("Conv", "x,w", "a"), node("Add", "a,extra")], (2, "H", "W"), w=ones(3, 2, 1, 1)
+    )
+    made.graph.input.append(onnx.helper.make_tensor_value_info("extra", 1, ["N", "W"]))
+    assert "--input '{x: 2x224x224, extra: 128}'" in cli("table", path := save(made)).err
+    assert analyze(path, input={"x": "2x5x7", "extra": "7"}).rows[-1].shape == (3, 5, 7)
+
+
+def test_a_row_of_which_only_the_shape_is_read_is_left_out(save):
+    nodes = [node("Relu", "x", "a"), node("Shape", "a", "s"), node("Tanh", "x", "t")]
+    analysis = analyze(save(model([*nodes, node("Reshape", "t,s")], (2, 4))))
+    assert ([row.layer.type for row in analysis.rows], analysis.diagnostics) == (
+        ["input", "tanh"],
+        [],
+    )
 
 
 @pytest.mark.parametrize(

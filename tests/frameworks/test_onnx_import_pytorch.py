@@ -296,6 +296,15 @@ MODELS = {
         ),
         (3, 8, 10),
     ),
+    "untrained_and_called_twice": (
+        lambda: Net(
+            lambda net, x: net.act(net.norm(net.conv(net.act(net.norm(x))))),
+            norm=nn.GroupNorm(2, 4),
+            act=nn.PReLU(4),
+            conv=nn.Conv2d(4, 4, 3),
+        ),
+        (4, 7, 9),
+    ),
     "equal_gains": (lambda: nn.Sequential(zero_gain(), zero_gain()), (80, 2, 3)),
     "equal_but_not_shared": (twins, (4, 7, 9)),
     "zero_biases": (zero_biases, (3, 5, 5)),
@@ -440,6 +449,35 @@ def test_without_folding_every_parameter_is_counted(name, dynamo, options, tmp_p
     analysis = analyze(export(model, shape, tmp_path, dynamo, **options))
     assert (analysis.totals.params, analysis.totals.macs) == (parameters(model), macs(model, shape))
     assert "folded-batchnorm" not in [found.code for found in analysis.diagnostics]
+
+
+@pytest.mark.parametrize(
+    ("dynamo", "options"), [(False, {}), (False, {"do_constant_folding": False}), (True, {})]
+)
+@pytest.mark.parametrize("name", ["norms", "siamese", "tied", "zero_biases"])
+def test_the_total_is_exact_where_the_table_stops(name, dynamo, options, tmp_path):
+    make, shape = MODELS[name]
+    made = onnx.load(path := export(model := make(), shape, tmp_path, dynamo, **options))
+    first = made.graph.input[0]
+    unknown = onnx.helper.make_node("Mix", ["raw"], [first.name], domain="com.example")
+    made.graph.node.insert(0, unknown)
+    first.name = "raw"
+    del made.graph.value_info[:]
+    onnx.save(made, path)
+    analysis = analyze(path)
+    assert (len(analysis.rows), analysis.totals.params) == (1, parameters(model))
+
+
+@pytest.mark.parametrize("name", ["shift", "running_mean"])
+def test_a_tensor_that_is_subtracted_before_a_scaling_is_told_by_its_name(name, tmp_path):
+    model = Net(
+        lambda net, x: (net.conv(x) - getattr(net, name)) * net.gain,
+        conv=nn.Conv2d(3, 4, 3),
+        gain=nn.Parameter(torch.rand(4, 1, 1)),
+    )
+    register = model.register_parameter if name == "shift" else model.register_buffer
+    register(name, nn.Parameter(torch.rand(4, 1, 1)).requires_grad_(name == "shift"))
+    assert analyze(export(model, (3, 7, 9), tmp_path, False)).totals.params == parameters(model)
 
 
 def test_spectral_norm_adds_no_parameters(tmp_path):

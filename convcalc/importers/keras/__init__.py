@@ -20,8 +20,9 @@ def file_reader(source: Source) -> Reader:
     """A .keras, .h5 or JSON file, which is opened unless `source` holds all of it."""
     from convcalc.importers.keras.dialects import read_config
     from convcalc.importers.keras.files import config_bytes, parse
-    from convcalc.importers.keras.translation import translate, with_settings
+    from convcalc.importers.keras.translation import translate
     from convcalc.importers.keras.weights import note_stored_weights
+    from convcalc.importers.options import with_settings
 
     path = Path(source.name) if source.is_file and not 0 < len(source.data) <= MOST_BYTES else None
     # The JSON is one long line that nobody typed, so findings point at the file as a whole.
@@ -66,6 +67,6 @@ def code_reader(source: str, args: Mapping[str, Any]) -> Reader:
 def live_reader(model: Any) -> Reader:
     """Each reading leaves the model as it was."""
     from convcalc.importers.keras.installed import live_translation
-    from convcalc.importers.keras.translation import with_settings
+    from convcalc.importers.options import with_settings
 
     return partial(with_settings, live_translation(model))

@@ -47,11 +47,6 @@ class KerasBuilder(Builder):
         self.done: set[Saved] = set()
         self._inputs: dict[str, tuple[Tensor, ...]] = {}
 
-    @property
-    def dtype(self) -> str:
-        """Of the weights of a row that does not name its own."""
-        return str(self.header.get("dtype", "float32"))
-
     def row(self, kind: str, name: str, *inputs: Tensor, **keys: Any) -> Tensor:
         whole = [with_frames(x, self.frames) for x in inputs]
         keys.setdefault("per_frame", len(self.frames) or None)

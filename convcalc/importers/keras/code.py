@@ -12,14 +12,16 @@ from typing import Any
 from convcalc.diagnostics import Source, UsageError
 from convcalc.importers.keras import Reader
 from convcalc.importers.keras.config import Config, Saved, SavedCall
+from convcalc.importers.keras.examples import give_example
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
 from convcalc.importers.keras.standin.layers import Layer
 from convcalc.importers.keras.standin.models import Model
 from convcalc.importers.keras.standin.modules import provided, standing_in
 from convcalc.importers.keras.standin.symbols import Broken, saved_of
 from convcalc.importers.keras.standin.unknown import NeedsKeras, Settings
-from convcalc.importers.keras.translation import Translate, translate, with_settings
+from convcalc.importers.keras.translation import translate
 from convcalc.importers.keras.wiring import functional, sources_of
+from convcalc.importers.options import Translate, with_settings
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
 from convcalc.importers.scripts.usage import Usage
@@ -75,6 +77,7 @@ def _recorded(session: Session, args: Mapping[str, Any]) -> Translate:
         session.run(partial(functional, saved, sources_of(end), end, saved_of), doing)
         [saved.failure] = session.explained(broken, doing).diagnostics
     saved.name = session.name
+    give_example(saved, session)
     if find_spec("keras"):
         for layer in saved.walk():
             layer.measure = partial(_measured, layer)

@@ -11,6 +11,7 @@ from convcalc.importers.keras.files import Output
 
 EXPORTED = "convcalc>"
 """Before a layer type, it names a class that `convert` wrote, whose settings are the spec's keys."""
+TF_OPERATORS = ("TFOpLambda", "SlicingOpLambda")
 
 
 class SavedCall(NamedTuple):

@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.building import KerasBuilder, with_frames, without_frames
-from convcalc.importers.keras.config import Saved, SavedCall, leaves, malformed, mapped
+from convcalc.importers.keras.config import (
+    TF_OPERATORS,
+    Saved,
+    SavedCall,
+    leaves,
+    malformed,
+    mapped,
+)
 from convcalc.importers.keras.files import Output
 from convcalc.importers.keras.layers import add_layer, dtype_of
 from convcalc.importers.keras.operators import add_operator
 from convcalc.importers.keras.site import Inexact, Site, Unread, tensors_in
 from convcalc.importers.keras.stated import add_stated, with_stored_weights
 
-_TF_OPERATORS = ("TFOpLambda", "SlicingOpLambda")
 _REAL_MASKS = ("attention_mask", "use_causal_mask")
 
 Results = dict[tuple[str, int], list[Any]]
@@ -215,8 +221,8 @@ def _run_traced(site: Site, layer: Saved, call: SavedCall, place: Nesting) -> li
 def _add(site: Site, layer: Saved, call: SavedCall) -> list[Any]:
     if layer.is_foreign:
         raise Inexact
-    if layer.kind in _TF_OPERATORS:
-        site.kind = f"tf.{site['function']}"
+    if layer.kind in TF_OPERATORS:
+        site.kind = f"tf.{site.get('function')}"
     elif not _is_operator(site.builder, layer):
         return add_layer(site, *call)
     site.settings = layer.config | call.kwargs

@@ -7,30 +7,26 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Source, SpecError, UsageError
-from convcalc.importers.keras import keras2
-from convcalc.importers.keras.config import Saved, SavedCall
+from convcalc.importers.keras.config import Saved, SavedCall, is_keras_own
+from convcalc.importers.keras.live import measure_recorded, read_live
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
 from convcalc.importers.keras.standin import datasets
 from convcalc.importers.keras.standin.modules import around_keras
 from convcalc.importers.keras.standin.unknown import Inert
-from convcalc.importers.keras.translation import Translate
+from convcalc.importers.keras.witness import Witness, failed_call
+from convcalc.importers.options import Translate
 from convcalc.importers.scripts.patching import Around, Patches, patching
-from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
 
 
 def live_translation(model: Any) -> Translate:
-    source = Source(model.name, is_file=False)
-    if not hasattr(model, "symbolic_call"):
-        return keras2.translation(model, source)
-    from convcalc.importers.keras.live import read_live
-    from convcalc.importers.keras.witness import Witness
-
-    return partial(read_live, Witness(source), model, model.name)
+    """The model is `keras`'s, or `tf_keras`'s."""
+    package = next(each for each in type(model).__mro__ if is_keras_own(each.__module__)).__module__
+    keras = import_module(package[: package.index("keras")] + "keras")
+    return partial(read_live, Witness(Source(model.name, is_file=False), keras), model, None)
 
 
 def _imported() -> Any:
@@ -50,12 +46,9 @@ def _imported() -> Any:
 
 
 def measure_with_keras(saved: Saved, call: SavedCall) -> list[Any]:
-    """For a call that the stand-in recorded. Without Keras 3 its shape stays unknown."""
+    """For a call that the stand-in recorded. Without Keras its shape stays unknown."""
     with suppress(UsageError):
-        if hasattr(_imported(), "Operation"):
-            from convcalc.importers.keras.live import measure_recorded
-
-            return measure_recorded(saved, call)
+        return measure_recorded(_imported(), saved, call)
     return [None]
 
 
@@ -101,15 +94,13 @@ class WithKeras:
     """Code, run by the installed Keras."""
 
     def __init__(self, source: str) -> None:
-        self.keras, self.witness = _imported(), None
-        if hasattr(self.keras, "Operation"):
-            from convcalc.importers.keras.witness import Witness
-
-            self.witness = Witness(Source(source))
-        places = self.witness.places if self.witness else Places(Path(self.keras.__file__).parent)
+        self.keras = _imported()
+        self.witness = Witness(Source(source), self.keras)
         is_layer = lambda each: isinstance(each, self.keras.layers.Layer)  # noqa: E731
         self.session = Session(
-            source, Framework(PACKAGES, LAYERS, MODELS, is_layer, self._context), places
+            source,
+            Framework(PACKAGES, LAYERS, MODELS, is_layer, self._context),
+            self.witness.places,
         )
 
     @contextmanager
@@ -117,32 +108,19 @@ class WithKeras:
         with (
             nullcontext() if find_spec("tensorflow") else around_keras(self.keras),
             patching(_patches(self.keras)),
-            self.witness.watching() if self.witness else nullcontext(),
+            self.witness.watching(),
         ):
             yield
 
     def translation(self, args: Mapping[str, Any]) -> Translate:
         session = self.session
-        if self.witness:
-            read = self._built_by_keras3(self.witness, args)
-        else:
-            model, source = self._built(args), Source(session.source)
-            read = partial(keras2.read_own, self.keras, model, session.name, source)
-        doing = f"while calling {session.name}"
-        return lambda input, stated: session.run(partial(read, input, stated), doing)
-
-    def _built(self, args: Mapping[str, Any]) -> Any:
-        return self.session.built(args, self.keras.layers.Layer, "a Keras model")
-
-    def _built_by_keras3(self, witness: Any, args: Mapping[str, Any]) -> Translate:
-        from convcalc.importers.keras.live import read_live
-        from convcalc.importers.keras.witness import failed_call
-
         try:
-            with witness.noting_shapes():
-                model = self._built(args)
+            with self.witness.noting_shapes():
+                model = session.built(args, self.keras.layers.Layer, "a Keras model")
         except SpecError as error:
             model = getattr(error.__context__, "cause", error.__context__)
             if failed_call(model) is None:
                 raise
-        return partial(read_live, witness, model, self.session.name)
+        read = partial(read_live, self.witness, model, session)
+        doing = f"while calling {session.name}"
+        return lambda input, stated: session.run(partial(read, input, stated), doing)

@@ -1,21 +1,18 @@
-"""Live models of Keras 3. Layers that convcalc knows are read from their settings. Of the others,
+"""Live models. Layers that convcalc knows are read from their settings. Of the others,
 `call` is followed on symbolic tensors, and Keras itself gives the shapes of what remains."""
 
 import inspect
 import json
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import partial
-from math import prod
 from typing import Any
-
-import keras
-from keras.src.models import Functional
 
 from convcalc.diagnostics import Diagnostic, Source
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.config import (
     EXPORTED,
+    TF_OPERATORS,
     Config,
     Saved,
     SavedCall,
@@ -25,18 +22,29 @@ from convcalc.importers.keras.config import (
     mapped,
     snake_case,
 )
+from convcalc.importers.keras.examples import give_example
 from convcalc.importers.keras.files import unwrapped
-from convcalc.importers.keras.site import Unread
+from convcalc.importers.keras.site import Unread, tensors_in
 from convcalc.importers.keras.translation import translate
-from convcalc.importers.keras.wiring import functional, plain, sources_of, symbols_in
+from convcalc.importers.keras.versions import Keras2, Keras3
+from convcalc.importers.keras.wiring import (
+    arguments_of,
+    functional,
+    plain,
+    reads_of,
+    sources_of,
+    symbols_in,
+)
 from convcalc.importers.keras.witness import Witness, failed_call
+from convcalc.importers.scripts.session import Session
 from convcalc.spec.document import Document
 
 
 def read_live(
-    witness: Witness, model: Any, name: str, input: Any, stated: Mapping[str, Any]
+    witness: Witness, model: Any, session: Session | None, input: Any, stated: Mapping[str, Any]
 ) -> Document:
-    """`model` may also be the exception that cut its building short."""
+    """`model` may also be the exception that cut its building short, in the session's code."""
+    name = session.name if session else model.name
     with witness.watching(model):
         reading = _Reading(witness, model)
         if not isinstance(model, BaseException):
@@ -48,13 +56,16 @@ def read_live(
             )
             saved.failure = witness.failure(model, f"while building {name}")
         saved.name = name
-        config = Config(saved, False, "Keras", reading.unused)
+        if session and input is None:
+            give_example(saved, session)
+        config = Config(saved, isinstance(witness.version, Keras2), "Keras", reading.unused)
         return translate(config, witness.source, input, stated)
 
 
 class _Reading:
     def __init__(self, witness: Witness, model: Any) -> None:
-        self.witness, self.model = witness, model
+        self.witness, self.version, self.model = witness, witness.version, model
+        self.keras = self.version.keras
         self._operands: dict[int, Any] = {}
         """For each weight that an operator reads, the first that does."""
 
@@ -64,19 +75,19 @@ class _Reading:
             layer.name, kind, {}, module, span=self.witness.span_of(layer), identity=layer
         )
         saved.is_foreign, saved.asked = not is_keras_own(module), self.witness.asked[layer]
-        if (registered := keras.saving.get_registered_name(type(layer))).startswith(EXPORTED):
+        if (registered := self.keras.utils.get_registered_name(type(layer))).startswith(EXPORTED):
             saved.kind, saved.is_foreign = registered, False
         stock = "" if saved.is_foreign else kind
+        call = type(layer).call.__qualname__ if is_keras_own(type(layer).call.__module__) else ""
         if stock == "InputLayer":
-            saved.batch_shape = list(layer.batch_shape)
-        elif type(layer).call is keras.Sequential.call or stock == "Pipeline":
-            first = (
-                each for each in layer._layers[:1] if isinstance(each, keras.layers.InputLayer)
-            )
-            saved.layers = [*map(self.describe, [*first, *layer.layers])]
+            saved.batch_shape = plain(self.version.built_for(layer))
+        elif call == "Sequential.call" or stock == "Pipeline":
+            parts = self.version.parts(layer)[:1]
+            first = (each for each in parts if isinstance(each, self.keras.layers.InputLayer))
+            saved.layers = [*map(self.describe, dict.fromkeys([*first, *layer.layers]))]
             saved.batch_shape = saved.layers[0].batch_shape if saved.layers else None
-        elif type(layer).call is Functional.call:
-            functional(saved, layer._inputs_struct, layer._outputs_struct, self.describe)
+        elif call == "Functional.call":
+            functional(saved, *self.version.ends(layer), self.describe)
         elif stock == "TimeDistributed":
             saved.layers = [self.describe(layer.layer)]
         else:
@@ -86,37 +97,41 @@ class _Reading:
 
     def _describe_single(self, layer: Any, saved: Saved) -> None:
         saved.config, saved.measure = _settings(layer), partial(self.measure, layer, saved)
-        if not isinstance(layer, keras.Layer):
-            arguments = layer._inbound_nodes[0].arguments
-            operands = keras.tree.flatten([arguments.args, arguments.kwargs])
-            variables = (each for each in operands if isinstance(each, keras.Variable))
-            own = (
-                each for each in variables if self._operands.setdefault(id(each), layer) is layer
-            )
-            saved.weights = [*map(_weight, own)]
+        if not self._is_layer(layer):
+            held = self._weights(self.model)
+            operands = map(id, leaves(plain(arguments_of(layer._inbound_nodes[0]))))
+            own = (key for key in operands if key in held)
+            saved.weights = [
+                held[key] for key in own if self._operands.setdefault(key, layer) is layer
+            ]
             return
-        saved.weights = [*map(_weight, layer.weights)] if layer.built else None
-        if shapes := [*(layer._build_shapes_dict or {}).values()]:
-            saved.batch_shape = plain(shapes if shapes[1:] else shapes[0])
+        saved.weights = [*self._weights(layer).values()] if layer.built else None
+        saved.batch_shape = plain(self.version.built_for(layer))
         if saved.is_foreign or saved.kind == "Lambda":
             saved.trace = partial(self._trace, layer, saved)
             saved.parts = [
                 Saved("", type(each).__name__, {"data_format": vars(each).get("data_format")}, None)
-                for each in _in_order_made(layer)
+                for each in _in_order_made(self.version, layer)
             ]
+
+    def _is_layer(self, each: Any) -> bool:
+        """Keras 2 wraps its operators in layers."""
+        return isinstance(each, self.keras.layers.Layer) and type(each).__name__ not in TF_OPERATORS
+
+    def _weights(self, each: Any) -> dict[int, Weight]:
+        return self.version.weights(each) if self._is_layer(each) else {}
 
     def measure(self, layer: Any, saved: Saved, call: SavedCall) -> list[Any]:
         """Calling a layer builds it, too."""
         # A size shows whether the layer keeps the batch, which None would hide.
         batch = next(leaves(saved.batch_shape)) or 2
-        args, kwargs, _ = _symbolic(layer, call, batch)
+        args, kwargs, _ = _symbolic(self.keras, layer, call, batch)
         try:
-            outputs = symbols_in(layer(*args, **kwargs))
+            shapes = [list(each.shape) for each in symbols_in(layer(*args, **kwargs))]
         except Exception as error:
             raise Unread(self.witness.failure(error, f"in `{saved.name}` ({saved.kind})")) from None
-        if isinstance(layer, keras.Layer):
-            saved.weights = [*map(_weight, layer.weights)]
-        shapes = [list(each.shape) for each in outputs]
+        if self._is_layer(layer):
+            saved.weights = [*self._weights(layer).values()]
         return [[None, *shape[1:]] if shape[:1] == [batch] else shape for shape in shapes]
 
     def _trace(self, layer: Any, saved: Saved, call: SavedCall) -> Saved | None:
@@ -128,10 +143,10 @@ class _Reading:
         except Unread as stop:
             model.failure = stop.why
         # What a layer does with weights of its own is not all done by symbolic calls.
-        has_own = layer._trainable_variables or layer._non_trainable_variables
+        has_own = self.version.holds_weights_itself(layer)
         if has_own and layer is not self.model and not model.failure:
             return None
-        args, kwargs, inputs = _symbolic(layer, call)
+        args, kwargs, inputs = _symbolic(self.keras, layer, call)
         if "training" in inspect.signature(layer.call).parameters and len(args) == 1:
             kwargs.setdefault("training", False)
         try:
@@ -147,22 +162,20 @@ class _Reading:
 
     def unused(self, done: Set[Saved]) -> list[Weight]:
         """The weights that no row has."""
-        used = {id(each) for saved in done for each in getattr(saved.identity, "weights", ())}
+        used = {key for saved in done for key in self._weights(saved.identity)}
         readers = {saved.identity for saved in done}
         used |= {key for key, reader in self._operands.items() if reader in readers}
-        return [
-            _weight(each) for each in getattr(self.model, "weights", ()) if id(each) not in used
-        ]
+        return [weight for key, weight in self._weights(self.model).items() if key not in used]
 
 
-def measure_recorded(saved: Saved, call: SavedCall) -> list[Any]:
+def measure_recorded(keras: Any, saved: Saved, call: SavedCall) -> list[Any]:
     """For a call that the stand-in recorded, Keras's own layer or function is made anew."""
     # Settings that are None are left to Keras, unless None means something of its own.
     settings = {k: v for k, v in saved.config.items() if v is not None or k == "merge_mode"}
-    witness = Witness(Source(saved.name))
+    witness = Witness(Source(saved.name), keras)
     with witness.watching(), suppress(Exception):  # the shape then stays unknown
         if saved.module == "keras.ops":
-            args = mapped(call.args, partial(_as_input, None))
+            args, _ = _with_inputs(keras, call, None)
             results = getattr(keras.ops, snake_case(saved.kind))(*args, **settings)
             return [list(each.shape) for each in symbols_in(results)]
         layer = getattr(keras.layers, saved.kind).from_config(settings)
@@ -170,14 +183,10 @@ def measure_recorded(saved: Saved, call: SavedCall) -> list[Any]:
     return [None]
 
 
-def _in_order_made(layer: Any) -> Iterator[Any]:
-    for each in layer._layers:
+def _in_order_made(version: Keras3, layer: Any) -> Iterator[Any]:
+    for each in version.parts(layer):
         yield each
-        yield from _in_order_made(each)
-
-
-def _weight(variable: Any) -> Weight:
-    return Weight(prod(variable.shape), str(variable.dtype), variable.trainable)
+        yield from _in_order_made(version, each)
 
 
 def _settings(layer: Any) -> dict[str, Any]:
@@ -191,15 +200,23 @@ def _settings(layer: Any) -> dict[str, Any]:
     return settings
 
 
-def _as_input(batch: int | None, x: Any) -> Any:
-    return keras.Input(x.shape.axes, batch) if isinstance(x, Tensor) and x.shape else x
+def _with_inputs(keras: Any, call: SavedCall, batch: int | None, like: Sequence[Any] = ()) -> Any:
+    """The arguments, with an Input in place of each tensor. Its type is that of its `like`."""
+    dtypes = {x: each.dtype for x, each in zip(tensors_in(list(call)), like, strict=False)}
+
+    def as_input(x: Any) -> Any:
+        is_tensor = isinstance(x, Tensor) and x.shape
+        return keras.Input(x.shape.axes, batch, dtype=dtypes.get(x)) if is_tensor else x
+
+    return mapped(list(call), as_input)
 
 
 def _symbolic(
-    layer: Any, call: SavedCall, batch: int | None = None
+    keras: Any, layer: Any, call: SavedCall, batch: int | None = None
 ) -> tuple[list[Any], dict[str, Any], list[Any]]:
-    """The call with an Input in place of each tensor, and those."""
-    args, kwargs = mapped(list(call), partial(_as_input, batch))
+    """The call's arguments as Keras takes them, and the Inputs among those."""
+    first_call = reads_of(layer._inbound_nodes[0]) if layer._inbound_nodes else []
+    args, kwargs = _with_inputs(keras, call, batch, first_call)
     required = [
         e
         for e in inspect.signature(layer.call).parameters.values()

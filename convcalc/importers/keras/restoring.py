@@ -4,22 +4,26 @@ import random
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from operator import is_
 from typing import Any
 
-import keras
-from keras.src.backend.common import global_state
-from keras.src.utils.tracking import Tracker
+from convcalc.importers.keras.config import is_keras_own
+from convcalc.importers.keras.versions import Keras3
 
 _CONTAINERS = OrderedDict, dict, list, set
+_HOLDERS = ("Operation", "Tracker", "Layer", "TrackableDataStructure")
 
 
 def _content(container: Any) -> list[Any]:
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
-def _is_torch_module(value: Any) -> bool:
-    return hasattr(type(value), "named_parameters")
+@cache
+def _holds_state(kind: type) -> bool:
+    """Layers, what tracks their parts, and the modules that they are on PyTorch's backend."""
+    bases = (each for each in kind.__mro__ if is_keras_own(each.__module__))
+    return hasattr(kind, "named_parameters") or any(each.__name__ in _HOLDERS for each in bases)
 
 
 def _containers(roots: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
@@ -31,20 +35,22 @@ def _containers(roots: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
             pending += each
         elif id(each) not in seen:
             seen.add(id(each))
-            if plain := next((kind for kind in _CONTAINERS if issubclass(type(each), kind)), None):
+            kind: type = type(each)
+            if plain := next((plain for plain in _CONTAINERS if issubclass(kind, plain)), None):
                 yield each, plain
                 pending += _content(each)
-            elif isinstance(each, keras.Operation | Tracker) or _is_torch_module(each):
-                pending.append(vars(each))
+            if _holds_state(kind):
+                # Keras 2 puts a proxy around a dict.
+                pending.append(each.__wrapped__ if kind.__name__ == "_DictWrapper" else vars(each))
 
 
 @contextmanager
-def restored(models: Iterable[Any]) -> Iterator[None]:
+def restored(version: Keras3, models: Iterable[Any]) -> Iterator[None]:
     """With Keras's settings and name counters, and the random state that seeds its initializers."""
-    roots = [*models, vars(global_state.GLOBAL_STATE_TRACKER)]
+    roots, settings = [*models, version.global_state()], version.keras.backend
     kept = [(each, plain, plain(each), _content(each)) for each, plain in _containers(roots)]
     state = random.getstate()
-    layout, dtype = keras.config.image_data_format(), keras.config.floatx()
+    layout, dtype = settings.image_data_format(), settings.floatx()
     try:
         yield
     finally:
@@ -54,5 +60,5 @@ def restored(models: Iterable[Any]) -> Iterator[None]:
                 plain.clear(each)  # the plain type's own methods, as Keras's track what they get
                 (list.extend if plain is list else plain.update)(each, copy)
         random.setstate(state)
-        keras.config.set_image_data_format(layout)
-        keras.config.set_floatx(dtype)
+        settings.set_image_data_format(layout)
+        settings.set_floatx(dtype)

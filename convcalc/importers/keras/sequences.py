@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from convcalc.importers.builder import Tensor
+from convcalc.importers.keras.config import leaves
 from convcalc.importers.keras.site import Inexact, Settings, Site, tensors_in
 from convcalc.importers.keras.spatial import convolution
 
@@ -110,7 +111,8 @@ def _convolutional(dims: int, site: Site, args: list[Any], kwargs: dict[str, Any
 def _attention(site: Site, args: list[Any], kwargs: dict[str, Any]) -> list[Tensor]:
     given = dict(zip(("query", "value", "key"), args, strict=False))
     given |= {key: value for key, value in kwargs.items() if value is not None}
-    query, value = given.get("query"), given.get("value")
+    # Keras 2 saves the first argument in a list.
+    query, value = next(leaves(given.get("query")), None), given.get("value")
     key = given.get("key") or value
     if not (isinstance(query, Tensor) and isinstance(key, Tensor) and isinstance(value, Tensor)):
         raise site.malformed("needs a query and a value")

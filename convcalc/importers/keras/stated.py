@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from convcalc.diagnostics import Diagnostic, Fix, UsageError
+from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.importers.builder import Tensor
 from convcalc.importers.keras.building import Figures
 from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped, sizes_by_dtype
 from convcalc.importers.keras.layers import dtype_of, policy_of
 from convcalc.importers.keras.site import Inexact, Settings, Site, Unread, digest, tensors_in
-from convcalc.layers import values
+from convcalc.importers.options import fits, stated, unknown_shape
 from convcalc.wording import shown
 
 _MULTIPLIES = re.compile(
@@ -88,34 +88,29 @@ def add_stated(site: Site, layer: Saved, call: SavedCall, number: int) -> list[A
 
 def _fits(saved: Sequence[Any], arriving: Sequence[tuple[int, ...]]) -> bool:
     return len(saved) == len(arriving) and all(
-        isinstance(shape, list)
-        and len(sizes := shape[1:] or [1]) == len(axes)
-        and all(size in (None, own) for size, own in zip(sizes, axes, strict=True))
+        isinstance(shape, list) and fits(shape[1:] or [1], axes)
         for shape, axes in zip(saved, arriving, strict=True)
     )
 
 
 def _shape(site: Site, name: str, told: Any, arriving: list[tuple[int, ...]]) -> Sequence[int]:
-    if (key := f"{name}.shape") in site.builder.stated:
-        return _setting(key, values.several, site.builder.stated[key], values.total)  # type: ignore[no-any-return]
+    if axes := stated(site.builder.stated, f"{name}.shape"):
+        return tuple(axes)
     if site.kind == "Lambda" and not told and site.builder.has_own_input:
         told = [None, *own] if isinstance(own := site.get("output_shape"), list) else None
     if isinstance(told, list) and all(type(size) is int for size in told[1:]):
         if not told or told[0] not in (None, site.builder.batch):
             raise site.moves_batch()
         return told[1:] or [1]
-    message = (
-        f"nothing tells the shape that `{name}` ({shown(site.kind)}) gives"
-        f"{'' if site.builder.has_own_input else ' for this input'}, so the table stops before it"
-    )
-    example = "x".join(map(str, arriving[0])) if arriving else "8x8x16"
-    advice = f"give that shape; if it is its input's: --set {key}={example}"
-    raise Unread(Diagnostic("unknown-shape", message, site.span, fixes=(Fix(advice),)))
+    subject = f"`{name}` ({shown(site.kind)}) gives"
+    subject += "" if site.builder.has_own_input else " for this input"
+    example = arriving[0] if arriving else (8, 8, 16)
+    raise Unread(unknown_shape(subject, site.span, name, example, "if it is its input's"))
 
 
 def _params(site: Site, name: str) -> int:
-    if (key := f"{name}.params") in site.builder.stated:
-        return _setting(key, values.total, site.builder.stated[key])  # type: ignore[no-any-return]
+    if (params := stated(site.builder.stated, key := f"{name}.params")) is not None:
+        return int(params)
     message = f"nothing tells how many parameters `{name}` ({shown(site.kind)}) has"
     advice = (
         f"give their number; if it has none: --set {key}=0",
@@ -124,13 +119,6 @@ def _params(site: Site, name: str) -> int:
     raise Unread(
         Diagnostic("unsupported-operation", message, site.span, fixes=tuple(map(Fix, advice)))
     )
-
-
-def _setting(key: str, read: Any, *arguments: Any) -> Any:
-    try:
-        return read(*arguments)
-    except ValueError as error:
-        raise UsageError(f"--set {key} {error}") from None
 
 
 def _with_weights(

@@ -1,7 +1,7 @@
 """From a model's configuration and `--input` to a Document."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,34 +9,11 @@ from convcalc.diagnostics import Diagnostic, Source, UsageError
 from convcalc.importers.keras.building import KerasBuilder, first_call
 from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight, sizes_by_dtype
 from convcalc.importers.keras.graph import Nesting, run_call
-from convcalc.importers.keras.inputs import add_inputs, is_listed
+from convcalc.importers.keras.inputs import add_inputs
 from convcalc.importers.keras.layers import dtype_of
 from convcalc.importers.keras.site import Unread, tensors_in
 from convcalc.spec.document import Document
 from convcalc.spec.overrides import by_layer, changes_a_layer
-
-Translate = Callable[[Any, Mapping[str, Any]], Document]
-"""Takes the input, and what `--set` gave."""
-
-
-def with_settings(translated: Translate, input: Any, settings: Mapping[str, Any] = {}) -> Document:
-    """What follows a layer may depend on its shape, so the model is translated with the settings."""
-    document = translated(input, settings)
-
-    def with_first(shape: Any) -> Any:
-        return [shape, *input[1:]] if is_listed(input) and not is_listed(shape) else shape
-
-    def in_code(more: Mapping[str, Any]) -> Document:
-        others = {key: value for key, value in more.items() if key != "input"}
-        given = with_first(more["input"]) if "input" in more else input
-        return with_settings(translated, given, {**settings, **others})
-
-    of_layers = {key: value for key, value in settings.items() if changes_a_layer(key)}
-    return replace(
-        document.with_settings(of_layers),
-        reread=lambda first: in_code({"input": first}),
-        in_code=in_code,
-    )
 
 
 def translate(config: Config, source: Source, input: Any, stated: Mapping[str, Any]) -> Document:
@@ -60,7 +37,8 @@ def translate(config: Config, source: Source, input: Any, stated: Mapping[str, A
             message = f"a reshape moves an axis into the batch, and `{folded}` still has it there"
             span = builder.layers[next(iter(builder.folded))].span
             raise Unread(Diagnostic("reshape-mismatch", message, span))
-        _count_as_unused(builder, config.unused(builder.done) if config.unused else [])
+        for sizes in sizes_by_dtype(config.unused(builder.done) if config.unused else []):
+            builder.count_as_unused(*sizes)
         builder.end_with([x.name for x in outputs])
     except Unread as stop:
         if stop.why.code != "unknown-shape":
@@ -88,16 +66,6 @@ def new_builder(model: Saved, source: Source) -> KerasBuilder:
     return KerasBuilder(source, model.name, channels_first=votes[True] > votes[False])
 
 
-def _count_as_unused(builder: KerasBuilder, weights: list[Weight]) -> None:
-    """Those of another type than the model's need a row, to take the bytes that they do."""
-    for dtype, params, frozen in sizes_by_dtype(weights):
-        if dtype == builder.dtype:
-            builder.header.update(unused_params=params, unused_frozen_params=frozen)
-        else:
-            keys: dict[str, Any] = {"params": params, "frozen": frozen, "dtype": dtype}
-            builder.custom("weights", f"other_{dtype}", shape=[1], macs=0, batched=False, **keys)
-
-
 def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> bool:
     """Adds the weights of the layers that were not reached to the total, if they are known."""
     layers = [each for each in model.walk() if each.layers is None and each.kind != "InputLayer"]
@@ -111,9 +79,9 @@ def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> boo
         counted.add(layer.shared_id)
         is_trained = layer.config.get("trainable", True) and model.config.get("trainable", True)
         rest += (e if is_trained else e._replace(is_trained=False) for e in layer.weights or ())
-    _count_as_unused(builder, rest)
-    read = {name for keys in builder.layers.values() for name in keys.get("from", ())}
-    builder.end_with([name for name in builder.layers if name not in read])
+    for sizes in sizes_by_dtype(rest):
+        builder.count_as_unused(*sizes)
+    builder.end_short()
     builder.header["incomplete"] = True
     builder.notes.append(why)
     return True

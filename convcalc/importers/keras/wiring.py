@@ -1,7 +1,7 @@
 """From symbolic tensors to the structure in `config`, for Keras's own and for the stand-in's.
 
 Both keep their origin as Keras does: `_keras_history` is (layer, call, output), and a layer's
-`_inbound_nodes` has each call's `arguments`.
+`_inbound_nodes` has a node for each call.
 """
 
 from collections.abc import Callable, Iterator
@@ -25,6 +25,8 @@ def plain(value: Any) -> Any:
         return [*map(plain, value)]
     if isinstance(value, slice):
         return plain({"start": value.start, "stop": value.stop, "step": value.step})
+    if (kind := type(value).__name__) in ("TensorShape", "EagerTensor"):
+        return value.as_list() if kind == "TensorShape" else value.numpy().tolist()
     is_array = type(value).__module__.startswith(("numpy", "jaxlib")) and hasattr(value, "tolist")
     return value.tolist() if is_array else value
 
@@ -38,8 +40,20 @@ def node_of(symbol: Any) -> Any:
     return layer._inbound_nodes[call]
 
 
+def operation_of(node: Any) -> Any:
+    return node.layer if hasattr(node, "layer") else node.operation
+
+
+def arguments_of(node: Any) -> list[Any]:
+    if hasattr(node, "call_args"):  # Keras 2, whose operators have no settings but these
+        by_name = zip(node.layer._call_spec.arg_names[1:], node.call_args[1:], strict=False)
+        named = dict(by_name)
+        return [[*node.call_args[:1], *node.call_args[1 + len(named) :]], named | node.call_kwargs]
+    return [node.arguments.args, node.arguments.kwargs]
+
+
 def reads_of(node: Any) -> list[Any]:
-    return symbols_in([node.arguments.args, node.arguments.kwargs])
+    return symbols_in(arguments_of(node))
 
 
 def _origin(symbol: Any) -> tuple[int, int, int]:
@@ -65,7 +79,7 @@ def nodes_before(outputs: Any, is_given: Callable[[Any], bool]) -> Iterator[tupl
 def sources_of(outputs: Any) -> list[Any]:
     """The inputs that these come from."""
     nodes = (node for node, is_done in nodes_before(outputs, lambda _: False) if is_done)
-    return [node.outputs[0] for node in nodes if not reads_of(node)]
+    return [symbols_in(node.outputs)[0] for node in nodes if not reads_of(node)]
 
 
 def calls_between(inputs: Any, outputs: Any) -> dict[Any, list[Any]]:
@@ -73,12 +87,14 @@ def calls_between(inputs: Any, outputs: Any) -> dict[Any, list[Any]]:
     outputs first. An input that is no Input's own counts as no call."""
     cuts = {_origin(each) for each in symbols_in(inputs) if reads_of(node_of(each))}
     steps = list(nodes_before(outputs, lambda each: _origin(each) in cuts))
-    calls: dict[Any, list[Any]] = {node.operation: [] for node, _ in steps}
+    calls: dict[Any, list[Any]] = {operation_of(node): [] for node, _ in steps}
     depths = dict.fromkeys(calls, 0)
     node_depths: dict[Any, int] = {}
     for node in (node for node, is_done in reversed(steps) if is_done):
-        depth = depths[node.operation] = max(node_depths.get(node, 0), depths[node.operation])
-        calls[node.operation].append(node)
+        depth = depths[operation_of(node)] = max(
+            node_depths.get(node, 0), depths[operation_of(node)]
+        )
+        calls[operation_of(node)].append(node)
         for parent in map(node_of, reads_of(node)):
             node_depths[parent] = max(depth + 1, node_depths.get(parent, 0))
     return {
@@ -100,7 +116,7 @@ def functional(model: Saved, inputs: Any, outputs: Any, describe: Describe) -> S
         layer = (
             Saved(f"input_{number}", "InputLayer", {})
             if reads_of(node)
-            else describe(node.operation)
+            else describe(operation_of(node))
         )
         layer.batch_shape = layer.batch_shape or (list(symbol.shape) if reads_of(node) else None)
         model.layers.append(layer)
@@ -119,8 +135,7 @@ def functional(model: Saved, inputs: Any, outputs: Any, describe: Describe) -> S
 
     for layer, nodes in calls.items():
         model.layers.append(saved := describe(layer))
-        arguments = ([node.arguments.args, node.arguments.kwargs] for node in nodes)
-        saved.calls = [SavedCall(*mapped(plain(each), output)) for each in arguments]
+        saved.calls = [SavedCall(*mapped(plain(arguments_of(node)), output)) for node in nodes]
     names = [layer.name for layer in model.layers]
     if len(set(names)) < len(names):
         twice = next(name for name in names if names.count(name) > 1)

@@ -1,21 +1,19 @@
-"""Watching Keras 3 while it builds or calls layers, and leaving it as it was."""
+"""Watching Keras while it builds or calls layers, and leaving it as it was."""
 
 import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import keras
-from keras.src.backend.common.variables import Variable
-from keras.src.ops.node import Node
-
 from convcalc.diagnostics import Diagnostic, Source, Span
 from convcalc.importers.keras.asked import Asked, Sizes
 from convcalc.importers.keras.restoring import restored
+from convcalc.importers.keras.versions import version_of
 from convcalc.importers.keras.wiring import is_symbol, symbols_in
 from convcalc.importers.scripts.failures import explained
 from convcalc.importers.scripts.patching import patched
@@ -32,9 +30,10 @@ def failed_call(error: object) -> Any:
 class Witness:
     """Sees where layers are made or first called, and which call an exception comes from."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self.places = Places(Path(keras.__file__).parent)
+    def __init__(self, source: Source, keras: Any = None) -> None:
+        keras = keras or import_module("keras")
+        self.source, self.version = source, version_of(keras)
+        self.places = Places(folder := Path(keras.__file__).parent, folder.with_name("tensorflow"))
         self.asked: dict[Any, list[Asked]] = defaultdict(list)
         self._made: dict[Any, Place | None] = {}
 
@@ -42,17 +41,11 @@ class Witness:
     def watching(self, *models: Any) -> Iterator[None]:
         """No weight gets its values meanwhile, and `models` are left as they were."""
         with ExitStack() as stack:
-            stack.enter_context(restored(models))
-            keras.config.disable_traceback_filtering()  # which puts escape codes into errors
-            for owner, name in (
-                (keras.Operation, "__init__"),
-                (keras.Operation, "symbolic_call"),
-                (keras.Layer, "__call__"),
-            ):
+            stack.enter_context(restored(self.version, models))
+            for owner, name in self.version.entrances():
                 stack.enter_context(patched(owner, name, self._watched(getattr(owner, name))))
-            stack.enter_context(patched(Variable, "__init__", _deferred(Variable.__init__)))
             stack.enter_context(warnings.catch_warnings(action="ignore"))
-            stack.enter_context(keras.StatelessScope(initialize_variables=False))
+            stack.enter_context(self.version.without_values())
             yield
 
     def _watched(self, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,8 +56,7 @@ class Witness:
                 return method(operation, *args, **kwargs)
             except Exception as error:
                 if method.__name__ != "__init__" and symbols_in([args, kwargs]):
-                    setattr(error, _END, end := keras.KerasTensor(()))
-                    Node(operation, args, kwargs, end)  # the failed call ends the graph
+                    setattr(error, _END, self.version.note_call(operation, args, kwargs))
                 raise
 
         return watched
@@ -72,22 +64,25 @@ class Witness:
     @contextmanager
     def noting_shapes(self) -> Iterator[None]:
         """Those that the user's code asks for. A layer's own `call` is followed anew for each input."""
+        with restored(self.version, ()):
+            symbol = type(self.version.keras.Input((1,)))
+        own = vars(symbol)["shape"].fget
 
         def shape(x: Any) -> Any:
             calls = (code for code, _ in callers(sys._getframe(1)))
             if not is_symbol(x):
-                return x._shape
+                return own(x)
             in_keras = [*takewhile(lambda code: is_library(code.co_filename), calls)]
             if in_keras and in_keras[-1].co_name not in ("input_shape", "output_shape"):
-                return x._shape
+                return own(x)
             if any(code.co_name == "watched" for code in calls):
-                return x._shape
+                return own(x)
             layer, _, position = x._keras_history
             span = self.places.span(self.places.here())
-            self.asked[layer].append(Asked(position, sizes := Sizes(x._shape), span))
+            self.asked[layer].append(Asked(position, sizes := Sizes(own(x)), span))
             return sizes
 
-        with patched(keras.KerasTensor, "shape", property(shape)):
+        with patched(symbol, "shape", property(shape)):
             yield
 
     def failure(self, error: BaseException, doing: str) -> Diagnostic:
@@ -96,17 +91,3 @@ class Witness:
 
     def span_of(self, layer: Any) -> Span | None:
         return self.places.span(self._made.get(layer))
-
-
-def _deferred(make: Callable[..., None]) -> Callable[..., None]:
-    """A StatelessScope refuses a variable that is given its value, and not an initializer."""
-
-    def making(
-        variable: Any, initializer: Any, shape: Any = None, *args: Any, **kwargs: Any
-    ) -> None:
-        if not (callable(initializer) or isinstance(initializer, str)):
-            value = keras.ops.convert_to_tensor(initializer)
-            initializer, shape = lambda *_, **__: value, tuple(value.shape)
-        make(variable, initializer, shape, *args, **kwargs)
-
-    return making

@@ -1,6 +1,8 @@
 """ONNX files, read without their weights."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +15,38 @@ from convcalc.importers.onnx.file import read_model
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.inputs import batch_size, input_rows, is_channels_last, split_inputs
 from convcalc.importers.onnx.origins import Origins
-from convcalc.importers.onnx.problems import Broken, Malformed, NoBatch, TooLarge, Unfollowable
+from convcalc.importers.onnx.problems import (
+    Broken,
+    Malformed,
+    NoBatch,
+    TooLarge,
+    Unfollowable,
+    UnknownShape,
+)
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.tensors import dtype_name, unread
 from convcalc.importers.onnx.translate import Translation
 from convcalc.importers.onnx.views import View
+from convcalc.importers.options import with_settings
 from convcalc.spec.document import Document
 
 
 def read_onnx(path: Path, input: Any) -> Document:
     """`input` is the shape of one sample, in place of the file's."""
+    document = with_settings(partial(_read, path), input)
+    # Only a table that stops short is read again for `--set`, which then gives the missing shape.
+    return document if document.root.get("incomplete") else replace(document, in_code=None)
+
+
+def _read(path: Path, input: Any, settings: Mapping[str, Any]) -> Document:
     source = Source(str(path))
     try:
         with np.errstate(all="ignore"):
             model = read_model(path)
             try:
-                return _document(OnnxGraph(model, path), source, path.stem, input, has_batch=True)
+                return _document(OnnxGraph(model, path), source, input, settings, has_batch=True)
             except NoBatch:
-                return _document(OnnxGraph(model, path), source, path.stem, input, has_batch=False)
+                return _document(OnnxGraph(model, path), source, input, settings, has_batch=False)
     except Malformed as error:
         raise refuse("bad-model", f"{path} {error}", Span(source)) from None
     except TooLarge as error:
@@ -38,17 +54,17 @@ def read_onnx(path: Path, input: Any) -> Document:
 
 
 def _document(
-    graph: OnnxGraph, source: Source, name: str, input: Any, *, has_batch: bool
+    graph: OnnxGraph, source: Source, input: Any, settings: Mapping[str, Any], *, has_batch: bool
 ) -> Document:
     samples, weights = split_inputs(graph)
     first = samples[0]
     is_from_keras = is_channels_last(graph, first)
-    builder = Builder(source, name, "pytorch", channels_first=not is_from_keras)
+    builder = Builder(source, Path(source.name).stem, "pytorch", channels_first=not is_from_keras)
     # Token ids have no say in the type of the activations.
     floats = [each for each in map(dtype_name, graph.types.values()) if "float" in each]
     builder.take_dtype({dtype_name(first.type)} & {*floats} or {*floats})
     origins = Origins(graph, is_from_keras=is_from_keras)
-    rows = Rows(builder, origins, batch_size(graph, first) if has_batch else 1)
+    rows = Rows(builder, origins, batch_size(graph, first) if has_batch else 1, settings)
     tensors = graph.tensors | {
         each.name: unread(filter(None, each.sizes or ())) for each in weights
     }
@@ -62,18 +78,31 @@ def _document(
     if origins.may_lack_batchnorms():
         message = "the total leaves out any batch norm that the exporter folded into another layer"
         builder.notes.append(Diagnostic("folded-batchnorm", message))
-    unfinished = None
-    try:
-        Translation(rows, values).run()
-    except Broken:
-        message = f"the model cannot be followed past its {rows.node}"
-        unfinished = Diagnostic("bad-model", message, Span(source))
-    except Unfollowable as error:
-        unfinished = Diagnostic("unsupported-operation", f"the {rows.node} {error}", Span(source))
-    rows.ledger.settle()
+    unfinished = _translate(rows, values)
     if origins.unread:
         message = f"the fixed numbers of `{min(origins.unread)}` could not be read"
         builder.notes.append(Diagnostic("unread-tensor", message))
     return replace(
         builder.document(), unfinished=unfinished, stated_by="the ONNX file", stored_weights=True
     )
+
+
+def _translate(rows: Rows, values: dict[str, View | Constant]) -> Diagnostic | None:
+    """Writes the rows. Returns the error, if the model cannot be followed to its end."""
+    builder, translation, error = rows.builder, Translation(rows, values), None
+    try:
+        translation.run()
+    except UnknownShape as stop:
+        builder.header["incomplete"] = True
+        builder.notes.append(stop.why)
+    except Broken:
+        message = f"the model cannot be followed past its {rows.node}"
+        error = Diagnostic("bad-model", message, builder.whole)
+    except Unfollowable as why:
+        error = Diagnostic("unsupported-operation", f"the {rows.node} {why}", builder.whole)
+    rows.ledger.settle()
+    if "incomplete" in builder.header:
+        rows.ledger.count_without_rows(translation.weights_left())
+    if error or "incomplete" in builder.header:
+        builder.end_short()
+    return error

@@ -1,31 +1,38 @@
 """`custom` rows, for the nodes that no layer says exactly."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from convcalc.diagnostics import UsageError
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.onnx.constants import Constant, NodeCall, settings_text
+from convcalc.importers.onnx.constants import COPIES, Constant, NodeCall, settings_text
 from convcalc.importers.onnx.evaluating import CELLWISE
+from convcalc.importers.onnx.graph import GraphValue
 from convcalc.importers.onnx.inference import inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
-from convcalc.importers.onnx.origins import Weight
-from convcalc.importers.onnx.problems import Unfollowable, Unsupported
+from convcalc.importers.onnx.origins import Weight, takes_weights
+from convcalc.importers.onnx.problems import NoBatch, Unfollowable, UnknownShape, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import OneSample, batch_view
 from convcalc.importers.onnx.tensors import dtype_name
 from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.weighted import weight_in_arithmetic
+from convcalc.importers.options import Open, fits, stated, unknown_shape
+from convcalc.wording import by
 
 _ALSO_CELLWISE = "Sin Cos Tan Sign Celu Selu Swish ThresholdedRelu Shrink PRelu Sum Mean Cast"
 _PRODUCTS = "Conv ConvTranspose DeformConv Gemm MatMul Einsum RNN GRU LSTM Attention"
 # The inputs that hold weights, where the others hold settings or statistics.
 _WEIGHT_SLOTS = {
-    "BatchNormalization": (1, 2),
-    **dict.fromkeys(("Resize", "Upsample", "Pad", "Dropout", "Attention"), ()),
+    "BatchNormalization": slice(3),
+    **dict.fromkeys((*COPIES, "Resize", "Upsample", "Pad", "Dropout", "Attention"), slice(1)),
 }
+_SOME = 100
 Operands = Mapping[str, View | Constant]
 
 
@@ -41,36 +48,67 @@ def custom_rows(
     is_cellwise = node.op in CELLWISE or node.op in _ALSO_CELLWISE.split()
     if is_cellwise and shape is None:
         shape = np.broadcast_shapes(*(each.shape for each in operands.values()))
-    shapes = {node.outputs[0]: tuple(shape)} if shape is not None else {}
-    if not shapes.keys() >= set(wanted):
-        shapes = inferred_shapes(rows.origins.graph, node, operands, wanted) | shapes
+    known = {node.outputs[0]: GraphValue("", tuple(shape), 0)} if shape is not None else {}
+    if not known.keys() >= set(wanted):
+        known = inferred_shapes(rows.origins.graph, node, operands) | known
     views = [each for each in operands.values() if isinstance(each, View)]
     for each in operands.values():
         if isinstance(each, Constant):
             rows.origins.note_use(each)
     inputs = [as_row(rows, view) for view in views]
+    source = views[0] if views else View.of("", (rows.batch, 1))
     made: dict[str, View] = {}
     for name in wanted:
-        if 0 in shapes[name]:
-            raise Unfollowable("gives an empty tensor")
-        axes, as_output = batch_view(rows, shapes[name], views[0])
         # A layer may have given the main output already, and has the figures then.
         has_figures = not made and (node.outputs[0] in wanted or call.is_refused)
+        if (whole := known[name].shape) is None:
+            if not known[name].type or node.op.startswith("ai.onnx.ml."):
+                raise Unfollowable("gives a sequence, or is no part of a neural network")
+            row = rows.name_for("custom", node.op, aside=not has_figures)
+            axes, whole = _stated_shape(rows, row, known[name].sizes, source)
+            as_output: Callable[[View], View] = partial(rows.viewed, shape=whole)
+        else:
+            axes, as_output = batch_view(rows, whole, source)
+        if 0 in whole:
+            raise Unfollowable("gives an empty tensor")
         keys = custom_keys(
             node.op,
             [rows.shape_of(each) for each in inputs],
             axes,
             arguments=_arguments(call, operands, node.outputs.index(name)),
             cellwise=is_cellwise or None,
-            macs=_per_sample(rows, macs_of(call, shapes[name])) if has_figures else 0,
+            macs=_per_sample(rows, macs_of(call, whole)) if has_figures else 0,
         )
         y = rows.add("custom", *inputs, aside=not has_figures, **keys)
         if has_figures:
-            for number, weight in enumerate(_weights(rows, call, operands)):
+            for number, weight in enumerate(weights_of(rows, node, operands)):
                 rows.hold(y.row, f"weight {number}", weight)
             rows.builder.layers[y.row].setdefault("macs", 0)
         made[name] = as_output(y)
     return made
+
+
+def _stated_shape(
+    rows: Rows, row: str, told: Open | None, x: View
+) -> tuple[list[int], tuple[int, ...]]:
+    """The row's shape, from `--set`, and the node's. `told` is what ONNX's rules know of that."""
+    has_batch = told is None or (len(told) > 1 and told[0] == rows.batch)
+    own = None if told is None else told[has_batch:]
+    if (axes := stated(rows.settings, f"{row}.shape")) is None:
+        subject = f"the {rows.node} gives"
+        example, kind = x.shape[1:] or [1], "if it is its input's"
+        if own:
+            subject += ", which depends on values"
+            example, kind = [size or _SOME for size in own], f"if its open sizes are {_SOME}"
+        raise UnknownShape(unknown_shape(subject, rows.builder.whole, row, example, kind))
+    if 0 in axes:
+        raise UsageError(f"--set {row}.shape needs sizes of 1 or more")
+    if own and not fits(own, axes):
+        sizes = by(size or "?" for size in own)
+        raise UsageError(f"--set {row}.shape gives {by(axes)}, but the {rows.node} gives {sizes}")
+    if rows.batch > 1 and not has_batch:
+        raise NoBatch
+    return list(axes), (rows.batch, *axes) if has_batch else tuple(axes)
 
 
 def as_row(rows: Rows, x: View) -> View:
@@ -91,14 +129,28 @@ def _arguments(call: NodeCall[View], operands: Operands, output: int) -> str:
     return ", ".join([*words, *[f"output {output + 1}"] * bool(output)])
 
 
-def _weights(rows: Rows, call: NodeCall[View], operands: Operands) -> Iterator[Weight]:
-    node = call.node
-    slots = _WEIGHT_SLOTS.get(node.op)
-    names = operands if slots is None else [node.inputs[at] for at in slots]
-    for each in map(operands.get, names):
-        # Other integers are indices or sizes.
-        if isinstance(each, Constant) and each.parts and (each.learned or each.dtype != "int32"):
-            yield rows.origins.stored_weight(node, each, is_kernel=node.op in _PRODUCTS.split())
+def weights_of(rows: Rows, node: OnnxNode, operands: Operands) -> Iterator[Weight]:
+    """Those of a node that has no layer, by the rules that a layer would go by."""
+    origins, names = rows.origins, node.needs[_WEIGHT_SLOTS.get(node.op, slice(None))]
+    constants = {name: each for name in names if isinstance(each := operands.get(name), Constant)}
+    weights: list[Weight | None] = []
+    # PyTorch's group norm has its weights in the nodes after this one.
+    is_for_groups = (node.op, origins.function(node)) == ("InstanceNormalization", "group_norm")
+    if takes_weights(node) and not is_for_groups and (kernel := constants.pop(node.needs[1], None)):
+        bias = constants.pop([*node.inputs, ""][2], None)
+        offset = None if node.op == "MatMul" else origins.weight(node, "bias", bias)
+        if offset and not bias:  # the exporter dropped its zeros
+            is_second = node.op == "ConvTranspose" or node.attributes.get("transB") == 0
+            offset = offset._replace(size=kernel.shape[is_second])
+        weights += origins.weight(node, "weight", kernel), offset
+    for each in constants.values():
+        if node.op in ("Add", "Sub", "Mul", "Div") and (each.parts or each.learned is False):
+            weights.append(weight_in_arithmetic(rows, node, each, is_first=False))
+        elif each.parts and (each.learned or each.dtype != "int32"):  # and no indices or sizes
+            weights.append(
+                origins.stored_weight(node, each, is_kernel=node.op in _PRODUCTS.split())
+            )
+    yield from filter(None, weights)
     yield from _inner_weights(rows, node)
 
 

@@ -1,4 +1,7 @@
-"""Nodes whose inputs are all constants: arithmetic on shapes, and on weights."""
+"""Nodes whose inputs are all constants: arithmetic on shapes, and on weights.
+
+Those that most files have are here, as the onnx package is slow to import. It does the others.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,10 +27,9 @@ from convcalc.importers.onnx.constants import (
 )
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.problems import TooLarge, Unsupported
-from convcalc.importers.onnx.tensors import TYPES, Array, is_read, unread
+from convcalc.importers.onnx.tensors import MOST_VALUES, TYPES, Array, is_read, unread
 from convcalc.wording import by
 
-_MOST_VALUES = 2**15
 _MOST_PARTS = 2000
 
 
@@ -92,14 +94,6 @@ CELLWISE: dict[str, Callable[..., Any]] = {
     "HardSigmoid": _hard_sigmoid,
     "Clip": _clip,
 }
-_REDUCTIONS: dict[str, Callable[..., Any]] = {
-    "ReduceProd": np.prod,
-    "ReduceSum": np.sum,
-    "ReduceMean": np.mean,
-    "ReduceMax": np.max,
-    "ReduceMin": np.min,
-    "ReduceL2": lambda x, **where: np.sqrt(np.sum(x * x, **where)),
-}
 
 
 def fold(call: NodeCall[Constant]) -> list[Constant]:
@@ -158,18 +152,13 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
     x, are_read = arrays[0], all(map(is_read, given))
 
     def sized(shape: Sequence[int], compute: Callable[[], Any]) -> Any:
-        return compute() if are_read and math.prod(shape) <= _MOST_VALUES else unread(shape)
+        return compute() if are_read and math.prod(shape) <= MOST_VALUES else unread(shape)
 
     if op in CELLWISE:
         shape = np.broadcast_shapes(*(array.shape for array in given))
         return sized(shape, lambda: CELLWISE[op](call.node, *arrays))
     if op in RESHAPES:
         return x.reshape(reshaped(call, x.shape))
-    if op in _REDUCTIONS:
-        axes = {axis_in(a, x.ndim) for a in call.numbers(1, "axes") or range(x.ndim)}
-        keeps = bool(call.get("keepdims", 1))
-        kept = [1 if at in axes else n for at, n in enumerate(x.shape) if keeps or at not in axes]
-        return sized(kept, lambda: _REDUCTIONS[op](x, axis=tuple(axes), keepdims=keeps))
     match op:
         case "Identity":
             return x
@@ -180,15 +169,10 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
             return ((x - sum(given[2:], np.float32(0))) * given[1]).reshape(x.shape)
         case "QuantizeLinear" if x.size == 1 and are_read:
             return (x / given[1] + sum(given[2:])).reshape(x.shape)
-        case "QuantizeLinear" | "DequantizeLinear" | "BatchNormalization" | "InstanceNormalization":
+        case "QuantizeLinear" | "DequantizeLinear":
             return unread(x.shape)
-        case "Pad":
-            sides = np.reshape(call.numbers(1, "pads"), (2, x.ndim))
-            return unread(x.shape + sides.sum(0))
-        case "AveragePool" if not any(call.get("pads", [])) and not call.get("ceil_mode"):
-            # Keras counts the cells under each window by pooling an image of ones.
-            room = np.subtract(x.shape[2:], call.get("kernel_shape"))
-            return unread([*x.shape[:2], *room // call.get("strides", 1) + 1])
+        case "ReduceProd" if x.ndim == 1 and are_read and not call.get("noop_with_empty_axes"):
+            return x.prod(keepdims=bool(call.get("keepdims", 1)))
         case "Transpose":
             return x.transpose(call.get("perm"))
         case "Slice":
@@ -210,10 +194,6 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
         case "Expand":
             shape = np.broadcast_shapes(x.shape, call.numbers(1))
             return sized(shape, lambda: np.broadcast_to(x, shape))
-        case "Tile":
-            times = call.numbers(1)
-            sizes = [size * count for size, count in zip(x.shape, times, strict=True)]
-            return sized(sizes, lambda: np.tile(x, times))
         case "Range":
             start, stop, step = (call.numbers(slot)[0] for slot in range(3))
             count = max(math.ceil((stop - start) / step), 0)

@@ -38,6 +38,11 @@ class GraphValue(NamedTuple):
     def is_fixed(self) -> bool:
         return self.sizes is not None and None not in self.sizes
 
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """If it is fixed."""
+        return unread(size or 0 for size in self.sizes or ()).shape if self.is_fixed else None
+
 
 class OnnxGraph:
     """The nodes that lead to an output, in the order they run."""

@@ -3,13 +3,13 @@
 from typing import Any
 
 from convcalc.diagnostics import UsageError
-from convcalc.importers.builder import Builder
 from convcalc.importers.onnx.constants import COPIES, RESHAPES
 from convcalc.importers.onnx.graph import GraphValue, OnnxGraph
 from convcalc.importers.onnx.origins import RECURRENT, takes_weights
 from convcalc.importers.onnx.problems import Malformed, NoBatch
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.views import View
+from convcalc.importers.options import Open, fits, input_shapes
 from convcalc.wording import by
 
 _SLIDING = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
@@ -62,24 +62,31 @@ def batch_size(graph: OnnxGraph, first: GraphValue) -> int:
     return (sizes[_has_steps_first(graph, first)] or 1) if sizes[1:] else 1
 
 
-def _batch_first(graph: OnnxGraph, sample: GraphValue, batch: int) -> GraphValue:
+def _sample_axes(graph: OnnxGraph, sample: GraphValue, batch: int) -> Open:
     """An input without a batch axis, such as a state or a number, is all one sample's."""
     sizes = sample.sizes
-    if sizes and _has_steps_first(graph, sample) and sizes[1] in (None, batch):
-        return sample._replace(sizes=(sizes[1], sizes[0], *sizes[2:]))
-    if sizes is None or (sizes and sizes[0] in (None, batch)):
-        return sample
+    if sizes is None:
+        return ()
+    if _has_steps_first(graph, sample) and sizes[1] in (None, batch):
+        return (sizes[0], *sizes[2:])
+    if sizes and sizes[0] in (None, batch):
+        return sizes[1:] or (1,)
     if batch > 1:
         raise NoBatch
-    return sample._replace(sizes=(1, *sizes))
+    return sizes or (1,)
 
 
 def input_rows(rows: Rows, samples: list[GraphValue], given: Any) -> dict[str, View]:
     """`given` is what --input gave."""
     graph, views = rows.origins.graph, {}
-    batched = [_batch_first(graph, sample, rows.batch) for sample in samples]
-    shapes = _all_axes(rows.builder, batched, given)
-    for sample, arranged, axes in zip(samples, batched, shapes, strict=True):
+    own = {sample.name: _sample_axes(graph, sample, rows.batch) for sample in samples}
+    shapes = input_shapes(rows.builder, own, given)
+    for sample in samples:
+        axes, declared = shapes[sample.name], own[sample.name]
+        if declared and len(axes) != len(declared):
+            sizes = by(size or "?" for size in declared)
+            raise UsageError(f"--input gives {by(axes)}, but the input `{sample.name}` is {sizes}")
+        graph.is_resized |= bool(declared) and not fits(declared, axes)
         label = sample.name.replace(".", "_").strip() if samples[1:] else ""
         x = rows.input(label or "input", axes)
         if sample.sizes is not None and len(sample.sizes) < x.rank:
@@ -87,8 +94,6 @@ def input_rows(rows: Rows, samples: list[GraphValue], given: Any) -> dict[str, V
         elif _has_steps_first(graph, sample) and (sample.sizes or ())[1] in (None, rows.batch):
             x = x.transposed([1, 0, *range(2, x.rank)])
         views[sample.name] = x
-        declared = zip((arranged.sizes or ())[1:], axes, strict=False)
-        graph.is_resized |= any(size not in (None, own) for size, own in declared)
     return views
 
 
@@ -113,46 +118,3 @@ def is_channels_last(graph: OnnxGraph, first: GraphValue) -> bool:
     # With one channel, a reshape does the work of the transpose.
     sizes = first.sizes or ()
     return is_reshaped and len(sizes) > 2 and sizes[-1] == 1 != sizes[1]
-
-
-def sample_axes(builder: Builder, declared: GraphValue, given: Any) -> tuple[int, ...]:
-    """One sample's shape. `given` is what --input gave."""
-    sizes = None if declared.sizes is None else declared.sizes[1:]
-    subject = f"the input `{declared.name}` of {builder.source.name}"
-    if sizes == ():
-        return (1,)
-    if given is not None:
-        axes = builder.given_axes(given, len(sizes) - 1 if sizes and 1 < len(sizes) < 5 else None)
-        if sizes and len(axes) != len(sizes):
-            raise UsageError(f"--input gives {by(axes)}, but {subject} is {_shown(sizes)}")
-        return axes
-    if sizes is None or None in sizes:
-        channel = 0 if builder.context.channels_first else len(sizes or ()) - 1
-        example = [n or (3 if at == channel else 224) for at, n in enumerate(sizes or [None] * 3)]
-        raise UsageError(
-            f"{subject} has {f'open sizes, {_shown(sizes)}' if sizes else 'no shape'}; "
-            f"give the size of one sample, as in --input {'x'.join(map(str, example))}"
-        )
-    return tuple(filter(None, sizes))
-
-
-def _all_axes(builder: Builder, samples: list[GraphValue], given: Any) -> list[tuple[int, ...]]:
-    """--input sizes the first input; the others take their open sizes from it."""
-    first = sample_axes(builder, samples[0], given)
-    shapes = [first]
-    for other in samples[1:]:
-        sizes = other.sizes
-        if sizes and len(sizes) == len(first) + 1:
-            sizes = (sizes[0], *(own or size for own, size in zip(sizes[1:], first, strict=True)))
-        if sizes is None or None in sizes[1:]:
-            raise builder.unsupported(
-                f"the open sizes of the input `{other.name}`, since --input sizes only the first",
-                None,
-                "export the model with fixed sizes",
-            )
-        shapes.append(sample_axes(builder, other._replace(sizes=sizes), None))
-    return shapes
-
-
-def _shown(sizes: tuple[int | None, ...]) -> str:
-    return by(size or "?" for size in sizes)

@@ -1,7 +1,7 @@
 """Which row counts each stored tensor, so that none is counted twice and none is left out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from convcalc.importers.builder import Builder, custom_keys
 from convcalc.importers.onnx.origins import Weight
@@ -36,8 +36,32 @@ class Ledger:
                 self._count_as_custom(row, weights)
             self._write_types(row, weights)
             for weight in weights.values():
-                for key in (weight.key, *dict(weight.parts)):
-                    self._users.setdefault(key, row)
+                self._note_user(row, weight)
+
+    def count_without_rows(self, weights: Iterable[Weight]) -> None:
+        """After `settle`, for the weights of the nodes that the rows do not reach."""
+        sizes = Counter[str]()
+        for weight in weights:
+            sizes[weight.dtype or self.builder.dtype] += self._count("", weight, weight.size)[0]
+            self._note_user("", weight)
+        for dtype, size in (+sizes).items():
+            self.builder.count_as_unused(dtype, size)
+
+    def _note_user(self, row: str, weight: Weight) -> None:
+        for key in (weight.key, *dict(weight.parts)):
+            self._users.setdefault(key, row)
+
+    def _count(self, row: str, weight: Weight, size: int) -> tuple[int, list[str]]:
+        """How many of its numbers no earlier row has counted, and the rows that have the rest."""
+        if not weight.recipe:
+            owner = self._users.get(weight.key, "an earlier row")
+            return (0, [owner]) if self._is_counted(weight) else (size, [])
+        parts = dict(weight.parts)
+        owners = [self._users[key] for key in parts if key in self._users]
+        new = {key: row for key in parts if key not in self._users}
+        self._users |= new
+        self._in_custom_rows.update(parts)
+        return sum(parts[key] for key in new), owners
 
     def _is_counted(self, weight: Weight) -> bool:
         is_used = weight.is_unique and weight.key in self._users
@@ -45,7 +69,7 @@ class Ledger:
 
     def _write_types(self, row: str, weights: Mapping[str, Weight]) -> None:
         keys = self.builder.layers[row]
-        usual = self.builder.header.get("dtype", "float32")
+        usual = self.builder.dtype
         main = max(weights, key=lambda role: (role == "weight", weights[role].size))
         if (dtype := weights[main].dtype or usual) != usual:
             keys["dtype"] = dtype
@@ -59,18 +83,8 @@ class Ledger:
             sizes = self._as_custom(row)
         counted, remarks = Counter[str](), [keys.get("arguments")]
         for role, weight in weights.items():
-            parts = (
-                dict(weight.parts) if weight.recipe else {weight.key: sizes[role] or weight.size}
-            )
-            for key, size in parts.items():
-                is_counted = key in self._users if weight.recipe else self._is_counted(weight)
-                if is_counted:
-                    remarks.append(f"{role} tied to {self._users.get(key, 'an earlier row')}")
-                else:
-                    counted[role] += size
-                if weight.recipe:
-                    self._in_custom_rows.add(key)
-                    self._users.setdefault(key, row)
+            counted[role], owners = self._count(row, weight, sizes[role] or weight.size)
+            remarks += (f"{role} tied to {owner}" for owner in owners)
             if keys["macs"] != "unknown":
                 keys["macs"] += sum(macs for _, macs in weight.products - self._products)
             self._products |= weight.products

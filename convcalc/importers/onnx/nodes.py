@@ -1,10 +1,10 @@
 """A graph's nodes, in the order they run, and in their plainest form."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from convcalc.importers.onnx.problems import Malformed
@@ -120,24 +120,19 @@ def in_running_order(nodes: list[OnnxNode]) -> list[OnnxNode]:
             if name in writers:
                 raise Malformed(f"has a {node} that gives `{name}` a second value")
             writers[name] = at
-    awaited = [{writers[name] for name in node.needs if name in writers} for node in nodes]
-    readers = defaultdict(list)
-    for at, sources in enumerate(awaited):
-        for source in sources:
-            readers[source].append(at)
-    ready = [at for at, sources in enumerate(awaited) if not sources]
-    ordered: list[OnnxNode] = []
-    while ready:
-        at = heapq.heappop(ready)
-        nodes[at].position = len(ordered)
-        ordered.append(nodes[at])
-        for reader in readers[at]:
-            awaited[reader].remove(at)
-            if not awaited[reader]:
-                heapq.heappush(ready, reader)
-    if stuck := [node for node, sources in zip(nodes, awaited, strict=True) if sources]:
-        raise Malformed(f"has a {stuck[0]} that reads from a cycle of nodes")
-    return ordered
+    sources = ([writers[name] for name in node.needs if name in writers] for node in nodes)
+    sorter = TopologicalSorter(dict(enumerate(sources)))
+    try:
+        sorter.prepare()
+    except CycleError as cycle:
+        raise Malformed(f"has a {nodes[cycle.args[1][0]]} in a cycle of nodes") from None
+    ready: list[int] = []
+    for position in range(len(nodes)):
+        for at in sorter.get_ready():
+            heapq.heappush(ready, at)
+        sorter.done(at := heapq.heappop(ready))
+        nodes[at].position = position
+    return sorted(nodes, key=lambda node: node.position)
 
 
 def leading_to(outputs: list[str], nodes: list[OnnxNode]) -> list[OnnxNode]:
@@ -153,6 +148,7 @@ def leading_to(outputs: list[str], nodes: list[OnnxNode]) -> list[OnnxNode]:
 def dequantized(nodes: list[OnnxNode], stored: Container[str]) -> Iterator[OnnxNode]:
     """The nodes of the model that was quantized. Scales and zero points are no part of it."""
     scales: set[str] = set()
+    biases: set[str] = set()
     for node in nodes:
         if node.op == "DynamicQuantizeLinear":
             scales.update(node.outputs[1:2])
@@ -163,6 +159,12 @@ def dequantized(nodes: list[OnnxNode], stored: Container[str]) -> Iterator[OnnxN
                 scales.update(node.outputs)
             else:
                 yield replace(node, op="Identity", inputs=others)
+        elif (node.op == "Div" and scales.intersection(node.inputs[1:])) or (
+            node.op == "Floor" and biases.intersection(node.inputs)
+        ):
+            # A bias is rounded to that scale, to be added to the integers.
+            biases.update(node.outputs)
+            yield replace(node, op="Identity", inputs=node.inputs[:1])
         elif form := _QUANTIZED.get(node.op.removeprefix("com.microsoft.")):
             op, slots = form[0], [at for at in form[1] if at < len(node.inputs)]
             inputs = [node.inputs[at] for at in slots]

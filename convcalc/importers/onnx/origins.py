@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from convcalc.importers.onnx.constants import Constant
+from convcalc.importers.onnx.constants import COPIES, Constant
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.tensors import FLOAT, Array, dtype_name, is_read
@@ -66,6 +66,7 @@ class Origins:
         if len(roots) == 1 and not graph.is_from_pytorch and "." in "".join(self._scopes.values()):
             # Keras puts everything under the model's name.
             self._scopes = {node: scope.partition(".")[2] for node, scope in self._scopes.items()}
+        self._node_names = {node.name for node in graph.nodes}
         self._parents = {
             scope[: dot.start()]
             for scope in set(self._scopes.values())
@@ -89,7 +90,8 @@ class Origins:
                 recipe = name.rstrip("_0123456789")
                 root = min(parameters) if len(parameters) == 1 else root
         elif self.is_torchscript and name.startswith("/"):
-            learned = False
+            # An optimizer worked it out in advance, as it does for a normalised weight.
+            learned = "/Constant" not in name and self._is_read_as_weight(name)
         elif self.is_torchscript and array.size == 1:
             learned = bool(array.ndim or not _MADE_UP_NAME.match(name))
         is_weight = learned or (learned is None and array.size > 1)
@@ -98,6 +100,17 @@ class Origins:
         parts = frozenset([(root, array.size)])
         return Constant(array, name, root, learned, (), parts, recipe, dtype)
 
+    def _is_read_as_weight(self, name: str) -> bool:
+        return any(
+            (takes_weights(each) and each.inputs[0] != name)
+            or (
+                each.op in COPIES
+                and each.inputs[0] == name
+                and self._is_read_as_weight(each.outputs[0])
+            )
+            for each in self.graph.readers[name]
+        )
+
     def _fixed(self, name: str, array: Array) -> Constant:
         """Unlike a weight's, its values are part of the network."""
         array = self.graph.in_full(name, array)
@@ -105,10 +118,7 @@ class Origins:
 
     def filled(self, constant: Constant) -> Constant:
         """What a ConstantOfShape gives. A file may keep its weights so, to be small."""
-        readers = self.graph.readers[constant.name]
-        is_weight = constant.uniform not in (0, 1) or any(
-            takes_weights(each) and each.inputs[0] != constant.name for each in readers
-        )
+        is_weight = constant.uniform not in (0, 1) or self._is_read_as_weight(constant.name)
         if self.graph.is_from_pytorch or constant.measures or not is_weight:
             return constant
         return self.stored(constant.name, constant.array)
@@ -196,6 +206,10 @@ class Origins:
             return weight
         return weight._replace(size=constant.array.size, dtype=constant.dtype, parts=constant.parts)
 
+    def has_own_name(self, constant: Constant) -> bool:
+        """Whether it is called as it was in the PyTorch model."""
+        return self.is_torchscript and not _MADE_UP_NAME.match(constant.name)
+
     def _identity(self, node: OnnxNode, constant: Constant, is_kernel: bool) -> Weight:
         # Fresh norms and biases are all alike, so exporters merge them; kernels start out random.
         is_varied = constant.uniform is None
@@ -204,11 +218,13 @@ class Origins:
         is_varied &= is_kernel or is_read(constant.array)
         if not self.is_torchscript:
             return Weight(constant.root, is_varied)
-        if not _MADE_UP_NAME.match(constant.name):
+        if self.has_own_name(constant):
             return Weight(constant.name, True)
-        # Each call of a module gets its own copy of a folded tensor, and a numbered scope.
-        module = re.sub(r"_\d+(?=\.|$)", "", self._scopes.get(node, ""))
-        return Weight(f"{module} {constant.root}", is_varied)
+        # Each call of a module gets its own copy of a folded tensor, and a numbered scope:
+        # `/norm_1/Mul` repeats `/norm/Mul`.
+        first_call = re.sub(r"_\d+(?=/[^/]*$)", "", node.name)
+        call = first_call if is_varied or first_call in self._node_names else node.name
+        return Weight(f"{call.rpartition('/')[0] if is_varied else call} {constant.root}", True)
 
     def _scope(self, node: OnnxNode) -> str:
         weights = node.inputs[1:] if node.op in WEIGHT_LAYERS else []

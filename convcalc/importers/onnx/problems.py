@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from convcalc.diagnostics import Diagnostic
+
 
 class Malformed(ValueError):
     """It breaks ONNX's rules."""
@@ -20,6 +22,13 @@ class Unsupported(Exception):
 
 class Unfollowable(Exception):
     """It is valid, but one sample's shape after it cannot be known."""
+
+
+class UnknownShape(Exception):
+    """Only the user can tell a node's shape. The rows so far stand, and so does the total."""
+
+    def __init__(self, why: Diagnostic) -> None:
+        self.why = why
 
 
 class NoBatch(Exception):

@@ -1,6 +1,6 @@
 """The rows being written: their names, their weights, and the rearranging between them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from convcalc.importers.onnx.constants import Constant
 from convcalc.importers.onnx.ledger import Ledger
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Origins, Weight
-from convcalc.importers.onnx.problems import Broken, NoBatch, TooLarge, Unsupported
+from convcalc.importers.onnx.problems import Broken, NoBatch, TooLarge, UnknownShape, Unsupported
 from convcalc.importers.onnx.views import BatchPlace, Stretch, View, joined
 from convcalc.importers.operations import LayerKeys, Operations
 from convcalc.layers import Shape
@@ -21,8 +21,12 @@ _MOST_COPIES = 64
 
 
 class Rows(Operations[View]):
-    def __init__(self, builder: Builder, origins: Origins, batch: int) -> None:
+    def __init__(
+        self, builder: Builder, origins: Origins, batch: int, settings: Mapping[str, Any]
+    ) -> None:
         self.builder = builder
+        self.settings = settings
+        """What `--set` gave."""
         self.origins = origins
         self.batch = batch
         self.channels_first = builder.context.channels_first
@@ -56,11 +60,7 @@ class Rows(Operations[View]):
         """A row that reads the rows behind `inputs`. One `aside` leaves the module's name free."""
         if len(self.builder.layers) >= MOST_LAYERS:
             raise TooLarge(f"makes more than {MOST_LAYERS:,} layers")
-        label = keys.get("operation", kind).rpartition(".")[2].strip().lower() or kind
-        name, beside = self.origins.names(self.node, label)
-        taken = self.builder.layers.get(name)
-        if aside or (taken and taken["type"] != kind):
-            name = beside
+        name = self.name_for(kind, keys.get("operation", kind), aside=aside)
         row, shape = self.builder.add(
             kind, name, *map(self._tensor, inputs), like=like and self._tensor(like), **keys
         )
@@ -70,6 +70,14 @@ class Rows(Operations[View]):
         if kind not in KERNEL_TYPES and all(each.row in self.before_weights for each in inputs):
             self.before_weights.add(row)
         return View.of(row, (self.batch, *shape.axes))
+
+    def name_for(self, kind: str, operation: str, *, aside: bool) -> str:
+        label = operation.rpartition(".")[2].strip().lower() or kind
+        name, beside = self.origins.names(self.node, label)
+        taken = self.builder.layers.get(name)
+        return self.builder.free_name(
+            beside if aside or (taken and taken["type"] != kind) else name
+        )
 
     def axes(self, x: View) -> Sequence[int]:
         return x.shape[1:]
@@ -93,7 +101,7 @@ class Rows(Operations[View]):
         lengths = list(map(len, records))
         try:
             yield
-        except Unsupported:
+        except (Unsupported, UnknownShape):
             for record, length in zip(records, lengths, strict=True):
                 while len(record) > length:
                     record.popitem()

@@ -14,6 +14,8 @@ Array = NDArray[Any]
 # Cells of this type take no memory, so weights that were not read can still be rearranged.
 _UNREAD = np.dtype([])
 _MOST_CELLS = 2**33
+MOST_VALUES = 2**15
+"""Of a constant that is worked out."""
 
 # By TensorProto.DataType: NumPy's type, and the field that lists the values when they are not raw.
 TYPES = {

@@ -7,13 +7,13 @@ import numpy as np
 
 from convcalc.diagnostics import Span, refuse
 from convcalc.importers.onnx.constants import Constant, NodeCall, measure
-from convcalc.importers.onnx.custom_rows import as_row, custom_rows, macs_of
+from convcalc.importers.onnx.custom_rows import Operands, as_row, custom_rows, macs_of, weights_of
 from convcalc.importers.onnx.evaluating import derived, fold
 from convcalc.importers.onnx.handlers import write_layers
 from convcalc.importers.onnx.idioms import Found, recognise
-from convcalc.importers.onnx.inference import inferred_shapes
+from convcalc.importers.onnx.inference import evaluated, inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
-from convcalc.importers.onnx.origins import WEIGHT_LAYERS
+from convcalc.importers.onnx.origins import WEIGHT_LAYERS, Weight
 from convcalc.importers.onnx.problems import Malformed, TooLarge, Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.tensors import FLOAT, array_of, text, unread
@@ -42,12 +42,19 @@ class Translation:
         for node in self.graph.nodes:
             if node not in self._done:
                 self._translate(node)
+                self._done.add(node)
         ends = []
         for name in self.graph.outputs:
             with self._blaming(self.graph.writers.get(name, self.rows.node)):
                 if isinstance(y := self._value(name), View):
                     ends.append(as_row(self.rows, y).row)
         self.rows.builder.end_with(ends)
+
+    def weights_left(self) -> Iterator[Weight]:
+        """Those of the nodes that were not reached."""
+        for node in self.graph.nodes:
+            if node not in self._done:
+                yield from weights_of(self.rows, node, self.values)
 
     def _is_constant(self, name: str) -> bool:
         return isinstance(self.values.get(name), Constant)
@@ -101,6 +108,9 @@ class Translation:
         self.values[name] = value
         if isinstance(value, View) and not self.graph.only_reader(name):
             self.rows.branching.add(value.row)
+            is_only_measured = {each.op for each in self.graph.readers[name]} == {"Shape"}
+            if is_only_measured and value.row not in self.rows.ledger.weights:
+                self.rows.builder.spare.add(value.row)
 
     def _outputs(self, node: OnnxNode) -> dict[str, View | Constant]:
         """Layers for as many of the outputs as they say exactly, and `custom` rows for the rest."""
@@ -124,11 +134,23 @@ class Translation:
         if not wanted:
             return made
         needs = {name: self.values[name] for name in node.needs if name in self.values}
-        if any(isinstance(each, View) for each in needs.values()):
-            return made | custom_rows(self.rows, call, needs, wanted, shape)
-        shapes = inferred_shapes(self.graph, node, needs, wanted)
-        constants, macs = self._of_constants(call), macs_of(call, shapes[wanted[0]]) or 0
-        return {name: derived(constants, name, unread(shapes[name]), macs) for name in wanted}
+        if all(isinstance(each, Constant) for each in needs.values()):
+            with suppress(Unsupported):
+                return self._by_onnx(call, needs, wanted)
+        return made | custom_rows(self.rows, call, needs, wanted, shape)
+
+    def _by_onnx(
+        self, call: NodeCall[View], needs: Operands, wanted: list[str]
+    ) -> dict[str, View | Constant]:
+        """Constants that only the onnx package can work out, or give a shape."""
+        constants, known = self._of_constants(call), inferred_shapes(self.graph, call.node, needs)
+        shapes = {name: shape for name in wanted if (shape := known[name].shape) is not None}
+        arrays = {name: unread(shape) for name, shape in shapes.items()}
+        arrays = evaluated(self.graph, call.node, needs, arrays) or arrays
+        if not arrays.keys() >= set(wanted):
+            raise Unsupported
+        macs = macs_of(call, arrays[wanted[0]].shape) or 0
+        return {name: derived(constants, name, arrays[name], macs) for name in wanted}
 
     def _note_types(self, node: OnnxNode) -> None:
         types = self.graph.types

@@ -127,7 +127,7 @@ def _spread(rows: Rows, x: View, shape: Sequence[int]) -> tuple[View, list[int]]
     return x, axes
 
 
-def _is_statistic(rows: Rows, node: OnnxNode, x: View, constant: Constant) -> bool:
+def _is_statistic(rows: Rows, node: OnnxNode, constant: Constant, is_first: bool) -> bool:
     """Whether a tensor of unknown origin is a mean or a spread: the images', or a batch norm's."""
     graph = rows.origins.graph
     before, after = graph.writers.get(node.inputs[0]), graph.only_reader(node.outputs[0])
@@ -135,14 +135,25 @@ def _is_statistic(rows: Rows, node: OnnxNode, x: View, constant: Constant) -> bo
         before = graph.writers.get(before.inputs[0])
     while after and after.op == "Cast":
         after = graph.only_reader(after.outputs[0])
+    is_named = bool(re.search(r"mean|std|var|mu\b|sigma", constant.name))
+    if not (is_first or is_named) and rows.origins.has_own_name(constant):
+        return False
     if node.op == "Sub" and after and after.op in ("Mul", "Div"):
         return True
     if node.op == "Div" and before and before.op == "Sub":
         return True
-    if x.row not in rows.before_weights or constant.array.size > 4:
+    if not is_first or constant.array.size > 4:
         return False
-    named = re.search("mean|std", constant.name)
-    return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or bool(named)
+    return not rows.origins.is_torchscript or node.op in ("Sub", "Div") or is_named
+
+
+def weight_in_arithmetic(
+    rows: Rows, node: OnnxNode, constant: Constant, *, is_first: bool
+) -> Weight | None:
+    """None for fixed numbers. `is_first` is whether no weights come before the node."""
+    if constant.learned is None and _is_statistic(rows, node, constant, is_first):
+        return None
+    return rows.origins.weight(node, "weight" if node.op in ("Mul", "Div") else "bias", constant)
 
 
 def merge(rows: Rows, op: str, operands: Sequence[View | Constant]) -> View:
@@ -168,13 +179,11 @@ def with_constant(
     role: Role = "weight" if op in ("Mul", "Div") else "bias"
     if rows.origins.lacks(node, role):
         return x
-    weight = rows.origins.weight(node, role, constant)
-    if constant.learned is None:
-        is_one_bias = constant.shape and rows.builder.layers[x.row]["type"] in KERNEL_TYPES
-        is_one_bias = is_one_bias and role == "bias" and 1 in (x.whole[1], x.whole[-1])
-        is_number = constant.array.size == 1 and not is_one_bias
-        if is_number or _is_statistic(rows, node, x, constant):
-            weight = None
+    weight = weight_in_arithmetic(rows, node, constant, is_first=x.row in rows.before_weights)
+    if constant.learned is None and constant.array.size == 1:
+        is_after_kernel = constant.shape and rows.builder.layers[x.row]["type"] in KERNEL_TYPES
+        if not (is_after_kernel and role == "bias" and 1 in (x.whole[1], x.whole[-1])):
+            weight = None  # one number is learned only as the bias of one output
     if weight and not _is_affine(rows, op, x, constant, weight):
         return merge(rows, op, [constant, x] if comes_first else [x, constant])
     if comes_first and op in ("Sub", "Div"):

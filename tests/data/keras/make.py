@@ -81,12 +81,19 @@ def channels_first():
     )
 
 
+def attention():
+    steps = keras.Input((5, 4), name="steps")
+    x = layers.MultiHeadAttention(2, 3, name="attention")(steps, steps)
+    return keras.Model(steps, x, name="attending")
+
+
 FILES = {
     sequential: ["keras", "h5", "json"],
     operators: ["h5", "json"],
     nested: ["keras", "h5", "json"],
     shared_between_models: ["keras"],
     channels_first: ["json"],
+    attention: ["json"],
 }
 
 

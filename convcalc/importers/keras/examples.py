@@ -1,0 +1,53 @@
+"""The shape of the example that a script calls its model on. That call is never run."""
+
+import ast
+from contextlib import suppress
+
+from convcalc.importers.keras.config import Saved
+from convcalc.importers.scripts.session import Session
+
+_TAKE_A_SHAPE = ("zeros", "ones", "empty", "random", "normal", "uniform")
+BatchShape = list[int | None]
+
+
+def give_example(model: Saved, session: Session) -> None:
+    """A model with no Input would have taken its shape from the first call."""
+    if model.inputs is None and model.batch_shape is None:
+        model.batch_shape = _example_shape(session)
+
+
+def _example_shape(session: Session) -> BatchShape | None:
+    """With the batch axis, as in `model(tf.ones((1, 28, 28, 1)))`, if the numbers are written out."""
+    statements = session.survey(obeys_main=True).entry.statements if session.file else []
+    shapes: dict[str, BatchShape | None] = {}
+    for statement in (each.node for each in statements):
+        is_simple, before = isinstance(statement, ast.Assign | ast.Expr), dict(shapes)
+        for node in ast.walk(statement):
+            match node:
+                case ast.Name(name, ast.Store()):
+                    shapes[name] = None
+                case ast.Call(ast.Name(name) | ast.Attribute(ast.Name(name), "predict"), [x, *_]):
+                    if is_simple and name == session.name:
+                        shapes[name] = shapes.get(name) or _shape_of(x, before)
+        match statement:
+            case ast.Assign([ast.Name(name)], value) if name != session.name:
+                shapes[name] = _shape_of(value, before)
+    return shapes.get(session.name)
+
+
+def _shape_of(node: ast.expr, shapes: dict[str, BatchShape | None]) -> BatchShape | None:
+    match node:
+        case ast.Name(name):
+            return shapes.get(name)
+        case ast.Call(ast.Attribute(x, "astype")):
+            return _shape_of(x, shapes)
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), args, keywords):
+            named = (each.value for each in keywords if each.arg in ("shape", "size"))
+            written = (
+                ast.Tuple(args) if name in ("rand", "randn") else next(named, (args or [node])[0])
+            )
+            with suppress(ValueError, TypeError):
+                sizes = [*map(int, ast.literal_eval(written))]
+                if name in (*_TAKE_A_SHAPE, "rand", "randn", "Input"):
+                    return [None, *sizes[name != "Input" :]]
+    return None
