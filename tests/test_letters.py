@@ -174,3 +174,8 @@ def test_letters_in_any_place_are_never_our_bug(cli, seed):
     command, format = chance.choice(["table", "explain"]), chance.choice(["rich", "json", "latex"])
     ran = cli(f"{command} {words} -f {format}")
     assert ran.code in (0, 1), (words, ran.err)
+
+
+@pytest.mark.parametrize(("claim", "mark"), [("(9C+1)K", "✓"), ("9CK", "✗")])
+def test_the_footer_says_whether_a_formula_was_as_expected(cli, claim, mark):
+    assert f"Expect   {mark}" in cli(f"HxWxC conv K f=3 expect.params={claim}").out

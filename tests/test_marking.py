@@ -85,13 +85,17 @@ def test_under_2_percent_of_random_wrong_counts_get_a_slip_even_on_a_toy_layer(w
             drawn = Counter(round(right * 10 ** (step / 5000)) for step in range(-5000, 5000))
             del drawn[right], drawn[0]
             named = [n for n in drawn if slips_behind(analysis, [row], figure, n, right)]
+            if figure == "params" and row.weights < 12:  # the forgotten bias is always named
+                named = [n for n in named if n != row.weights]
             assert sum(map(drawn.get, named)) < 0.02 * drawn.total(), figure
 
 
-def test_a_layer_too_small_for_slips_shows_its_bias_to_every_wrong_answer(cli):
-    for given in 9, 11:
-        [error] = cli(f"check 6x6x1 conv 1 f=3 expect.params={given} --json").errors
-        assert error["notes"] == ["right: (3·3·1 + 1)·1 = 10, which is 9 weights and 1 bias"]
+def test_the_forgotten_bias_is_named_however_small_the_layer(cli):
+    slips = {
+        given: cli(f"check 6x6x1 conv 1 f=3 expect.params={given} --json").errors[0].get("slip")
+        for given in (9, 11)
+    }
+    assert slips == {9: "bias-forgotten", 11: None}
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,6 @@ def analyze_letters(letters: Letters) -> Lettered:
             wrong[found.span, found.layer] = _for_numbers(found, numbers)
     wrong |= {(found.span, None): found for found in _open_budgets(result.analysis)}
     result.analysis.diagnostics += [*network.document.notes, *wrong.values()]
-    result.analysis.network = replace(network, claims=(), budgets=())  # nothing is left to check
     return result
 
 

@@ -41,12 +41,9 @@ def footer(analysis: Analysis, totals: Totals, shown: Container[str]) -> Iterato
         share = f" ({percent(used, budget.value)})" if budget.value and used is not None else ""
         text = f"{count} of {budget.value:,} {NOUNS[budget.figure]}{share}"
         yield "" if number else "Budget", text, "red" if used is None or used > budget.value else ""
-    codes = [error.code for error in analysis.errors]
-    if analysis.network.claims and "claim-mismatch" in codes:
-        yield "Expect", "✗ not every figure is as the spec expects", "red"
-    elif claims := len(analysis.network.claims):
-        yield "Expect", f"✓ {counted(claims, 'figure is', 'figures are')} as the spec expects", ""
-    yield "Forward", *_forward(analysis, disagrees="forward-mismatch" in codes)
+    yield from expectations(analysis)
+    disagrees = any(error.code == "forward-mismatch" for error in analysis.errors)
+    yield "Forward", *_forward(analysis, disagrees=disagrees)
     document = analysis.network.document
     if stated := [row.name for row in analysis.stated]:
         rows = counted(len(stated), "row has its", "rows have their")
@@ -82,6 +79,15 @@ def _parameters(analysis: Analysis, totals: Totals, shown: Container[str]) -> It
     if "weights" in shown or "biases" in shown:
         biases = counted(totals.biases, "bias", "biases")
         yield "", f"{counted(totals.weights, 'weight')}, {biases}", ""
+
+
+def expectations(analysis: Analysis) -> Iterator[Item]:
+    if not (claims := len(analysis.network.claims)):
+        return
+    if any(error.code == "claim-mismatch" for error in analysis.errors):
+        yield "Expect", "✗ not every figure is as the spec expects", "red"
+    else:
+        yield "Expect", f"✓ {counted(claims, 'figure is', 'figures are')} as the spec expects", ""
 
 
 def _dropped_cells(analysis: Analysis) -> Iterator[Item]:

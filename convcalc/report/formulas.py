@@ -8,7 +8,7 @@ from convcalc.letters.analysis import Lettered
 from convcalc.letters.formula import Formula
 from convcalc.report import latex
 from convcalc.report.columns import Column, is_sheet
-from convcalc.report.footer import subtitle
+from convcalc.report.footer import expectations, subtitle
 from convcalc.report.grid import Cell, Grid
 from convcalc.report.json_output import table_json
 from convcalc.report.rows import ReportRow, report_rows
@@ -78,9 +78,7 @@ def formulas_lines(
     if unfit:
         said = f"only some numbers: the network cannot be built for {_numbers(unfit[0])}"
         items.append(("Fits", said, "amber"))
-    if network.claims or network.budgets:
-        said = "`expect` and `budget` need numbers, and were not checked"
-        items.append(("Expect", said, "amber"))
+    items += expectations(analysis)
     if confirmed:
         example = _numbers(min(confirmed, key=lambda numbers: sum(numbers.values())))
         said = f"✓ NumPy confirmed the formulas on {counted(len(confirmed), 'set')} of numbers, such as {example}"

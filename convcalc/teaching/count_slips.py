@@ -155,8 +155,9 @@ def count_slips(rows: Sequence[Row], figure: str, given: int, right: int) -> lis
     parts = {name: part for _, changes, _ in sums for name, (part, _) in changes.items()}
     alone, pairs = alone_and_in_pairs(parts)
     results = {names: result(names) for names in alone + pairs}
-    # A batch norm's other count is right in another framework, so it is always worth saying.
-    is_other_count = len(rows) == 1 and "batchnorm-other-framework" in parts
-    if not (is_other_count or given in telling(results.values(), right)):
+    # These two are worth saying even of a layer so small that chance may give them.
+    classics = [results.get((name,)) for name in ("bias-forgotten", "batchnorm-other-framework")]
+    is_classic = len(rows) == 1 and figure == "params" and given in classics
+    if not (is_classic or given in telling(results.values(), right)):
         return []
     return simplest(Slip(names, working(names)) for names in results if results[names] == given)

@@ -18,8 +18,6 @@ from convcalc.wording import counted, listed
 
 _LABELS = {"params": "parameters", "macs": "MACs", "flops": "FLOPs"}
 _MOST_TERMS = 12
-# With so few weights, leaving out the biases gives a number that chance gives too often.
-_FEWEST_FOR_SLIPS = 12
 
 
 def slips_behind(
@@ -65,8 +63,7 @@ def right_working(analysis: Analysis, rows: Sequence[Row], figure: str, given: A
     if figure == "size":
         product = [str(sums["size"])] if "size" in sums else []
         return "; ".join([*_wrong_parts(last, ()), *product])
-    is_toy = figure == "params" and last.biases and last.weights < _FEWEST_FOR_SLIPS
-    if is_toy or (figure in ("weights", "biases") and last.params):
+    if figure in ("weights", "biases") and last.params:
         parts = counted(last.weights, "weight"), counted(last.biases, "bias", "biases")
         return f"{sums['parameters']}, which is {listed(parts)}"
     if figure == "params" and not last.params and last.node.shares is None:
