@@ -329,6 +329,12 @@ def test_a_wrong_input_size_gets_its_fix(kind, options):
     assert ("relu" in repr(mended)) == (right.mode == "RNN_RELU")
 
 
+def test_a_state_with_its_batch_second_is_not_blamed_on_the_model():
+    model = nn.GRU(10, 16, batch_first=True)
+    [note] = analyze(model, input=[[5, 10], [1, 16]]).diagnostics
+    assert "only on a batch of 1 when each input has its batch first" in note.message
+
+
 def test_a_wrong_input_size_is_an_error_in_a_custom_row_too():
     model = Reader(nn.GRU(10, 16, batch_first=True), start=torch.ones)
     [error] = analyze(model, input=[5, 12]).diagnostics  # and no row is said to be unread

@@ -35,14 +35,13 @@ def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
         raise needs_input
     if not find_spec("torch"):
         raise missing_extra("pytorch", "reading a PyTorch model")
-    from convcalc.importers.pytorch.loading import Code
+    from convcalc.importers.pytorch.loading import model_maker, open_session
     from convcalc.importers.pytorch.reading import Model
 
-    code = Code(source, library, args)
-    model = Model(
-        code.name, Source(source), code.session.places, code.run, code.build, args, code.build(args)
-    )
-    usual = library.input(code.name, model.built[0]) if library else None
+    session = open_session(source)
+    build, name = model_maker(session, library, args), session.name
+    model = Model(name, Source(source), session.places, session.call, build, args, build(args))
+    usual = library.input(name, model.built[0]) if library else None
     if input is None and usual is None:
         raise needs_input
     return lambda input: model.read(usual if input is None else input)

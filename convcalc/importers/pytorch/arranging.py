@@ -48,10 +48,11 @@ def _batching_after(input: Traced, shape: list[int]) -> Batching | None:
     size, at, inner = input.batching
     if size == 1 and inner and shape[:1] == [1]:
         return Batching(1)
+    lengths = [*map(int, shape)]  # arithmetic on a Size is slow
     step = prod(input.sizes[at + 1 :]) * (inner or 1)
     fitting = []
-    for axis, length in enumerate(shape):
-        after = prod(shape[axis + 1 :])
+    for axis, length in enumerate(lengths):
+        after = prod(lengths[axis + 1 :])
         if step % after == 0 and length * after % (step * size) == 0:
             fitting.append(input.batching.along(axis, length, step // after))
     # A batch of one fits in several places.

@@ -6,6 +6,7 @@ any other small call on zeros.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
@@ -39,12 +40,7 @@ class Call(NamedTuple):
         return self.func(*with_tensors(self.args, change), **with_tensors(self.kwargs, change))
 
 
-class Answer(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: torch.dtype
-
-
-_ANSWERS: dict[object, Answer | None] = {}
+_ANSWERS: dict[object, torch.dtype | None] = {}
 
 
 def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
@@ -66,17 +62,17 @@ def on_few_samples(
     """The result's type, if PyTorch gives the shape that `made` has. Raises what PyTorch does."""
     batchings = tuple([each.batching for each in traced.values()])
     key = call.func, _signature([*call.args, *call.kwargs.values()]), *call.kwargs, batchings
-    if torch.is_autocast_enabled("cpu"):
-        key += (torch.get_autocast_dtype("cpu"),)
-    if is_doubted or not (answer := _ANSWERS.get(key)):
-        answer = remembered(_ANSWERS, key, _answer(call, traced, made, is_doubted))
-    return answer.dtype if answer and answer.shape == made.axes else None
+    key += (made.axes, torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"))
+    known = None if is_doubted else _ANSWERS.get(key)
+    return known or remembered(_ANSWERS, key, _answer(call, traced, made, is_doubted))
 
 
-def _answer(call: Call, traced: dict[int, Traced], made: Traced, is_doubted: bool) -> Answer | None:
+def _answer(
+    call: Call, traced: dict[int, Traced], made: Traced, is_doubted: bool
+) -> torch.dtype | None:
     tensors = tensors_in(call)
 
-    def tried(samples: int) -> Answer | None:
+    def tried(samples: int) -> torch.dtype | None:
         def stand_in(tensor: torch.Tensor) -> torch.Tensor:
             if each := traced.get(id(tensor)):
                 shape = each.batching._replace(size=samples).full(each.axes)
@@ -88,17 +84,15 @@ def _answer(call: Call, traced: dict[int, Traced], made: Traced, is_doubted: boo
         result = call.on(stand_in)
         expected = made.batching._replace(size=samples).full(made.axes)
         is_same = isinstance(result, torch.Tensor) and result.shape == expected
-        return Answer(made.axes, result.dtype) if is_same else None
+        return result.dtype if is_same else None
 
     if any(each.numel() > _MOST_CELLS for each in tensors if id(each) not in traced):
         return None
     # With no samples, PyTorch leaves out some of its checks, and refuses some calls.
     if not is_doubted and len({each.dtype for each in tensors}) == 1:
-        try:
+        with suppress(Exception):
             if answer := tried(0):
                 return answer
-        except Exception:
-            pass
     if max(prod(each.axes) for each in (made, *traced.values())) > _MOST_CELLS:
         return None
     return tried(min(made.batching.size, 2))
@@ -118,10 +112,7 @@ def in_full(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> 
     def for_cpu(tensor: torch.Tensor) -> torch.Tensor:
         if is_known(tensor):
             return tensor.detach().cpu().clone()
-        span = sum(
-            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True) if n
-        )
-        return torch.zeros(span + 1, dtype=tensor.dtype).as_strided(tensor.shape, tensor.stride())
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()
 
     def for_meta(tensor: torch.Tensor) -> torch.Tensor:
         is_index = name in ("getitem", "setitem") and not tensor.is_floating_point()

@@ -12,11 +12,13 @@ from torch import nn
 
 from convcalc.importers.pytorch.asking import META
 from convcalc.importers.pytorch.editing import Edits
+from convcalc.importers.pytorch.following import following_calls
 from convcalc.importers.pytorch.graph import Graph, Plan
 from convcalc.importers.pytorch.inputs import Reading, Sample
 from convcalc.importers.pytorch.keeping import keeping
 from convcalc.importers.pytorch.ownership import Modules
-from convcalc.importers.pytorch.tracing import REFUSED, Tracer, tracing
+from convcalc.importers.pytorch.substitutes import substituted
+from convcalc.importers.pytorch.tracing import REFUSED, Tracer
 from convcalc.importers.pytorch.values import (
     Batching,
     NeedsBatch,
@@ -41,9 +43,6 @@ class Attempt:
     graph: Graph
     outputs: list[Traced] = field(default_factory=list)
     stop: BaseException | None = None
-    unused: list[tuple[int, bool]] = field(default_factory=list)
-    """The size of each parameter that no row counts, and whether it trains."""
-    dtypes: set[torch.dtype] = field(default_factory=set)
     only_batch: int | None = None
     """Set if the model runs on a batch of this size, and not on the usual one."""
     needs_values: bool = False
@@ -122,19 +121,13 @@ class Runner:
                 if self.edits.modules:  # the keeper takes them out again
                     self.edits.write_into(dict(modules))
                     attempt.graph = Graph(modules, plan)
-                weights = attempt.graph.weights
-                tracer = Tracer(
-                    attempt.graph, keeper, self.edits.rewritten if self.edits.calls else None
-                )
+                tracer = Tracer(attempt.graph, keeper, self.edits)
                 args, kwargs = _arguments(reading, tracer)
-                try:
-                    with tracing(tracer, modules):
-                        _set_to_evaluate(modules)
-                        result = model(*args, **kwargs)
-                    attempt.outputs = tracer.outputs(result)
-                    attempt.unused = [(p.numel(), p.requires_grad) for p in weights.unused()]
-                finally:
-                    attempt.dtypes = {each.dtype for each in weights.parameters}
+                following = following_calls(modules, attempt.graph, tracer.call_script)
+                with torch.no_grad(), following, substituted(tracer.call_script), tracer:
+                    _set_to_evaluate(modules)
+                    result = model(*args, **kwargs)
+                attempt.outputs = tracer.outputs(result)
 
         try:
             self.guarded(run)

@@ -56,7 +56,7 @@ class Constants:
         if any(map(torch.nn.parameter.is_lazy, tensors)):
             return func(*args, **kwargs)
         target = target_of(operation, call)
-        if func.__name__ in ("__set__", "requires_grad_"):
+        if getattr(func, "__name__", "") in ("__set__", "requires_grad_"):
             return self._set(name, call)
         if _is_factory(operation) or name == "new":
             return self._made_anew(name, call)
@@ -135,9 +135,8 @@ def made_for_batch(graph: Graph, operation: Operation, call: Call, result: Any) 
     if name == "expand_as":
         args = getattr(args[0], graph.weights.label, args[0]).shape
     packed = [each for each in (*args, *call.kwargs.values()) if isinstance(each, list | tuple)]
-    sizes = [n if isinstance(n, int) else 0 for n in (packed[0] if packed else args)][
-        : result.dim()
-    ]
+    given = (packed[0] if packed else args)[: result.dim()]
+    sizes = [n if isinstance(n, int) else 0 for n in given]
     found = [at for at, size in enumerate(sizes) if follows_batch(size) and size % batch == 0]
     is_from_len = batch == USUAL_BATCH and sizes[:1] == [batch] and batch not in sizes[1:]
     if not found and is_from_len and result.dim() > 1:  # `len(x)` gives a plain number

@@ -72,7 +72,7 @@ class Edits:
 
     def rewritten(self, graph: Graph, call: Call) -> Call:
         where = _place_of(graph.site, graph.operation, graph.calls[-1].module)
-        if where not in self.calls:
+        if not self.calls or where not in self.calls:
             return call
         args, kwargs = list(call.args), dict(call.kwargs)
         order = list(inspect.signature(TRANSLATIONS[graph.operation]).parameters)[1:]

@@ -1,13 +1,10 @@
 """Which module is running, and which line of the model's code called it."""
 
-import linecache
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from threading import get_ident
 from types import FrameType
 from typing import Any
@@ -16,23 +13,13 @@ import torch
 from torch import nn
 
 from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.loading import new_places
 from convcalc.importers.pytorch.ownership import Modules
 from convcalc.importers.pytorch.values import ModuleCall, Site
 from convcalc.importers.scripts.patching import patched
-from convcalc.importers.scripts.places import is_library
 
-_HIDDEN = tuple(
-    os.path.join(Path(file).parents[up], "") for file, up in ((torch.__file__, 0), (__file__, 2))
-)
 FAILED_IN = "_convcalc_failed_in"
-
-
-@cache
-def is_users(file: str) -> bool | None:
-    """None for PyTorch's code and ours, where no place is ever given."""
-    if file.startswith("<"):
-        return file in linecache.cache or None  # a cell of IPython, or a line of the REPL
-    return None if file.startswith(_HIDDEN) else not is_library(file)
+is_users = cache(new_places().is_users)
 
 
 def site_of(frame: FrameType | None, outer: Site | None = None) -> Site | None:

@@ -8,7 +8,7 @@ from convcalc.diagnostics import SpecError
 from convcalc.importers.builder import descriptor
 from convcalc.importers.operations import Operations
 from convcalc.importers.pytorch.ownership import Modules, Ownership
-from convcalc.importers.pytorch.translations import TRANSLATIONS, remembered
+from convcalc.importers.pytorch.translations import remembered
 from convcalc.importers.pytorch.values import (
     Batching,
     Inexact,
@@ -67,8 +67,6 @@ class Graph(Operations[Traced]):
         self.has_made_up_input = False
         """Whether it runs on values that are no example of the user's."""
         self.follows_sizes = plan.on_values
-        self.last_params = 0
-        """How many parameters the engine counts in the latest row."""
 
     @property
     def is_broken(self) -> bool:
@@ -100,10 +98,9 @@ class Graph(Operations[Traced]):
         outcome = _OUTCOMES.get(key) or remembered(
             _OUTCOMES, key, _outcome(kind, keys, arriving, has_like=bool(like))
         )
-        self.last_params = outcome.params
         axes = outcome.axes or tuple(max(int(n), 1) for n in likely or rows[0].axes)
         row = self.append(kind, outcome.keys, rows, axes)
-        row.like, row.is_broken = like, not outcome.is_sound
+        row.like, row.is_broken, row.params = like, not outcome.is_sound, outcome.params
         is_scalar = axes == (1,) and inputs and not any(each.axes for each in inputs)
         return Traced(row, () if is_scalar else axes, batching or inputs[0].batching)
 
@@ -134,19 +131,12 @@ class Graph(Operations[Traced]):
     def refusal(self, detail: str) -> Inexact:
         return Inexact()
 
-    def unchanged(self, x: Traced) -> Traced:
-        return x.same()
-
-    def reshaped(self, x: Traced, sizes: Sequence[int]) -> Traced:
-        view: Traced = TRANSLATIONS["view"](self, x, x.batching.full(sizes))
-        return view
-
     def sliced(self, x: Traced, axis: int, cut: slice, part: str = "") -> Traced:
         # All the channels, or as many cells as the code measured, are the whole on any input.
         size = x.axes[axis - 1]
         start, stop, step = cut.indices(size)
         if (start, stop, step) == (0, size, 1) and (axis == 1 or isinstance(cut.stop, Size)):
-            return x.same()
+            return x
         if step < 1:
             raise Inexact
         return super().sliced(x, axis, cut)

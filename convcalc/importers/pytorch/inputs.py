@@ -40,10 +40,6 @@ class Reading(NamedTuple):
     """The axis of the batch. With None, the examples are passed as they are."""
 
 
-def has_bare_number(reading: Reading) -> bool:
-    return any(not each.axes for each in reading.samples)
-
-
 def forward_parameters(forward: Any) -> dict[str, bool]:
     """Whether each is required."""
     with suppress(ValueError, TypeError):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -70,6 +71,7 @@ class Operation(NamedTuple):
     translation: Translation | None
 
 
+@cache
 def operation_of(func: Callable[..., Any]) -> Operation:
     name = getattr(func, "__name__", "script").partition(".")[0]
     in_place = is_in_place(name)

@@ -44,12 +44,9 @@ class Labels:
             found = None
         writes = self._writes(tensor)
         for write in writes[found.writes if found else 0 :]:
-            found = (
-                write.made.same()
-                if write.cells == _cells(tensor)
-                else self._overwritten(tensor, found, write)
-            )
-            found.writes = len(writes)
+            is_whole = write.cells == _cells(tensor)
+            made = write.made if is_whole else self._overwritten(tensor, found, write)
+            found = Traced(made.row, *made.form, len(writes))
             setattr(tensor, self.label, found)
         return found
 
@@ -85,6 +82,5 @@ class Labels:
             )
         if is_new and self.label in result.__dict__:
             result = result.detach()  # such as dropout, which gives back its input
-        made.writes = len(self._writes(result))
-        setattr(result, self.label, made)
+        setattr(result, self.label, Traced(made.row, *made.form, len(self._writes(result))))
         return result

@@ -11,7 +11,6 @@ from convcalc.wording import nearest
 
 
 class Library(NamedTuple):
-    package: str
     factory: Callable[[str], Callable[..., Any] | None]
     """None for a name that is no model's, such as `create_model`."""
     input: Callable[[str, Any], Any]
@@ -62,13 +61,13 @@ def _torchvision_input(name: str, model: Any) -> Any:
 
 
 _LIBRARIES = {
-    "timm": Library("timm", _timm_factory, _timm_input),
-    "torchvision": Library("torchvision", _torchvision_factory, _torchvision_input),
+    "timm": Library(_timm_factory, _timm_input),
+    "torchvision": Library(_torchvision_factory, _torchvision_input),
 }
 
 
 def library_of(source: str) -> Library | None:
-    library = _LIBRARIES.get(source.partition(":")[0])
-    if library and not find_spec(library.package):
-        raise UsageError(f"{source} needs {library.package}: run pip install {library.package}")
-    return library
+    package = source.partition(":")[0]
+    if package in _LIBRARIES and not find_spec(package):
+        raise UsageError(f"{source} needs {package}: run pip install {package}")
+    return _LIBRARIES.get(package)

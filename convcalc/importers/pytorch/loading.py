@@ -22,6 +22,9 @@ from convcalc.importers.scripts.patching import patched
 from convcalc.importers.scripts.places import Place, Places, callers, is_library
 from convcalc.importers.scripts.session import Framework, Session, check_arguments
 
+Built = tuple[nn.Module, Mapping[str, Any]]
+"""A model, and the arguments for its `forward` that are no inputs."""
+Build = Callable[[Mapping[str, Any]], Built]
 _MADE_AT, _WROTE_STRIDE = "_convcalc_made_at", "_convcalc_wrote_stride"
 _MODELS = (
     r"^torch\.nn\.(\w+\.)*(Sequential|Transformer\w*)$|^torch\.hub\.load$|^timm\.(\w+\.)*create_model$"
@@ -54,33 +57,29 @@ def run_quietly(action: Callable[[], None]) -> None:
         action()
 
 
-class Code:
-    """The user's code that makes a model. Its top-level statements run once."""
+def open_session(source: str) -> Session:
+    framework = Framework(
+        ("torch",),
+        re.compile(f"{_LAYERS}|{_MODELS}"),
+        re.compile(_MODELS),
+        lambda value: isinstance(value, nn.Module | nn.Parameter),
+        without_downloads,
+    )
+    return Session(source, framework, new_places())
 
-    def __init__(self, source: str, library: Library | None, args: Mapping[str, Any]) -> None:
-        places, self._is_building = new_places(), True
-        framework = Framework(
-            "torch",
-            re.compile(f"{_LAYERS}|{_MODELS}"),
-            re.compile(_MODELS),
-            lambda value: isinstance(value, nn.Module | nn.Parameter),
-            lambda: _building(places) if self._is_building else without_downloads(),
-        )
-        self.session = session = Session(source, framework, places)
-        found = session.call(partial(library.factory, session.name)) if library else None
-        self._found = found or session.find(args)
-        self.name = session.name
 
-    def build(self, args: Mapping[str, Any]) -> tuple[nn.Module, Mapping[str, Any]]:
-        making = partial(with_arguments, self._found, self.name, self.session.options.others(args))
-        return self.session.run(making, f"while building {self.name}")
+def model_maker(session: Session, library: Library | None, args: Mapping[str, Any]) -> Build:
+    """Runs the script's top-level statements, once for all the models that are then made."""
+    with _building(session.places):
+        named = library and session.call(partial(library.factory, session.name))
+        found = named or session.find(args)
 
-    def run(self, action: Callable[[], None]) -> None:
-        self._is_building = False
-        try:
-            self.session.call(action)
-        finally:
-            self._is_building = True
+    def build(args: Mapping[str, Any]) -> Built:
+        making = partial(with_arguments, found, session.name, session.options.others(args))
+        with _building(session.places):
+            return session.run(making, f"while building {session.name}")
+
+    return build
 
 
 @contextmanager
@@ -97,13 +96,11 @@ def _building(places: Places) -> Iterator[None]:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting), without_downloads(), without_weights():
+    with patched(nn.Module, "__init__", noting), without_weights():
         yield
 
 
-def with_arguments(
-    found: object, name: str, args: Mapping[str, Any]
-) -> tuple[nn.Module, Mapping[str, Any]]:
+def with_arguments(found: object, name: str, args: Mapping[str, Any]) -> Built:
     """The model, made with those of `args` that its constructor takes, and the rest."""
     rest = dict(args)
     if callable(found) and not isinstance(found, nn.Module):

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
+from convcalc.importers.pytorch.asking import Call
+from convcalc.importers.pytorch.nested import tensors_in
 from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.patching import Patches, patched, patching
@@ -30,9 +31,9 @@ def _is_meta(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.is_meta
 
 
-def _with_values(value: Any) -> Any:
+def _with_values(tensor: torch.Tensor) -> torch.Tensor:
     """Weights start out random, so any values will do for them."""
-    return torch.rand(value.shape).to(value.dtype) if _is_meta(value) else value
+    return torch.rand(tensor.shape).to(tensor.dtype) if tensor.is_meta else tensor
 
 
 class MetaWeights(TorchFunctionMode):
@@ -66,10 +67,9 @@ class MetaWeights(TorchFunctionMode):
             try:
                 return func(*args, **kwargs)
             except (RuntimeError, TypeError):
-                if not any(map(_is_meta, tree_leaves((args, kwargs)))):
+                if not any(map(_is_meta, tensors_in((args, kwargs)))):
                     raise
-        args, kwargs = tree_map(_with_values, (args, kwargs))
-        return func(*args, **kwargs)
+        return Call(func, args, kwargs).on(_with_values)
 
 
 def _no_weights(*args: Any, **kwargs: Any) -> dict[str, Any]:

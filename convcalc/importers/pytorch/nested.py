@@ -1,24 +1,25 @@
 """Finding and replacing the tensors in a call's arguments, or in its result."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.values import Size, Traced
+from convcalc.importers.pytorch.values import Size
 
 # Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
 _PLAIN = {int, float, bool, str, type(None), slice, torch.Size, Size}
 
 
-def tensors_in(value: object) -> list[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
+def tensors_in(value: object, kind: type = torch.Tensor) -> list[Any]:
+    """`kind` is Traced for arguments whose tensors were replaced by those."""
+    if isinstance(value, kind):
         return [value]
-    items = value.values() if isinstance(value, dict) else value
-    if not (items is not value or isinstance(value, list | tuple)):
+    items = [*value.values()] if isinstance(value, dict) else value
+    if not isinstance(items, list | tuple):
         return []
-    return [each for item in items if type(item) not in _PLAIN for each in tensors_in(item)]  # type: ignore[attr-defined]
+    return [each for item in items if type(item) not in _PLAIN for each in tensors_in(item, kind)]
 
 
 def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
@@ -45,13 +46,3 @@ def with_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
         kind = type(value)
         return kind(items) if kind in (list, tuple) else getattr(kind, "_make", kind)(items)
     return value
-
-
-def traced_in(values: Sequence[Any]) -> list[Traced]:
-    found = []
-    for value in values:
-        if isinstance(value, Traced):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += traced_in(value)
-    return found

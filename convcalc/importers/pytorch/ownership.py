@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from convcalc.importers.pytorch.values import Derived, ModuleCall, Recorded
-from convcalc.importers.scripts.failures import Refusal
 
 Modules = Sequence[tuple[str, nn.Module]]
 _RUNS = count()
@@ -84,11 +83,3 @@ def _named_parameters(modules: Modules) -> dict[int, tuple[str, torch.Tensor]]:
             if each is not None:
                 named.setdefault(id(each), (f"{path}.{name}", each))
     return named
-
-
-def unregistered() -> Refusal:
-    return Refusal(
-        "unregistered-parameter",
-        "the model uses weights that are not among its parameters(), so they never train",
-        "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
-    )

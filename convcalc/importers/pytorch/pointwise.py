@@ -21,9 +21,9 @@ _MOST_NUMBERS = 4096
 @translates("contiguous clone detach data to requires_grad deepcopy float double half bfloat16")
 @translates("long int bool type type_as cpu cuda")
 def _same(graph: Graph, input: Traced, *args: Any, **kwargs: Any) -> Traced:
-    if graph.operation == "data" and args:
-        return args[0].same()  # type: ignore[no-any-return]
-    return input.same()
+    if graph.operation == "data" and args:  # `x.data = y`
+        return Traced(args[0].row, *args[0].form)
+    return input
 
 
 def _function(graph: Graph, input: Traced, inplace: bool = False, *, name: str) -> Traced:
@@ -169,13 +169,10 @@ def _with_fixed(
     if tensor.is_meta or tensor.numel() > _MOST_NUMBERS:
         raise Inexact
     numbers = [*map(float, tensor.flatten().tolist())]
-    return graph.with_numbers(
-        kind,
-        input,
-        numbers if len(set(numbers)) > 1 else numbers[:1],
-        come_first=comes_first,
-        axis=axes if len(set(numbers)) > 1 and axes != [1] else None,
-    )
+    if len(set(numbers)) == 1:
+        return graph.with_numbers(kind, input, numbers[:1], come_first=comes_first)
+    axis = None if axes == [1] else axes
+    return graph.with_numbers(kind, input, numbers, come_first=comes_first, axis=axis)
 
 
 def _merged(graph: Graph, kind: str, input: Traced, other: Traced) -> Traced:
@@ -193,7 +190,7 @@ def _merged(graph: Graph, kind: str, input: Traced, other: Traced) -> Traced:
         other = _unexpanded(other, input)
         input = _unexpanded(input, other)
     elif input.row.is_zeros and input.axes == other.axes:  # a sum that starts from nothing
-        return other.same()
+        return other
     return graph.add(kind, input, other)
 
 

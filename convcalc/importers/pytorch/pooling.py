@@ -40,8 +40,7 @@ def _max_pool(
     output = _pool(graph, "maxpool", input, dims, **window, ceil_mode=ceil_mode)
     if not graph.operation.endswith("indices"):
         return output
-    form = output.axes, output.batching
-    return output, stated(graph, "positions", [output], {}, form, follows_sizes=False)
+    return output, stated(graph, "positions", [output], {}, output.form, follows_sizes=False)
 
 
 @translates("max_unpool#")

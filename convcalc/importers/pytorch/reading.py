@@ -1,17 +1,17 @@
 """From a model and `--input` to a Document."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
-
-from torch import nn
 
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
 from convcalc.importers.pytorch.attempts import Attempt, Guarded, Runner
 from convcalc.importers.pytorch.editing import Edits, twin_key
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.inputs import has_bare_number, new_builder, readings
+from convcalc.importers.pytorch.inputs import new_builder, readings
+from convcalc.importers.pytorch.loading import Build, Built
 from convcalc.importers.pytorch.refusals import explained_stop
+from convcalc.importers.pytorch.stating import dtype_of
 from convcalc.importers.pytorch.values import Recorded
 from convcalc.importers.pytorch.writing import write
 from convcalc.importers.scripts.places import Places
@@ -21,8 +21,6 @@ from convcalc.spec.document import Document, span_of
 from convcalc.spec.overrides import split_key
 from convcalc.wording import by, counted
 
-Built = tuple[nn.Module, Mapping[str, Any]]
-"""A model, and the arguments for its `forward` that are no inputs."""
 # These keys change no call of the model's, so they are set in the spec alone.
 _NOT_IN_CODE = {"activation", "trainable", "dtype", "bias_dtype", "name", "weights"}
 
@@ -35,7 +33,7 @@ class Model:
     source: Source
     places: Places
     guarded: Guarded
-    build: Callable[[Mapping[str, Any]], Built]
+    build: Build
     args: Mapping[str, Any]
     built: Built
     edits: Edits = field(default_factory=Edits)
@@ -65,7 +63,8 @@ class Model:
                 failed.append(attempt)
                 continue
             # A `1` is better read as a bare number, if only that keeps the samples apart.
-            for bare in filter(has_bare_number, ways) if attempt.graph.plan.may_mix else ():
+            bare_ways = (way for way in ways if any(not each.axes for each in way.samples))
+            for bare in bare_ways if attempt.graph.plan.may_mix else ():
                 if (other := runner.best(bare)).works and not other.graph.plan.may_mix:
                     return other
             return attempt
@@ -90,7 +89,7 @@ class Model:
     ) -> tuple[Document, dict[Recorded, str]]:
         builder, graph = new_builder(self.source), attempt.graph
         builder.header["name"] = self.name
-        builder.take_dtype({str(each).removeprefix("torch.") for each in attempt.dtypes})
+        builder.take_dtype({dtype_of(each) for each in graph.weights.parameters})
         outputs = [each.row for each in attempt.outputs]
         if attempt.stop:  # all the rows so far
             outputs = [row for row in graph.rows if not row.is_by_product]
@@ -103,9 +102,9 @@ class Model:
             read = {each for row in names for each in row.inputs}
             outputs = [row for row in names if row not in read]  # the rest might have read them
         builder.end_with([names[row] for row in outputs])
-        if attempt.unused:
-            builder.header["unused_params"] = sum(size for size, _ in attempt.unused)
-            frozen = (size for size, trains in attempt.unused if not trains)
+        if not attempt.stop and (unused := graph.weights.unused()):
+            builder.header["unused_params"] = sum(each.numel() for each in unused)
+            frozen = (each.numel() for each in unused if not each.requires_grad)
             builder.header["unused_frozen_params"] = sum(frozen)
         builder.notes += _batch_notes(attempt, input_span)
         twins: dict[object, list[str]] = {}
@@ -166,6 +165,8 @@ def _batch_notes(attempt: Attempt, span: Span | None) -> list[Diagnostic]:
     reading = attempt.reading
     if attempt.only_batch:
         message = f"the model runs only on a batch of {attempt.only_batch}"
+        # A recurrent layer's state has it second.
+        message += " when each input has its batch first" * (len(reading.samples) > 1)
     elif (reading.batch or 1) > 1 and reading.samples[0].example is None:
         message = f"the input is read as a batch of {reading.batch} samples of {by(reading.samples[0].axes)}"
     else:

@@ -60,7 +60,7 @@ def _extreme(graph: Graph, input: Traced, dim: Any, keepdim: bool = False, *, ki
     if kind == "minimum":
         raise Inexact
     values = _reduce(graph, input, dim, keepdim, mode="max")
-    return values, stated(graph, "argmax", [input, dim], {}, (values.axes, values.batching))
+    return values, stated(graph, "argmax", [input, dim], {}, values.form)
 
 
 @translates("norm linalg_vector_norm")

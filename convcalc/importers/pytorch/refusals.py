@@ -12,7 +12,7 @@ from convcalc.importers.pytorch.loading import is_stock, made_at
 from convcalc.importers.pytorch.tracing import REFUSED
 from convcalc.importers.pytorch.values import Retry
 from convcalc.importers.pytorch.writing import printed
-from convcalc.importers.scripts.failures import Unsupported, explained
+from convcalc.importers.scripts.failures import Refusal, explained
 from convcalc.importers.scripts.places import Places
 from convcalc.wording import by, listed
 
@@ -40,7 +40,8 @@ def explained_stop(attempt: Attempt, places: Places, source: Source) -> Diagnost
     where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
     place = made_at(call.module) if is_stock(call.module) and call.path else None
     if isinstance(stop, Retry):
-        stop = Unsupported("what the model does here").with_traceback(stop.__traceback__)
+        message = "convcalc cannot express what the model does here"
+        stop = Refusal("unsupported-operation", message).with_traceback(stop.__traceback__)
     [found] = explained(stop, where, places, source, place).diagnostics
     if not (found.span and found.span.line):
         found = replace(found, span=printed(call, source) or found.span)

@@ -22,7 +22,7 @@ def _pad(
     pairs = [[pad[at], pad[at + 1]] for at in range(0, len(pad), 2)]
     batch, channels, *sides = [[0, 0]] * (input.dim() - len(pairs)) + pairs[::-1]
     if not any(pad):
-        return input.same()
+        return input
     if any(batch) or not 0 < len(sides) <= 3:
         raise Inexact
     keys: dict[str, Any] = {"mode": "zeros" if mode == "constant" else mode, "value": value or None}
@@ -88,7 +88,7 @@ def _expand(graph: Graph, input: Traced, *sizes: Any) -> Traced:
     sides = zip(spread(sizes), input.shape, strict=True)
     wanted = [old if new == -1 else new for new, old in sides]
     if wanted == input.shape:
-        return input.same()
+        return input
     if input.frames or wanted[0] != input.sizes[0]:
         raise Inexact
     if tuple(wanted[2:]) != input.axes[1:]:
@@ -117,7 +117,7 @@ def _repeat(graph: Graph, input: Traced, *repeats: Any) -> Traced:
     for axis, count in enumerate(counts):
         if count != 1:
             input = graph.add("concat", *[input] * count, axis=axis)
-    return input.same()
+    return input
 
 
 @translates("pixel_shuffle")

@@ -1,6 +1,5 @@
 """The tensors that the model gets back. They lie in memory as real ones would, since `view` minds."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -33,7 +32,10 @@ def stand_in_result(
             if "dropout" in operation.name and not _is_training(call):
                 return call.args[0]
             like = _lies_like(operation, call, made.sizes) if loose else None
-            return _laid_out(made.sizes, dtype, like)
+            if like is None:
+                return torch.empty(made.sizes, dtype=dtype, device=META)
+            order = sorted(range(like.dim()), key=like.stride().__getitem__, reverse=True)
+            return torch.empty_permuted(made.sizes, order, dtype=dtype, device=META)
     return asking.in_full(
         operation.name, call, lambda tensor: id(tensor) not in traced and not tensor.is_meta
     )
@@ -52,17 +54,6 @@ def _lies_like(operation: Operation, call: Call, shape: tuple[int, ...]) -> torc
     if operation.kind is not Kind.IMAGE or ("cat" in operation.name and len(last) < len(tensors)):
         return None
     return last[0] if last else None
-
-
-def _laid_out(
-    shape: Sequence[int], dtype: torch.dtype, like: torch.Tensor | None = None
-) -> torch.Tensor:
-    """A stand-in whose axes lie in memory in the order that those of `like` do."""
-    if like is None:
-        return torch.empty(shape, dtype=dtype, device=META)
-    order = sorted(range(len(shape)), key=like.stride().__getitem__, reverse=True)
-    dense = torch.empty([shape[at] for at in order], dtype=dtype, device=META)
-    return dense.permute([order.index(at) for at in range(len(shape))])
 
 
 def _is_channels_last(tensor: torch.Tensor) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from convcalc.importers.pytorch.arranging import reshaped, unsqueezed
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.translations import translates
-from convcalc.importers.pytorch.values import Inexact, Recorded, Traced, origins_of
+from convcalc.importers.pytorch.values import Inexact, Recorded, Size, Traced, origins_of
 from convcalc.importers.scripts.failures import Refusal
 
 _ALL = slice(None)
@@ -31,32 +31,22 @@ def _unbind(graph: Graph, input: Traced, dim: int = 0) -> tuple[Traced, ...]:
 
 @translates("getitem")
 def _getitem(graph: Graph, input: Traced, index: Any) -> Traced:
-    items = list(index) if isinstance(index, tuple) else [index]
-    if not all(
-        item is None or item is ... or type(item) is slice or _is_int(item) for item in items
-    ):
-        raise Inexact
-    named = sum(item is not None and item is not ... for item in items)
-    gap = items.index(...) if ... in items else len(items)
-    items[gap : gap + 1] = [_ALL] * (input.dim() - named)
+    whole = Traced(input.row, input.sizes[1:], input.batching)  # frames may share the batch's axis
+    items = graph.written_out(whole, index if isinstance(index, tuple) else [index])
     if like := _cropped_like(input, items):
         return graph.add("crop", input, like=like)
     sizes = input.sizes
     for dim, item in enumerate(item for item in items if item is not None):
         is_batch = dim == input.batching.at
-        if _is_int(item):
+        if type(item) in (int, Size):
             input = _cell(graph, input, input.axis(dim), item)
         elif item != _ALL and not (is_batch and item.indices(sizes[dim]) == (0, sizes[dim], 1)):
             input = graph.sliced(input, input.axis(dim), item)
     if all(type(item) is slice for item in items):
-        return input.same()
+        return input
     shape = iter(input.shape)
     after = [(item, 1 if item is None else next(shape)) for item in items]
-    return reshaped(graph, input, [size for item, size in after if not _is_int(item)])
-
-
-def _is_int(item: object) -> bool:
-    return isinstance(item, int) and not isinstance(item, bool)
+    return reshaped(graph, input, [size for item, size in after if not isinstance(item, int)])
 
 
 def _cell(graph: Graph, input: Traced, axis: int, index: int) -> Traced:
@@ -116,7 +106,7 @@ def joined(graph: Graph, tensors: Sequence[Any], dim: int = 0) -> Traced:
     if not all(isinstance(each, Traced) and each.batching == first.batching for each in parts):
         raise Inexact
     if not rest:
-        return first.same()  # type: ignore[no-any-return]
+        return first  # type: ignore[no-any-return]
     at = first.axis(dim)
     likely = list(first.axes)
     likely[at - 1] = sum(sum(part.axes[at - 1 : at]) for part in parts)

@@ -84,8 +84,8 @@ def _recurrent(
     hidden = joined(graph, finals, 0)
     if kind != "lstm":
         return input, hidden
-    alike = hidden.axes, hidden.batching
-    return input, hidden, stated(graph, "final_cell_state", rows, {}, alike, follows_sizes=False)
+    cell = stated(graph, "final_cell_state", rows, {}, hidden.form, follows_sizes=False)
+    return input, hidden, cell
 
 
 @translates("multi_head_attention_forward")

@@ -11,7 +11,7 @@ import torch
 from convcalc.importers.builder import custom_keys
 from convcalc.importers.pytorch.asking import Call, is_foreign, on_meta
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.nested import tensors_in, traced_in
+from convcalc.importers.pytorch.nested import tensors_in
 from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch
 from convcalc.layers import Shape
 from convcalc.wording import by
@@ -146,7 +146,7 @@ def stated(
     """`result` is one sample's axes, and where the batch lies; `macs` are for one sample. The row
     counts the parameters and products behind its constants, unless an earlier row does."""
     weights, (axes, batching) = graph.weights, result
-    inputs = tuple(each.row for each in traced_in((*args, *kwargs.values())))
+    inputs = tuple(each.row for each in tensors_in((args, kwargs), Traced))
     behind = _behind(graph, (args, kwargs))
     own = [each for each in behind.parameters if not weights.counter(each)]
     steps = behind.products.keys() - weights.counted_products

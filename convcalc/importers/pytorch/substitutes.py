@@ -1,18 +1,51 @@
 """What is run in place of the calls that cannot work on stand-ins as they were written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, partialmethod
 from typing import Any
 
 import torch
 from torch._functorch.vmap import _process_batched_inputs
+from torch.jit import ScriptFunction
+from torch.nn import RNNBase
+from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils import _pytree as pytree
 
 from convcalc.importers.pytorch.asking import Call
+from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.scripts.patching import patched
 
 
-def on_this_device(name: str, call: Call) -> Call:
-    """The call, without any move to another device."""
-    func, args, kwargs = call
+@contextmanager
+def substituted(call_script: Callable[..., Any]) -> Iterator[None]:
+    """For those that a TorchFunctionMode does not see."""
+    norm, check, script = _InstanceNorm.forward, RNNBase.check_input, ScriptFunction.__call__
+    with (
+        patched(_InstanceNorm, "forward", partialmethod(_unchecked_instance_norm, norm)),
+        patched(RNNBase, "check_input", partialmethod(_unchecked_input_size, check)),
+        patched(torch._functorch.apis, "vmap_impl", _looped),
+        # Its checks would need values.
+        patched(torch.distributions.Distribution, "_validate_args", False),
+        # An old script's `Variable(x)` would give a tensor that we know nothing of.
+        patched(type(torch.autograd.Variable), "__call__", lambda _, data, *a, **k: data),
+        patched(
+            ScriptFunction, "__call__", lambda f, *a, **k: call_script(partial(script, f), a, k)
+        ),
+    ):
+        yield
+
+
+def adapted(graph: Graph, call: Call) -> Call:
+    """The call as it can run here, which is without any move to another device."""
+    name, (func, args, kwargs) = graph.operation, call
+    if name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        return call._replace(func=partial(_with_input_size_checked, func))
+    if name == "pack_padded_sequence" and graph.has_made_up_input and not args[1].all():
+        # Made-up ids and lengths are zeros, which would make every sequence empty.
+        padded, lengths, batch_first = args
+        full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
+        return call._replace(args=(padded, full, batch_first))
     if name in ("to", "cpu", "cuda", "type_as") or (name == "type" and (args[1:] or kwargs)):
         given = (*args[1:], *kwargs.values())
         if name == "type":
@@ -32,16 +65,7 @@ def like_gradients(outputs: Any, inputs: Any) -> tuple[torch.Tensor, ...]:
     return tuple(map(torch.zeros_like, inputs))
 
 
-def at_full_length(call: Call) -> Call:
-    """Made-up ids and lengths are zeros, which would make every sequence empty."""
-    padded, lengths, batch_first = call.args
-    if lengths.all():
-        return call
-    full = torch.full(lengths.shape, padded.shape[1 if batch_first else 0])
-    return call._replace(args=(padded, full, batch_first))
-
-
-def looped(func: Any, in_dims: Any, out_dims: Any, *given: Any, **kwargs: Any) -> Any:
+def _looped(func: Any, in_dims: Any, out_dims: Any, *given: Any, **kwargs: Any) -> Any:
     """`torch.vmap` as the loop that it stands for, since it would hide which tensor is which."""
     _randomness, _chunk_size, *args = given
     count, dims, leaves, layout = _process_batched_inputs(in_dims, tuple(args), func)
@@ -61,28 +85,24 @@ def looped(func: Any, in_dims: Any, out_dims: Any, *given: Any, **kwargs: Any) -
     return pytree.tree_unflatten(joined, form)
 
 
-def unchecked_input_size(check: Callable[..., None], *args: Any) -> None:
+def _unchecked_input_size(module: Any, check: Callable[..., None], *args: Any) -> None:
     """Without a recurrent module's own check of the features, so that the engine makes it."""
     try:
-        check(*args)
+        check(module, *args)
     except RuntimeError as error:
         if "input_size" not in str(error):
             raise
 
 
-def with_input_size_checked(call: Call) -> Call:
-    """The kernels of recurrent layers rely on that check, and crash without it."""
-
-    def checked(input: torch.Tensor, *args: Any) -> Any:
-        weights = next(each for each in reversed(args) if isinstance(each, list))
-        if (size := input.shape[-1]) != (expected := weights[0].shape[1]):
-            raise RuntimeError(f"its input_size is {expected}, but it receives {size} features")
-        return call.func(input, *args)
-
-    return call._replace(func=checked)
+def _with_input_size_checked(kernel: Callable[..., Any], input: torch.Tensor, *args: Any) -> Any:
+    """The kernels of recurrent layers rely on that check."""
+    weights = next(each for each in reversed(args) if isinstance(each, list))
+    if (size := input.shape[-1]) != (expected := weights[0].shape[1]):
+        raise RuntimeError(f"its input_size is {expected}, but it receives {size} features")
+    return kernel(input, *args)
 
 
-def unchecked_instance_norm(original: Callable[..., Any], module: Any, input: torch.Tensor) -> Any:
+def _unchecked_instance_norm(module: Any, original: Callable[..., Any], input: torch.Tensor) -> Any:
     """Without the module's own check of the channels, so that the engine makes it."""
     if input.dim() == module._get_no_batch_dim() + 1:
         return module._apply_instance_norm(input)

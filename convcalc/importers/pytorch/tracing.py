@@ -2,50 +2,35 @@
 otherwise; and PyTorch has the last word on whether it runs, and on its shape."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn import RNNBase
-from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.overrides import TorchFunctionMode
 
 from convcalc.importers.pytorch import asking
+from convcalc.importers.pytorch.arranging import reshaped
 from convcalc.importers.pytorch.asking import Call
 from convcalc.importers.pytorch.constants import Constants, made_for_batch
-from convcalc.importers.pytorch.following import following_calls, is_users, site_of
+from convcalc.importers.pytorch.editing import Edits
+from convcalc.importers.pytorch.following import is_users, site_of
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.keeping import Keeper
 from convcalc.importers.pytorch.kinds import Kind, Operation, operation_of, target_of
 from convcalc.importers.pytorch.labels import Labels
-from convcalc.importers.pytorch.nested import outputs_in, tensors_in, traced_in, with_tensors
-from convcalc.importers.pytorch.ownership import Modules
+from convcalc.importers.pytorch.nested import outputs_in, tensors_in, with_tensors
 from convcalc.importers.pytorch.results import stand_in_result
 from convcalc.importers.pytorch.stating import batching_of, macs_of, stated
-from convcalc.importers.pytorch.substitutes import (
-    at_full_length,
-    like_gradients,
-    looped,
-    on_this_device,
-    unchecked_input_size,
-    unchecked_instance_norm,
-    with_input_size_checked,
-)
+from convcalc.importers.pytorch.substitutes import adapted, like_gradients
 from convcalc.importers.pytorch.values import AcrossBatch, Batching, Inexact, NeedsValues, Traced
-from convcalc.importers.scripts.failures import Refusal, Unsupported
-from convcalc.importers.scripts.patching import patched
+from convcalc.importers.scripts.failures import Refusal
 
 REFUSED = "_convcalc_refused"
-_OPERATIONS: dict[object, Operation] = {}
 _SCRIPT = Operation("script", Kind.OTHER, False, None)
 _GRADIENT = Operation("autograd_grad", Kind.OTHER, False, None)
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _NUMPY_KEYS = {"axis": "dim", "keepdims": "keepdim"}
 _CPU = torch.device("cpu")
-Rewrite = Callable[[Graph, Call], Call]
 
 
 class Refused(NamedTuple):
@@ -56,9 +41,9 @@ class Refused(NamedTuple):
 
 
 class Tracer(TorchFunctionMode):
-    def __init__(self, graph: Graph, keeper: Keeper, rewrite: Rewrite | None) -> None:
+    def __init__(self, graph: Graph, keeper: Keeper, edits: Edits) -> None:
         super().__init__()
-        self.graph, self.rewrite = graph, rewrite
+        self.graph, self.edits = graph, edits
         self.labels = Labels(graph, keeper)
         self.constants = Constants(graph, keeper)
 
@@ -67,7 +52,7 @@ class Tracer(TorchFunctionMode):
     ) -> Any:
         if func is torch.autograd.grad:
             return self.follow(_GRADIENT, Call(like_gradients, args[:2], {}))
-        operation = _OPERATIONS.get(func) or _OPERATIONS.setdefault(func, operation_of(func))
+        operation = operation_of(func)
         if operation.kind is Kind.FACT:
             return func(*args, **kwargs) if kwargs else func(*args)
         call = Call(func, args, kwargs or {})
@@ -98,18 +83,15 @@ class Tracer(TorchFunctionMode):
         graph.operation = operation.name
         graph.site = site_of(sys._getframe(2), graph.calls[-1].site)
         try:
-            if self.rewrite:
-                call = self.rewrite(graph, call)
-            if operation.name == "pack_padded_sequence" and graph.has_made_up_input:
-                call = at_full_length(call)
-            if operation.name in _RECURRENT:
-                call = with_input_size_checked(call)
-            return self._follow(operation, on_this_device(operation.name, call))
+            return self._follow(operation, adapted(graph, self.edits.rewritten(graph, call)))
         except Exception as error:
             if hasattr(error, REFUSED):
                 raise
-            what = f"`{operation.name}` ({type(error).__name__}: {error})"
-            raise Unsupported(what, "this is a fault in convcalc, not in the model") from error
+            message = (
+                f"convcalc cannot express `{operation.name}` ({type(error).__name__}: {error})"
+            )
+            advice = "this is a fault in convcalc, not in the model"
+            raise Refusal("unsupported-operation", message, advice) from error
 
     def _follow(self, operation: Operation, call: Call) -> Any:
         graph, tensors, traced = self.graph, list[torch.Tensor](), dict[int, Traced]()
@@ -197,7 +179,7 @@ class Tracer(TorchFunctionMode):
     def _batch_first(self, made: Traced) -> Traced:
         """In a batch of one, a first axis of one cell is the batch again, whatever came before."""
         is_back = made.batching.inner and made.sizes[:1] == (1,)
-        return self.graph.reshaped(made, made.axes) if is_back else made
+        return reshaped(self.graph, made, made.sizes) if is_back else made
 
     def _stated(
         self,
@@ -209,7 +191,7 @@ class Tracer(TorchFunctionMode):
     ) -> list[Traced]:
         """A row for each tensor of the result. The first has the counts."""
         graph, name, batch = self.graph, operation.name, self.graph.plan.batch
-        operands = traced_in([*args, *kwargs.values()])
+        operands = tensors_in((args, kwargs), Traced)
         has_weights = any(map(graph.weights.derivation, tensors_in((args, kwargs))))
         macs = macs_of(name, call, result, has_weights=has_weights)
         if macs and macs % batch:
@@ -267,7 +249,7 @@ class Tracer(TorchFunctionMode):
 def _lends_only_its_form(name: str, args: Sequence[Any]) -> bool:
     """Whether the call takes only the type, the device or the shape of a traced tensor."""
     if name.startswith("new"):
-        return not traced_in(args[1:])
+        return not tensors_in(args[1:], Traced)
     is_like_other = name in ("to", "type_as", "expand_as", "view_as", "reshape_as")
     return is_like_other and not isinstance(args[0], Traced)
 
@@ -283,27 +265,3 @@ def _agrees(made: Any, result: Any, operation: Operation, call: Call) -> bool:
     if result.is_floating_point():
         return operation.name != "view" or result.dtype == call.args[0].dtype
     return operation.kind in (Kind.VIEW, Kind.IMAGE) and result.dtype == tensors_in(call)[0].dtype
-
-
-@contextmanager
-def tracing(tracer: Tracer, modules: Modules) -> Iterator[None]:
-    forward, script = _InstanceNorm.forward, torch.jit.ScriptFunction.__call__
-    check = RNNBase.check_input
-    with (
-        torch.no_grad(),
-        following_calls(modules, tracer.graph, tracer.call_script),
-        patched(_InstanceNorm, "forward", lambda *args: unchecked_instance_norm(forward, *args)),
-        patched(RNNBase, "check_input", lambda *args: unchecked_input_size(check, *args)),
-        patched(torch._functorch.apis, "vmap_impl", looped),
-        # Its checks would need values.
-        patched(torch.distributions.Distribution, "_validate_args", False),
-        # An old script's `Variable(x)` would give a tensor that we know nothing of.
-        patched(type(torch.autograd.Variable), "__call__", lambda _, data, *a, **k: data),
-        patched(
-            torch.jit.ScriptFunction,
-            "__call__",
-            lambda func, *args, **kwargs: tracer.call_script(partial(script, func), args, kwargs),
-        ),
-        tracer,
-    ):
-        yield

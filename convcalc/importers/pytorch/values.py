@@ -68,6 +68,8 @@ class Recorded:
     operation: str
     """PyTorch's name for the call that it came from."""
     is_broken: bool = False
+    params: int = 0
+    """How many parameters the engine counts in a layer."""
     name: str | None = None
     """Set for an input, and for a layer that goes by the name of its weights."""
     is_kept: bool = False
@@ -176,8 +178,9 @@ class Traced:
         """Another row's outputs, batched alike."""
         return Traced(row, row.axes, self.batching)
 
-    def same(self) -> "Traced":
-        return Traced(self.row, self.axes, self.batching)
+    @property
+    def form(self) -> tuple[tuple[int, ...], Batching]:
+        return self.axes, self.batching
 
     @property
     def sizes(self) -> tuple[int, ...]:

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.ownership import unregistered
 from convcalc.importers.pytorch.stating import dtype_of
 from convcalc.importers.pytorch.translations import compact, translates
 from convcalc.importers.pytorch.values import AcrossBatch, Batching, Inexact, Traced
@@ -24,7 +23,11 @@ def parameter_behind(graph: Graph, tensor: object, form: str = "reshaped") -> to
         return tensor  # type: ignore[return-value]
     is_trained = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
     if is_trained and not graph.weights.owns(tensor):
-        raise unregistered()
+        raise Refusal(
+            "unregistered-parameter",
+            "the model uses weights that are not among its parameters(), so they never train",
+            "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
+        )
     derived = graph.weights.derivation(tensor)
     if not derived or derived.form != form:
         raise Inexact
@@ -60,7 +63,7 @@ def holding(
         kind, *inputs, **keys, **types, trainable=None if main.requires_grad else False
     )
     row = output.row
-    if not row.is_broken and graph.last_params != sum([each.numel() for each in held]):
+    if not row.is_broken and row.params != sum([each.numel() for each in held]):
         raise Inexact
     row.is_kept, row.holds, row.shares = True, holds, owner
     row.name = weights.name(main, graph.calls[-1])
@@ -164,10 +167,10 @@ def _conv(
     dims: int,
 ) -> Traced:
     filters, depth = weight.shape[:2]
-    keys = _window(input, weight, stride, padding, dilation, groups, filters, dims)
+    keys = _window(input, filters, weight, dims, stride=stride, padding=padding, dilation=dilation)
+    keys.update(groups=groups, in_channels=graph.weights.declared(weight, depth * groups))
     input = absorb_padding(graph, "conv", input, keys)
-    claim = graph.weights.declared(weight, depth * groups)
-    return weighted_layer(graph, "conv", input, weight, bias, in_channels=claim, **keys)
+    return weighted_layer(graph, "conv", input, weight, bias, **keys)
 
 
 @translates("conv_transpose#")
@@ -184,33 +187,23 @@ def _conv_transpose(
     *,
     dims: int,
 ) -> Traced:
-    keys = _window(input, weight, stride, padding, dilation, groups, weight.shape[1] * groups, dims)
-    keys.update(output_padding=compact(output_padding) or None)
-    claim = graph.weights.declared(weight, weight.shape[0])
+    channels, filters = weight.shape[0], weight.shape[1] * groups
+    keys = _window(input, filters, weight, dims, stride=stride, padding=padding, dilation=dilation)
+    keys.update(groups=groups, output_padding=compact(output_padding) or None)
+    claim = graph.weights.declared(weight, channels)
     return weighted_layer(graph, "conv_transpose", input, weight, bias, in_channels=claim, **keys)
 
 
 def _window(
-    input: Traced,
-    weight: torch.Tensor,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: int,
-    filters: int,
-    dims: int,
+    input: Traced, filters: int, weight: torch.Tensor, dims: int, **per_axis: Any
 ) -> dict[str, Any]:
-    frames = input.frames
     return {
         "filters": filters,
         "kernel": compact(weight.shape[2:]),
-        "stride": compact(stride),
-        "padding": compact(padding),
-        "dilation": compact(dilation),
-        "groups": groups,
+        **{key: compact(value) for key, value in per_axis.items()},
         "dims": stated_dims(input, dims),
-        "per_frame": frames,
-        "likely": [*input.axes[: bool(frames)], filters, *[1] * dims],
+        "per_frame": input.frames,
+        "likely": [*input.axes[: bool(input.frames)], filters, *[1] * dims],
     }
 
 

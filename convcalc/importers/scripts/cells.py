@@ -103,14 +103,10 @@ def _code_cells(path: Path) -> list[tuple[int, str]]:
         message = f"the notebook holds more than {_MOST_VALUES:,} values"
         raise refuse("limit", message, _whole(path), "clear its outputs")
     try:
-        cells = json.loads(data)["cells"]
+        cells = enumerate(json.loads(data)["cells"], 1)
+        code = [(n, "".join(cell["source"])) for n, cell in cells if cell["cell_type"] == "code"]
         return [
-            (
-                number,
-                "".join(cell["source"]).replace("\r\n", "\n").encode(errors="replace").decode(),
-            )
-            for number, cell in enumerate(cells, 1)
-            if cell["cell_type"] == "code"
+            (n, text.replace("\r\n", "\n").encode(errors="replace").decode()) for n, text in code
         ]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else "it has no list of `cells`"

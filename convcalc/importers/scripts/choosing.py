@@ -105,11 +105,8 @@ def _parts(survey: Survey, things: Things) -> set[Thing]:
     """What these hold, and the definitions that their code or their making mentions."""
     parts = {inner for thing in things for inner in within(thing.inner())}
     clauses = {each.clause for each in things if each.clause}
-    pending = [
-        *things,
-        *parts,
-        *(thing for clause in clauses for thing, _ in clause.reads if thing.code),
-    ]
+    definitions = (thing for clause in clauses for thing, _ in clause.reads if thing.code)
+    pending = [*things, *parts, *definitions]
     while pending:
         thing = pending.pop()
         parts.add(thing)

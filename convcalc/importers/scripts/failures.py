@@ -20,13 +20,6 @@ class Interruption(Refusal):
     """A framework's reader raises it through the model's code, and catches it itself."""
 
 
-class Unsupported(Refusal):
-    """`what` completes "convcalc cannot express"; the tracer adds the module that it is in."""
-
-    def __init__(self, what: str, *advice: str) -> None:
-        super().__init__("unsupported-operation", f"convcalc cannot express {what}", *advice)
-
-
 class Unskippable(BaseException):
     """A statement that may change the model could not run."""
 
@@ -62,9 +55,8 @@ def explained(
     if isinstance(error, Refusal):
         return refuse(error.code, f"{error.message}, {doing}", span, *error.advice)
     if isinstance(error, SystemExit):
-        return refuse(
-            "model-error", f"the model's code called sys.exit({error.code!r}) {doing}", span
-        )
+        message = f"the model's code called sys.exit({error.code!r}) {doing}"
+        return refuse("model-error", message, span)
     return refuse("model-error", f"the model's code failed {doing}: {text}", span)
 
 

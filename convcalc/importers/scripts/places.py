@@ -59,14 +59,13 @@ class Places:
 
     def among(self, calls: Iterable[tuple[CodeType, int]]) -> Place | None:
         """The innermost call in the user's own code, or else in a library of models."""
-        shown = [call for call in calls if not self._is_hidden(call[0].co_filename)]
-        if not shown:
-            return None
-        own = (call for call in shown if not is_library(call[0].co_filename))
-        return self.at(*next(own, shown[0]))
+        shown = [call for call in calls if self.is_users(call[0].co_filename) is not None]
+        own = (call for call in shown if self.is_users(call[0].co_filename))
+        return self.at(*next(own, shown[0])) if shown else None
 
-    def _is_hidden(self, file: str) -> bool:
-        return file.startswith(self._hidden) or _is_pythons(file)
+    def is_users(self, file: str) -> bool | None:
+        """None where no place is ever given."""
+        return None if file.startswith(self._hidden) or _is_pythons(file) else not is_library(file)
 
     def at(self, code: CodeType, instruction: int) -> Place:
         key = code.co_filename, code

@@ -50,8 +50,6 @@ class Runner:
         self._bound: dict[tuple[Module, str], dict[int, object]] = {}
         """What each name has been, by the time of the clause that bound it."""
         self._failures: dict[tuple[Module, str], BaseException] = {}
-        self._settled: list[Thing] = []
-        """The numbers and texts that the selection has yet to hear of, and what was never made."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         top = name.partition(".")[0]
@@ -163,16 +161,14 @@ class Runner:
         ]
 
     def _run(self, statement: Statement, *, is_late: bool = False) -> None:
-        if self._settled and any(map(self.selection.may_change, statement.clauses.values())):
-            self.selection.settle(self._settled)
-            self._settled.clear()
+        self.selection.revise_before(statement.clauses.values())
         while doubtful := [
             clause
             for clause in statement.clauses.values()
             if clause not in self.selection.clauses
             and any(self._meets(*doubt) for doubt in self.selection.doubts.get(clause, ()))
         ]:
-            self.selection.add_changers(doubtful)
+            self.selection.add(doubtful, as_changers=True)
             self._catch_up()
         if not (due := self._due(statement)):
             if not is_late:
@@ -244,7 +240,7 @@ class Runner:
                 self._failures[module, "*"] = failure
             for owner, name in clause.binds:
                 self._failures[owner, name] = failure
-                self._settled += _made_for(clause, owner, name)
+                self.selection.settled |= _made_for(clause, owner, name)
                 if owner.name in self.live:
                     vars(self.live[owner.name]).pop(name, None)
 
@@ -256,7 +252,7 @@ class Runner:
                 if name in names:
                     self._bound.setdefault((module, name), {})[clause.time] = names[name]
                 if isinstance(names.get(name), Number | str):
-                    self._settled += _made_for(clause, module, name)
+                    self.selection.settled |= _made_for(clause, module, name)
                 for thing in things:
                     self._values.setdefault(thing, []).append(names.get(name))
 
@@ -300,11 +296,11 @@ class Runner:
         return False
 
 
-def _made_for(clause: Clause, module: Module, name: str) -> list[Thing]:
+def _made_for(clause: Clause, module: Module, name: str) -> set[Thing]:
     """What stands for the name's new value and for nothing else, if it comes from other objects."""
     things = clause.binds[module, name]
     is_certain = len(things) == len(clause.statement.clauses) == 1
-    return [e for e in things if is_certain and e.clause is clause and (e.name or e.held)]
+    return {e for e in things if is_certain and e.clause is clause and (e.name or e.held)}
 
 
 def _place(clause: Clause) -> Place:

@@ -34,10 +34,13 @@ class Selection:
         self.survey = survey
         self.layers = layers
         self._requests: list[Callable[[], None]] = []
-        self._settled: set[Thing] = set()
+        self.settled: set[Thing] = set()
+        """What has turned out to be a number or a text, or was never made. A size that was read
+        from `env` stays as it is, however a training loop goes on to use `env`."""
         self._start()
 
     def _start(self) -> None:
+        self._settled_before = len(self.settled)
         self.clauses: set[Clause] = set()
         self.changers: set[Clause] = set()
         """Those that are there for what they do to an object, so that they must not fail."""
@@ -55,20 +58,16 @@ class Selection:
     def want_objects(self, things: Things) -> None:
         self._request(lambda: self._read(((thing, None) for thing in things), _END))
 
-    def add(self, clauses: Collection[Clause]) -> None:
+    def add(self, clauses: Collection[Clause], *, as_changers: bool = False) -> None:
+        self._request(lambda: self.changers.update(clauses if as_changers else ()))
         self._request(lambda: self._pending.extend(clauses))
 
-    def add_changers(self, clauses: Collection[Clause]) -> None:
-        self._request(lambda: self.changers.update(clauses))
-        self.add(clauses)
-
-    def may_change(self, clause: Clause) -> bool:
-        return clause in self.changers or clause in self.doubts
-
-    def settle(self, things: Iterable[Thing]) -> None:
-        """Selects anew, now that these have turned out to be beyond any change. A number that
-        was read from `env` stays as it is, however a training loop goes on to use `env`."""
-        self._settled.update(things)
+    def revise_before(self, clauses: Iterable[Clause]) -> None:
+        """Selects anew, in case these are there only for what has since been settled. It waits
+        for a share of news, so that a long script is not gone through again at every line."""
+        has_news = len(self.settled) > self._settled_before * 1.05
+        if not (has_news and any(e in self.changers or e in self.doubts for e in clauses)):
+            return
         self._start()
         for request in self._requests:
             request()
@@ -148,7 +147,7 @@ class Selection:
             for change in thing.changes:
                 if change.time <= time and self._concerns(thing, attribute, change):
                     self._need(change.clause, thing, change.condition)
-            if thing in self._settled:
+            if thing in self.settled:
                 continue
             pending += self._inner(thing, attribute)
             while thing.whole:

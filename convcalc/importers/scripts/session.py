@@ -32,7 +32,7 @@ SUFFIXES = (".py", ".ipynb")
 class Framework(NamedTuple):
     """All that finding a model needs to know about its framework."""
 
-    package: str | tuple[str, ...]
+    packages: tuple[str, ...]
     layers: re.Pattern[str]
     """Matches the dotted names of the classes and functions that make a layer or a model."""
     models: re.Pattern[str]
@@ -101,8 +101,7 @@ class Session(Script):
     def _selection(self) -> Selection:
         selection = Selection(survey := self._survey(), self.framework.layers)
         selection.want_name(survey.entry, self.name.partition(".")[0])
-        packages = self.framework.package
-        for package in [packages] if isinstance(packages, str) else packages:
+        for package in self.framework.packages:
             selection.want_objects(survey.objects.library(package))
         return selection
 

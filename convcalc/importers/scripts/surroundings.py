@@ -1,16 +1,18 @@
 """What the user's code finds around it: its own streams, no command line, and no exit handlers."""
 
-import argparse
+import atexit
 import io
 import os
 import sys
 import warnings
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, NoReturn
+from weakref import finalize
 
 from convcalc.importers.scripts.failures import Refusal
-from convcalc.importers.scripts.patching import Around, Patches, patched, patching
+from convcalc.importers.scripts.patching import patched
 from convcalc.importers.scripts.places import is_library
 
 
@@ -23,12 +25,6 @@ def _only_for_libraries(register: Callable[..., Any]) -> Callable[..., Any]:
         return first if register.__name__ == "register" else None
 
     return registering
-
-
-_PATCHES: Patches = {
-    "atexit": {"register": Around(_only_for_libraries)},
-    "weakref": {"finalize.__init__": Around(_only_for_libraries)},
-}
 
 
 class RequiredOptions:
@@ -47,7 +43,7 @@ class RequiredOptions:
     def parser(self, parse: Callable[..., Any]) -> Callable[..., Any]:
         names = self._names
 
-        class Options(argparse.Namespace):
+        class Options(Namespace):
             def __getattr__(self, name: str) -> NoReturn:
                 if name not in names or is_library(sys._getframe(1).f_code.co_filename):
                     raise AttributeError(f"the script has no option {name!r}")
@@ -58,7 +54,7 @@ class RequiredOptions:
             for action in parser._actions:
                 if action.required and action.default is None:
                     names.add(action.dest)
-                    action.default = self.given.get(action.dest, argparse.SUPPRESS)
+                    action.default = self.given.get(action.dest, SUPPRESS)
                 action.required = False
             return parse(parser, args, Options() if namespace is None else namespace)
 
@@ -83,8 +79,6 @@ def _printing_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def surroundings(program: str, path: list[str], options: RequiredOptions) -> Iterator[None]:
-    import atexit  # noqa: F401  (built in, so no import finder would see it come)
-
     with (
         patched(sys, "path", path),
         patched(sys, "argv", [program]),
@@ -92,7 +86,10 @@ def surroundings(program: str, path: list[str], options: RequiredOptions) -> Ite
         chdir(os.getcwd()),
         _printing_to_stderr(),
         warnings.catch_warnings(action="ignore"),
-        patching(_PATCHES),
-        patching({"argparse": {"ArgumentParser.parse_known_args": Around(options.parser)}}),
+        patched(atexit, "register", _only_for_libraries(atexit.register)),
+        patched(finalize, "__init__", _only_for_libraries(finalize.__init__)),
+        patched(
+            ArgumentParser, "parse_known_args", options.parser(ArgumentParser.parse_known_args)
+        ),
     ):
         yield

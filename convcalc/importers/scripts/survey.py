@@ -175,16 +175,14 @@ class Survey:
                     if item.optional_vars:
                         expressions.assign(item.optional_vars, things, scope)
                 self._follow(body, scope, clause)
-            case ast.Try(body, handlers, otherwise, final) | ast.TryStar(
-                body, handlers, otherwise, final
-            ):
-                for handler in handlers:
+            case ast.Try() | ast.TryStar():
+                for handler in node.handlers:
                     expressions.value(handler.type, scope)
-                self._either([body + otherwise, []], scope, clause)
-                self._either([*(each.body for each in handlers), []], scope, clause)
-                self._follow(final, scope, clause)
-                if clause and handlers:  # any line of the body may decide which branch is taken
-                    clause.needs.update(_clauses_in(body, clause))
+                self._either([node.body + node.orelse, []], scope, clause)
+                self._either([*(each.body for each in node.handlers), []], scope, clause)
+                self._follow(node.finalbody, scope, clause)
+                if clause and node.handlers:  # any line of the body may decide which branch runs
+                    clause.needs.update(_clauses_in(node.body, clause))
             case ast.Match(subject, cases):
                 things = expressions.value(subject, scope)
                 for each in (part for case in cases for part in ast.walk(case.pattern)):
