@@ -246,6 +246,13 @@ STRUCTURES = {
         {"type": "power", "exponent": 1.5, "from": "positive"},
         *(conv(kind, activation=kind, **{"from": "input"}) for kind in FUNCTIONS),
     ),
+    "inputs with activations": {
+        "layers": [
+            {"type": "input", "name": "a", "shape": [3], "activation": "relu"},
+            {"type": "input", "name": "b", "shape": [3], "activation": "tanh"},
+            {"type": "subtract", "from": ["a", "b"]},
+        ]
+    },
     "named like operations": net(
         [4, 5, 2],
         {"type": "pad", "name": "pad", "mode": "reflect"},

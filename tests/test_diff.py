@@ -66,6 +66,7 @@ def differ(cli, before, after):
             "slice range=[3,6] axis=1 step=2",
         ),
         ("pad 3 crop 1", "pad 2"),
+        ("conv 4 f=3 slice range=[0,14] axis=1 step=2", "conv 4 f=3 s=2x1"),
         ("pad 1 crop 2", "crop 1"),
         ("pad 1 gap", "pad 1 avgpool 18 flatten"),
         ("batchnorm eps=0.001 momentum=0.5", "batchnorm"),

@@ -5,18 +5,13 @@ from functools import reduce
 
 from convcalc import layers
 from convcalc.diff import cells
-from convcalc.diff.layouts import axis_order
 from convcalc.diff.operations import Operation, Site, Tensor
 from convcalc.diff.pointwise import RULES, by_weights, in_place, rescaled
-from convcalc.layers import Layer, Shape
+from convcalc.layers import Layer
 
 _IN_ANY_ORDER = ("add", "multiply", "maximum", "minimum")
 # Enough to say what was rearranged, without a long chain of reshapes costing its square.
 _MOST_REMEMBERED = 4
-
-
-def whole_shape(site: Site, x: Tensor) -> Shape:
-    return site.shapes[0].with_axes(x.sizes)
 
 
 def _noted(site: Site, x: Tensor) -> Tensor:
@@ -35,7 +30,7 @@ def permute(site: Site, layer: layers.Permute, x: Tensor) -> Tensor:
 
 @RULES.of(layers.ChannelShuffle)
 def channel_shuffle(site: Site, layer: layers.ChannelShuffle, x: Tensor) -> Tensor:
-    order = axis_order(whole_shape(site, x), site.frames, channels_first=False)
+    order = site.order(channels_first=False)
     *rest, channels = (x := x.permuted(order)).sizes
     groups = x.reshaped(site, [*rest, layer.groups, channels // layer.groups])
     swapped = groups.permuted([*range(len(rest)), len(rest) + 1, len(rest)])

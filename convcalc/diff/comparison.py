@@ -9,7 +9,7 @@ from convcalc.diff import cells
 from convcalc.diff.changes import Change, changes_between
 from convcalc.diff.layouts import axis_order, kept_by_inputs, kept_by_parameters
 from convcalc.diff.operations import Operation, Reading, Tensor
-from convcalc.diff.reading import Graph, read
+from convcalc.diff.reading import read
 from convcalc.diff.sameness import are_one, forget_free_orders
 from convcalc.engine.analysis import Analysis, Totals
 from convcalc.engine.row import Row
@@ -51,7 +51,7 @@ def compare(before: Analysis, after: Analysis, drops: Drops = (set(), set())) ->
     best = next((ends for ends in tried if ends.inputs_match), tried[0])
     changes = changes_between(best.old, best.new)
     if all(change.kind == "resized" for change in changes):
-        old, new = (_names(each.rows_in(each.network.outputs)) for each in analyses)
+        old, new = (listed(row.name for row in _outputs(each)) for each in analyses)
         notes.append(
             f"The outputs differ, or their order: {old} → {new}."
             if best.inputs_match
@@ -60,8 +60,8 @@ def compare(before: Analysis, after: Analysis, drops: Drops = (set(), set())) ->
     return Comparison(analyses, totals, changes, notes, False)
 
 
-def _names(rows: Sequence[Row]) -> str:
-    return listed(row.name for row in rows)
+def _outputs(analysis: Analysis) -> Sequence[Row]:
+    return analysis.rows_in(analysis.network.outputs)
 
 
 def _notes(before: Analysis, after: Analysis) -> Iterator[str]:
@@ -119,20 +119,18 @@ def _usual_eps(name: str) -> float:
 
 def _ends(analyses: tuple[Analysis, Analysis], reading: Reading, drops: Drops) -> _Ends:
     """An operation for each output, which reads it in the order in which it is compared."""
-    graphs = [read(each, reading) for each in analyses]
+    inputs, outputs = zip(*(read(each, reading) for each in analyses), strict=True)
     has_two_layouts = reading.kept_by_inputs is not None
     may_lack = ["final softmax" in each for each in drops]
-    if (
-        all(may_lack)
-        and len({(each.network.convention, each.network.layout) for each in analyses}) == 1
-    ):
+    kinds = {(each.network.convention, each.network.layout) for each in analyses}
+    if all(may_lack) and len(kinds) == 1:
         may_lack = [False, False]  # two models of one kind have no habits to differ in
     old, new = (
         [
             [*_ways_to_see(x, row, has_two_layouts, any(may_lack))]
-            for x, row in zip(graph.outputs, each.rows_in(each.network.outputs), strict=True)
+            for x, row in zip(tensors, _outputs(each), strict=True)
         ]
-        for graph, each in zip(graphs, analyses, strict=True)
+        for tensors, each in zip(outputs, analyses, strict=True)
     )
     for ways, others in zip(old, new, strict=False):
         pairs = [pair for pair in product(ways, others) if _softmax_may_go(pair, may_lack)]
@@ -141,7 +139,7 @@ def _ends(analyses: tuple[Analysis, Analysis], reading: Reading, drops: Drops) -
     if has_two_layouts:
         for each in ends:
             forget_free_orders(each)
-    return _Ends(*ends, _inputs(graphs[0]) == _inputs(graphs[1]))
+    return _Ends(*ends, inputs[0] == inputs[1])
 
 
 def _softmax_may_go(ends: Sequence[Operation], may_lack: Sequence[bool]) -> bool:
@@ -150,10 +148,6 @@ def _softmax_may_go(ends: Sequence[Operation], may_lack: Sequence[bool]) -> bool
     if old and new:
         return may_lack[0] != may_lack[1] and (old, new)[may_lack[1]] == "log_softmax"
     return may_lack[1] if old else may_lack[0] or not new
-
-
-def _inputs(graph: Graph) -> list[object]:
-    return [each.settings for each in graph.inputs]
 
 
 def _likeness(a: Operation, b: Operation) -> tuple[bool, ...]:

@@ -1,20 +1,21 @@
 """The layers that work on maps, as operations on frames, channels and then the spatial axes."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from math import inf, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from convcalc import layers
 from convcalc.diff import cells
-from convcalc.diff.arranging import along_axis, reduced, sliced, whole_shape
-from convcalc.diff.layouts import axis_order
+from convcalc.diff.arranging import along_axis, reduced, sliced
 from convcalc.diff.operations import Operation, Site, Tensor, Weights
 from convcalc.diff.pointwise import RULES, in_place, rescaled, settings_of, with_affine
 from convcalc.diff.products import fixed_numbers
 from convcalc.layers import Layer, Shape
 from convcalc.layers.resize import Sides
 from convcalc.layers.tables import ByLayer
+
+Rule = TypeVar("Rule", bound=Callable[..., Tensor])
 
 _RISING = ("clip", "sigmoid", "tanh")
 # Along a longer axis, an average's divisors are not worth listing.
@@ -32,8 +33,20 @@ class MapDetails(NamedTuple):
     axes: cells.Axes
 
 
-def _order(site: Site, x: Tensor) -> list[int]:
-    return axis_order(whole_shape(site, x), site.frames)
+def _on_maps(*classes: type[Layer]) -> Callable[[Rule], Rule]:
+    """Enters a rule that takes and gives tensors with their channels first."""
+
+    def enter(rule: Rule) -> Rule:
+        @RULES.of(*classes)
+        def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
+            order = site.order()
+            result = rule(site, layer, *(x.permuted(order) for x in inputs)).restored(order)
+            is_flattened = len(site.row.shape) < len(order)
+            return result.reshaped(site, site.row.shape) if is_flattened else result
+
+        return rule
+
+    return enter
 
 
 def _one_frame(site: Site, x: Tensor) -> Shape:
@@ -69,7 +82,7 @@ def upsample(site: Site, layer: layers.Upsample, x: Tensor) -> Tensor:
     """One axis after another, which is how a framework resizes those that it has no layer for."""
     for form in layer.canonical(*site.shapes):
         assert isinstance(form, layers.Upsample)
-        for at, scale in zip(_order(site, x)[site.frames + 1 :], form.scale, strict=True):
+        for at, scale in zip(site.order()[site.frames + 1 :], form.scale, strict=True):
             if scale != 1:
                 settings = form.mode, form.align_corners, float(scale)
                 x = along_axis(site, x, at, site.row.shape[at], "upsample", settings)
@@ -78,20 +91,18 @@ def upsample(site: Site, layer: layers.Upsample, x: Tensor) -> Tensor:
 
 @RULES.of(layers.GroupNorm, layers.InstanceNorm)
 def groupnorm(site: Site, layer: layers.GroupNorm | layers.InstanceNorm, x: Tensor) -> Tensor:
-    order, groups = _order(site, x), getattr(layer, "groups", site.shapes[0].channels)
+    order, groups = site.order(), getattr(layer, "groups", site.shapes[0].channels)
     form = layers.GroupNorm.model_construct(type="groupnorm", groups=groups)
     maps = _applied(site, form, x.permuted(order), (groups, site.reading.eps(layer.eps)))
     return with_affine(site, layer, maps.restored(order))
 
 
-@RULES.of(layers.MaxUnpool)
-def max_unpool(site: Site, layer: Layer, x: Tensor, *pooled: Tensor) -> Tensor:
+@_on_maps(layers.MaxUnpool)
+def max_unpool(site: Site, layer: Layer, maps: Tensor, *pooled: Tensor) -> Tensor:
     """`pooled` is what the pool that it undoes has read."""
-    order, [form] = _order(site, x), layer.canonical(*site.shapes)
-    pool = site.like and site.like.one_frame
+    [form], pool = layer.canonical(*site.shapes), site.like and site.like.one_frame
     windows = settings_of(pool.layer.canonical(*pool.arriving)[0]) if pool else ()
-    maps, *others = (each.permuted(order) for each in (x, *pooled))
-    return _applied(site, form, maps, (settings_of(form), windows), *others).restored(order)
+    return _applied(site, form, maps, (settings_of(form), windows), *pooled)
 
 
 def _added(*sides: Sides) -> tuple[tuple[int, int], ...]:
@@ -115,14 +126,12 @@ def _with_pads_taken(site: Site, form: Any, maps: Tensor) -> tuple[Any, Tensor]:
     return form.canonical(_one_frame(site, maps))[0], maps
 
 
-@RULES.of(layers.Convolution)
-def convolution(site: Site, layer: layers.Convolution, x: Tensor) -> Tensor:
-    order = _order(site, x)
-    maps = x.permuted(order)
+@_on_maps(layers.Convolution)
+def convolution(site: Site, layer: layers.Convolution, maps: Tensor) -> Tensor:
     for number, form in enumerate(layer.canonical(_one_frame(site, maps))):
         site = replace(site, part=number, params=0, macs=0) if number else site
         maps = _filtered(site, *_with_pads_taken(site, form, maps))
-    return maps.restored(order)
+    return maps
 
 
 def _filtered(site: Site, form: layers.Conv, maps: Tensor) -> Tensor:
@@ -170,21 +179,15 @@ def _reads_cells(layer: Any, maps: Tensor) -> bool:
     )
 
 
-@RULES.of(layers.Pool)
-def pool(site: Site, layer: layers.Pool, x: Tensor) -> Tensor:
+@_on_maps(layers.Pool)
+def pool(site: Site, layer: layers.Pool, maps: Tensor) -> Tensor:
     """An average takes its padding for zeros here, and divides by the whole window."""
-    order, plain = _order(site, x), {"ceil_mode": False, "refuses_small": False}
-    form, maps = _with_pads_taken(
-        site, layer.written_out(site.shapes[0], **plain), x.permuted(order)
-    )
+    form = layer.written_out(site.shapes[0], ceil_mode=False, refuses_small=False)
+    form, maps = _with_pads_taken(site, form, maps)
     if form.summarizes:
-        maps = reduced(site, maps, layer.summary, range(site.frames + 1, len(order)))
-    elif {*form.kernel, *form.stride} != {1} or any(map(any, form.padding)):
-        maps = _pooled(site, form, maps)
-    return maps.restored(order)
-
-
-def _pooled(site: Site, form: layers.Pool, maps: Tensor) -> Tensor:
+        return reduced(site, maps, layer.summary, range(site.frames + 1, len(maps.axes)))
+    if {*form.kernel, *form.stride} == {1} and not any(map(any, form.padding)):
+        return maps
     function, reads_cells = maps.source, _reads_cells(form, maps)
     settings = _window_settings(site, form, maps)
     if form.summary == "max" and function.kind in _RISING and reads_cells:
@@ -198,52 +201,48 @@ def _pooled(site: Site, form: layers.Pool, maps: Tensor) -> Tensor:
     return result
 
 
-@RULES.of(layers.AvgPool)
-def average_pool(site: Site, layer: layers.AvgPool, x: Tensor) -> Tensor:
+@_on_maps(layers.AvgPool)
+def average_pool(site: Site, layer: layers.AvgPool, maps: Tensor) -> Tensor:
     """Then it makes up for the cells that should not have counted, as code does that lacks it."""
-    shape, result = site.shapes[0], pool(site, layer, x)
+    shape, result = site.shapes[0], pool(site, layer, maps)
     if not any(map(any, layer.written_out(shape).padding)):
         return result
     if max(shape.spatial) > _MOST_DIVISORS:
         return in_place(site, result, "edges", (*layer.windows(shape), layer.counts_padding))
-    spatial = _order(site, x)[site.frames + 1 :]
-    for at, factors in zip(spatial, layer.edge_factors(shape), strict=True):
+    for at, factors in enumerate(layer.edge_factors(shape), start=site.frames + 1):
         if set(factors) != {1}:
             result = rescaled(site, result, result.axes[at], factors)
     return result
 
 
-@RULES.of(layers.GlobalPool, layers.AdaptivePool)
-def pool_to_size(site: Site, layer: layers.Pooling, x: Tensor) -> Tensor:
+@_on_maps(layers.GlobalPool, layers.AdaptivePool)
+def pool_to_size(site: Site, layer: layers.Pooling, maps: Tensor) -> Tensor:
     """With windows of one size it is a plain pool, which is how ONNX has it."""
     shape = site.shapes[0]
     wanted = layer.output_shape(shape).spatial or [1] * len(shape.spatial)
     kernel, left_over = zip(*map(divmod, shape.spatial, wanted), strict=True)
     if any(left_over):
-        order = _order(site, x)
-        return _applied(site, layer, x.permuted(order), tuple(wanted)).restored(order)
+        return _applied(site, layer, maps, tuple(wanted))
     kind = layers.MaxPool if layer.summary == "max" else layers.AvgPool
     plain = layer.as_a(kind, layer.type.partition("_")[2], kernel=kernel, stride=kernel)
-    return pool(site, plain, x).reshaped(site, site.row.shape)
+    return pool(site, plain, maps)
 
 
-@RULES.of(layers.Crop)
-def crop(site: Site, layer: layers.Crop, x: Tensor) -> Tensor:
-    return pad(site, layer.as_padding(*site.shapes), x)
+@_on_maps(layers.Crop)
+def crop(site: Site, layer: layers.Crop, maps: Tensor) -> Tensor:
+    return pad(site, layer.as_padding(*site.shapes), maps)
 
 
-@RULES.of(layers.Pad)
-def pad(site: Site, layer: layers.Pad, x: Tensor) -> Tensor:
-    """The other modes copy from what is left once negative padding has cropped."""
-    order, sides = _order(site, x), layer.sides(site.shapes[0])
-    is_filled = layer.mode == "zeros"
+@_on_maps(layers.Pad)
+def pad(site: Site, layer: layers.Pad, maps: Tensor) -> Tensor:
+    """A fill comes before what negative padding crops. The other modes copy from what is left."""
+    sides, is_filled = layer.sides(site.shapes[0]), layer.mode == "zeros"
     margins = tuple((max(before, 0), max(after, 0)) for before, after in sides)
     form = layer.but(padding=margins, value=float(layer.value) if is_filled else 0.0)
-    if is_filled:
-        x = _padded(site, form, x.permuted(order)).restored(order)
-    for at, (before, after) in zip(order[site.frames + 1 :], sides, strict=True):
-        x = _cut(site, x, at, range(-min(before, 0), x.sizes[at] + min(after, 0)))
-    return x if is_filled else _padded(site, form, x.permuted(order)).restored(order)
+    maps = _padded(site, form, maps) if is_filled else maps
+    for at, (before, after) in enumerate(sides, start=site.frames + 1):
+        maps = _cut(site, maps, at, range(-min(before, 0), maps.sizes[at] + min(after, 0)))
+    return maps if is_filled else _padded(site, form, maps)
 
 
 def _padded(site: Site, form: layers.Pad, maps: Tensor) -> Tensor:
@@ -255,33 +254,30 @@ def _padded(site: Site, form: layers.Pad, maps: Tensor) -> Tensor:
     return _applied(site, form, maps, settings_of(form))
 
 
-@RULES.of(layers.Slice)
-def slice_(site: Site, layer: layers.Slice, x: Tensor) -> Tensor:
-    [at] = site.positions(layer.axis)
-    return _cut(site, x, at, range(*layer.bounds(site.shapes[0]), layer.step))
+@_on_maps(layers.Slice)
+def slice_(site: Site, layer: layers.Slice, maps: Tensor) -> Tensor:
+    [at], taken = site.positions(layer.axis), range(*layer.bounds(site.shapes[0]), layer.step)
+    return _cut(site, maps, site.order().index(at), taken)
 
 
-def _cut(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
+def _cut(site: Site, maps: Tensor, at: int, taken: range) -> Tensor:
     """What is cut from a result may be what its layer's stride or padding would cut."""
-    order, size, maker = _order(site, x), x.sizes[at], x.source
-    made = _details_if(site, x.permuted(order), "conv", "conv_transpose", "pad")
-    if not made or (axis := order.index(at) - site.frames - 1) < 0 or len(taken) == size:
-        return sliced(site, x, at, taken)
-    form, shape, cuts = made.form, _one_frame(site, made.source), [(0, 0)] * len(made.form.padding)
+    maker, size, axis = maps.source, maps.sizes[at], at - site.frames - 1
+    made = _details_if(site, maps, "conv", "conv_transpose", "pad")
+    if not made or axis < 0 or len(taken) == size:
+        return sliced(site, maps, at, taken)
+    form, source, cuts = made.form, made.source, [(0, 0)] * len(made.form.padding)
     if maker.kind == "pad" and form.mode == "zeros" and taken.step == 1:
         before, after = form.padding[axis]
-        inner = range(max(taken.start - before, 0), min(taken.stop, size - after) - before)
-        if inner:
+        if inner := range(max(taken.start - before, 0), min(taken.stop, size - after) - before):
             cuts[axis] = -min(taken.start, before), -min(size - taken.stop, after)
-            maps = _cut(site, made.source.restored(order), at, inner).permuted(order)
             form = form.but(padding=_added(form.padding, cuts))
-            return _padded(maker.site, form, maps).restored(order)
+            return _padded(maker.site, form, _cut(site, source, at, inner))
     if maker.kind == "conv_transpose" and taken.step == 1:
         cuts[axis] = taken.start, size - taken.stop
-        form = form.but(padding=_added(form.padding, cuts))
-    elif maker.kind == "conv" and taken == range(0, size, taken.step):
+        return _filtered(maker.site, form.but(padding=_added(form.padding, cuts)), source)
+    if maker.kind == "conv" and taken == range(0, size, taken.step):
         strides = (step * taken.step if n == axis else step for n, step in enumerate(form.stride))
-        form = form.but(stride=tuple(strides)).written_out(shape)
-    else:
-        return sliced(site, x, at, taken)
-    return _filtered(maker.site, form, made.source).restored(order)
+        form = form.but(stride=tuple(strides)).written_out(_one_frame(site, source))
+        return _filtered(maker.site, form, source)
+    return sliced(site, maps, at, taken)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from convcalc.diff import cells
 from convcalc.diff.cells import Axes, Run
+from convcalc.diff.layouts import axis_order
 from convcalc.engine.row import Row
 from convcalc.layers import Layer, Shape
 
@@ -92,6 +93,10 @@ class Site:
         """Of a key's axes, counting those of the frames too."""
         found = self.shapes[0].positions([axes] if isinstance(axes, int) else axes)
         return [at + self.frames for at in found]
+
+    def order(self, *, channels_first: bool = True) -> list[int]:
+        """The first input's axes as a layout has them."""
+        return axis_order(self.row.arriving[0], self.frames, channels_first=channels_first)
 
     def weights(self, name: str) -> "Weights":
         layer = self.owner.layer

@@ -1,8 +1,7 @@
 """From a network's rows to the operations behind its outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from math import prod
-from typing import NamedTuple
 
 from convcalc import layers
 from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
@@ -14,17 +13,13 @@ from convcalc.engine.analysis import Analysis
 from convcalc.engine.row import Row
 
 
-class Graph(NamedTuple):
-    inputs: list[Operation]
-    outputs: list[Tensor]
-
-
-def read(analysis: Analysis, reading: Reading) -> Graph:
+def read(analysis: Analysis, reading: Reading) -> tuple[list[Hashable], list[Tensor]]:
+    """The number and sizes of each input, and the outputs."""
     network, rows = analysis.network, analysis.rows
     shared, outputs = {node.shares for node in network.nodes}, set(network.outputs)
     kept = iter(reading.kept_by_inputs or ())
     wanted = {} if reading.kept_by_inputs is None else kept_by_readers(analysis)
-    inputs: list[Operation] = []
+    inputs: list[Hashable] = []
     tensors: list[Tensor] = []
     unordered: set[int] = set()
     parts = set(_parts_of_dense_layers(analysis))
@@ -37,7 +32,7 @@ def read(analysis: Analysis, reading: Reading) -> Graph:
         arriving = [tensors[at] for at in sources]
         if isinstance(layer, layers.Input):
             x = _input(site, len(inputs), next(kept, len(row.shape)))
-            inputs.append(x.source)
+            inputs.append(x.source.settings)
         elif not all(shape.size for shape in (row.output, *row.arriving)):
             x = as_written(site, layer, *arriving)
         elif isinstance(layer, layers.Reshape) and sources[0] in unordered:
@@ -55,7 +50,7 @@ def read(analysis: Analysis, reading: Reading) -> Graph:
         if reading.reshapes_freely and is_private and _has_no_order(row, x.source, unordered):
             unordered.add(row.position)
         tensors.append(x)
-    return Graph(inputs, [tensors[at] for at in network.outputs])
+    return inputs, [tensors[at] for at in network.outputs]
 
 
 def _parts_of_dense_layers(analysis: Analysis) -> Iterator[int]:

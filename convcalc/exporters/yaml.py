@@ -45,7 +45,7 @@ def yaml_spec(analysis: Analysis) -> str:
 
 def _own_settings(node: Node, network: Network) -> Item:
     """A layer that was written as `softmax 10` stays so."""
-    layer = node.layer.whole if isinstance(node.layer, layers.PerFrame) else node.layer
+    layer = node.layer.whole
     if node.type != layer.type:
         layer = layer.but(activation=None)
     frames = node.layer.per_frame
@@ -204,9 +204,8 @@ def _item(part: Part, typed: Mapping[str, Any], network: Network, prefix: str) -
     if placed.block:
         keys |= {"type": placed.block.name, **_untyped(typed)}
     else:
-        layer = network.nodes[part.rows[0]].layer
-        layer = layer.whole if isinstance(layer, layers.PerFrame) else layer
-        settings = _own_settings(network.nodes[part.rows[0]], network)
+        node = network.nodes[part.rows[0]]
+        layer, settings = node.layer.whole, _own_settings(node, network)
         keys |= {
             key: None for key in _in_order(layer) if key in settings or "$" in str(typed.get(key))
         }

@@ -109,7 +109,7 @@ def ends(analysis, *, channels_first):
         arrays.layer = row.one_frame.layer
         results.append(next(rows))
     inputs = [
-        moved(results[at].values, analysis, kept, channels_first=channels_first)
+        moved(results[at].scores, analysis, kept, channels_first=channels_first)
         for at, kept in kept_by_inputs(analysis).items()
     ]
     return inputs, [(analysis.rows[at], *results[at][1:3]) for at in analysis.network.outputs]
@@ -324,6 +324,7 @@ SPELLED_OUT = [
     net([3, 4, 5, 2], {"type": "upsample", "size": [3, 6, 7], "mode": "cubic"}),
     net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
     net([5, 4], {"type": "gru", "units": 3, "bidirectional": True, "trainable": False}),
+    net([9, 9, 2], "conv 2 f=2 s=2 d=2 p=1"),
     net([4, 5, 2], "prelu activation=prelu"),
     net([6, 2], "softplus", "pad 2", "adaptive_maxpool 1"),
     net([1, 1, 4], "pad padding=[[1,-1],[0,3]]"),

@@ -1,11 +1,11 @@
-"""The layers that depend on the order of the axes, from a framework's few plain steps."""
+"""The layers that both frameworks make in one way, from each one's few plain steps."""
 
 from collections.abc import Sequence
 from math import prod
 
 from convcalc import layers
 from convcalc.engine.row import Row
-from convcalc.exporters.codegen.code import Code, Value, words
+from convcalc.exporters.codegen.code import Code, Value, call, words
 from convcalc.exporters.codegen.steps import Step, compact, overhangs, subscript
 from convcalc.exporters.codegen.translator import Translator
 from convcalc.layers import Layer, Shape
@@ -54,6 +54,11 @@ def to_vector(to: Translator, row: Row, suffix: str, *, in_any_order: bool) -> l
     orders = _as_in_the_spec(to, row.arriving[0])
     before = [] if in_any_order else to.reordered(*orders, "permute")
     return [*before, to.flattened(suffix)]
+
+
+@ARRANGING.of(layers.Input)
+def input_(to: Translator, row: Row, layer: Layer) -> list[Step]:
+    return []
 
 
 @ARRANGING.of(layers.Flatten)
@@ -142,9 +147,34 @@ def roll(to: Translator, row: Row, layer: layers.Roll) -> list[Step]:
     order, shifts = to.order(row.output), layer.shifts(row.output)
     shift = to.key(row, "shift", tuple(shifts.values()))
     axes = Value(tuple(order.index(at) + 1 for at in shifts), "axis")
-    if not shifts:
-        return [to.identity()]
-    return [Step(function=lambda x: to.applied("roll", x, shift, axes))]
+    return [to.function("roll", shift, axes) if shifts else to.identity()]
+
+
+@ARRANGING.of(layers.Crop)
+def crop(to: Translator, row: Row, layer: layers.Crop) -> list[Step]:
+    return [to.cropping(layer.sides(*row.arriving), "")]
+
+
+@ARRANGING.of(layers.AdaptivePool)
+def adaptive_pool(to: Translator, row: Row, layer: layers.AdaptivePool) -> list[Step]:
+    sizes = row.output.spatial
+    size = to.key(row, "size", compact(sizes))
+    return [Step(layer=call(to.pool(layer, len(sizes), "Adaptive"), size))]
+
+
+@ARRANGING.of(layers.Power)
+def power(to: Translator, row: Row, layer: layers.Power) -> list[Step]:
+    return [to.function(to.words["power"], to.key(row, "exponent", layer.exponent))]
+
+
+@ARRANGING.of(layers.Dropout)
+def dropout(to: Translator, row: Row, layer: layers.Dropout) -> list[Step]:
+    count, rate = len(row.output.spatial) * layer.whole_channels, to.key(row, "rate", layer.rate)
+    name = to.words["dropout of maps" if count else "dropout"]
+    if count > 3:
+        step = Step(layer=call(name.format(1), rate))
+        return as_channels(to, row, [row.output.channel_axis], step)
+    return [Step(layer=call(name.format(count), rate))]
 
 
 @ARRANGING.of(layers.MatMul)

@@ -83,10 +83,9 @@ def overhangs(row: Row, windows: Sequence[layers.Window]) -> list[tuple[int, int
     return [(w.before, max(w.overhang(size, count), w.after)) for size, count, w in axes]
 
 
-def typed_bias(row: Row, layer: layers.Convolution | layers.Dense) -> list[float] | None:
+def typed_bias(layer: layers.Convolution | layers.Dense, count: int) -> list[float] | None:
     if isinstance(layer.bias, Numbers):
         return list(layer.bias.flat)
-    count = layer.units if isinstance(layer, layers.Dense) else row.output.channels
     return [0.0] * count if layer.bias and getattr(layer, "constant", False) else None
 
 

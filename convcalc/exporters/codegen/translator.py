@@ -8,6 +8,7 @@ the position of that axis in the spec's shape.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from convcalc import layers
@@ -61,6 +62,8 @@ class Translator:
     channels_first: bool
     functions: str
     """The module that has the framework's functions on tensors."""
+    words: Mapping[str, str]
+    """Its names for what both frameworks have alike; `{}` stands for the number of spatial axes."""
     table: ByLayer[list[Step]]
     """Each entry takes the translator, the row and the layer."""
 
@@ -83,8 +86,6 @@ class Translator:
         self.sharing = dict(sharing)
 
     def translate(self, row: Row) -> list[Step]:
-        if isinstance(row.layer, layers.Input):
-            return []
         steps, inputs = self._of_one_frame(row), row.node.inputs
         before = [
             self.reordered(self.order(self.rows[at].output), self.order(shape), "arrange")
@@ -96,8 +97,8 @@ class Translator:
 
     def after(self, before: Sequence[list[Step]], steps: list[Step]) -> list[Step]:
         """`steps`, once each input has been through its own steps of `before`."""
-        if len(before) == 1:
-            return [*before[0], *steps]
+        if len(before) <= 1:
+            return [*chain(*before), *steps]
         inline = ([self.as_function(step) for step in each] for each in before)
         return [steps[0].reading(*inline), *steps[1:]]
 
@@ -155,9 +156,8 @@ class Translator:
         assert layer.activation
         function = layer.activation.but(trainable=layer.trainable)
         after = self.steps(row._replace(arriving=(row.output,)), function)
-        suffixes = (f"{function.type}_{step.suffix}".rstrip("_") for step in after)
         return steps + [
-            step._replace(suffix=name) for step, name in zip(after, suffixes, strict=True)
+            step._replace(suffix=f"{function.type}_{step.suffix}".rstrip("_")) for step in after
         ]
 
     def owner(self, row: Row) -> Row:
@@ -243,9 +243,12 @@ class Translator:
         raise NotImplementedError
 
     def identity(self) -> Step:
-        raise NotImplementedError
+        return Step(layer=call(self.words["identity"]))
 
     def padding(self, sides: Sides, suffix: str) -> Step:
+        raise NotImplementedError
+
+    def cropping(self, sides: Sides, suffix: str) -> Step:
         raise NotImplementedError
 
     def multiplied(self, factors: Any, suffix: str) -> Step:
@@ -254,6 +257,13 @@ class Translator:
     def applied(self, name: str, *inputs: Code, **keywords: Code) -> Code:
         """A function that both frameworks have under one name."""
         return call(f"{self.functions}.{name}", *inputs, **keywords)
+
+    def function(self, name: str, *settings: Code, **keywords: Code) -> Step:
+        return Step(function=lambda x: self.applied(name, x, *settings, **keywords), nests=True)
+
+    def pool(self, layer: layers.Pooling, dims: int, kind: str = "") -> str:
+        """The framework's class. `kind` is Global or Adaptive, if not of windows."""
+        return self.words[layer.summary].format(dims, kind=kind)
 
     def reduction(self, mode: str, axes: Value, keepdims: bool) -> Step:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """What writing a module takes in either framework: variables, statements and blocks."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,7 @@ from convcalc.exporters.codegen.code import (
     Value,
     Words,
     call,
+    indented,
     listing,
     literal,
     source,
@@ -109,6 +111,8 @@ class Writer:
     globals: frozenset[str]
     reserved_members: Container[str] = frozenset()
     helpers: Mapping[str, str]
+    imports: Mapping[str, str]
+    """Each line, by the pattern of the code that needs it."""
     sole_input = "x"
 
     def __init__(self, analysis: Analysis) -> None:
@@ -131,10 +135,8 @@ class Writer:
         """For each use of a block, the call of its class or function with its arguments."""
         self.definitions: list[str] = []
         self.parts = list(self.plan.kept(parts))
-        self.entries = [
-            part for part in self.parts if not (part.children or self.steps[part.rows[0]])
-        ]
-        """The inputs, which alone take no step."""
+        inputs = kept_by_inputs(analysis)
+        self.entries = [part for part in self.parts if not part.children and part.rows[0] in inputs]
         self._define_blocks()
 
     def can_loop(self, step: Step) -> bool:
@@ -156,9 +158,7 @@ class Writer:
         raise NotImplementedError
 
     def write_use(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        raise NotImplementedError
-
-    def write_repeat(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
+        """Of a block, or a repeat."""
         raise NotImplementedError
 
     def _define_blocks(self) -> None:
@@ -211,7 +211,8 @@ class Writer:
             (last_read.get(at, 0) for at in holding if holding[at] == "x"), default=0
         )
         for place, part in enumerate(parts):
-            row, at_hand = part.rows[-1], next(reversed(holding.values()))
+            row = part.rows[-1]
+            at_hand = holding.get(row) or next(reversed(holding.values()))
             if (
                 last_read.get(row, 0) > place + 1
                 or not part.sources
@@ -221,13 +222,7 @@ class Writer:
             else:
                 holding[row] = "x" if x_needed_until <= place else "y"
             sources = part.sources if part.children else self.network.nodes[row].inputs
-            write = (
-                self.write_repeat
-                if part.is_repeat
-                else self.write_use
-                if part.block
-                else self.write_layer
-            )
+            write = self.write_use if part.children else self.write_layer
             # A parameter reads nothing, and takes the size of the batch from any tensor at hand.
             write(body, part, [holding[at] for at in sources] or [at_hand], holding[row])
         body.results = [holding[row] for row in outputs]
@@ -237,13 +232,11 @@ class Writer:
         """Names the body's inputs and arguments, and gives the parts that are left to write."""
         if not (body.use and body.use.block):
             for part in self.entries:
-                name = (
-                    self.sole_input
-                    if len(self.entries) == 1
-                    else body.variables.claim(body.name_of(part))
-                )
+                is_alone = len(self.entries) == 1
+                name = self.sole_input if is_alone else body.variables.claim(body.name_of(part))
                 body.inputs[part.rows[0]] = name
-            return [part for part in self.parts if part not in self.entries]
+            bare = [part for part in self.entries if not self.steps[part.rows[0]]]
+            return [part for part in self.parts if part not in bare]
         arguments = body.use.block.args.spellings
         body.declared = {IN_CHANNELS: body.variables.claim(IN_CHANNELS)}
         names = {name: body.variables.claim(identifier(name, "arg")) for name in arguments.values()}
@@ -259,7 +252,7 @@ class Writer:
         ends_last = self.plan.outputs == (len(self.network.nodes) - 1,)
         return (
             ends_last
-            and not (self.plan.owners or self.plan.twins)
+            and not (self.plan.owners or self.plan.twins or self.steps[0])
             and all(
                 self.network.nodes[part.rows[0]].inputs == (part.rows.start - 1,)
                 and len(part.sources) == 1
@@ -297,7 +290,18 @@ class Writer:
         advice = Fix("give it weights of its own, or the same settings")
         return SpecError(node.finding("cannot-export", message, "shares", fixes=(advice,)))
 
-    def module(self, imports: Sequence[str], *definitions: str) -> str:
+    def module(self, build: Sequence[CodeLine], *standard_imports: str) -> str:
+        """`build` is what that function holds."""
+        helpers = [text for name, text in self.helpers.items() if name in self.layers.helpers]
+        function = source([CodeLine(0, "def build():"), *indented(build)])
+        code = "\n\n\n".join([*map(str.strip, helpers), *self.definitions, function])
+        imports = "\n".join(line for used, line in self.imports.items() if re.search(used, code))
+        top = [self._docstring(), *standard_imports, imports]
+        if classes := self.network.header.classes:
+            top.append(source([CodeLine(0, words("CLASSES = ", literal(list(classes))))]))
+        return "\n\n".join(top) + f"\n\n\n{code}\n"
+
+    def _docstring(self) -> str:
         header, rows, totals = self.network.header, self.layers.rows, self.analysis.totals
         assert totals
 
@@ -318,10 +322,4 @@ class Writer:
             f"It takes {batches(inputs)}{layout} gives {batches(self.plan.outputs)}, "
             f"and has {trainable}.{unused * bool(header.unused_params)}"
         )
-        top = [docstring(shown(self.network.name, 72), header.description or "", about), *imports]
-        if header.classes:
-            top.append(source([CodeLine(0, words("CLASSES = ", literal(list(header.classes))))]))
-        helpers = [
-            text.strip() for name, text in self.helpers.items() if name in self.layers.helpers
-        ]
-        return "\n\n\n".join(["\n\n".join(top), *helpers, *self.definitions, *definitions]) + "\n"
+        return docstring(shown(self.network.name, 72), header.description or "", about)

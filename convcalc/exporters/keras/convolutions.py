@@ -7,10 +7,13 @@ from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen.code import Code, Keyword, Value
 from convcalc.exporters.codegen.steps import Step, compact, nested, subscript, typed_bias
-from convcalc.exporters.keras.translator import STEPS, Keras, cropping
+from convcalc.exporters.keras.translator import STEPS, Keras
 from convcalc.layers import Window
+from convcalc.layers.tables import ByLayer
 
 PerChannel = layers.DepthwiseConv | layers.SeparableConv
+_FILTERS: ByLayer[list[Step]] = ByLayer()
+"""The steps with weights. Each entry also takes the settings of the window."""
 
 
 def sliding(to: Keras, row: Row, windows: list[Window], padding: str | None) -> list[Code]:
@@ -57,55 +60,57 @@ def convolution(to: Keras, row: Row, layer: layers.Convolution) -> list[Step]:
         word = word if word == "valid" else None
     sides = [(w.before, w.after) for w in windows]
     before = [] if word else [to.padded(row, sides, layer.padding_mode, "pad")]
-    first, *rest = _filters(to, row, layer, sliding(to, row, windows, word))
+    first, *rest = _FILTERS[layer](to, row, layer, sliding(to, row, windows, word))
     return [*before, first, *after, *rest]
 
 
-def _filters(to: Keras, row: Row, layer: layers.Convolution, window: list[Code]) -> list[Step]:
-    count, bias = len(row.output.spatial), typed_bias(row, layer)
-    name, filters = f"layers.Conv{count}D", to.key(row, "filters", row.output.channels)
-    has_bias = to.option("use_bias", row, "bias", bool(layer.bias), True)
-    if isinstance(layer, layers.Conv):
-        settings = [filters, *window, to.option("groups", row, "groups", layer.groups, 1), has_bias]
-        return [to.weighted(layer, name, *settings, kernel=_kernel(to, row, layer), bias=bias)]
-    if isinstance(layer, layers.DepthwiseConv):
-        return [_depthwise(to, row, layer, window, has_bias, bias)]
-    assert isinstance(layer, layers.SeparableConv)
+def _has_bias(to: Keras, row: Row, layer: layers.Convolution) -> Code:
+    return to.option("use_bias", row, "bias", bool(layer.bias), True)
+
+
+@_FILTERS.of(layers.Conv)
+def _plain(to: Keras, row: Row, layer: layers.Conv, window: list[Code]) -> list[Step]:
+    name, filters = f"layers.Conv{len(row.output.spatial)}D", to.key(row, "filters", layer.filters)
+    groups = to.option("groups", row, "groups", layer.groups, 1)
+    start = {"kernel": _kernel(to, row, layer), "bias": typed_bias(layer, layer.filters)}
+    return [to.weighted(layer, name, filters, *window, groups, _has_bias(to, row, layer), **start)]
+
+
+@_FILTERS.of(layers.SeparableConv)
+def _separable(to: Keras, row: Row, layer: layers.SeparableConv, window: list[Code]) -> list[Step]:
+    count, bias = len(row.output.spatial), typed_bias(layer, layer.filters)
+    filters, has_bias = to.key(row, "filters", layer.filters), _has_bias(to, row, layer)
     if count < 3 and not (layer.bias and layer.depthwise_bias):
         settings = [filters, *window, _multiplier(to, row, layer), has_bias]
         return [to.weighted(layer, f"layers.SeparableConv{count}D", *settings, bias=bias)]
-    first_bias = has_bias if layer.depthwise_bias else Keyword("use_bias", "False")
-    return [
-        _depthwise(to, row, layer, window, first_bias, None)._replace(suffix="depthwise"),
-        to.weighted(layer, name, filters, "1", has_bias, bias=bias)._replace(suffix="pointwise"),
-    ]
+    [spread] = _depthwise(
+        to, row, layer.but(bias=bool(layer.bias and layer.depthwise_bias)), window
+    )
+    mix = to.weighted(layer, f"layers.Conv{count}D", filters, "1", has_bias, bias=bias)
+    return [spread._replace(suffix="depthwise"), mix._replace(suffix="pointwise")]
 
 
 def _multiplier(to: Keras, row: Row, layer: PerChannel) -> Code:
     return to.option("depth_multiplier", row, "multiplier", layer.multiplier, 1)
 
 
-def _depthwise(
-    to: Keras,
-    row: Row,
-    layer: PerChannel,
-    window: list[Code],
-    has_bias: Code,
-    bias: list[float] | None,
-) -> Step:
-    shape = row.arriving[0]
-    if len(shape.spatial) == 3:  # Keras has no depthwise layer for volumes
-        filters = Value(shape.channels * layer.multiplier, "channels")
-        settings = [filters, *window, Keyword("groups", to.channels(row)), has_bias]
-        return to.weighted(
-            layer, "layers.Conv3D", *settings, kernel=_kernel(to, row, layer), bias=bias
+@_FILTERS.of(layers.DepthwiseConv)
+def _depthwise(to: Keras, row: Row, layer: PerChannel, window: list[Code]) -> list[Step]:
+    shape, has_bias = row.arriving[0], _has_bias(to, row, layer)
+    count, bias = len(shape.spatial), typed_bias(layer, row.output.channels)
+    if count == 3:  # Keras has no depthwise layer for volumes
+        filters, kernel = (
+            Value(shape.channels * layer.multiplier, "channels"),
+            _kernel(to, row, layer),
         )
+        settings = [filters, *window, Keyword("groups", to.channels(row)), has_bias]
+        return [to.weighted(layer, "layers.Conv3D", *settings, kernel=kernel, bias=bias)]
     name, settings = (
-        f"layers.DepthwiseConv{len(shape.spatial)}D",
+        f"layers.DepthwiseConv{count}D",
         [*window, _multiplier(to, row, layer), has_bias],
     )
     kernel = _kernel(to, row, layer, "kernel group filter", shape.channels)
-    return to.weighted(layer, name, *settings, depthwise=kernel, bias=bias)
+    return [to.weighted(layer, name, *settings, depthwise=kernel, bias=bias)]
 
 
 def _kernel(
@@ -152,7 +157,7 @@ def conv_transpose(to: Keras, row: Row, layer: layers.ConvTranspose) -> list[Ste
     else:
         steps.append(_transposed_by_hand(to, row, layer, windows))
     cuts = [(w.before, w.after + cells) for w, cells in zip(windows, grown, strict=True)]
-    return [*steps, cropping(cuts, "crop")] if any(map(any, cuts)) else steps
+    return [*steps, to.cropping(cuts, "crop")] if any(map(any, cuts)) else steps
 
 
 def _transposed(
@@ -163,12 +168,12 @@ def _transposed(
     padding: str,
     extras: Sequence[int] | None,
 ) -> Step:
-    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(row, layer)
+    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(layer, layer.filters)
     settings = [
         to.key(row, "filters", layer.filters),
         *sliding(to, row, windows, padding),
         to.option("output_padding", row, "output_padding", extras and compact(extras), None),
-        to.option("use_bias", row, "bias", bool(layer.bias), True),
+        _has_bias(to, row, layer),
     ]
     kernel = _kernel(to, row, layer, "kernel filter channel")
     return to.weighted(layer, name, *settings, kernel=kernel, bias=bias)
@@ -188,6 +193,6 @@ def _transposed_by_hand(
         ),
         "padding=0",
         to.option("groups", row, "groups", layer.groups, 1),
-        to.option("bias", row, "bias", typed_bias(row, layer) or bool(layer.bias), True),
+        to.option("bias", row, "bias", typed_bias(layer, layer.filters) or bool(layer.bias), True),
         to.option("weights", row, "weights", weights, None),
     )

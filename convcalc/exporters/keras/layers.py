@@ -10,6 +10,7 @@ from convcalc.exporters.codegen.steps import Step, compact, nested, typed_bias
 from convcalc.exporters.keras.translator import FUNCTIONS, STEPS, Keras
 from convcalc.layers import Layer
 
+_CLASSES = {"identity": "Identity", "relu": "ReLU", "elu": "ELU", "leaky_relu": "LeakyReLU"}
 _MERGES = ("add", "multiply", "maximum", "minimum", "average")
 
 
@@ -22,31 +23,33 @@ def dense(to: Keras, row: Row, layer: layers.Dense) -> list[Step]:
         to.key(row, "units", layer.units),
         to.option("use_bias", row, "bias", bool(layer.bias), True),
         kernel=layer.weights and nested(layer.weights.flat, (features, layer.units)),
-        bias=typed_bias(row, layer),
+        bias=typed_bias(layer, layer.units),
     )
     return arranging.around_dense(to, row, layer, step)
 
 
 @STEPS.of(layers.Activation)
 def activation(to: Keras, row: Row, layer: Layer) -> list[Step]:
-    if layer.type in ("log", "abs"):
-        return [Step(function=lambda x: call(f"keras.ops.{layer.type}", x))]
-    if layer.type in ("identity", "relu"):
-        return [Step(layer=call("layers.ReLU")) if layer.type == "relu" else to.identity()]
-    return [Step(layer=call("layers.Activation", literal(FUNCTIONS[layer.type])))]
+    if layer.type in _CLASSES:
+        return [Step(layer=call(f"layers.{_CLASSES[layer.type]}"))]
+    name = FUNCTIONS.get(layer.type)
+    return [
+        Step(layer=call("layers.Activation", literal(name))) if name else to.function(layer.type)
+    ]
 
 
 @STEPS.of(layers.Leaky)
 def leaky(to: Keras, row: Row, layer: layers.Leaky) -> list[Step]:
-    name = "layers.ELU" if layer.type == "elu" else "layers.LeakyReLU"
-    return [Step(layer=call(name, to.key(row, "alpha", layer.alpha)))]
+    return [Step(layer=call(f"layers.{_CLASSES[layer.type]}", to.key(row, "alpha", layer.alpha)))]
 
 
 @STEPS.of(layers.Gelu)
 def gelu(to: Keras, row: Row, layer: layers.Gelu) -> list[Step]:
-    if layer.approximate:
-        return [Step(function=lambda x: call("keras.ops.gelu", x, approximate="True"))]
-    return [Step(layer=call("layers.Activation", '"gelu"'))]
+    return (
+        [to.function("gelu", approximate="True")]
+        if layer.approximate
+        else activation(to, row, layer)
+    )
 
 
 @STEPS.of(layers.Clip)
@@ -54,13 +57,7 @@ def clip(to: Keras, row: Row, layer: layers.Clip) -> list[Step]:
     bounds = [to.key(row, key, getattr(layer, key)) for key in ("min", "max")]
     given = [bound for bound in bounds if bound.held is not None]
     name = "clip" if given[1:] else "minimum" if layer.min is None else "maximum"
-    return [Step(function=lambda x: to.applied(name, x, *given)) if given else to.identity()]
-
-
-@STEPS.of(layers.Power)
-def power(to: Keras, row: Row, layer: layers.Power) -> list[Step]:
-    exponent = to.key(row, "exponent", layer.exponent)
-    return [Step(function=lambda x: call("keras.ops.power", x, exponent))]
+    return [to.function(name, *given) if given else to.identity()]
 
 
 def axis_option(to: Keras, row: Row, positions: Sequence[int]) -> Keyword:
@@ -75,16 +72,7 @@ def softmax(to: Keras, row: Row, layer: layers.Softmax) -> list[Step]:
         return [Step(layer=call("layers.Softmax", axis))]
     if axis.is_needless:
         return [Step(layer=call("layers.Activation", '"log_softmax"'))]
-    return [Step(function=lambda x: call("keras.ops.log_softmax", x, axis))]
-
-
-@STEPS.of(layers.Dropout)
-def dropout(to: Keras, row: Row, layer: layers.Dropout) -> list[Step]:
-    count, rate = len(row.output.spatial) * layer.whole_channels, to.key(row, "rate", layer.rate)
-    if count > 3:
-        step = Step(layer=call("layers.SpatialDropout1D", rate))
-        return arranging.as_channels(to, row, [row.output.channel_axis], step)
-    return [Step(layer=call(f"layers.SpatialDropout{count}D" if count else "layers.Dropout", rate))]
+    return [to.function("log_softmax", axis)]
 
 
 @STEPS.of(layers.PRelu)

@@ -16,7 +16,6 @@ from convcalc.exporters.codegen.code import (
     indented,
     listing,
     literal,
-    source,
     words,
 )
 from convcalc.exporters.codegen.names import LONGEST_ATTRIBUTE, Names, identifier
@@ -65,6 +64,7 @@ class _KerasWriter(Writer):
     translator = Keras
     globals = frozenset({"keras", "layers", "np", "CLASSES", "build"})
     helpers = HELPERS
+    imports = _IMPORTS
     sole_input = "inputs"
 
     def new_body(self, use: Part | None) -> Body:
@@ -77,22 +77,18 @@ class _KerasWriter(Writer):
         name = literal(identifier(self.network.name, "net"))
         if members := self._sequence():
             model = call("keras.Sequential", listing(members, is_tall=True), name=name)
-            lines = [CodeLine(0, words("return ", model))]
-        else:
-            body = self.body(None)
-            lines = [
-                CodeLine(0, words(f"{body.inputs[part.rows[0]]} = ", self._input(body, part)))
-                for part in self.entries
-            ]
-            first, *more = body.inputs.values()
-            model = call(
-                "keras.Model", listing([first, *more]) if more else first, "outputs", name=name
-            )
-            lines += [*body.ending("outputs = ", "[]"), CodeLine(0, words("return ", model))]
-        build = source([CodeLine(0, "def build():"), *indented(lines)])
-        code = "\n".join([*map(HELPERS.__getitem__, self.layers.helpers), *self.definitions, build])
-        imports = (line for used, line in _IMPORTS.items() if re.search(used, code))
-        return self.module(["\n".join(imports)], build)
+            return self.module([CodeLine(0, words("return ", model))])
+        body = self.body(None)
+        lines = [
+            CodeLine(0, words(f"{body.inputs[part.rows[0]]} = ", self._input(body, part)))
+            for part in self.entries
+        ]
+        first, *more = body.inputs.values()
+        model = call(
+            "keras.Model", listing([first, *more]) if more else first, "outputs", name=name
+        )
+        lines += [*body.ending("outputs = ", "[]"), CodeLine(0, words("return ", model))]
+        return self.module(lines)
 
     def _input(self, body: Body, part: Part) -> Code:
         shape = self.layers.sizes(self.layers.rows[part.rows[0]].output)
@@ -164,9 +160,14 @@ class _KerasWriter(Writer):
         return replace(block, items=(*inputs, name, *block.items))
 
     def write_use(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        if owner := self.plan.twins.get(part):
+        if part.is_repeat:
+            self._write_repeat(body, part, inputs, target)
+        elif owner := self.plan.twins.get(part):
             body.assign(target, call(body.held[owner][0], *inputs))
-            return
+        else:
+            self._write_block(body, part, inputs, target)
+
+    def _write_block(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
         member = body.member(body.name_of(part))
         name = _full_name(body, member)
         if part not in self.plan.called_again:
@@ -181,22 +182,18 @@ class _KerasWriter(Writer):
         body.held[part] = model, made
         body.assign(target, call(model, *inputs))
 
-    def write_repeat(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
+    def _write_repeat(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
         member = body.member(body.name_of(part))
 
         def once(child: Part, number: str) -> list[Code]:
             name = f"{member}-{number}"
             if child.block:
                 return [self._called(child, [target], _full_name(body, name))]
-            return [
-                _applied(
-                    step,
-                    step.layer
-                    and _named(step.layer, _full_name(body, f"{name}_{step.suffix}".rstrip("_"))),
-                    [target],
-                )
-                for step in self.steps[child.rows[0]]
-            ]
+            values = []
+            for step in self.steps[child.rows[0]]:
+                own = _full_name(body, f"{name}_{step.suffix}".rstrip("_"))
+                values.append(_applied(step, step.layer and _named(step.layer, own), [target]))
+            return values
 
         body.assign(target, inputs[0])
         texts = [" ".join(map(flat, once(child, ""))) for child in part.children]

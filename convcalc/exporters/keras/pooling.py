@@ -5,7 +5,7 @@ from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
 from convcalc.exporters.codegen.code import Keyword, Value, call
 from convcalc.exporters.codegen.steps import Step, compact, cuts_and_margins, overhangs
-from convcalc.exporters.keras.translator import STEPS, Keras, cropping, padded_by_hand
+from convcalc.exporters.keras.translator import STEPS, Keras, padded_by_hand
 from convcalc.layers import per_axis
 
 
@@ -14,9 +14,7 @@ def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
     shape = row.arriving[0]
     windows = layer.windows(shape)
     sides = overhangs(row, windows)
-    kind = "Max" if isinstance(layer, layers.MaxPool) else "Average"
-    name = f"layers.{kind}Pooling{len(windows)}D"
-    kernel = compact([w.kernel for w in windows])
+    name, kernel = to.pool(layer, len(windows)), compact([w.kernel for w in windows])
     settings = (
         to.key(row, "kernel", kernel),
         to.option("strides", row, "stride", compact([w.stride for w in windows]), kernel),
@@ -31,13 +29,12 @@ def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
     if not any(map(any, sides)):
         return [step]
     same = layer.but(padding="same", ceil_mode=False)
-    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
     if (
         max(layer.dilation) == 1
         and [(w.before, w.after) for w in same.windows(shape)] == sides
         and same.output_spatial(shape) == list(row.output.spatial)
         and (layer.padding == "same" or layer.ceil_mode or max(layer.stride) == 1)
-        and not (counts_padding and any(w.before or w.after for w in windows))
+        and not (layer.counts_padding and any(w.before or w.after for w in windows))
     ):
         return [Step(layer=call(name, *settings, padding='"same"'))]
     if isinstance(layer, layers.AvgPool):
@@ -49,18 +46,8 @@ def pool(to: Keras, row: Row, layer: layers.Pool) -> list[Step]:
 
 @STEPS.of(layers.GlobalPool)
 def global_pool(to: Keras, row: Row, layer: layers.GlobalPool) -> list[Step]:
-    kind = "Average" if layer.type == "global_avgpool" else "Max"
     keepdims = to.option("keepdims", row, "keepdims", layer.keepdims, False)
-    return [
-        Step(layer=call(f"layers.Global{kind}Pooling{len(row.arriving[0].spatial)}D", keepdims))
-    ]
-
-
-@STEPS.of(layers.AdaptivePool)
-def adaptive_pool(to: Keras, row: Row, layer: layers.AdaptivePool) -> list[Step]:
-    kind, sizes = "Average" if layer.type == "adaptive_avgpool" else "Max", row.output.spatial
-    size = to.key(row, "size", compact(sizes))
-    return [Step(layer=call(f"layers.Adaptive{kind}Pooling{len(sizes)}D", size))]
+    return [Step(layer=call(to.pool(layer, len(row.arriving[0].spatial), "Global"), keepdims))]
 
 
 @STEPS.of(layers.Pad)
@@ -73,15 +60,10 @@ def pad(to: Keras, row: Row, layer: layers.Pad) -> list[Step]:
     if not any(map(any, cuts)):
         return [step]
     if not any(map(any, sides)):
-        return [cropping(cuts, "")]
+        return [to.cropping(cuts, "")]
     # Keras cannot crop a map to nothing, but the other modes copy from what is left.
-    crop = cropping(cuts, "crop")
+    crop = to.cropping(cuts, "crop")
     return [step, crop] if layer.mode == "zeros" else [crop, step]
-
-
-@STEPS.of(layers.Crop)
-def crop(to: Keras, row: Row, layer: layers.Crop) -> list[Step]:
-    return [cropping(layer.sides(*row.arriving), "")]
 
 
 @STEPS.of(layers.Upsample)

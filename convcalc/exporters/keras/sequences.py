@@ -7,6 +7,8 @@ from convcalc.exporters.codegen.code import Code, Value, call
 from convcalc.exporters.codegen.steps import Step, subscript
 from convcalc.exporters.keras.translator import STEPS, Keras
 
+_RECURRENT = {"rnn": "layers.SimpleRNN", "gru": "layers.GRU", "lstm": "layers.LSTM"}
+
 
 @STEPS.of(layers.Embedding)
 def embedding(to: Keras, row: Row, layer: layers.Embedding) -> list[Step]:
@@ -21,19 +23,18 @@ def parameter(to: Keras, row: Row, layer: layers.Learned) -> list[Step]:
 
 @STEPS.of(layers.Recurrent)
 def recurrent(to: Keras, row: Row, layer: layers.Recurrent) -> list[Step]:
-    resets_after = isinstance(layer, layers.Gru) and layer.reset_after
-    if resets_after and layer.bias_count == 1:
+    if layer.reset_after and layer.bias_count == 1:
         raise to.refusal(row, "has `reset_after` with one bias, which Keras's GRU lacks")
     step = to.weighted(
         layer,
-        "layers." + ("SimpleRNN" if layer.type == "rnn" else layer.type.upper()),
+        _RECURRENT[layer.type],
         to.key(row, "units", layer.units),
         to.option("activation", row, "nonlinearity", layer.nonlinearity, "tanh"),
         to.option("use_bias", row, "bias", layer.bias, True),
         to.option("return_sequences", row, "return_sequences", layer.return_sequences, False),
-        "reset_after=False" if layer.type == "gru" and not resets_after else None,
+        "reset_after=False" if layer.type == "gru" and not layer.reset_after else None,
     )
-    step = to.with_biases(row, layer, step, 1 + resets_after)
+    step = to.with_biases(row, layer, step, 1 + layer.reset_after)
     if layer.bidirectional:
         trainable = None if layer.trainable else "False"
         step = step._replace(layer=call("layers.Bidirectional", step.layer, trainable=trainable))

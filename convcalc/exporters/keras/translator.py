@@ -18,15 +18,26 @@ from convcalc.layers.tables import ByLayer
 
 STEPS = ByLayer(ARRANGING)
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_WORDS = {
+    "max": "layers.{kind}MaxPooling{}D",
+    "mean": "layers.{kind}AveragePooling{}D",
+    "dropout": "layers.Dropout",
+    "dropout of maps": "layers.SpatialDropout{}D",
+    "identity": "layers.Identity",
+    "power": "power",
+}
+_SAME_NAMES = "relu relu6 selu silu mish sigmoid tanh softplus softsign gelu elu leaky_relu"
 FUNCTIONS = {
-    **{
-        name: name
-        for name in ("relu", "relu6", "selu", "silu", "mish", "sigmoid", "tanh", "softplus")
-    },
-    "softsign": "softsign",
+    **{name: name for name in _SAME_NAMES.split()},
     "hardswish": "hard_silu",
     "hardsigmoid": "hard_sigmoid",
     "exp": "exponential",
+}
+# The settings that a function has when it is given by its name.
+_IMPLIED: dict[str, dict[str, float]] = {
+    "gelu": {"approximate": False},
+    "elu": {"alpha": 1},
+    "leaky_relu": {"alpha": 0.2},
 }
 _PADDING_KEYS = ("padding", "padding_mode", "output_padding")
 
@@ -35,11 +46,8 @@ def _function_name(row: Row, last_axis: int, function: Layer) -> str | None:
     """What `activation=` calls the function, if it is one of those."""
     if isinstance(function, layers.Softmax):
         return function.type if row.output.position(function.axis) == last_axis else None
-    if isinstance(function, layers.Gelu):
-        return None if function.approximate else "gelu"
-    if isinstance(function, layers.Leaky):
-        return function.type if function.alpha == (1 if function.type == "elu" else 0.2) else None
-    return FUNCTIONS.get(function.type)
+    is_plain = _IMPLIED.get(function.type, {}).items() <= vars(function).items()
+    return FUNCTIONS.get(function.type) if is_plain else None
 
 
 def _pairs(sides: Sides) -> Any:
@@ -47,10 +55,6 @@ def _pairs(sides: Sides) -> Any:
     if len(sides) == 1 or len({side for pair in sides for side in pair}) == 1:
         return compact(sides[0])
     return tuple(sides)
-
-
-def cropping(sides: Sides, suffix: str) -> Step:
-    return Step(suffix, call(f"layers.Cropping{len(sides)}D", Value(_pairs(sides), "cropping")))
 
 
 def padded_by_hand(sides: Sides, suffix: str, **settings: Code) -> Step:
@@ -61,6 +65,7 @@ def padded_by_hand(sides: Sides, suffix: str, **settings: Code) -> Step:
 class Keras(Translator):
     channels_first = False
     functions = "keras.ops"
+    words = _WORDS
     table = STEPS
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> Step:
@@ -89,9 +94,6 @@ class Keras(Translator):
     def flattened(self, suffix: str) -> Step:
         return Step(suffix, call("layers.Flatten"))
 
-    def identity(self) -> Step:
-        return Step(layer=call("layers.Identity"))
-
     def reduction(self, mode: str, axes: Value, keepdims: bool) -> Step:
         def reduced(x: Code) -> Code:
             keep = "True" if keepdims else None
@@ -117,7 +119,8 @@ class Keras(Translator):
 
     def with_activation(self, row: Row, layer: Layer, steps: list[Step]) -> list[Step]:
         assert layer.activation
-        name, last = _function_name(row, self.order(row.output)[-1], layer.activation), steps[-1]
+        name = _function_name(row, self.order(row.output)[-1], layer.activation)
+        last = steps[-1] if steps else Step()
         takes_one = last.layer and re.search("Conv[123]|Dense", str(last.layer.head))
         fuses = takes_one and self.is_alike(row, "activation")
         if not (name and fuses and last.layer):
@@ -144,6 +147,9 @@ class Keras(Translator):
     def padding(self, sides: Sides, suffix: str, row: Row | None = None) -> Step:
         cells = Value(_pairs(sides), "padding", row and (row.position, "padding"))
         return Step(suffix, call(f"layers.ZeroPadding{len(sides)}D", cells))
+
+    def cropping(self, sides: Sides, suffix: str) -> Step:
+        return Step(suffix, call(f"layers.Cropping{len(sides)}D", Value(_pairs(sides), "cropping")))
 
     def padded(self, row: Row, sides: Sides, mode: str, suffix: str) -> Step:
         if mode == "zeros":

@@ -29,7 +29,7 @@ _FUNCTIONS = {
     "softmax": "Softmax",
     "log_softmax": "LogSoftmax",
 }
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "average": "+"}
 _SOFTMAX_NOTE = "The final softmax is left to the loss: nn.CrossEntropyLoss takes scores."
 
 
@@ -49,15 +49,15 @@ def dense(to: PyTorch, row: Row, layer: layers.Dense) -> list[Step]:
         to.option("bias", row, "bias", bool(layer.bias), True),
     )
     weight = layer.weights and nested(layer.weights.flat, (features, layer.units), (1, 0))
-    step = to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))
+    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer, layer.units))
     return arranging.around_dense(to, row, layer, step)
 
 
 @STEPS.of(layers.Activation)
 def activation(to: PyTorch, row: Row, layer: layers.Activation) -> list[Step]:
-    if layer.type in ("exp", "log", "abs"):
-        return [Step(function=lambda x: call(f"torch.{layer.type}", x), nests=True)]
-    return [to.identity() if layer.type == "identity" else _function(layer.type)]
+    if layer.type == "identity":
+        return [to.identity()]
+    return [_function(layer.type) if layer.type in _FUNCTIONS else to.function(layer.type)]
 
 
 @STEPS.of(layers.Leaky)
@@ -76,13 +76,7 @@ def clip(to: PyTorch, row: Row, layer: layers.Clip) -> list[Step]:
     if layer.min is None and layer.max is None:
         return [to.identity()]
     bounds = [to.option(key, row, key, getattr(layer, key), None) for key in ("min", "max")]
-    return [Step(function=lambda x: call("torch.clamp", x, *bounds), nests=True)]
-
-
-@STEPS.of(layers.Power)
-def power(to: PyTorch, row: Row, layer: layers.Power) -> list[Step]:
-    exponent = to.key(row, "exponent", layer.exponent)
-    return [Step(function=lambda x: call("torch.pow", x, exponent), nests=True)]
+    return [to.function("clamp", *bounds)]
 
 
 @STEPS.of(layers.Softmax)
@@ -90,23 +84,10 @@ def softmax(to: PyTorch, row: Row, layer: layers.Softmax) -> list[Step]:
     [axis] = to.axes(row.output, [row.output.position(layer.axis)])
     is_last = not (layer.activation or to.readers[row.position]) and row.position in to.outputs
     is_of_classes = axis == 1 and row.output.position(layer.axis) == row.output.channel_axis
-    if (
-        layer.type == "softmax"
-        and is_of_classes
-        and is_last
-        and not to.rows[row.position].layer.per_frame
-    ):
+    is_whole = not to.rows[row.position].layer.per_frame
+    if layer.type == "softmax" and is_of_classes and is_last and is_whole:
         return [Step(note=_SOFTMAX_NOTE)]
     return [_function(layer.type, to.option("dim", row, "axis", axis))]
-
-
-@STEPS.of(layers.Dropout)
-def dropout(to: PyTorch, row: Row, layer: layers.Dropout) -> list[Step]:
-    count, rate = len(row.output.spatial) * layer.whole_channels, to.key(row, "rate", layer.rate)
-    if count > 3:
-        step = Step(layer=call("nn.Dropout1d", rate))
-        return arranging.as_channels(to, row, [row.output.channel_axis], step)
-    return [Step(layer=call(f"nn.Dropout{count}d" if count else "nn.Dropout", rate))]
 
 
 @STEPS.of(layers.PRelu)
@@ -176,7 +157,7 @@ def norm(
     name: str,
     *settings: Code | None,
     affine: str = "affine",
-) -> tuple[Step, list[Step]]:
+) -> list[Step]:
     """The module, and what must follow it. PyTorch 2.4 lets only LayerNorm drop its bias."""
     is_native = layer.affine and layer.scale and (layer.bias or name == "nn.LayerNorm")
     module = call(
@@ -186,7 +167,7 @@ def norm(
         to.option(affine, row, "affine", is_native, "Instance" not in name),
         "bias=False" if is_native and not layer.bias else None,
     )
-    return to.weighted(layer, module), [] if is_native else affine_by_hand(to, row, layer)
+    return [to.weighted(layer, module), *([] if is_native else affine_by_hand(to, row, layer))]
 
 
 @STEPS.of(layers.BatchNorm)
@@ -194,7 +175,7 @@ def batchnorm(to: PyTorch, row: Row, layer: layers.BatchNorm) -> list[Step]:
     shape = row.output
     positions = layer.feature_axes(shape)
     is_usual = positions == to.order(shape)[:1] and len(shape.spatial) <= 3
-    step, after = norm(
+    step, *after = norm(
         to,
         row,
         layer,
@@ -214,7 +195,7 @@ def layernorm(to: PyTorch, row: Row, layer: layers.LayerNorm) -> list[Step]:
     chosen = [at for at in to.order(shape) if at in layer.feature_axes(shape)]
     sizes = tuple(shape.axes[at] for at in chosen) or (1,)
     size = to.channels(row, sizes[0]) if len(sizes) == 1 else Value(sizes, "shape")
-    step, after = norm(to, row, layer, "nn.LayerNorm", size, affine="elementwise_affine")
+    step, *after = norm(to, row, layer, "nn.LayerNorm", size, affine="elementwise_affine")
     if not chosen:
         whole = to.reshaped(to.sizes(shape), "split")
         return [to.reshaped([shape.size, 1], "merge"), step, whole, *after]
@@ -225,19 +206,16 @@ def layernorm(to: PyTorch, row: Row, layer: layers.LayerNorm) -> list[Step]:
 @STEPS.of(layers.GroupNorm)
 def groupnorm(to: PyTorch, row: Row, layer: layers.GroupNorm) -> list[Step]:
     groups = to.key(row, "groups", layer.groups)
-    step, after = norm(to, row, layer, "nn.GroupNorm", groups, to.channels(row))
-    return [step, *after]
+    return norm(to, row, layer, "nn.GroupNorm", groups, to.channels(row))
 
 
 @STEPS.of(layers.InstanceNorm)
 def instancenorm(to: PyTorch, row: Row, layer: layers.InstanceNorm) -> list[Step]:
     channels, spatial = to.channels(row), row.output.spatial
     if prod(spatial) > 1:
-        step, after = norm(to, row, layer, f"nn.InstanceNorm{len(spatial)}d", channels)
-    else:
-        # InstanceNorm refuses a map of one cell; a group per channel is the same function.
-        step, after = norm(to, row, layer, "nn.GroupNorm", channels, channels)
-    return [step, *after]
+        return norm(to, row, layer, f"nn.InstanceNorm{len(spatial)}d", channels)
+    # InstanceNorm refuses a map of one cell; a group per channel is the same function.
+    return norm(to, row, layer, "nn.GroupNorm", channels, channels)
 
 
 @STEPS.of(layers.LocalResponseNorm)
@@ -254,9 +232,9 @@ def lrn(to: PyTorch, row: Row, layer: layers.LocalResponseNorm) -> list[Step]:
 def arithmetic(to: PyTorch, row: Row, layer: layers.Arithmetic) -> list[Step]:
     def joined(*inputs: Code) -> Code:
         operands = arranging.operands(to, row, inputs)
-        if layer.type in ("maximum", "minimum"):
-            return reduce(lambda a, b: to.applied(layer.type, a, b), operands)
-        return infix(_OPERATORS["add" if layer.type == "average" else layer.type], *operands)
+        if operator := _OPERATORS.get(layer.type):
+            return infix(operator, *operands)
+        return reduce(lambda a, b: to.applied(layer.type, a, b), operands)
 
     step = Step(function=joined)
     if layer.type == "average":

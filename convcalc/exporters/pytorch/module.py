@@ -1,7 +1,5 @@
 """A network as a PyTorch module."""
 
-import re
-
 from convcalc.engine.analysis import Analysis
 from convcalc.exporters.codegen.code import (
     Brackets,
@@ -98,21 +96,17 @@ class _PyTorchWriter(Writer):
     globals = frozenset({"torch", "nn", "F", "OrderedDict", "CLASSES", "build"})
     reserved_members = KEYWORDS | set(_MODULE_ATTRIBUTES.split())
     helpers = _HELPERS
+    imports = _IMPORTS
 
     def write(self) -> str:
-        imports = []
         if members := self._sequence():
-            imports.append("from collections import OrderedDict")
             model = call("nn.Sequential", Brackets("OrderedDict", tuple(members), is_tall=True))
-        else:
-            body, name = self.body(None), self.names.claim(class_name(self.network.name))
-            self.definitions.append(source(self.definition(name, [], body, self.text(body))))
-            model = call(name)
-        build = source([CodeLine(0, "def build():"), CodeLine(1, words("return ", model))])
-        helpers = [text for name, text in _HELPERS.items() if name in self.layers.helpers]
-        code = "\n".join([*helpers, *self.definitions, build])
-        imports.append("\n".join(line for used, line in _IMPORTS.items() if re.search(used, code)))
-        return self.module(imports, build)
+            return self.module(
+                [CodeLine(0, words("return ", model))], "from collections import OrderedDict"
+            )
+        body, name = self.body(None), self.names.claim(class_name(self.network.name))
+        self.definitions.append(source(self.definition(name, [], body, self.text(body))))
+        return self.module([CodeLine(0, words("return ", call(name)))])
 
     def _sequence(self) -> list[Code]:
         """The members of an nn.Sequential, if the network is one."""
@@ -202,8 +196,6 @@ class _PyTorchWriter(Writer):
             member = self._held(body, body.member(body.name_of(part)), made)
             body.held[part] = member, made
         body.assign(target, call(member, *inputs))
-
-    write_repeat = write_use
 
     def _whole(self, part: Part) -> Code:
         """A block's use or a repeat, as one module."""

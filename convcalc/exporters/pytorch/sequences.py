@@ -34,8 +34,6 @@ def recurrent(to: PyTorch, row: Row, layer: layers.Recurrent) -> list[Step]:
     name = f"nn.{layer.type.upper()}"
     if layer.nonlinearity != "tanh" and layer.type != "rnn":
         raise to.refusal(row, f"uses {layer.nonlinearity}, but {name} has only tanh")
-    if isinstance(layer, layers.Gru) and not (layer.reset_after and layer.bias_count != 1):
-        raise to.refusal(row, "has gates that nn.GRU lacks: it has `reset_after`, and two biases")
     module = call(
         name,
         to.channels(row, row.arriving[0].axes[-1]),
@@ -56,6 +54,13 @@ def recurrent(to: PyTorch, row: Row, layer: layers.Recurrent) -> list[Step]:
         step.used_by(lambda held, x: words(call(held, x), states)),
         Step("last", function=lambda x: words(x, ".transpose(0, 1).flatten(1)"), note=note),
     ]
+
+
+@STEPS.of(layers.Gru)
+def gru(to: PyTorch, row: Row, layer: layers.Gru) -> list[Step]:
+    if not layer.reset_after or layer.bias_count == 1:
+        raise to.refusal(row, "has gates that nn.GRU lacks: it has `reset_after`, and two biases")
+    return recurrent(to, row, layer)
 
 
 @STEPS.of(layers.Attention)

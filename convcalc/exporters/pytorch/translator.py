@@ -13,6 +13,14 @@ from convcalc.layers.tables import ByLayer
 STEPS = ByLayer(ARRANGING)
 BUFFER = "torch.tensor"
 """What is held as such a call is registered as a buffer."""
+_WORDS = {
+    "max": "nn.{kind}MaxPool{}d",
+    "mean": "nn.{kind}AvgPool{}d",
+    "dropout": "nn.Dropout",
+    "dropout of maps": "nn.Dropout{}d",
+    "identity": "nn.Identity",
+    "power": "pow",
+}
 _REDUCTIONS = {"mean": "mean", "sum": "sum", "max": "amax", "l2": "linalg.vector_norm"}
 _PADS = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}
 
@@ -26,6 +34,7 @@ def pad_step(sides: Sides, suffix: str, mode: str = "zeros", value: Code | None 
 class PyTorch(Translator):
     channels_first = True
     functions = "torch"
+    words = _WORDS
     table = STEPS
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> Step:
@@ -37,9 +46,6 @@ class PyTorch(Translator):
 
     def flattened(self, suffix: str) -> Step:
         return Step(suffix, call("nn.Flatten"), lambda x: call("torch.flatten", x, "1"), nests=True)
-
-    def identity(self) -> Step:
-        return Step(layer=call("nn.Identity"))
 
     def reduction(self, mode: str, axes: Value, keepdims: bool) -> Step:
         name = f"torch.{_REDUCTIONS[mode]}"
@@ -66,3 +72,7 @@ class PyTorch(Translator):
 
     def padding(self, sides: Sides, suffix: str) -> Step:
         return pad_step(sides, suffix)
+
+    def cropping(self, sides: Sides, suffix: str) -> Step:
+        step = pad_step([(-before, -after) for before, after in sides], suffix)
+        return step._replace(note="Negative padding crops.")

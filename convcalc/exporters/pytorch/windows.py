@@ -6,9 +6,8 @@ from typing import Any
 from convcalc import layers
 from convcalc.engine.row import Row
 from convcalc.exporters.codegen import arranging
-from convcalc.exporters.codegen.code import Code, Keyword, Value, call, words
+from convcalc.exporters.codegen.code import Brackets, Code, Keyword, Value, call, words
 from convcalc.exporters.codegen.steps import (
-    Sides,
     Step,
     compact,
     cuts_and_margins,
@@ -21,24 +20,18 @@ from convcalc.exporters.pytorch.translator import STEPS, PyTorch, pad_step
 from convcalc.layers import Window, per_axis
 
 
-def cropping(sides: Sides, suffix: str) -> Step:
-    step = pad_step([(-before, -after) for before, after in sides], suffix)
-    return step._replace(note="Negative padding crops.")
-
-
 def _pools_alike(row: Row, layer: layers.Pool, windows: list[Window], ceil_mode: bool) -> bool:
     """Whether PyTorch's pool, padded on both sides as the layer is at the start, does the same."""
     native = layer.but(ceil_mode=ceil_mode)
-    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
     sizes = row.arriving[0].spatial
     for size, count, w, (_, reach) in zip(
         sizes, row.output.spatial, windows, overhangs(row, windows), strict=True
     ):
         if w.before > w.kernel // 2 or native.positions(size, w._replace(after=w.before)) != count:
             return False
-        if counts_padding and min(w.before, reach) != w.after:
+        if layer.counts_padding and min(w.before, reach) != w.after:
             return False
-        if isinstance(layer, layers.AvgPool) and len(sizes) == 3 and size < w.kernel:
+        if layer.summary == "mean" and len(sizes) == 3 and size < w.kernel:
             return False
     return True
 
@@ -52,46 +45,59 @@ def sliding(to: PyTorch, row: Row, windows: list[Window], stride: Any = 1) -> li
     ]
 
 
-@STEPS.of(layers.Convolution)
-def convolution(to: PyTorch, row: Row, layer: layers.Convolution) -> list[Step]:
-    shape = row.arriving[0]
-    windows = layer.windows(shape)
+def _convolved(
+    to: PyTorch, row: Row, layer: layers.Convolution, has_bias: Code
+) -> tuple[list[Step], Brackets]:
+    """The padding that must come before the module, and the module that has the windows."""
+    channels = filters = groups = to.channels(row)
+    if isinstance(layer, layers.Conv):
+        filters, groups = to.key(row, "filters", layer.filters), to.key(row, "groups", layer.groups)
+    elif (multiplier := getattr(layer, "multiplier", 1)) > 1:
+        filters = Value(channels.held * multiplier, "channels")
+    windows = layer.windows(row.arriving[0])
     sides = [(w.before, w.after) for w in windows]
     padding, mode, steps = compact([w.before for w in windows]), layer.padding_mode, []
     if any(before != after for before, after in sides):
         padding, mode, steps = 0, "zeros", [pad_step(sides, "pad", mode)]
     elif layer.padding == "same" and max(layer.stride) == 1:
         padding = "same"
-    name, channels = f"nn.Conv{len(windows)}d", to.channels(row)
-    filters: Code = to.key(row, "filters", row.output.channels)
-    middle, groups = channels, channels
-    if isinstance(layer, layers.Conv):
-        groups = to.key(row, "groups", layer.groups)
-    elif (count := shape.channels * getattr(layer, "multiplier", 1)) != shape.channels:
-        middle = Value(count, "channels")
-    settings = [
+    return steps, call(
+        f"nn.Conv{len(windows)}d",
+        channels,
+        filters,
         *sliding(to, row, windows),
         to.option("padding", row, "padding", padding, 0),
         to.option("padding_mode", row, "padding_mode", mode, "zeros"),
         Keyword("groups", groups, 1),
+        has_bias,
+    )
+
+
+def _has_bias(to: PyTorch, row: Row, layer: layers.Convolution) -> Code:
+    return to.option("bias", row, "bias", bool(layer.bias), True)
+
+
+@STEPS.of(layers.Conv, layers.DepthwiseConv)
+def convolution(to: PyTorch, row: Row, layer: layers.Conv | layers.DepthwiseConv) -> list[Step]:
+    shape, bias = row.arriving[0], typed_bias(layer, row.output.channels)
+    steps, module = _convolved(to, row, layer, _has_bias(to, row, layer))
+    order = [0, *(at + 1 for at in to.order(shape))]
+    weight = layer.weights and nested(layer.weights.flat, layer.filter_bank(shape), order)
+    return [*steps, to.weighted(layer, module, weight=weight, bias=bias)]
+
+
+@STEPS.of(layers.SeparableConv)
+def separable_conv(to: PyTorch, row: Row, layer: layers.SeparableConv) -> list[Step]:
+    has_bias = _has_bias(to, row, layer)
+    first_bias = has_bias if layer.depthwise_bias else Keyword("bias", "False")
+    steps, depthwise = _convolved(to, row, layer, first_bias)
+    middle, filters = depthwise.items[1], to.key(row, "filters", layer.filters)
+    pointwise = call(depthwise.head, middle, filters, "kernel_size=1", has_bias)
+    return [
+        *steps,
+        to.weighted(layer, depthwise, "depthwise"),
+        to.weighted(layer, pointwise, "pointwise", bias=typed_bias(layer, layer.filters)),
     ]
-    has_bias = to.option("bias", row, "bias", bool(layer.bias), True)
-    if isinstance(layer, layers.SeparableConv):
-        first_bias = has_bias if layer.depthwise_bias else Keyword("bias", "False")
-        depthwise = call(name, channels, middle, *settings, first_bias)
-        pointwise = call(name, middle, filters, "kernel_size=1", has_bias)
-        return [
-            *steps,
-            to.weighted(layer, depthwise, "depthwise"),
-            to.weighted(layer, pointwise, "pointwise", bias=typed_bias(row, layer)),
-        ]
-    filters = filters if isinstance(layer, layers.Conv) else middle
-    module = call(name, channels, filters, *settings, has_bias)
-    weight = None
-    if given := getattr(layer, "weights", None):
-        order = [0, *(at + 1 for at in to.order(shape))]
-        weight = nested(given.flat, layer.filter_bank(shape), order)
-    return [*steps, to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))]
 
 
 @STEPS.of(layers.ConvTranspose)
@@ -114,7 +120,7 @@ def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> list[S
         to.option("padding", row, "padding", compact(paddings), 0),
         to.option("output_padding", row, "output_padding", compact(extras), 0),
         to.option("groups", row, "groups", layer.groups, 1),
-        to.option("bias", row, "bias", bool(layer.bias), True),
+        _has_bias(to, row, layer),
     )
     weight = None
     if layer.weights:
@@ -124,22 +130,20 @@ def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> list[S
         grouped = layer.groups, layer.filters // layer.groups, *one
         groups = nested(layer.weights.flat, grouped, [0, channel, 1, *kernel])
         weight = [filters for group in groups for filters in group]
-    step = to.weighted(layer, module, weight=weight, bias=typed_bias(row, layer))
-    return [step, cropping(cuts, "crop")] if any(map(any, cuts)) else [step]
+    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer, layer.filters))
+    return [step, to.cropping(cuts, "crop")] if any(map(any, cuts)) else [step]
 
 
 @STEPS.of(layers.Pool)
 def pool(to: PyTorch, row: Row, layer: layers.Pool) -> list[Step]:
     windows = layer.windows(row.arriving[0])
-    is_average = isinstance(layer, layers.AvgPool)
-    counts_padding = isinstance(layer, layers.AvgPool) and layer.counts_padding
-    name = f"nn.{'Avg' if is_average else 'Max'}Pool{len(windows)}d"
+    is_average, name = layer.summary == "mean", to.pool(layer, len(windows))
     settings = sliding(to, row, windows, compact([w.kernel for w in windows]))
     settings = settings[:2] if is_average else settings
     for ceil_mode in (layer.ceil_mode, not layer.ceil_mode):
         if _pools_alike(row, layer, windows, ceil_mode):
             padding = compact([w.before for w in windows])
-            skips_padding = is_average and padding != 0 and not counts_padding
+            skips_padding = is_average and padding != 0 and not layer.counts_padding
             module = call(
                 name,
                 *settings,
@@ -156,16 +160,8 @@ def pool(to: PyTorch, row: Row, layer: layers.Pool) -> list[Step]:
 
 @STEPS.of(layers.GlobalPool)
 def global_pool(to: PyTorch, row: Row, layer: layers.GlobalPool) -> list[Step]:
-    kind = "Avg" if layer.type == "global_avgpool" else "Max"
-    step = Step(layer=call(f"nn.Adaptive{kind}Pool{len(row.arriving[0].spatial)}d", "1"))
+    step = Step(layer=call(to.pool(layer, len(row.arriving[0].spatial), "Adaptive"), "1"))
     return [step] if layer.keepdims else [step, to.flattened("flatten")]
-
-
-@STEPS.of(layers.AdaptivePool)
-def adaptive_pool(to: PyTorch, row: Row, layer: layers.AdaptivePool) -> list[Step]:
-    kind, sizes = "Avg" if layer.type == "adaptive_avgpool" else "Max", row.output.spatial
-    size = to.key(row, "size", compact(sizes))
-    return [Step(layer=call(f"nn.Adaptive{kind}Pool{len(sizes)}d", size))]
 
 
 @STEPS.of(layers.Pad)
@@ -176,12 +172,7 @@ def pad(to: PyTorch, row: Row, layer: layers.Pad) -> list[Step]:
         return [pad_step(sides, "", value=value)]
     cuts, margins = cuts_and_margins(sides)
     step = pad_step(margins, "", layer.mode)
-    return [cropping(cuts, "crop"), step] if any(map(any, cuts)) else [step]
-
-
-@STEPS.of(layers.Crop)
-def crop(to: PyTorch, row: Row, layer: layers.Crop) -> list[Step]:
-    return [cropping(layer.sides(*row.arriving), "")]
+    return [to.cropping(cuts, "crop"), step] if any(map(any, cuts)) else [step]
 
 
 @STEPS.of(layers.Upsample)
