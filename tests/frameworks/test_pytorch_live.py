@@ -3,6 +3,8 @@
 import copy
 import random
 import runpy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -335,3 +337,15 @@ def test_vmap_is_the_loop_that_it_stands_for(axis):
     analysis = convcalc.analyze(convcalc.load(model, input=(3, 6)))
     assert (analysis.errors, analysis.rows[-1].shape) == ([], (3, 4))
     assert (analysis.totals.params, analysis.totals.macs) == ((6 + 1) * 4, 3 * 6 * 4)
+
+
+def test_torchvision_is_imported_without_the_compiler_which_still_loads_when_asked():
+    program = """
+import sys, convcalc
+print(convcalc.analyze(convcalc.load("torchvision:resnet18")).totals.params)
+print([name for name in sys.modules if name.startswith("torch._dynamo")])
+print(sys.modules["torchvision.ops.roi_align"].is_compile_supported("cpu") in (True, False))
+print("torch._dynamo" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.split() == ["11689512", "[]", "True", "True"], done.stderr

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from convcalc.diagnostics import UsageError
+from convcalc.importers.pytorch.deferring import deferring_the_compiler
 from convcalc.importers.pytorch.inputs import forward_parameters
 from convcalc.importers.pytorch.libraries import Library
 from convcalc.importers.pytorch.meta_device import without_downloads, without_weights
@@ -96,7 +97,7 @@ def _building(places: Places) -> Iterator[None]:
             frame = frame.f_back
         vars(module)[_MADE_AT] = places.among(callers(frame))
 
-    with patched(nn.Module, "__init__", noting), without_weights():
+    with patched(nn.Module, "__init__", noting), without_weights(), deferring_the_compiler():
         yield
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -45,31 +45,23 @@ def _replaced(owner: object, name: str, stand_in: StandIn) -> AbstractContextMan
     return patched(owner, name, stand_in)
 
 
-class _Patcher:
-    """An import finder that patches a module as soon as it has run."""
+class AroundImports(NamedTuple):
+    """An import finder that has each of the named modules run within a context."""
 
-    def __init__(self, patches: Patches, stack: ExitStack) -> None:
-        self.patches = patches
-        self.stack = stack
-
-    def patch(self, module_name: str, module: ModuleType) -> None:
-        for path, stand_in in self.patches[module_name].items():
-            kind, _, name = path.rpartition(".")
-            owner = getattr(module, kind, None) if kind else module
-            if hasattr(owner, name):  # libraries come and go with their versions
-                self.stack.enter_context(_replaced(owner, name, stand_in))
+    names: Container[str]
+    context: Callable[[str], AbstractContextManager[None]]
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name in self.patches else None
+        spec = PathFinder.find_spec(name, path) if name in self.names else None
         if spec and (loader := spec.loader):
             run = loader.exec_module
 
-            def run_and_patch(module: ModuleType) -> None:
+            def run_within(module: ModuleType) -> None:
                 del loader.exec_module
-                run(module)
-                self.patch(name, module)
+                with self.context(name):
+                    run(module)
 
-            loader.exec_module = run_and_patch  # type: ignore[method-assign]
+            loader.exec_module = run_within  # type: ignore[method-assign]
         return spec
 
 
@@ -84,10 +76,20 @@ def finding_first(finder: Any) -> Iterator[None]:
 
 @contextmanager
 def patching(patches: Patches) -> Iterator[None]:
-    with ExitStack() as stack:
-        patcher = _Patcher(patches, stack)
+    def patch(module_name: str) -> None:
+        module = sys.modules.get(module_name)
+        for path, stand_in in patches[module_name].items():
+            kind, _, name = path.rpartition(".")
+            owner = getattr(module, kind, None) if kind else module
+            if hasattr(owner, name):  # libraries come and go with their versions
+                stack.enter_context(_replaced(owner, name, stand_in))
+
+    @contextmanager
+    def patched_afterwards(module_name: str) -> Iterator[None]:
+        yield
+        patch(module_name)
+
+    with ExitStack() as stack, finding_first(AroundImports(patches, patched_afterwards)):
         for name in patches.keys() & sys.modules.keys():
-            if module := sys.modules[name]:
-                patcher.patch(name, module)
-        stack.enter_context(finding_first(patcher))
+            patch(name)
         yield
