@@ -211,3 +211,13 @@ def test_solve_says_what_is_wrong_with_the_question(cli, options, code, said):
 )
 def test_ranges_read_as_a_person_says_them(values, text):
     assert describe(values) == text
+
+
+def test_a_sequence_with_other_features_is_spoken_of_in_steps(cli, tmp_path):
+    spec = tmp_path / "net.yaml"
+    spec.write_text(
+        "convention: pytorch\ninput: [5, 12]\nlayers: [{type: lstm, units: 4, in_features: 10}]"
+    )
+    [error] = cli(f"table {spec} --json").errors
+    assert error["notes"] == ["`input` on line 2 gives 12 features for each step"]
+    assert error["fixes"][-1] == {"message": "use a 5×10 input", "set": {"input": [5, 10]}}

@@ -29,6 +29,9 @@ def with_cause(analysis: Analysis, error: Diagnostic, position: int) -> Diagnost
             origin = _latest(upstream, lambda row: bool(row.arriving[0].spatial))
             was = f"turned {origin.arriving[0]} into" if origin.arriving else "is"
             notes = [f"{_named(origin)} {was} a vector"]
+        case "in-features-mismatch" if nodes[position].layer.whole.reads_steps:
+            origin = _latest(upstream, lambda row: row.shape[-1] != row.arriving[0].axes[-1])
+            notes = [f"{_named(origin)} gives {counted(origin.shape[-1], 'feature')} for each step"]
         case "in-features-mismatch":
             origin = _latest(upstream, lambda row: row.output != row.arriving[0])
             is_flatten = isinstance(origin.layer, layers.Regrouping)

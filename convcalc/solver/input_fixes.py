@@ -76,8 +76,9 @@ def other_sizes(repair: Repair) -> Iterator[Fix]:
             # Nor has one for a model that may treat each size in its own way.
             is_sure = trials.work < limit and not trials.network.document.follows_sizes
             said = f" ({rule})" if rule and is_sure else ""
-            message = f"use {a(by(spatial))} input" + said * whole
-            yield _with_input(repair, message, shape.with_(spatial))
+            resized = shape.with_(spatial)
+            size = by(spatial if spatial[1:] else resized.axes)  # one number would not say its axis
+            yield _with_input(repair, f"use {a(size)} input" + said * whole, resized)
         if found:
             return
 
