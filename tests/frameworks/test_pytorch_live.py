@@ -5,6 +5,8 @@ import random
 import runpy
 import subprocess
 import sys
+from collections import deque
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -41,6 +43,7 @@ class Restless(nn.Module):
         self.register_buffer("calls", torch.zeros(()))
         self.register_buffer("total", torch.zeros(4))
         self.seen, self.reads_values = [], reads_values
+        self.log = SimpleNamespace(steps=0, recent=({"maps": deque()},))
 
     def forward(self, x):
         self.calls += 1
@@ -49,6 +52,8 @@ class Restless(nn.Module):
         self.conv.bias.requires_grad_(False)
         self.last = x = self.norm(self.conv(x + torch.randn_like(x) * random.random()))
         self.seen.append(x)
+        self.log.steps += 1
+        self.log.recent[0]["maps"].append(x)
         F.relu(self.norm.weight.data.neg_(), inplace=True)
         F.batch_norm(x, self.norm.running_mean, self.norm.running_var, training=True)
         self.total += x.mean((0, 2, 3))
@@ -65,7 +70,7 @@ def test_the_model_is_left_as_it_was(reads_values):
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     assert [each.training for each in model.modules()] == [True, True, True, False]
     assert (model.seen, model.conv.stride, model.conv.bias.requires_grad) == ([], (1, 1), True)
-    assert vars(model).keys() == vars(before).keys()
+    assert vars(model).keys() == vars(before).keys() and model.log == before.log
     assert not any(map(vars, model.state_dict(keep_vars=True).values()))
     assert torch.equal(torch.get_rng_state(), states[0]) and random.getstate() == states[1]
 
@@ -81,6 +86,18 @@ def test_a_configuration_that_refuses_changes_is_left_whole():
     model.config = Frozen(width=2)
     assert convcalc.analyze(convcalc.load(model, input=[3])).totals.params == 3 * 2 + 2
     assert model.config == {"width": 2}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_observers_keep_their_ranges():
+    from torch.ao import quantization
+
+    model = nn.Sequential(quantization.QuantStub(), nn.Conv2d(3, 4, 3))
+    model.qconfig = quantization.get_default_qat_qconfig()
+    model = quantization.prepare_qat(model)
+    before = copy.deepcopy(model.state_dict())
+    assert analyze(model, input=(3, 8, 8)).totals.params == (27 + 1) * 4
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
 def test_lazy_layers_stay_lazy():
@@ -121,6 +138,23 @@ def test_steps_may_come_before_the_batch(input):
     analysis = analyze(Net(lambda net, x: net.lstm(x)[0], lstm=nn.LSTM(6, 4)), input=input)
     assert [(row.node.type, row.shape) for row in analysis.rows[1:]] == [("lstm", (7, 4))]
     assert analysis.totals.macs == 4 * 4 * (6 + 4) * 7
+
+
+def test_a_wrapper_that_takes_any_keywords_gets_a_dict_as_keywords():
+    class Wrapper(Two):
+        def forward(self, *args, **kwargs):
+            return super().forward(*args, **kwargs)
+
+    class OfBatch(Two):
+        def forward(self, batch, **kwargs):
+            return super().forward(**batch)
+
+    for model in Wrapper(), OfBatch():
+        assert analyze(model, input={"label": LABELS, "image": IMAGES}).last_output.shape == (
+            4,
+            6,
+            6,
+        )
 
 
 def test_a_list_of_images_is_what_a_detector_takes():

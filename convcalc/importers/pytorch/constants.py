@@ -46,8 +46,10 @@ class Constants:
     def on_values(self, call: Call, target: torch.Tensor | None) -> Any:
         # A norm in training updates its statistics, and `max_norm` an embedding's table.
         updates = any(call.kwargs.get(key) for key in ("training", "use_input_stats", "max_norm"))
-        for tensor in tensors_in(call if updates else target):
-            self.keeper.before_writing(tensor)
+        for tensor in tensors_in(call):
+            # Any call may write to a buffer without saying so, as a quantization observer does.
+            if updates or tensor is target or not isinstance(tensor, torch.nn.Parameter):
+                self.keeper.before_writing(tensor)
         return call.on(_any_values)
 
     def result(self, operation: Operation, call: Call) -> Any:

@@ -59,7 +59,9 @@ def readings(
     if hasattr(input, "__array__") and not isinstance(input, torch.Tensor):
         input = torch.as_tensor(input)
     input = dict(input) if isinstance(input, Mapping) else input
-    given = _by_name(input, {name: known[name] for name in known if name not in arguments})
+    parameters = {name: known[name] for name in known if name not in arguments}
+    keywords = _other_keywords(model.forward, input, parameters)
+    given = _by_name(input, parameters | dict.fromkeys(keywords, False))
     modules = list(model.modules())
     # Recurrent layers and attention take the batch second, unless they are told otherwise.
     axes = (1, 0) if any(vars(each).get("batch_first") is False for each in modules) else (0,)
@@ -70,7 +72,19 @@ def readings(
     else:
         found, problem = _of_shapes(given, dims, source)
         found = [each._replace(at=at) for each in found for at in axes if not (at and each.batch)]
-    return [_for_forward(each, list(known), arguments) for each in found], problem
+    return [_for_forward(each, list(known), keywords, arguments) for each in found], problem
+
+
+def _other_keywords(forward: Any, input: Any, parameters: dict[str, bool]) -> set[str]:
+    """The examples in a dict that go to `**kwargs`, as in a wrapper that passes all on."""
+    if not (isinstance(input, dict) and tensors_in(input)):
+        return set()
+    if any(is_required and name not in input for name, is_required in parameters.items()):
+        return set()  # the dict is itself an argument
+    with suppress(TypeError):
+        if inspect.getfullargspec(forward).varkw:
+            return input.keys() - parameters.keys()
+    return set()
 
 
 def _by_name(input: Any, parameters: dict[str, bool]) -> dict[str, Any]:
@@ -104,11 +118,14 @@ def _is_several(input: Any, required: int) -> bool:
     return is_nested or bool(tensors_in(input)) or len(input) == required > 1
 
 
-def _for_forward(reading: Reading, known: list[str], arguments: Mapping[str, Any]) -> Reading:
+def _for_forward(
+    reading: Reading, known: list[str], keywords: set[str], arguments: Mapping[str, Any]
+) -> Reading:
     """With as many of its arguments by position as can be, since hooks see only those."""
     values = reading.kwargs
     in_order = takewhile(
-        lambda pair: pair[0] not in known or pair[0] == pair[1], zip_longest(values, known)
+        lambda pair: pair[0] not in {*known, *keywords} or pair[0] == pair[1],
+        zip_longest(values, known),
     )
     first = [name for name, _ in in_order if name]
     rest = {name: value for name, value in values.items() if name not in first}
