@@ -66,6 +66,11 @@ def differ(cli, before, after):
             "slice range=[3,6] axis=1 step=2",
         ),
         ("pad 3 crop 1", "pad 2"),
+        (
+            "crop 1 reshape 1x14x14x4 slice range=[0,2]",
+            "slice range=[0,2] crop 1 reshape 1x14x14x2",
+        ),
+        ("pad 2 permute 2x1x3 crop 1x0", "pad 2x1 permute 2x1x3"),
         ("conv 4 f=3 slice range=[0,14] axis=1 step=2", "conv 4 f=3 s=2x1"),
         ("pad 1 crop 2", "crop 1"),
         ("pad 1 gap", "pad 1 avgpool 18 flatten"),

@@ -51,7 +51,7 @@ def sliced(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
     if len(taken) == x.sizes[at]:
         return x
     whole, ranges, axes = x, [*map(range, x.sizes)], x.axes
-    if x.source.kind == "slice" and {*x.source.details[2], ()} == {*x.axes, ()}:
+    if x.source.kind == "slice" and x.has_axes(x.source.details[2]):
         whole, ranges, axes = x.source.details
     own, ranges, result = axes.index(x.axes[at]), [*ranges], whole
     ranges[own] = ranges[own][taken.start : taken.stop : taken.step]
@@ -61,8 +61,7 @@ def sliced(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
             result = along_axis(site, result, axis, len(kept), "slice", settings)
     result.source.details = whole, ranges, result.axes
     result.source.is_never_negative = x.source.is_never_negative
-    moved = dict(zip(axes, result.axes, strict=True))
-    return result._replace(axes=tuple(moved[run] for run in x.axes))
+    return x.replaced(axes, result)
 
 
 def reduced(site: Site, x: Tensor, mode: str, positions: Sequence[int]) -> Tensor:

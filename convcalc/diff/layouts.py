@@ -1,6 +1,8 @@
 """Which axes trade places when a tensor goes from one layout to the other."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count
 
 from convcalc import layers
 from convcalc.engine.analysis import Analysis
@@ -52,10 +54,13 @@ def kept_by_inputs(analysis: Analysis) -> dict[int, int]:
     return {row.position: wanted.get(row.position, 0) for row in inputs}
 
 
-def kept_by_parameters(analysis: Analysis) -> dict[int, int]:
-    """By size, for the sizes whose `parameter` layers all agree."""
-    wanted, found = kept_by_readers(analysis), defaultdict(set)
-    for row in analysis.rows:
-        if row.layer.family is LEARNED and row.node.shares is None:
-            found[row.size].add(wanted.get(row.position, 0))
-    return {size: kept.pop() for size, kept in found.items() if len(kept) == 1}
+def parameters_of(analysis: Analysis) -> dict[tuple[int, int], int]:
+    """The positions of the `parameter` layers, by their size and their number among that size."""
+    numbers: dict[int, Iterator[int]] = defaultdict(count)
+    rows = (row for row in analysis.rows if row.layer.family is LEARNED and row.node.shares is None)
+    return {(row.size, next(numbers[row.size])): row.position for row in rows}
+
+
+def kept_by_parameters(analysis: Analysis) -> dict[tuple[int, int], int]:
+    wanted = kept_by_readers(analysis)
+    return {key: wanted.get(at, 0) for key, at in parameters_of(analysis).items()}

@@ -53,9 +53,9 @@ def _one_frame(site: Site, x: Tensor) -> Shape:
     return Shape(x.sizes[site.frames :], channels_first=True)
 
 
-def _details_if(site: Site, x: Tensor, *kinds: str) -> MapDetails | None:
-    """If `x` is the result of one of these, with every axis still in its place."""
-    made = x.source.details if x.source.kind in kinds else None
+def _pad_before(site: Site, x: Tensor) -> MapDetails | None:
+    """If `x` is a pad's result, with every axis still in its place."""
+    made = x.source.details if x.source.kind == "pad" else None
     return made if made and (made.axes, x.source.site.frames) == (x.axes, site.frames) else None
 
 
@@ -121,7 +121,7 @@ def _window_settings(site: Site, form: layers.Sliding, maps: Tensor) -> tuple[An
 
 def _with_pads_taken(site: Site, form: Any, maps: Tensor) -> tuple[Any, Tensor]:
     """`form` has numbers for its padding on every axis."""
-    while (pad := _details_if(site, maps, "pad")) and (wider := _TAKES_PAD[form](form, *pad[:2])):
+    while (pad := _pad_before(site, maps)) and (wider := _TAKES_PAD[form](form, *pad[:2])):
         form, maps = wider, pad.source._replace(via=maps.via)
     return form.canonical(_one_frame(site, maps))[0], maps
 
@@ -248,36 +248,44 @@ def pad(site: Site, layer: layers.Pad, maps: Tensor) -> Tensor:
 def _padded(site: Site, form: layers.Pad, maps: Tensor) -> Tensor:
     if not any(map(any, form.padding)):
         return maps
-    inner = _details_if(site, maps, "pad")
+    inner = _pad_before(site, maps)
     if inner and (inner.form.mode, form.mode, inner.form.value) == ("zeros", "zeros", form.value):
         form, maps = form.but(padding=_added(form.padding, inner.form.padding)), inner.source
     return _applied(site, form, maps, settings_of(form))
 
 
-@_on_maps(layers.Slice)
-def slice_(site: Site, layer: layers.Slice, maps: Tensor) -> Tensor:
-    [at], taken = site.positions(layer.axis), range(*layer.bounds(site.shapes[0]), layer.step)
-    return _cut(site, maps, site.order().index(at), taken)
+@RULES.of(layers.Slice)
+def slice_(site: Site, layer: layers.Slice, x: Tensor) -> Tensor:
+    [at] = site.positions(layer.axis)
+    return _cut(site, x, at, range(*layer.bounds(site.shapes[0]), layer.step))
 
 
-def _cut(site: Site, maps: Tensor, at: int, taken: range) -> Tensor:
+def _cut(site: Site, x: Tensor, at: int, taken: range) -> Tensor:
     """What is cut from a result may be what its layer's stride or padding would cut."""
-    maker, size, axis = maps.source, maps.sizes[at], at - site.frames - 1
-    made = _details_if(site, maps, "conv", "conv_transpose", "pad")
-    if not made or axis < 0 or len(taken) == size:
-        return sliced(site, maps, at, taken)
-    form, source, cuts = made.form, made.source, [(0, 0)] * len(made.form.padding)
+    maker, made = x.source, x.source.details
+    is_map = maker.kind in ("conv", "conv_transpose", "pad") and isinstance(made, MapDetails)
+    if is_map and len(taken) < x.sizes[at] and x.has_axes(made.axes):
+        axis = made.axes.index(x.axes[at]) - maker.site.frames - 1
+        if axis >= 0 and (remade := _remade(site, maker, axis, taken, x.sizes[at])):
+            return x.replaced(made.axes, remade)
+    return sliced(site, x, at, taken)
+
+
+def _remade(site: Site, maker: Operation, axis: int, taken: range, size: int) -> Tensor | None:
+    """`maker` with settings that give only those cells of a spatial axis, if there are any."""
+    form, source, _ = maker.details
+    cuts = [(0, 0)] * len(form.padding)
     if maker.kind == "pad" and form.mode == "zeros" and taken.step == 1:
         before, after = form.padding[axis]
         if inner := range(max(taken.start - before, 0), min(taken.stop, size - after) - before):
             cuts[axis] = -min(taken.start, before), -min(size - taken.stop, after)
-            form = form.but(padding=_added(form.padding, cuts))
-            return _padded(maker.site, form, _cut(site, source, at, inner))
+            source = _cut(site, source, maker.site.frames + 1 + axis, inner)
+            return _padded(maker.site, form.but(padding=_added(form.padding, cuts)), source)
     if maker.kind == "conv_transpose" and taken.step == 1:
         cuts[axis] = taken.start, size - taken.stop
         return _filtered(maker.site, form.but(padding=_added(form.padding, cuts)), source)
     if maker.kind == "conv" and taken == range(0, size, taken.step):
         strides = (step * taken.step if n == axis else step for n, step in enumerate(form.stride))
-        form = form.but(stride=tuple(strides)).written_out(_one_frame(site, source))
+        form = form.but(stride=tuple(strides)).written_out(_one_frame(maker.site, source))
         return _filtered(maker.site, form, source)
-    return sliced(site, maps, at, taken)
+    return None

@@ -54,8 +54,8 @@ class Reading:
     """The default of each one's convention."""
     kept_by_inputs: Sequence[int] | None = None
     """If their layouts differ: for each input, the leading axes that do not move."""
-    kept_by_parameters: Mapping[int, int] = field(default_factory=dict)
-    """The same for `parameter` layers, by their size."""
+    kept_by_parameters: Mapping[tuple[int, int], int] = field(default_factory=dict)
+    """The same for `parameter` layers, by what `parameters_of` calls them."""
     reshapes_freely: bool = False
     """Whether a dense layer's units may lie in any order that the maps made from them need."""
     constants: Constants = field(default_factory=Constants)
@@ -207,6 +207,15 @@ class Tensor(NamedTuple):
     def restored(self, order: Sequence[int]) -> "Tensor":
         """What `permuted` would turn into this."""
         return self.permuted(map(order.index, range(len(order))))
+
+    def has_axes(self, axes: Axes) -> bool:
+        """In any order, and but for those of one cell."""
+        return {*self.axes, ()} == {*axes, ()}
+
+    def replaced(self, axes: Axes, result: "Tensor") -> "Tensor":
+        """`result`, which has an axis for each of `axes`, arranged as this has those."""
+        moved = dict(zip(axes, result.axes, strict=True))
+        return result._replace(axes=tuple(run and moved[run] for run in self.axes))
 
     def reshaped(self, site: Site, sizes: Sequence[int]) -> "Tensor":
         source, run, axes = self.source, cells.joined(self.axes), cells.row_major(sizes)

@@ -5,7 +5,7 @@ from math import prod
 
 from convcalc import layers
 from convcalc.diff import cells, maps  # noqa: F401  (its rules register)
-from convcalc.diff.layouts import axis_order, kept_by_readers
+from convcalc.diff.layouts import axis_order, parameters_of
 from convcalc.diff.operations import Operation, Reading, Site, Tensor
 from convcalc.diff.pointwise import RULES
 from convcalc.diff.products import as_written, is_free_dense, part_of_dense
@@ -18,7 +18,9 @@ def read(analysis: Analysis, reading: Reading) -> tuple[list[Hashable], list[Ten
     network, rows = analysis.network, analysis.rows
     shared, outputs = {node.shares for node in network.nodes}, set(network.outputs)
     kept = iter(reading.kept_by_inputs or ())
-    wanted = {} if reading.kept_by_inputs is None else kept_by_readers(analysis)
+    wanted = {
+        at: reading.kept_by_parameters.get(key, 0) for key, at in parameters_of(analysis).items()
+    }
     inputs: list[Hashable] = []
     tensors: list[Tensor] = []
     unordered: set[int] = set()
@@ -42,8 +44,7 @@ def read(analysis: Analysis, reading: Reading) -> tuple[list[Hashable], list[Ten
         else:
             x = RULES[layer](site, layer, *arriving)
         if isinstance(layer, layers.Learned) and reading.kept_by_inputs is not None:
-            own = wanted.get(owner.position, 0)
-            x = _in_one_layout(x.source, row, reading.kept_by_parameters.get(row.size, own))
+            x = _in_one_layout(x.source, row, wanted[owner.position])
         if function and layer.activation:
             x = RULES[layer.activation](*function, layer.activation, x)
         is_private = len(network.readers[row.position]) == 1 and row.position not in outputs

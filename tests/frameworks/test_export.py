@@ -325,6 +325,8 @@ SPELLED_OUT = [
     net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
     net([5, 4], {"type": "gru", "units": 3, "bidirectional": True, "trainable": False}),
     net([9, 9, 2], "conv 2 f=2 s=2 d=2 p=1"),
+    net([2, 6], "conv 5 f=3", "slice range=[0,3] step=2 per_frame=true", convention="pytorch"),
+    net([3, 4, 1], "instancenorm name=a", "pool 3", "instancenorm shares=a", convention="keras"),
     net([4, 5, 2], "prelu activation=prelu"),
     net([6, 2], "softplus", "pad 2", "adaptive_maxpool 1"),
     net([1, 1, 4], "pad padding=[[1,-1],[0,3]]"),

@@ -212,7 +212,7 @@ def groupnorm(to: PyTorch, row: Row, layer: layers.GroupNorm) -> list[Step]:
 @STEPS.of(layers.InstanceNorm)
 def instancenorm(to: PyTorch, row: Row, layer: layers.InstanceNorm) -> list[Step]:
     channels, spatial = to.channels(row), row.output.spatial
-    if prod(spatial) > 1:
+    if all(prod(each.one_frame.output.spatial) > 1 for each in to.sharers(row)):
         return norm(to, row, layer, f"nn.InstanceNorm{len(spatial)}d", channels)
     # InstanceNorm refuses a map of one cell; a group per channel is the same function.
     return norm(to, row, layer, "nn.GroupNorm", channels, channels)
