@@ -200,6 +200,16 @@ def test_a_class_that_only_has_a_known_name_counts_by_its_tensors(cli, options):
     assert (last["type"], last["shape"], last["params"]) == ("custom", [4], 516)
 
 
+def test_a_custom_layer_that_keras_2_saved_without_its_name(tmp_path):
+    h5py = pytest.importorskip("h5py")
+    path = shutil.copy(FOLDER / "keras2/sequential.h5", tmp_path)
+    with h5py.File(path, "r+") as archive:
+        config = json.loads(archive.attrs["model_config"])
+        config["config"]["layers"][2] = {"class_name": "Block", "config": {}}
+        archive.attrs["model_config"] = json.dumps(config)
+    assert analyze(path).totals.params == ANSWERS["keras2/sequential.h5"]["total"]
+
+
 def test_keras_1_is_refused_by_name(read):
     old = layer("Convolution2D", "c", nb_filter=4, nb_row=3, nb_col=3, border_mode="same")
     for each in old, layer("MaxPooling2D", "p", pool_size=[2, 2], border_mode="same"):

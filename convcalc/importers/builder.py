@@ -1,11 +1,14 @@
 """A spec being written by an importer, one layer at a time."""
 
+import heapq
 from collections import Counter
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from graphlib import TopologicalSorter
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
 
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
 from convcalc.layers import Layer, Shape, ShapeError
@@ -20,12 +23,36 @@ from convcalc.spec.nodes import make_layer
 from convcalc.spec.sequences import ALONG_FEATURES, sequences_among
 from convcalc.spec.words import Typed
 
+K = TypeVar("K")
+
 
 class Tensor(NamedTuple):
     """A layer's output. It has no shape once the model is broken at or before that layer."""
 
     name: str
     shape: Shape | None
+
+
+class Unread(Exception):
+    """The translation cannot go on. The rows so far stand."""
+
+    def __init__(self, why: Diagnostic) -> None:
+        self.why = why
+
+
+def running_order(needs: Mapping[K, Iterable[K]]) -> list[K]:
+    """Each key after those that it needs, and otherwise as given. Raises CycleError."""
+    places = {key: at for at, key in enumerate(needs)}
+    sorter = TopologicalSorter({key: filter(places.__contains__, needs[key]) for key in needs})
+    sorter.prepare()
+    ready: list[tuple[int, K]] = []
+    ordered = []
+    while sorter.is_active():
+        for key in sorter.get_ready():
+            heapq.heappush(ready, (places[key], key))
+        ordered.append(heapq.heappop(ready)[1])
+        sorter.done(ordered[-1])
+    return ordered
 
 
 def descriptor(kind: str, keys: dict[str, Any], context: Context) -> Layer:
@@ -74,7 +101,8 @@ class Builder:
         self.notes: list[Diagnostic] = []
         self.spare: set[str] = set()
         """Rows that are of use only if something reads them."""
-        self._arriving: dict[str, Shape | None] = {}
+        self.arriving: dict[str, list[Shape]] = {}
+        """The shapes of each row's inputs, as far as they have any."""
         self._owners: dict[Hashable, str] = {}
         self._taken: Counter[str] = Counter()
 
@@ -107,16 +135,19 @@ class Builder:
         """A taken name gets a number. Keys that are None are left out."""
         keys = {key: value for key, value in keys.items() if value is not None}
         tensor = self.place(kind, name, inputs, keys, span, like)
-        shapes = [each.shape for each in (*inputs, *filter(None, [like]))]
-        self._arriving[tensor.name] = shapes[0] if shapes else None
-        if None in shapes:
+        shapes = self.arriving[tensor.name] = [each.shape for each in inputs if each.shape]
+        if len(shapes) < len(inputs) or (like and not like.shape):
             return tensor
         try:
             layer = self.layer(tensor.name)
-            if like and layer.undoes:
-                shapes.append(self._arriving.get(like.name))
-            arriving = [*filter(None, shapes)] or [Shape((), self.context.channels_first)]
-            return tensor._replace(shape=layer.output_shape(*arriving))
+            if like and like.shape:
+                shapes = [
+                    *shapes,
+                    like.shape,
+                    *self.arriving.get(like.name, [])[: bool(layer.undoes)],
+                ]
+            nothing = [Shape((), self.context.channels_first)]
+            return tensor._replace(shape=layer.output_shape(*shapes or nothing))
         except (ShapeError, SpecError):
             return tensor  # the engine will say what is wrong
 
@@ -146,6 +177,17 @@ class Builder:
             raise SpecError(
                 *(replace(each, span=keys.span) for each in error.diagnostics)
             ) from None
+
+    def rows_since(self, count: int) -> list[str]:
+        """Those after the first `count`."""
+        return [*islice(reversed(self.layers), len(self.layers) - count)]
+
+    def forget_since(self, count: int) -> None:
+        if gone := set(self.rows_since(count)):
+            for name in gone:
+                del self.layers[name]
+            self.spare -= gone
+            self._owners = {key: row for key, row in self._owners.items() if row not in gone}
 
     def free_name(self, name: str) -> str:
         """What the next row of this name will be called."""
@@ -195,8 +237,12 @@ class Builder:
         if named[1:] or ends != named:
             self.header["outputs"] = named
 
-    def end_short(self) -> None:
-        """The model goes on past these rows, so those that nothing reads yet are no mistake."""
+    def end_short(self, warning: Diagnostic | None = None) -> None:
+        """The model goes on past these rows, so those that nothing reads yet are no mistake.
+        With a `warning`, the weights of the rest have been counted, and the total stands."""
+        if warning:
+            self.header["incomplete"] = True
+            self.notes.append(warning)
         read = {name for keys in self.layers.values() for name in keys.get("from", ())}
         self.end_with([name for name in self.layers if name not in read])
 
@@ -215,7 +261,7 @@ class Builder:
         return refuse(
             "unsupported-operation",
             f"convcalc cannot express {what}",
-            span or Span(self.source),
+            span or self.whole,
             *advice,
         )
 
@@ -225,12 +271,12 @@ class Builder:
             (name, TYPES[keys["type"]], keys.get("from", ())) for name, keys in self.layers.items()
         )
         for name in sequences_among(wired):
-            keys, arriving = self.layers[name], self._arriving.get(name)
+            keys, arriving = self.layers[name], self.arriving.get(name)
             if isinstance(function := keys.get("activation"), str | dict):
                 said = {"type": function} if isinstance(function, str) else function
                 if TYPES.get(said["type"]) in ALONG_FEATURES and said.get("axis") is None:
                     keys["activation"] = {**said, "axis": 1}
-            is_vector = arriving is not None and len(arriving.axes) == 1
+            is_vector = bool(arriving and len(arriving[0].axes) == 1)
             is_unsaid = keys.get("axis") is None and "normalized_shape" not in keys
             if TYPES[keys["type"]] in ALONG_FEATURES and is_unsaid and not is_vector:
                 keys["axis"] = 1
@@ -238,5 +284,5 @@ class Builder:
     def document(self) -> Document:
         if self.context.channels_first:
             self._name_first_axes()
-        root = Fields.at({**self.header, "layers": list(self.layers.values())}, Span(self.source))
+        root = Fields.at({**self.header, "layers": list(self.layers.values())}, self.whole)
         return Document(root, self.source, notes=tuple(self.notes))

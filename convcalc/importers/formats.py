@@ -38,19 +38,21 @@ class Format(NamedTuple):
 
 
 def _open_code(request: Request) -> Reader:
-    from convcalc.importers.keras import code_reader, is_keras_code
+    from convcalc.importers.keras import is_keras_code
 
     if is_keras_code(request.source.name):
-        return code_reader(request.source.name, request.args)
+        from convcalc.importers.keras.code import read_code
+
+        return read_code(request.source.name, request.args)
     from convcalc.importers.pytorch import pytorch_reader
 
     return pytorch_reader(request.source.name, request.input, request.args)
 
 
 def _open_keras(request: Request) -> Reader:
-    from convcalc.importers.keras import file_reader
+    from convcalc.importers.keras.saved import read_file
 
-    return file_reader(request.source)
+    return read_file(request.source)
 
 
 def _open_onnx(request: Request) -> Reader:
@@ -66,9 +68,9 @@ def _open_live_pytorch(request: Request) -> Reader:
 
 
 def _open_live_keras(request: Request) -> Reader:
-    from convcalc.importers.keras import live_reader
+    from convcalc.importers.keras.installed import read_model
 
-    return live_reader(request.model)
+    return read_model(request.model)
 
 
 LIVE_PYTORCH, LIVE_KERAS = Format(_open_live_pytorch), Format(_open_live_keras)

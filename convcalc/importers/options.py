@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Fix, Span, UsageError
-from convcalc.importers.builder import Builder
+from convcalc.importers.builder import Builder, Unread
 from convcalc.layers import values
 from convcalc.spec.document import Document
 from convcalc.spec.inputs import NamedAxes
@@ -123,10 +123,8 @@ def stated(settings: Mapping[str, Any], key: str) -> Any:
         raise UsageError(f"--set {key} {error}") from None
 
 
-def unknown_shape(
-    subject: str, span: Span, row: str, example: Sequence[int], kind: str
-) -> Diagnostic:
+def unknown_shape(subject: str, span: Span, row: str, example: Sequence[int], kind: str) -> Unread:
     """`subject` goes on from "the shape that", and `kind` leads up to the example."""
     message = f"nothing tells the shape that {subject}, so the table stops before it"
     advice = f"give that shape; {kind}: --set {row}.shape={'x'.join(map(str, example))}"
-    return Diagnostic("unknown-shape", message, span, fixes=(Fix(advice),))
+    return Unread(Diagnostic("unknown-shape", message, span, fixes=(Fix(advice),)))

@@ -292,6 +292,33 @@ def test_a_bias_that_is_quantized_as_the_model_runs(save):
     assert (analysis.totals.params, analysis.totals.weight_bytes) == (108 + 4, 108 + 4 * 4)
 
 
+def test_weights_that_are_packed_two_to_a_byte(save):
+    settings = {"K": 32, "N": 6, "bits": 4, "block_size": 16, "domain": "com.microsoft"}
+    nodes = [node("MatMulNBits", "x,w,scales", **settings)]
+    made = model(nodes, (32,), w=np.ones((6, 2, 8), "u1"), scales=varied(12))
+    made.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    analysis = analyze(save(made))
+    assert (types(analysis), analysis.rows[-1].shape) == (["dense"], runtime_shape(made, (32,)))
+    assert (analysis.totals.params, analysis.totals.weight_bytes) == (32 * 6, 32 * 6 // 2)
+
+
+def test_weights_in_the_branches_of_an_if(save):
+    def branch(name):
+        literal = helper.make_node(
+            "Constant", [], ["w"], value=numpy_helper.from_array(varied(5, 3))
+        )
+        output = helper.make_tensor_value_info(name, 1, [1, 3])
+        return helper.make_graph([literal, node("MatMul", "x,w", name)], name, [], [output])
+
+    nodes = [
+        node("ReduceMax", "x", "m", keepdims=0),
+        node("Cast", "m", "c", to=onnx.TensorProto.BOOL),
+        node("If", "c", then_branch=branch("a"), else_branch=branch("b")),
+    ]
+    analysis = analyze(save(model(nodes, (5,))))
+    assert (analysis.totals.params, analysis.rows[-1].shape) == (2 * 5 * 3, (3,))
+
+
 def test_a_pytorch_file_that_onnxruntime_has_optimized(save):
     nodes = [
         node("MatMul", "x,/fc/Mul_output_0", "a", name="/fc/MatMul"),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from itertools import islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -45,14 +44,11 @@ class KerasBuilder(Builder):
         """The frames of each row that the model has moved into its batch."""
         self.twins: dict[Hashable, list[str]] = {}
         self.done: set[Saved] = set()
-        self._inputs: dict[str, tuple[Tensor, ...]] = {}
 
     def row(self, kind: str, name: str, *inputs: Tensor, **keys: Any) -> Tensor:
         whole = [with_frames(x, self.frames) for x in inputs]
         keys.setdefault("per_frame", len(self.frames) or None)
-        row = self.add(kind, name, *whole, **keys)
-        self._inputs[row.name] = tuple(whole)
-        return without_frames(row, len(self.frames))
+        return without_frames(self.add(kind, name, *whole, **keys), len(self.frames))
 
     def layer(self, name: str) -> Layer:
         keys = self.layers[name]
@@ -64,15 +60,12 @@ class KerasBuilder(Builder):
         entry.keys.override(changes)
         return make_layer(entry, self.context._replace(dims=3))
 
-    def rows_since(self, count: int) -> list[str]:
-        return [*islice(reversed(self.layers), len(self.layers) - count)]
-
     def figures_since(self, count: int) -> Figures:
         """Of the rows after the first `count`, none of which is broken."""
         params = trainable = biases = macs = 0
         for name in self.rows_since(count):
             layer = self.layer(name)
-            shapes = [x.shape for x in self._inputs[name] if x.shape] or [Shape(())]
+            shapes = self.arriving[name] or [Shape(())]
             tensors = layer.parameters(*shapes)
             if layer.activation:
                 tensors = [*tensors, *layer.activation.parameters(layer.output_shape(*shapes))]
@@ -82,13 +75,6 @@ class KerasBuilder(Builder):
                 biases += prod(shape) * (role == "bias")
             macs += layer.macs(*shapes) or 0
         return Figures(params, trainable, biases, macs // prod(self.frames))
-
-    def forget_since(self, count: int) -> None:
-        if gone := set(self.rows_since(count)):
-            for name in gone:
-                del self.layers[name]
-            self.spare -= gone
-            self._owners = {key: row for key, row in self._owners.items() if row not in gone}
 
 
 def first_call(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from convcalc.diagnostics import Source, UsageError
-from convcalc.importers.keras import Reader
+from convcalc.importers.formats import Reader
 from convcalc.importers.keras.config import Config, Saved, SavedCall
 from convcalc.importers.keras.examples import give_example
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
@@ -20,7 +20,7 @@ from convcalc.importers.keras.standin.modules import provided, standing_in
 from convcalc.importers.keras.standin.symbols import Broken, saved_of
 from convcalc.importers.keras.standin.unknown import NeedsKeras, Settings
 from convcalc.importers.keras.translation import translate
-from convcalc.importers.keras.wiring import functional, sources_of
+from convcalc.importers.keras.wiring import up_to
 from convcalc.importers.options import Translate, with_settings
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.session import Framework, Session
@@ -73,8 +73,7 @@ def _recorded(session: Session, args: Mapping[str, Any]) -> Translate:
     try:
         saved = session.run(partial(_saved, session.built(args, Layer, "a Keras model")), doing)
     except Broken as broken:
-        saved, end = Saved("", "Functional", {}), broken.symbol
-        session.run(partial(functional, saved, sources_of(end), end, saved_of), doing)
+        saved = session.run(partial(up_to, broken.symbol, saved_of), doing)
         [saved.failure] = session.explained(broken, doing).diagnostics
     saved.name = session.name
     give_example(saved, session)

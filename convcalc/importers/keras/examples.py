@@ -6,7 +6,7 @@ from contextlib import suppress
 from convcalc.importers.keras.config import Saved
 from convcalc.importers.scripts.session import Session
 
-_TAKE_A_SHAPE = ("zeros", "ones", "empty", "random", "normal", "uniform")
+_TAKE_A_SHAPE = ("Input", "zeros", "ones", "empty", "random", "normal", "uniform")
 BatchShape = list[int | None]
 
 
@@ -43,11 +43,10 @@ def _shape_of(node: ast.expr, shapes: dict[str, BatchShape | None]) -> BatchShap
             return _shape_of(x, shapes)
         case ast.Call(ast.Name(name) | ast.Attribute(_, name), args, keywords):
             named = (each.value for each in keywords if each.arg in ("shape", "size"))
-            written = (
-                ast.Tuple(args) if name in ("rand", "randn") else next(named, (args or [node])[0])
-            )
-            with suppress(ValueError, TypeError):
-                sizes = [*map(int, ast.literal_eval(written))]
-                if name in (*_TAKE_A_SHAPE, "rand", "randn", "Input"):
+            is_spread = name in ("rand", "randn")
+            written = ast.Tuple(args) if is_spread else next(named, (args or [node])[0])
+            if is_spread or name in _TAKE_A_SHAPE:
+                with suppress(ValueError, TypeError):
+                    sizes = [*map(int, ast.literal_eval(written))]
                     return [None, *sizes[name != "Input" :]]
     return None

@@ -1,11 +1,11 @@
 """The walk through a model's calls, nested models included, that writes the spec."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
+from graphlib import CycleError
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError
-from convcalc.importers.builder import Tensor
+from convcalc.importers.builder import Tensor, Unread, running_order
 from convcalc.importers.keras.building import KerasBuilder, with_frames, without_frames
 from convcalc.importers.keras.config import (
     TF_OPERATORS,
@@ -18,7 +18,7 @@ from convcalc.importers.keras.config import (
 from convcalc.importers.keras.files import Output
 from convcalc.importers.keras.layers import add_layer, dtype_of
 from convcalc.importers.keras.operators import add_operator
-from convcalc.importers.keras.site import Inexact, Site, Unread, tensors_in
+from convcalc.importers.keras.site import Inexact, Site, tensors_in
 from convcalc.importers.keras.stated import add_stated, with_stored_weights
 
 _REAL_MASKS = ("attention_mask", "use_causal_mask")
@@ -81,7 +81,7 @@ def _run_frames(site: Site, wrapper: Saved, inputs: Any, place: Nesting) -> list
 
 
 def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting) -> list[Any]:
-    span = Span(builder.source)
+    span = builder.whole
     ends = list(leaves(model.inputs))
     if isinstance(inputs, dict) and not isinstance(model.inputs, dict):
         inputs = [inputs.get(end.layer) for end in ends]
@@ -110,32 +110,18 @@ def _run_graph(builder: KerasBuilder, model: Saved, inputs: Any, place: Nesting)
     return [] if model.failure else [resolved(end) for end in leaves(model.outputs)]
 
 
-def _in_order(model: Saved, span: Span) -> Iterator[tuple[int, Saved, int]]:
+def _in_order(model: Saved, span: Span) -> list[tuple[int, Saved, int]]:
     """Every call, in the file's order, except that a shared layer's call waits for its inputs."""
-    calls = {
-        (layer.name, number): (position, layer, number)
-        for position, layer in enumerate(model.layers or ())
-        for number in range(len(layer.calls))
+    layers = {layer.name: (position, layer) for position, layer in enumerate(model.layers or ())}
+    needs = {
+        (name, number): [(output.layer, output.call) for output in call.reads]
+        for name, (_, layer) in layers.items()
+        for number, call in enumerate(layer.calls)
     }
-    waiting: dict[tuple[str, int], list[tuple[str, int]]] = {key: [] for key in calls}
-    missing: Counter[tuple[str, int]] = Counter()
-    for key, (_, layer, number) in calls.items():
-        needs = {
-            (output.layer, output.call) for output in layer.calls[number].reads
-        } & waiting.keys()
-        for need in needs:
-            waiting[need].append(key)
-        missing[key] = len(needs)
-        ready = [] if needs else [key]
-        while ready:
-            done = ready.pop()
-            yield calls[done]
-            for other in reversed(waiting.pop(done)):
-                missing[other] -= 1
-                if not missing[other]:
-                    ready.append(other)
-    if waiting:
-        raise malformed(f"{next(iter(waiting))[0]} depends on a loop of layers", span)
+    try:
+        return [(*layers[name], number) for name, number in running_order(needs)]
+    except CycleError as cycle:
+        raise malformed(f"{cycle.args[1][0][0]} depends on a loop of layers", span) from None
 
 
 def _within(
@@ -171,7 +157,7 @@ def run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nestin
 
 def _run_call(builder: KerasBuilder, layer: Saved, call: SavedCall, place: Nesting) -> list[Any]:
     """The outputs, as layers where those are exact, and otherwise as stated rows."""
-    span = layer.span or Span(builder.source)
+    span = layer.span or builder.whole
     name = place.name or layer.name
     site = Site(builder, name, layer.kind, layer.config, place.identities, place.trainable, span)
     if (dtype := dtype_of(layer.config)) != builder.dtype:

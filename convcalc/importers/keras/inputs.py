@@ -13,7 +13,7 @@ from convcalc.wording import shown
 
 def add_inputs(builder: KerasBuilder, model: Saved, given: Any) -> Any:
     """Adds their rows, and returns the tensors as the model takes them."""
-    batch_shapes = _batch_shapes(model, given, Span(builder.source))
+    batch_shapes = _batch_shapes(model, given, builder.whole)
     saved = {name: _saved(builder, name, shape) for name, shape in batch_shapes.items()}
     shapes = input_shapes(builder, saved, given, _rank_taken(model))
     builder.has_own_input = all(fits(saved[name], axes) for name, axes in shapes.items())
@@ -69,7 +69,7 @@ def _saved(builder: KerasBuilder, name: str, batch_shape: Any) -> Open:
     if not isinstance(batch_shape, list) or not all(
         size is None or (type(size) is int and size > 0) for size in batch_shape
     ):
-        raise malformed(f"{name} has the shape {shown(batch_shape)}", Span(builder.source))
+        raise malformed(f"{name} has the shape {shown(batch_shape)}", builder.whole)
     if not 1 < len(batch_shape) <= 6:
         raise builder.unsupported(f"the input `{name}`, whose samples do not have 1 to 5 axes")
     builder.batch = batch_shape[0]

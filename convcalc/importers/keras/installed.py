@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from convcalc.diagnostics import Source, SpecError, UsageError
+from convcalc.importers.formats import Reader
 from convcalc.importers.keras.config import Saved, SavedCall, is_keras_own
 from convcalc.importers.keras.live import measure_recorded, read_live
 from convcalc.importers.keras.recognising import LAYERS, MODELS, PACKAGES
@@ -17,16 +18,17 @@ from convcalc.importers.keras.standin import datasets
 from convcalc.importers.keras.standin.modules import around_keras
 from convcalc.importers.keras.standin.unknown import Inert
 from convcalc.importers.keras.witness import Witness, failed_call
-from convcalc.importers.options import Translate
+from convcalc.importers.options import Translate, with_settings
 from convcalc.importers.scripts.patching import Around, Patches, patching
 from convcalc.importers.scripts.session import Framework, Session
 
 
-def live_translation(model: Any) -> Translate:
-    """The model is `keras`'s, or `tf_keras`'s."""
+def read_model(model: Any) -> Reader:
+    """A live one, of `keras` or `tf_keras`. Each reading leaves it as it was."""
     package = next(each for each in type(model).__mro__ if is_keras_own(each.__module__)).__module__
     keras = import_module(package[: package.index("keras")] + "keras")
-    return partial(read_live, Witness(Source(model.name, is_file=False), keras), model, None)
+    witness = Witness(Source(model.name, is_file=False), keras)
+    return partial(with_settings, partial(read_live, witness, model, None))
 
 
 def _imported() -> Any:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source
-from convcalc.importers.builder import Tensor
+from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.keras.config import (
     EXPORTED,
     TF_OPERATORS,
@@ -24,7 +24,7 @@ from convcalc.importers.keras.config import (
 )
 from convcalc.importers.keras.examples import give_example
 from convcalc.importers.keras.files import unwrapped
-from convcalc.importers.keras.site import Unread, tensors_in
+from convcalc.importers.keras.site import tensors_in
 from convcalc.importers.keras.translation import translate
 from convcalc.importers.keras.versions import Keras2, Keras3
 from convcalc.importers.keras.wiring import (
@@ -32,8 +32,8 @@ from convcalc.importers.keras.wiring import (
     functional,
     plain,
     reads_of,
-    sources_of,
     symbols_in,
+    up_to,
 )
 from convcalc.importers.keras.witness import Witness, failed_call
 from convcalc.importers.scripts.session import Session
@@ -50,10 +50,7 @@ def read_live(
         if not isinstance(model, BaseException):
             saved = reading.describe(model)
         else:
-            end = failed_call(model)
-            saved = functional(
-                Saved(name, "Functional", {}), sources_of(end), end, reading.describe
-            )
+            saved = up_to(failed_call(model), reading.describe)
             saved.failure = witness.failure(model, f"while building {name}")
         saved.name = name
         if session and input is None:

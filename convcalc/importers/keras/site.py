@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError
-from convcalc.importers.builder import Tensor
+from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.keras.building import KerasBuilder
 from convcalc.importers.keras.config import leaves
 from convcalc.importers.operations import Operations
@@ -22,13 +22,6 @@ _INCIDENTAL = ("name", "trainable", "dtype")
 
 class Inexact(Exception):
     """No layer type says exactly what a call does, so it becomes a `custom` row."""
-
-
-class Unread(Exception):
-    """The translation cannot go on. The rows so far stand."""
-
-    def __init__(self, why: Diagnostic) -> None:
-        self.why = why
 
 
 def digest(value: Any) -> str:

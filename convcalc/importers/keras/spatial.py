@@ -10,32 +10,33 @@ from convcalc.importers.keras.activations import activation_of, add_steps
 from convcalc.importers.keras.site import Inexact, Settings, Site
 
 
-def _unless(value: Any, default: Any) -> Any:
-    """None for a setting that has its default on every axis, which keeps the spec short."""
-    is_default = value == default or (isinstance(value, list) and value == [default] * len(value))
-    return None if is_default else value
+def _padding(site: Site) -> Any:
+    return None if site.get("padding") == "valid" else site.get("padding")
 
 
 def convolution(kind: str, site: Site, dims: int) -> Settings:
     keys = {
         "kernel": site["kernel_size"],
-        "stride": _unless(site.get("strides"), 1),
-        "padding": _unless(site.get("padding"), "valid"),
-        "dilation": _unless(site.get("dilation_rate"), 1),
-        "bias": _unless(site.flag("use_bias", True), True),
+        "stride": site.get("strides"),
+        "padding": _padding(site),
+        "dilation": site.get("dilation_rate"),
+        "bias": site.flag("use_bias", True),
     }
     if kind in ("depthwise_conv", "separable_conv"):
-        keys["multiplier"] = _unless(site.get("depth_multiplier"), 1)
+        keys["multiplier"] = site.get("depth_multiplier")
     if kind == "conv":  # Keras 2 writes `groups` for the other kinds too, and ignores it
-        keys["groups"] = _unless(site.get("groups"), 1)
+        keys["groups"] = site.get("groups")
     if kind == "conv_transpose":
         keys["output_padding"] = site.get("output_padding")
     return keys if kind == "depthwise_conv" else {"filters": site["filters"], **keys}
 
 
 def _pool(kind: str, site: Site, dims: int) -> Settings:
-    padding = _unless(site.get("padding"), "valid")
-    return {"kernel": site["pool_size"], "stride": site.get("strides"), "padding": padding}
+    return {
+        "kernel": site["pool_size"],
+        "stride": site.get("strides"),
+        "padding": _padding(site),
+    }
 
 
 def _global_pool(kind: str, site: Site, dims: int) -> Settings:

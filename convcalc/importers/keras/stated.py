@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Fix
-from convcalc.importers.builder import Tensor
+from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.keras.building import Figures
 from convcalc.importers.keras.config import Saved, SavedCall, Weight, mapped, sizes_by_dtype
 from convcalc.importers.keras.layers import dtype_of, policy_of
-from convcalc.importers.keras.site import Inexact, Settings, Site, Unread, digest, tensors_in
+from convcalc.importers.keras.site import Inexact, Settings, Site, digest, tensors_in
 from convcalc.importers.options import fits, stated, unknown_shape
 from convcalc.wording import shown
 
@@ -105,7 +105,7 @@ def _shape(site: Site, name: str, told: Any, arriving: list[tuple[int, ...]]) ->
     subject = f"`{name}` ({shown(site.kind)}) gives"
     subject += "" if site.builder.has_own_input else " for this input"
     example = arriving[0] if arriving else (8, 8, 16)
-    raise Unread(unknown_shape(subject, site.span, name, example, "if it is its input's"))
+    raise unknown_shape(subject, site.span, name, example, "if it is its input's")
 
 
 def _params(site: Site, name: str) -> int:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from convcalc.diagnostics import Diagnostic, Source, UsageError
+from convcalc.importers.builder import Unread
 from convcalc.importers.keras.building import KerasBuilder, first_call
 from convcalc.importers.keras.config import Config, Saved, SavedCall, Weight, sizes_by_dtype
 from convcalc.importers.keras.graph import Nesting, run_call
 from convcalc.importers.keras.inputs import add_inputs
 from convcalc.importers.keras.layers import dtype_of
-from convcalc.importers.keras.site import Unread, tensors_in
+from convcalc.importers.keras.site import tensors_in
 from convcalc.spec.document import Document
 from convcalc.spec.overrides import by_layer, changes_a_layer
 
@@ -81,7 +82,5 @@ def _count_the_rest(builder: KerasBuilder, model: Saved, why: Diagnostic) -> boo
         rest += (e if is_trained else e._replace(is_trained=False) for e in layer.weights or ())
     for sizes in sizes_by_dtype(rest):
         builder.count_as_unused(*sizes)
-    builder.end_short()
-    builder.header["incomplete"] = True
-    builder.notes.append(why)
+    builder.end_short(why)
     return True

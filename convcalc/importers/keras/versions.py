@@ -1,7 +1,7 @@
 """Where Keras 3 and Keras 2 each keep what the reading of a live model needs."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from math import prod
 from typing import Any
@@ -77,6 +77,8 @@ class Keras3:
 
 
 class Keras2(Keras3):
+    """It answers the same questions."""
+
     def inner(self, module: str) -> Any:
         return import_module(
             self.keras.layers.Layer.__module__.replace("engine.base_layer", module)
@@ -89,10 +91,8 @@ class Keras2(Keras3):
         backend = self.inner("backend")
         return backend.get_default_graph_uid_map(), backend.OBSERVED_NAMES
 
-    @contextmanager
-    def without_values(self) -> Iterator[None]:
-        """It has no way to put them off."""
-        yield
+    def without_values(self) -> Any:
+        return nullcontext()  # it has no way to put them off
 
     def note_call(self, operation: Any, args: Any, kwargs: Any) -> Any:
         self.inner("engine.node").Node(operation, args, kwargs, end := self.keras.Input(()))

@@ -48,9 +48,21 @@ def note_stored_weights(model: Saved, path: Path) -> None:
     with suppress(Exception), path.open("rb") as file:  # h5py may be absent, or the part damaged
         start = file.peek(4)[:4]
         if start == b"\x89HDF":
+            _take_names(model, file)
             _note_by_name(model, _tensors(file, "model_weights"))
         elif start.startswith(b"PK") and (member := _weights_in(file)):
             _note_by_class(model, _tensors(member, "/"))
+
+
+def _take_names(model: Saved, file: IO[bytes]) -> None:
+    """Keras 2 may leave a custom layer's name out of a Sequential's configuration."""
+    import h5py
+
+    with h5py.File(file, "r") as archive:
+        names = archive["model_weights"].attrs.get("layer_names", ())
+    for layer, name in zip(reversed(model.layers or ()), reversed(names), strict=False):
+        if model.kind == "Sequential" and "name" not in layer.config:
+            layer.name = name if isinstance(name, str) else name.decode()
 
 
 def _weights_in(file: io.BufferedReader) -> Any:

@@ -76,12 +76,6 @@ def nodes_before(outputs: Any, is_given: Callable[[Any], bool]) -> Iterator[tupl
             pending += [(symbol, True), *((each, False) for each in reversed(reads_of(node)))]
 
 
-def sources_of(outputs: Any) -> list[Any]:
-    """The inputs that these come from."""
-    nodes = (node for node, is_done in nodes_before(outputs, lambda _: False) if is_done)
-    return [symbols_in(node.outputs)[0] for node in nodes if not reads_of(node)]
-
-
 def calls_between(inputs: Any, outputs: Any) -> dict[Any, list[Any]]:
     """Each layer with its nodes, in the order of Keras's `model.layers`: furthest from the
     outputs first. An input that is no Input's own counts as no call."""
@@ -144,3 +138,10 @@ def functional(model: Saved, inputs: Any, outputs: Any, describe: Describe) -> S
     model.size += sum(layer.size * len(layer.calls) for layer in model.layers)
     tell_in_graph(model)
     return model
+
+
+def up_to(end: Any, describe: Describe) -> Saved:
+    """The model that leads to the symbol `end`, from whichever inputs that has."""
+    nodes = (node for node, is_done in nodes_before(end, lambda _: False) if is_done)
+    inputs = [symbols_in(node.outputs)[0] for node in nodes if not reads_of(node)]
+    return functional(Saved("", "Functional", {}), inputs, end, describe)

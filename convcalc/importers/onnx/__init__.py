@@ -15,14 +15,7 @@ from convcalc.importers.onnx.file import read_model
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.inputs import batch_size, input_rows, is_channels_last, split_inputs
 from convcalc.importers.onnx.origins import Origins
-from convcalc.importers.onnx.problems import (
-    Broken,
-    Malformed,
-    NoBatch,
-    TooLarge,
-    Unfollowable,
-    UnknownShape,
-)
+from convcalc.importers.onnx.problems import Malformed, NoBatch, TooLarge
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.tensors import dtype_name, unread
 from convcalc.importers.onnx.translate import Translation
@@ -78,31 +71,10 @@ def _document(
     if origins.may_lack_batchnorms():
         message = "the total leaves out any batch norm that the exporter folded into another layer"
         builder.notes.append(Diagnostic("folded-batchnorm", message))
-    unfinished = _translate(rows, values)
+    unfinished = Translation(rows, values).run()
     if origins.unread:
         message = f"the fixed numbers of `{min(origins.unread)}` could not be read"
         builder.notes.append(Diagnostic("unread-tensor", message))
     return replace(
         builder.document(), unfinished=unfinished, stated_by="the ONNX file", stored_weights=True
     )
-
-
-def _translate(rows: Rows, values: dict[str, View | Constant]) -> Diagnostic | None:
-    """Writes the rows. Returns the error, if the model cannot be followed to its end."""
-    builder, translation, error = rows.builder, Translation(rows, values), None
-    try:
-        translation.run()
-    except UnknownShape as stop:
-        builder.header["incomplete"] = True
-        builder.notes.append(stop.why)
-    except Broken:
-        message = f"the model cannot be followed past its {rows.node}"
-        error = Diagnostic("bad-model", message, builder.whole)
-    except Unfollowable as why:
-        error = Diagnostic("unsupported-operation", f"the {rows.node} {why}", builder.whole)
-    rows.ledger.settle()
-    if "incomplete" in builder.header:
-        rows.ledger.count_without_rows(translation.weights_left())
-    if error or "incomplete" in builder.header:
-        builder.end_short()
-    return error

@@ -1,11 +1,10 @@
 """Nodes that rearrange, select, join or sum up values."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import NodeCall, axis_in, needed, pieces, reshaped, slices
+from convcalc.importers.onnx.constants import NodeCall, axis_in
 from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
@@ -21,7 +20,7 @@ def transpose(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 
 def reshape(rows: Rows, call: NodeCall[View], x: View) -> View:
-    asked, size = reshaped(call, x.shape), prod(x.shape)
+    asked, size = call.reshaped(x.shape), prod(x.shape)
     if 0 in asked or asked.count(-1) > 1 or min(asked, default=1) < -1:
         raise Malformed(f"asks for an impossible shape, {asked}")
     shape = [size // -prod(asked) if n == -1 else n for n in asked]
@@ -87,29 +86,30 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     if any(part.step < 1 for part in ranges.values()):
         raise Unsupported
     sample = OneSample(rows, [x], list(ranges))
-    [y], axes = sample.rows_in, sample.axes
-    bounds: dict[int, list[Any]] = {
-        axis: [max(part.start, -y.shape[axis]), None if part.stop >= y.shape[axis] else part.stop]
-        for axis, part in zip(axes, ranges.values(), strict=True)
+    [y] = sample.rows_in
+    cuts = {
+        axis: slice(part.start, None if part.stop >= y.shape[axis] else part.stop, part.step)
+        for axis, part in zip(sample.axes, ranges.values(), strict=True)
     }
     spatial = rows.spatial_axes(y.rank)
-    trims = {axis: [start, -(stop or 0)] for axis, (start, stop) in bounds.items() if stop != 0}
-    is_crop = len(trims) == len(axes) > 1 and all(min(pair) >= 0 for pair in trims.values())
-    if is_crop and {*axes} <= {*spatial} and all(part.step == 1 for part in ranges.values()):
-        y = rows.add("crop", y, amount=[trims.get(axis, [0, 0]) for axis in spatial])
-        return sample.back(y)
-    for axis, part in zip(axes, ranges.values(), strict=True):
-        start, stop = bounds[axis]
-        y = rows.sliced(y, axis, slice(start, stop, part.step))
+    are_trims = all(
+        cut.step == 1 and cut.start >= 0 and (cut.stop is None or cut.stop < 0)
+        for cut in cuts.values()
+    )
+    if len(cuts) > 1 and are_trims and cuts.keys() <= {*spatial}:
+        sides = {axis: [cut.start, -(cut.stop or 0)] for axis, cut in cuts.items()}
+        return sample.back(rows.add("crop", y, amount=[sides.get(at, [0, 0]) for at in spatial]))
+    for axis, cut in cuts.items():
+        y = rows.sliced(y, axis, cut)
     return sample.back(y)
 
 
 def slice_(rows: Rows, call: NodeCall[View], x: View) -> View:
-    return _select(rows, x, slices(call, x.rank))
+    return _select(rows, x, call.slices(x.rank))
 
 
 def gather(rows: Rows, call: NodeCall[View], x: View) -> View:
-    axis, indices = axis_in(call.get("axis", 0), x.rank), needed(call, 1)
+    axis, indices = axis_in(call.get("axis", 0), x.rank), call.needed(1)
     # PyTorch restrides a pooled map; with one axis above size 1, no value moves.
     is_pooled = x.is_in_order and max(x.whole[1:]) == prod(x.whole[1:])
     if is_pooled and indices.shape == x.whole and rows.origins.function(call.node) == "as_strided":
@@ -126,7 +126,7 @@ def gather(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 
 def split(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:
-    axis, cuts, drops = pieces(call, x.shape)
+    axis, cuts, drops = call.pieces(x.shape)
     parts = [
         _select(rows, x, {axis: cut}) if rows.origins.graph.is_used(name) else None
         for name, cut in zip(call.node.outputs, cuts, strict=False)

@@ -94,10 +94,6 @@ def digest(value: Any) -> str:
     return whole if len(whole) <= 60 else hashlib.sha256(whole.encode()).hexdigest()[:12]
 
 
-def settings_text(node: OnnxNode) -> list[str]:
-    return [f"{key}={digest(value)}" for key, value in sorted(node.attributes.items())]
-
-
 def short(number: Any) -> float:
     """0.1 for the float32 that is nearest to it."""
     return float(str(np.float32(number)))
@@ -114,6 +110,10 @@ class NodeCall(Generic[Operand]):
     """The attributes that were asked for."""
     is_refused: bool = False
     """Whether no layer stands for the node."""
+
+    @property
+    def settings_text(self) -> list[str]:
+        return [f"{key}={digest(value)}" for key, value in sorted(self.node.attributes.items())]
 
     def get(self, attribute: str, default: Any = None) -> Any:
         self.heeded.add(attribute)
@@ -132,65 +132,60 @@ class NodeCall(Generic[Operand]):
             raise Unsupported
         return list(np.ravel(given.values if given else self.get(attribute, [])).tolist())
 
+    def needed(self, slot: int) -> Constant:
+        if (constant := self.constant(slot)) is None:
+            raise Malformed(f"lacks its input {slot + 1}")
+        return constant
 
-def needed(call: NodeCall[Any], slot: int) -> Constant:
-    if (constant := call.constant(slot)) is None:
-        raise Malformed(f"lacks its input {slot + 1}")
-    return constant
+    def reshaped(self, shape: tuple[int, ...]) -> list[int]:
+        """What a Reshape, Flatten, Squeeze or Unsqueeze asks for. One size may be -1."""
+        if self.node.op == "Flatten":
+            axis = self.get("axis", 1)
+            return [math.prod(shape[:axis]), math.prod(shape[axis:])]
+        if self.node.op == "Reshape":
+            keeps = not self.get("allowzero")
+            return [
+                shape[at] if keeps and not n else n for at, n in enumerate(self.numbers(1, "shape"))
+            ]
+        axes, cells = tuple(self.numbers(1, "axes")), np.broadcast_to(0, shape)
+        if self.node.op == "Squeeze":
+            return list(cells.squeeze(axes or None).shape)
+        return list(np.expand_dims(cells, axes).shape)
+
+    def measure(self, shape: tuple[int, ...]) -> Constant:
+        """What a Shape or a Size gives."""
+        is_size = self.node.op == "Size"
+        sizes = math.prod(shape) if is_size else shape[self.get("start") : self.get("end")]
+        return Constant(np.array(sizes, "int64"), measures=(self.node.inputs[0],))
+
+    def slices(self, rank: int) -> dict[int, slice]:
+        starts, ends = self.numbers(1, "starts"), self.numbers(2, "ends")
+        axes = self.numbers(3, "axes") or range(len(starts))
+        steps = self.numbers(4) or [1] * len(starts)
+        return {
+            axis_in(axis, rank): slice(*bounds)
+            for axis, *bounds in zip(axes, starts, ends, steps, strict=True)
+        }
+
+    def pieces(self, shape: tuple[int, ...]) -> tuple[int, list[slice], bool]:
+        """The axis of a Split or a SplitAt, the part for each output, and whether the axis goes."""
+        axis = axis_in(self.get("axis", 0), len(shape))
+        size, sizes, given = shape[axis], self.numbers(1, "split"), self.constant(1)
+        is_split = self.node.op == "Split"
+        if not sizes or (given and not given.shape):
+            each = sizes[0] if sizes else -(-size // len(self.node.outputs)) if is_split else 1
+            edges: Sequence[int] = range(0, size + each, each)
+        elif sum(sizes) == size:
+            edges = list(accumulate(sizes, initial=0))
+        else:
+            raise Malformed(f"cuts an axis of {size} into parts that add up to {sum(sizes)}")
+        if is_split:
+            return axis, [slice(*ends, 1) for ends in pairwise(edges)], False
+        at = range(len(edges) - 1)[self.numbers(2)[0]]
+        return axis, [slice(edges[at], edges[at + 1], 1)], not (self.get("keepdims", 1) or sizes)
 
 
 def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise Malformed(f"names axis {axis} of a tensor that has {rank}")
     return axis % rank
-
-
-def reshaped(call: NodeCall[Any], shape: tuple[int, ...]) -> list[int]:
-    """What a Reshape, Flatten, Squeeze or Unsqueeze asks for. One size may be -1."""
-    if call.node.op == "Flatten":
-        axis = call.get("axis", 1)
-        return [math.prod(shape[:axis]), math.prod(shape[axis:])]
-    if call.node.op == "Reshape":
-        keeps = not call.get("allowzero")
-        return [
-            shape[at] if keeps and not n else n for at, n in enumerate(call.numbers(1, "shape"))
-        ]
-    axes, cells = tuple(call.numbers(1, "axes")), np.broadcast_to(0, shape)
-    if call.node.op == "Squeeze":
-        return list(cells.squeeze(axes or None).shape)
-    return list(np.expand_dims(cells, axes).shape)
-
-
-def measure(call: NodeCall[Any], shape: tuple[int, ...]) -> Constant:
-    """What a Shape or a Size gives."""
-    is_size = call.node.op == "Size"
-    sizes = math.prod(shape) if is_size else shape[call.get("start") : call.get("end")]
-    return Constant(np.array(sizes, "int64"), measures=(call.node.inputs[0],))
-
-
-def slices(call: NodeCall[Any], rank: int) -> dict[int, slice]:
-    starts, ends = call.numbers(1, "starts"), call.numbers(2, "ends")
-    axes = call.numbers(3, "axes") or range(len(starts))
-    steps = call.numbers(4) or [1] * len(starts)
-    return {
-        axis_in(axis, rank): slice(*bounds)
-        for axis, *bounds in zip(axes, starts, ends, steps, strict=True)
-    }
-
-
-def pieces(call: NodeCall[Any], shape: tuple[int, ...]) -> tuple[int, list[slice], bool]:
-    """The axis of a Split or a SplitAt, the part for each output, and whether the axis goes."""
-    axis = axis_in(call.get("axis", 0), len(shape))
-    size, sizes, given = shape[axis], call.numbers(1, "split"), call.constant(1)
-    is_split = call.node.op == "Split"
-    if not sizes or (given and not given.shape):
-        each = sizes[0] if sizes else -(-size // len(call.node.outputs)) if is_split else 1
-        edges: Sequence[int] = range(0, size + each, each)
-    elif sum(sizes) == size:
-        edges = list(accumulate(sizes, initial=0))
-    else:
-        raise Malformed(f"cuts an axis of {size} into parts that add up to {sum(sizes)}")
-    if is_split:
-        return axis, [slice(*ends, 1) for ends in pairwise(edges)], False
-    at = range(len(edges) - 1)[call.numbers(2)[0]]
-    return axis, [slice(edges[at], edges[at + 1], 1)], not (call.get("keepdims", 1) or sizes)

@@ -10,13 +10,13 @@ import numpy as np
 
 from convcalc.diagnostics import UsageError
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.onnx.constants import COPIES, Constant, NodeCall, settings_text
+from convcalc.importers.onnx.constants import COPIES, Constant, NodeCall
 from convcalc.importers.onnx.evaluating import CELLWISE
 from convcalc.importers.onnx.graph import GraphValue
 from convcalc.importers.onnx.inference import inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Weight, takes_weights
-from convcalc.importers.onnx.problems import NoBatch, Unfollowable, UnknownShape, Unsupported
+from convcalc.importers.onnx.problems import NoBatch, Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import OneSample, batch_view
 from convcalc.importers.onnx.tensors import dtype_name
@@ -71,13 +71,14 @@ def custom_rows(
             axes, as_output = batch_view(rows, whole, source)
         if 0 in whole:
             raise Unfollowable("gives an empty tensor")
+        macs = macs_of(call, whole) if has_figures else 0
         keys = custom_keys(
             node.op,
             [rows.shape_of(each) for each in inputs],
             axes,
             arguments=_arguments(call, operands, node.outputs.index(name)),
             cellwise=is_cellwise or None,
-            macs=_per_sample(rows, macs_of(call, whole)) if has_figures else 0,
+            macs=macs and macs // rows.batch,
         )
         y = rows.add("custom", *inputs, aside=not has_figures, **keys)
         if has_figures:
@@ -100,7 +101,7 @@ def _stated_shape(
         if own:
             subject += ", which depends on values"
             example, kind = [size or _SOME for size in own], f"if its open sizes are {_SOME}"
-        raise UnknownShape(unknown_shape(subject, rows.builder.whole, row, example, kind))
+        raise unknown_shape(subject, rows.builder.whole, row, example, kind)
     if 0 in axes:
         raise UsageError(f"--set {row}.shape needs sizes of 1 or more")
     if own and not fits(own, axes):
@@ -120,7 +121,7 @@ def as_row(rows: Rows, x: View) -> View:
 
 def _arguments(call: NodeCall[View], operands: Operands, output: int) -> str:
     """All that tells this node from another of its kind, but for names and learned values."""
-    words = settings_text(call.node)
+    words = call.settings_text
     for at, name in enumerate(dict.fromkeys(call.node.needs), 1):
         if isinstance(each := operands.get(name), Constant):
             words.append(f"input{at}={each.description}")
@@ -155,17 +156,16 @@ def weights_of(rows: Rows, node: OnnxNode, operands: Operands) -> Iterator[Weigh
 
 
 def _inner_weights(rows: Rows, node: OnnxNode) -> Iterator[Weight]:
-    for graph in node.subgraphs:
-        for tensor in graph.initializer:
-            dtype, size = dtype_name(tensor.data_type), prod(tensor.dims)
-            if "float" in dtype and size > 1:
-                yield Weight(f"{node.position} {tensor.name!r}", False, size, dtype)
+    tensors = [tensor for graph in node.subgraphs for tensor in graph.initializer]
+    if not rows.origins.graph.is_from_pytorch:
+        literals = (each.message.attribute for each in node.inner_nodes if each.op == "Constant")
+        tensors += (attribute.t for attributes in literals for attribute in attributes)
+    for tensor in tensors:
+        dtype, size = dtype_name(tensor.data_type), prod(tensor.dims)
+        if "float" in dtype and size > 1:
+            yield Weight(f"{node.position} {tensor.name!r}", False, size, dtype)
     for inner in node.inner_nodes:
         yield from _inner_weights(rows, inner)
-
-
-def _per_sample(rows: Rows, macs: int | None) -> int | None:
-    return macs and macs // rows.batch
 
 
 def _has_products(node: OnnxNode) -> bool:

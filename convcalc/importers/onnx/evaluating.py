@@ -19,11 +19,6 @@ from convcalc.importers.onnx.constants import (
     NodeCall,
     axis_in,
     digest,
-    needed,
-    pieces,
-    reshaped,
-    settings_text,
-    slices,
 )
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.problems import TooLarge, Unsupported
@@ -31,10 +26,6 @@ from convcalc.importers.onnx.tensors import MOST_VALUES, TYPES, Array, is_read, 
 from convcalc.wording import by
 
 _MOST_PARTS = 2000
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return np.trunc(a / b).astype(a.dtype) if a.dtype.kind == "i" else a / b
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -53,39 +44,24 @@ def _clip(node: OnnxNode, x: Array, low: Any = None, high: Any = None) -> Any:
 
 erf = np.vectorize(math.erf, otypes=[float])
 
+_AS_IN_NUMPY = "Add Abs Sqrt Reciprocal Exp Log Floor Ceil Round Tanh Equal Greater Less Where"
 _WITHOUT_SETTINGS: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
+    **{op: getattr(np, op.lower()) for op in _AS_IN_NUMPY.split()},
+    **{op: getattr(np, f"logical_{op.lower()}") for op in ("Not", "And", "Or", "Xor")},
     "Sub": np.subtract,
     "Mul": np.multiply,
-    "Div": _divide,
+    "Div": lambda a, b: np.trunc(a / b).astype(a.dtype) if a.dtype.kind == "i" else a / b,
     "Pow": lambda a, b: np.power(a, b.astype(float)).astype(a.dtype),
     "Max": lambda *arrays: reduce(np.maximum, arrays),
     "Min": lambda *arrays: reduce(np.minimum, arrays),
     "Neg": np.negative,
-    "Abs": np.abs,
-    "Sqrt": np.sqrt,
-    "Reciprocal": np.reciprocal,
-    "Exp": np.exp,
-    "Log": np.log,
-    "Floor": np.floor,
-    "Ceil": np.ceil,
-    "Round": np.round,
-    "Tanh": np.tanh,
     "Erf": erf,
     "Erfc": lambda x: 1 - erf(x),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Relu": lambda x: np.maximum(x, 0),
-    "Equal": np.equal,
-    "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
     "LessOrEqual": np.less_equal,
-    "Not": np.logical_not,
-    "And": np.logical_and,
-    "Or": np.logical_or,
-    "Xor": np.logical_xor,
-    "Where": np.where,
 }
 # Each takes the node and its operands' arrays.
 CELLWISE: dict[str, Callable[..., Any]] = {
@@ -100,8 +76,8 @@ def fold(call: NodeCall[Constant]) -> list[Constant]:
     """The outputs of a node whose inputs are all constants."""
     if call.node.op not in SPLITS:
         return [derived(call, call.node.outputs[0], np.asarray(_evaluate(call)))]
-    whole = needed(call, 0).array
-    axis, cuts, drops = pieces(call, whole.shape)
+    whole = call.needed(0).array
+    axis, cuts, drops = call.pieces(whole.shape)
     arrays = (whole[(*[slice(None)] * axis, cut.start if drops else cut, ...)] for cut in cuts)
     return [derived(call, *pair) for pair in zip(call.node.outputs, arrays, strict=False)]
 
@@ -140,7 +116,7 @@ def derived(call: NodeCall[Constant], name: str, array: Array, macs: int = 0) ->
 
 def _recipe(call: NodeCall[Constant], output: str) -> str:
     node = call.node
-    words = [each.description for each in call.operands if each] + settings_text(node)
+    words = [each.description for each in call.operands if each] + call.settings_text
     number = f"[{node.outputs.index(output)}]" if node.outputs[1:] else ""
     return digest(f"{node.op}({', '.join(words)}){number}")
 
@@ -158,7 +134,7 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
         shape = np.broadcast_shapes(*(array.shape for array in given))
         return sized(shape, lambda: CELLWISE[op](call.node, *arrays))
     if op in RESHAPES:
-        return x.reshape(reshaped(call, x.shape))
+        return x.reshape(call.reshaped(x.shape))
     match op:
         case "Identity":
             return x
@@ -176,7 +152,7 @@ def _evaluate(call: NodeCall[Constant]) -> Any:
         case "Transpose":
             return x.transpose(call.get("perm"))
         case "Slice":
-            ranges = slices(call, x.ndim)
+            ranges = call.slices(x.ndim)
             return x[tuple(ranges.get(axis, slice(None)) for axis in range(x.ndim))]
         case "Gather":
             axis = axis_in(call.get("axis", 0), x.ndim)

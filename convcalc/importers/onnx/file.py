@@ -4,14 +4,11 @@ import mmap
 import os
 from collections.abc import Iterator
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Any
 
-from convcalc.diagnostics import missing_extra
 from convcalc.importers.onnx.problems import Malformed, TooLarge
-from convcalc.importers.onnx.tensors import text
+from convcalc.importers.onnx.tensors import schema, text
 from convcalc.spec.document import MOST_LAYERS
 
 _MOST_FILE_BYTES = 2**31  # protobuf's own limit
@@ -35,7 +32,7 @@ _WAYS_TO_TENSORS = {
 
 def read_model(path: Path) -> Any:
     """A ModelProto. Large tensors keep their name, type and shape, and where their bytes lie."""
-    model = _messages().ModelProto()
+    model = schema().ModelProto()
     from google.protobuf.message import DecodeError
 
     with path.open("rb") as file:
@@ -103,19 +100,6 @@ def _inlined(model: Any) -> Any:
         return inline_local_functions(model)
     except (RuntimeError, ValueError, ValidationError):
         raise Malformed("has a function that does not fit its call") from None
-
-
-@cache
-def _messages() -> Any:
-    """The schema's module alone: the package around it takes longer to import than a whole run."""
-    package = find_spec("onnx")
-    folders = package and package.submodule_search_locations
-    spec = PathFinder.find_spec("onnx.onnx_ml_pb2", list(folders or []))
-    if not (spec and spec.loader):
-        raise missing_extra("onnx", "reading an ONNX file")
-    module = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 class _Skimmer:

@@ -1,6 +1,7 @@
 """A model's graph as plain data."""
 
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,16 @@ from convcalc.importers.onnx.nodes import (
     without_sequences,
 )
 from convcalc.importers.onnx.problems import Malformed, TooLarge
-from convcalc.importers.onnx.tensors import Array, array_of, is_read, metadata, text, unread
+from convcalc.importers.onnx.tensors import (
+    FLOAT,
+    UNSIGNED,
+    Array,
+    array_of,
+    is_read,
+    metadata,
+    text,
+    unread,
+)
 from convcalc.spec.document import MOST_LAYERS
 
 
@@ -69,8 +79,10 @@ class OnnxGraph:
         self.tensor_metadata = {
             value.name: metadata(value) for value in graph.value_info if value.name in self.tensors
         }
-        self.outputs = [text(value.name) for value in graph.output]
-        nodes = in_running_order([OnnxNode.of(node, at) for at, node in enumerate(graph.node)])
+        self.outputs = dict.fromkeys(text(value.name) for value in graph.output)
+        nodes = [OnnxNode.of(node, at) for at, node in enumerate(graph.node)]
+        nodes = in_running_order(nodes, {*self.tensors, *(text(each.name) for each in graph.input)})
+        nodes = [*map(self._unpacked, nodes)]
         nodes = list(without_sequences(list(dequantized(nodes, self.tensors))))
         self.nodes = leading_to(self.outputs, nodes)
         # onnxruntime's quantizer puts its own name in place of the exporter's.
@@ -82,7 +94,6 @@ class OnnxGraph:
         for node in self.nodes:
             for name in dict.fromkeys(node.needs):
                 self.readers[name].append(node)
-        self._output_names = set(self.outputs)
         self.inputs = [
             found
             for found in map(GraphValue.of, graph.input)
@@ -93,10 +104,17 @@ class OnnxGraph:
         """Whether --input gave another size than the file's shapes were written for."""
         self._check_names()
 
+    def _unpacked(self, node: OnnxNode) -> OnnxNode:
+        """A product with a matrix whose numbers are packed into bytes, as a plain one."""
+        match node.op, node.inputs, node.attributes:
+            case "com.microsoft.MatMulNBits", [x, packed, *rest], {"K": int(k), "N": int(n)}:
+                if packed in self.tensors and not any(rest[3:]) and min(k, n) > 0:  # with no bias
+                    self.tensors[packed] = unread([k, n])
+                    self.types[packed] = UNSIGNED.get(str(node.attributes.get("bits", 4)), FLOAT)
+                    return replace(node, op="MatMul", inputs=[x, packed], attributes={})
+        return node
+
     def _check_names(self) -> None:
-        for name, node in self.writers.items():
-            if name in self.types:
-                raise Malformed(f"has a {node} that gives `{name}` a second value")
         given = {*self.types, *self.writers}
         for node in self.nodes:
             for name in filter(None, node.inputs):
@@ -130,14 +148,11 @@ class OnnxGraph:
         raw = tensor and self._large.bytes_of(tensor)
         return array_of(tensor, raw) if raw else array
 
-    def is_output(self, name: str) -> bool:
-        return name in self._output_names
-
     def is_used(self, name: str) -> bool:
-        return bool(self.readers[name]) or self.is_output(name)
+        return bool(self.readers[name]) or name in self.outputs
 
     def only_reader(self, name: str) -> OnnxNode | None:
         """The one node that reads the values, if nothing else sees more than their shape."""
         readers = (node for node in self.readers[name] if node.op != "Shape")
         first, second = next(readers, None), next(readers, None)
-        return None if second or self.is_output(name) else first
+        return None if second or name in self.outputs else first

@@ -14,36 +14,31 @@ from convcalc.importers.onnx.views import View
 
 _Handler = Callable[[Rows, NodeCall[View], View], View]
 
-_HANDLERS: dict[str, _Handler] = {
-    op: handler
-    for handler, ops in list[tuple[_Handler, str]](
-        [
-            (lambda rows, call, x: x, " ".join(COPIES)),
-            (spatial.conv, "Conv ConvTranspose"),
-            (spatial.pool, "MaxPool AveragePool"),
-            (spatial.global_pool, "GlobalAveragePool GlobalMaxPool"),
-            (resizing.pad, "Pad"),
-            (spatial.unpool, "MaxUnpool"),
-            (weighted.product, "Gemm MatMul"),
-            (weighted.channel_norm, "BatchNormalization InstanceNormalization GroupNormalization"),
-            (weighted.layer_norm, "LayerNormalization"),
-            (pointwise.function, pointwise.FUNCTIONS),
-            (pointwise.function, "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid"),
-            (pointwise.softmax, "Softmax LogSoftmax"),
-            (pointwise.lrn, "LRN"),
-            (pointwise.arithmetic, " ".join(weighted.MERGES)),
-            (arranging.reshape, " ".join(RESHAPES)),
-            (arranging.transpose, "Transpose"),
-            (arranging.depth_to_space, "DepthToSpace SpaceToDepth"),
-            (arranging.repeat, "Tile Expand"),
-            (arranging.concat, "Concat"),
-            (arranging.slice_, "Slice"),
-            (arranging.gather, "Gather"),
-            (arranging.reduce, " ".join(arranging.REDUCTIONS)),
-        ]
-    )
-    for op in ops.split()
+_FAMILIES: dict[str, _Handler] = {
+    " ".join(COPIES): lambda rows, call, x: x,
+    "Conv ConvTranspose": spatial.conv,
+    "MaxPool AveragePool": spatial.pool,
+    "GlobalAveragePool GlobalMaxPool": spatial.global_pool,
+    "MaxUnpool": spatial.unpool,
+    "Pad": resizing.pad,
+    "Gemm MatMul": weighted.product,
+    "BatchNormalization InstanceNormalization GroupNormalization": weighted.channel_norm,
+    "LayerNormalization": weighted.layer_norm,
+    pointwise.FUNCTIONS: pointwise.function,
+    "LeakyRelu PRelu Elu Gelu Dropout Pow Clip HardSigmoid": pointwise.function,
+    "Softmax LogSoftmax": pointwise.softmax,
+    "LRN": pointwise.lrn,
+    " ".join(weighted.MERGES): pointwise.arithmetic,
+    " ".join(RESHAPES): arranging.reshape,
+    "Transpose": arranging.transpose,
+    "DepthToSpace SpaceToDepth": arranging.depth_to_space,
+    "Tile Expand": arranging.repeat,
+    "Concat": arranging.concat,
+    "Slice": arranging.slice_,
+    "Gather": arranging.gather,
+    " ".join(arranging.REDUCTIONS): arranging.reduce,
 }
+_HANDLERS = {op: handler for ops, handler in _FAMILIES.items() for op in ops.split()}
 _ANY_SLOT = (*weighted.MERGES, "Concat", "MatMul")
 # An attribute that no handler asks for makes a `custom` row, unless it has its default value, or
 # only repeats what the tensors say, or concerns training or precision.

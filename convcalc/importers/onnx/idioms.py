@@ -16,7 +16,7 @@ from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.probing import FACTOR, MOVES, OFFSET, SUMS, Probe, Probing, Values
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import Images
-from convcalc.importers.onnx.spatial import brief, pool
+from convcalc.importers.onnx.spatial import pool
 from convcalc.importers.onnx.tensors import Array
 from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import normalised, prelu, with_constant
@@ -150,9 +150,7 @@ def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> F
     is_across_channels = len(others) == min(x.rank - 2, 2) and set(others) == {1}
     if len(numbers) < 3 or steps[-1].inputs[0] != source or not is_across_channels:
         return None
-    y = Images.of(rows, x).through(
-        "lrn", size=size, alpha=numbers[0], k=numbers[1], beta=numbers[2]
-    )
+    y = Images(rows, x).through("lrn", size=size, alpha=numbers[0], k=numbers[1], beta=numbers[2])
     return Found(chain, chain[-1].outputs[0], y)
 
 
@@ -176,7 +174,7 @@ def _adaptive_pool(
                 (waiting if is_step else ends).append(reader)
     if [end.op for end in ends] not in (["Div"], ["ReduceMean"]):
         return None
-    y = Images.of(rows, x).through("adaptive_avgpool", size=brief([cells.shape[0], cells.shape[2]]))
+    y = Images(rows, x).through("adaptive_avgpool", size=[cells.shape[0], cells.shape[2]])
     return Found(nodes, ends[0].outputs[0], y)
 
 

@@ -1,7 +1,7 @@
 """Which row counts each stored tensor, so that none is counted twice and none is left out."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from convcalc.importers.builder import Builder, custom_keys
 from convcalc.importers.onnx.origins import Weight
@@ -15,7 +15,6 @@ class Ledger:
         self.builder = builder
         self.weights: dict[str, dict[str, Weight]] = {}
         """By row and role."""
-        self.arriving: dict[str, Sequence[Shape]] = {}
         self._users: dict[str, str] = {}
         """By the key of a weight or of a part of one, the first row that uses it."""
         self._in_custom_rows: set[str] = set()
@@ -103,11 +102,8 @@ class Ledger:
 
     def _as_custom(self, row: str) -> Counter[str]:
         """Keeps the layer's shape and MACs. Gives the size of its tensors, by role."""
-        keys, layer, arriving = (
-            self.builder.layers[row],
-            self.builder.layer(row),
-            self.arriving[row],
-        )
+        keys, layer = self.builder.layers[row], self.builder.layer(row)
+        arriving = self.builder.arriving[row]
         shapes = arriving or [Shape(())]
         sizes = Counter[str]()
         for tensor in layer.parameters(*shapes):

@@ -1,12 +1,12 @@
 """A graph's nodes, in the order they run, and in their plainest form."""
 
-import heapq
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from graphlib import CycleError, TopologicalSorter
+from graphlib import CycleError
 from typing import Any
 
+from convcalc.importers.builder import running_order
 from convcalc.importers.onnx.problems import Malformed
 from convcalc.importers.onnx.tensors import FLOAT, INT64, array_of, metadata, text, unread
 
@@ -21,8 +21,7 @@ _QUANTIZED = {
     "MatMulInteger": ("MatMul", [0, 1]),
     "DynamicQuantizeLinear": ("Identity", [0]),
     "DynamicQuantizeLSTM": ("LSTM", [0, 1, 2, 3, 4, 5, 6, 7]),
-    "QuantizeLinear": ("QuantizeLinear", [0, 1, 2]),
-    "DequantizeLinear": ("DequantizeLinear", [0, 1, 2]),
+    **{op: (op, [0, 1, 2]) for op in ("QuantizeLinear", "DequantizeLinear")},
     **{f"QLinear{op}": (op, [0, 3]) for op in ("Add", "Mul")},
     **{
         f"QLinear{op}": (op, [0])
@@ -84,12 +83,8 @@ class OnnxNode:
     def stored_type(self) -> int:
         """Of the value that a Constant or a ConstantOfShape gives."""
         for each in self.message.attribute:
-            is_whole = each.name.startswith("value_int")
-            return int(
-                each.t.data_type
-                or each.sparse_tensor.values.data_type
-                or (INT64 if is_whole else FLOAT)
-            )
+            listed = INT64 if each.name.startswith("value_int") else FLOAT
+            return int(each.t.data_type or each.sparse_tensor.values.data_type or listed)
         return FLOAT
 
     @property
@@ -112,30 +107,25 @@ class OnnxNode:
         return f"{self.op} node {where}"
 
 
-def in_running_order(nodes: list[OnnxNode]) -> list[OnnxNode]:
+def in_running_order(nodes: list[OnnxNode], stored: Container[str]) -> list[OnnxNode]:
     """Each after those that it reads, and otherwise as the file has them."""
-    writers: dict[str, int] = {}
-    for at, node in enumerate(nodes):
+    writers: dict[str, OnnxNode] = {}
+    for node in nodes:
         for name in filter(None, node.outputs):
-            if name in writers:
+            if name in writers or name in stored:
                 raise Malformed(f"has a {node} that gives `{name}` a second value")
-            writers[name] = at
-    sources = ([writers[name] for name in node.needs if name in writers] for node in nodes)
-    sorter = TopologicalSorter(dict(enumerate(sources)))
+            writers[name] = node
     try:
-        sorter.prepare()
+        needs = {node: [writers[name] for name in node.needs if name in writers] for node in nodes}
+        nodes = running_order(needs)
     except CycleError as cycle:
-        raise Malformed(f"has a {nodes[cycle.args[1][0]]} in a cycle of nodes") from None
-    ready: list[int] = []
-    for position in range(len(nodes)):
-        for at in sorter.get_ready():
-            heapq.heappush(ready, at)
-        sorter.done(at := heapq.heappop(ready))
-        nodes[at].position = position
-    return sorted(nodes, key=lambda node: node.position)
+        raise Malformed(f"has a {cycle.args[1][0]} in a cycle of nodes") from None
+    for position, node in enumerate(nodes):
+        node.position = position
+    return nodes
 
 
-def leading_to(outputs: list[str], nodes: list[OnnxNode]) -> list[OnnxNode]:
+def leading_to(outputs: Iterable[str], nodes: list[OnnxNode]) -> list[OnnxNode]:
     """`nodes` are in running order."""
     needed, live = set(outputs), []
     for node in reversed(nodes):

@@ -2,7 +2,7 @@
 
 from math import isclose, prod
 
-from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import Images, OneSample
@@ -18,7 +18,7 @@ _UNBOUNDED = 1e30
 def function(rows: Rows, call: NodeCall[View], x: View) -> View:
     op = call.node.op
     if op == "PRelu":
-        return prelu(rows, call.node, x, needed(call, 1))
+        return prelu(rows, call.node, x, call.needed(1))
     x = rows.settled(x)
     match op:
         case "LeakyRelu":
@@ -30,7 +30,7 @@ def function(rows: Rows, call: NodeCall[View], x: View) -> View:
         case "Dropout":
             return rows.apply("dropout", x, rate=short([*call.numbers(1, "ratio"), 0.5][0]))
         case "Pow":
-            return rows.apply("power", x, exponent=_number(needed(call, 1)))
+            return rows.apply("power", x, exponent=_number(call.needed(1)))
         case "Clip":
             return _clip(rows, x, *call.numbers(1, "min") or [None], *call.numbers(2, "max"))
         case "HardSigmoid":
@@ -68,7 +68,7 @@ def softmax(rows: Rows, call: NodeCall[View], x: View) -> View:
 def lrn(rows: Rows, call: NodeCall[View], x: View) -> View:
     alpha, beta, k = call.get("alpha", 1e-4), call.get("beta", 0.75), call.get("bias", 1)
     keys = {"alpha": short(alpha), "beta": short(beta), "k": short(k)}
-    return Images.of(rows, x).through("lrn", size=call.get("size"), **keys)
+    return Images(rows, x).through("lrn", size=call.get("size"), **keys)
 
 
 def arithmetic(rows: Rows, call: NodeCall[View], x: View) -> View:
@@ -87,14 +87,8 @@ def arithmetic(rows: Rows, call: NodeCall[View], x: View) -> View:
             return _clip(rows, x, bound) if op == "Max" else _clip(rows, x, None, bound)
     rank = max(len(each.shape) for each in operands)
     views = [each.with_rank(rank) for each in operands if isinstance(each, View)]
-    return merge(
-        rows,
-        op,
-        [
-            _unexpanded(each.with_rank(rank), views) if isinstance(each, View) else each
-            for each in operands
-        ],
-    )
+    plain = [_unexpanded(each, views) if isinstance(each, View) else each for each in operands]
+    return merge(rows, op, plain)
 
 
 def _unexpanded(x: View, views: list[View]) -> View:
@@ -106,5 +100,6 @@ def _unexpanded(x: View, views: list[View]) -> View:
     def is_given(at: int) -> bool:
         return any(view.shape[at] == x.shape[at] and not is_repeat(view, at) for view in views)
 
+    x = x.with_rank(views[0].rank)
     axes = (() if is_repeat(x, at) and is_given(at) else runs for at, runs in enumerate(x.axes))
     return x._replace(axes=tuple(axes))

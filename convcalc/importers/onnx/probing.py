@@ -8,15 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import (
-    COPIES,
-    RESHAPES,
-    Constant,
-    NodeCall,
-    axis_in,
-    measure,
-    reshaped,
-)
+from convcalc.importers.onnx.constants import COPIES, RESHAPES, Constant, NodeCall, axis_in
 from convcalc.importers.onnx.evaluating import CELLWISE, fold
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.nodes import OnnxNode
@@ -75,7 +67,7 @@ class Probing:
     def _stays_inside(self, node: OnnxNode, probe: Probe) -> bool:
         readers = self.graph.readers[node.outputs[0]]
         is_read_inside = all(each in probe.nodes or each.op == "Shape" for each in readers)
-        return is_read_inside and not self.graph.is_output(node.outputs[0])
+        return is_read_inside and node.outputs[0] not in self.graph.outputs
 
     def _descendants(self) -> Iterator[OnnxNode]:
         waiting: list[tuple[int, OnnxNode]] = []
@@ -106,7 +98,7 @@ class Probing:
         if not inputs:
             return fold(call)[0]
         if node.op == "Shape":
-            return measure(call, self.shape(inputs[0]))
+            return call.measure(self.shape(inputs[0]))
         probe = Probe(
             inputs[0].array,
             inputs[0].labels,
@@ -127,7 +119,7 @@ class Probing:
         op, shape = call.node.op, self.shape(probe)
         if op == "Transpose" and sorted(call.get("perm", [])) == list(range(len(shape))):
             return tuple(probe.labels[at] for at in call.get("perm"))
-        if op in RESHAPES and 0 not in (asked := reshaped(call, shape)):
+        if op in RESHAPES and 0 not in (asked := call.reshaped(shape)):
             sizes = [prod(shape) // -prod(asked) if size == -1 else size for size in asked]
             if squeezed(sizes) == squeezed(shape):
                 labels = (label for label in probe.labels if label is not None)

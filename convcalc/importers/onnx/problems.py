@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from convcalc.diagnostics import Diagnostic
-
 
 class Malformed(ValueError):
     """It breaks ONNX's rules."""
@@ -24,16 +22,5 @@ class Unfollowable(Exception):
     """It is valid, but one sample's shape after it cannot be known."""
 
 
-class UnknownShape(Exception):
-    """Only the user can tell a node's shape. The rows so far stand, and so does the total."""
-
-    def __init__(self, why: Diagnostic) -> None:
-        self.why = why
-
-
 class NoBatch(Exception):
     """The first axis of the input does not count samples: a node works along it."""
-
-
-class Broken(Exception):
-    """The last row cannot take its input. The engine says why; later shapes are unknown."""

@@ -8,7 +8,6 @@ import numpy as np
 from convcalc.importers.onnx.constants import NodeCall, axis_in, short
 from convcalc.importers.onnx.problems import Unsupported
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.spatial import brief
 from convcalc.importers.onnx.views import View
 
 
@@ -86,7 +85,7 @@ def resize(rows: Rows, call: NodeCall[View], x: View, find: Callable[[str], obje
     y = rows.add(
         "upsample",
         rows.placed(x.transposed(order)),
-        mode=brief([call.get("mode", "nearest")], "nearest"),
+        mode=call.get("mode", "nearest"),
         align_corners=(transform == "align_corners" and call.get("mode") in ("linear", "cubic"))
         or None,
         **size,
@@ -124,5 +123,5 @@ def _target(
         if other.row != x.row and sizes == new:
             return {"like": other}
     if [int(size * factor) for size, factor in zip(old, factors, strict=True)] == new != old:
-        return {"scale": brief(factors)}
-    return {"size": brief(new)}
+        return {"scale": factors}
+    return {"size": new}

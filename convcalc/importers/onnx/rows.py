@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from math import prod
 from typing import Any
 
-from convcalc.importers.builder import Builder, Tensor
+from convcalc.diagnostics import Diagnostic
+from convcalc.importers.builder import Builder, Tensor, Unread
 from convcalc.importers.onnx.constants import Constant
 from convcalc.importers.onnx.ledger import Ledger
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Origins, Weight
-from convcalc.importers.onnx.problems import Broken, NoBatch, TooLarge, UnknownShape, Unsupported
+from convcalc.importers.onnx.problems import NoBatch, TooLarge, Unsupported
 from convcalc.importers.onnx.views import BatchPlace, Stretch, View, joined
 from convcalc.importers.operations import LayerKeys, Operations
 from convcalc.layers import Shape
@@ -65,8 +66,9 @@ class Rows(Operations[View]):
             kind, name, *map(self._tensor, inputs), like=like and self._tensor(like), **keys
         )
         if shape is None:
-            raise Broken
-        self.ledger.arriving[row] = [self.shape_of(each) for each in inputs]
+            # The engine says what is wrong with this row.
+            message = f"the model cannot be followed past its {self.node}"
+            raise Unread(Diagnostic("bad-model", message, self.builder.whole))
         if kind not in KERNEL_TYPES and all(each.row in self.before_weights for each in inputs):
             self.before_weights.add(row)
         return View.of(row, (self.batch, *shape.axes))
@@ -101,7 +103,7 @@ class Rows(Operations[View]):
         lengths = list(map(len, records))
         try:
             yield
-        except (Unsupported, UnknownShape):
+        except Unsupported:
             for record, length in zip(records, lengths, strict=True):
                 while len(record) > length:
                     record.popitem()

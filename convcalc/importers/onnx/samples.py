@@ -6,7 +6,7 @@ Rows always hold one sample, so the batch is taken out before a layer and put ba
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from convcalc.importers.onnx.constants import Constant
 from convcalc.importers.onnx.problems import NoBatch, Unsupported
@@ -35,7 +35,7 @@ class OneSample:
         ones = [at for at in range(rank) if all(shape[at] == 1 for shape in shapes)]
         self.place = rows.batch_place(largest, axes, ones)
         lifted = rows.lifted(largest, self.place)
-        self.order = list(range(lifted.rank)) if keeps_order else rows.order(lifted)
+        self.order = list(range(lifted.rank)) if keeps_order else self._order_of(lifted)
         self.axes = [self.order.index(self.place.axis_after(axis)) for axis in axes]
         self.rows_in = [
             rows.placed(rows.lifted(each.with_rank(rank), self.place).transposed(self.order))
@@ -43,6 +43,9 @@ class OneSample:
             else self._parameter(each, shape)
             for each, shape in zip(operands, shapes, strict=True)
         ]
+
+    def _order_of(self, lifted: View) -> list[int]:
+        return self.rows.order(lifted)
 
     def _parameter(self, constant: Constant, shape: tuple[int, ...]) -> View:
         """A class token is expanded to one for each sample, which is still one parameter."""
@@ -60,28 +63,20 @@ class OneSample:
         return y if self.rank else self.rows.viewed(y, [])
 
 
-class Images(NamedTuple):
+class Images(OneSample):
     """Batch, channels and spatial axes as a row, where the batch axis may hold frames too."""
 
-    rows: Rows
-    x: View
-    order: list[int]
-    place: BatchPlace
+    def __init__(self, rows: Rows, x: View) -> None:
+        super().__init__(rows, [x], range(1, x.rank))
+        [self.x] = self.rows_in
 
-    @classmethod
-    def of(cls, rows: Rows, x: View) -> "Images":
-        place = rows.batch_place(x, range(1, x.rank), [0] * (x.shape[0] == 1))
-        order = rows.layout_order(x.rank)
-        if not place.is_whole:
-            order = [0, *(axis + 1 for axis in order)]
-        return cls(rows, rows.placed(rows.lifted(x, place).transposed(order)), order, place)
+    def _order_of(self, lifted: View) -> list[int]:
+        order = self.rows.layout_order(self.rank)
+        return order if self.place.is_whole else [0, *(axis + 1 for axis in order)]
 
     @property
     def per_frame(self) -> bool | None:
         return not self.place.is_whole or None
-
-    def back(self, y: View) -> View:
-        return self.rows.lowered(y.untransposed(self.order), self.place)
 
     def through(self, kind: str, **keys: Any) -> View:
         return self.back(self.rows.add(kind, self.x, per_frame=self.per_frame, **keys))

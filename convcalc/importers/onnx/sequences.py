@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from convcalc.importers.onnx.constants import Constant, NodeCall, needed
+from convcalc.importers.onnx.constants import Constant, NodeCall
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import OneSample
@@ -29,7 +29,7 @@ def embedding(rows: Rows, call: NodeCall[View], table: Constant, ids: View) -> V
 def recurrent(rows: Rows, call: NodeCall[View], x: View) -> list[View | None]:
     """Every step's state and the last one, as far as they are used and the layer gives them."""
     node, graph = call.node, rows.origins.graph
-    directions, width, features = needed(call, 1).shape
+    directions, width, features = call.needed(1).shape
     if node.is_rewritten:  # onnxruntime stores a quantized LSTM's weights transposed
         width, features = features, width
     units, bias = width // _GATES[node.op], call.constant(3)

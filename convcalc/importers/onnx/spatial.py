@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from convcalc.importers.onnx.constants import NodeCall, needed
+from convcalc.importers.onnx.constants import NodeCall
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.samples import Images
@@ -11,17 +11,6 @@ from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.weighted import add_kernel
 
 Sides = list[list[int]]
-
-
-def brief(values: Sequence[Any], default: Any = None) -> Any:
-    """One number when every axis has it, and nothing for the default."""
-    if any(value != values[0] for value in values) or isinstance(values[0], list):
-        return list(values)
-    return None if values[0] == default else values[0]
-
-
-def _padding(sides: Sides) -> Any:
-    return brief([a for a, _ in sides], 0) if all(a == b for a, b in sides) else sides
 
 
 class _Window:
@@ -53,7 +42,7 @@ class _Window:
             self.idle = [at for at in idle if is_lifted and x.shape[at + 2] == 1][:1]
             x = x._replace(axes=(*x.axes[:2], *self._kept(x.axes[2:])))
         self.sizes = x.shape[2:]
-        self.images = Images.of(rows, x)
+        self.images = Images(rows, x)
         self.kernel = self._kept(kernel)
         self.stride, self.dilation = self.setting("strides", 1), self.setting("dilations", 1)
         self.extents = [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
@@ -84,7 +73,8 @@ class _Window:
         return [[start, k - 1 - start] for start, k in zip(starts, self.extents, strict=True)]
 
     def keys(self) -> dict[str, Any]:
-        sizes = {"kernel": brief(self.kernel), "dilation": brief(self.dilation, 1)}
+        dilation = self.dilation if max(self.dilation) > 1 else None  # which a mean has no key for
+        sizes = {"kernel": self.kernel, "stride": self.stride, "dilation": dilation}
         return {**sizes, "per_frame": self.images.per_frame}
 
     def result(self, y: View) -> View:
@@ -97,13 +87,13 @@ class _Window:
 
 
 def conv(rows: Rows, call: NodeCall[View], x: View) -> View:
-    first, second, *kernel = needed(call, 1).shape
+    first, second, *kernel = call.needed(1).shape
     window, groups = _Window(rows, call, x, kernel), call.get("group", 1)
-    keys = {**window.keys(), "stride": brief(window.stride, 1), "groups": brief([groups], 1)}
+    keys = {**window.keys(), "groups": groups}
     if call.node.op == "ConvTranspose":
         keys |= {"filters": second * groups, "in_channels": first, **_trimming(window)}
     else:
-        padding = _padding(window.same_sides() if "SAME" in window.auto else window.sides)
+        padding: Any = window.same_sides() if "SAME" in window.auto else window.sides
         if window.auto == "SAME_UPPER" and max(window.stride) == 1:
             padding = "same"
         keys |= {"filters": first, "in_channels": second * groups, "padding": padding}
@@ -120,7 +110,7 @@ def _trimming(window: _Window) -> dict[str, Any]:
         sides = [window.halves(max(total, 0)) for total in totals]
         if any(wanted):
             extras = [extra - min(total, 0) for extra, total in zip(extras, totals, strict=True)]
-    return {"padding": _padding(sides), "output_padding": brief(extras, 0)}
+    return {"padding": sides, "output_padding": extras if any(extras) else None}
 
 
 def pool(rows: Rows, call: NodeCall[View], x: View) -> View:
@@ -128,7 +118,7 @@ def pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     is_max, counts_padding = call.node.op == "MaxPool", bool(call.get("count_include_pad"))
     is_same = "SAME" in window.auto
     sides = window.same_sides() if is_same else window.sides
-    keys = {**window.keys(), "stride": brief(window.stride), "padding": _padding(sides)}
+    keys = {**window.keys(), "padding": sides}
     if call.get("ceil_mode") and not is_same:
         keys["ceil_mode"] = True
     if window.auto == "SAME_UPPER":
@@ -139,7 +129,7 @@ def pool(rows: Rows, call: NodeCall[View], x: View) -> View:
         axes = zip(window.sizes, window.stride, window.extents, sides, strict=True)
         sizes = [_window_count(*axis, bool(keys.get("ceil_mode"))) for axis in axes]
         raise Unsupported(None if window.idle or min(sizes) < 1 else [*x.shape[:2], *sizes])
-    if not is_max and keys["padding"]:
+    if not is_max and (keys["padding"] == "same" or any(map(any, sides))):
         keys["count_include_pad"] = counts_padding
     return window.result(rows.add("maxpool" if is_max else "avgpool", window.images.x, **keys))
 
@@ -165,8 +155,12 @@ def unpool(rows: Rows, call: NodeCall[View], x: View) -> View:
     window = _Window(rows, call, x, call.get("kernel_shape"))
     if not pooled or window.images.per_frame:
         raise Unsupported(wanted or None)
-    keys = {"kernel": window.kernel, "stride": window.stride, "padding": _padding(window.sides)}
-    if wanted and tuple(wanted[2:]) == rows.ledger.arriving[pooled.row][0].spatial:
+    keys: dict[str, Any] = {
+        "kernel": window.kernel,
+        "stride": window.stride,
+        "padding": window.sides,
+    }
+    if wanted and tuple(wanted[2:]) == rows.builder.arriving[pooled.row][0].spatial:
         keys = {}
     y = window.result(rows.add("max_unpool", window.images.x, like=pooled, **keys))
     if wanted and tuple(wanted) != y.shape:
@@ -176,4 +170,4 @@ def unpool(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 def global_pool(rows: Rows, call: NodeCall[View], x: View) -> View:
     kind = "global_maxpool" if "Max" in call.node.op else "global_avgpool"
-    return Images.of(rows, x).through(kind, keepdims=True)
+    return Images(rows, x).through(kind, keepdims=True)

@@ -1,13 +1,19 @@
 """A file's tensors as arrays, whether or not their values were read."""
 
+import re
 from collections.abc import Iterable
+from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from convcalc.diagnostics import missing_extra
 from convcalc.importers.onnx.problems import Malformed, TooLarge
+from convcalc.layers.fields import DTYPE_BITS
 
 Array = NDArray[Any]
 
@@ -29,34 +35,30 @@ TYPES = {
     11: ("<f8", "double_data"),
 }
 FLOAT, INT64 = 1, 7
-_DTYPE_NAMES = {
-    1: "float32",
-    10: "float16",
-    11: "float64",
-    16: "bfloat16",
-    23: "float4",
-    **dict.fromkeys((17, 18, 19, 20, 24), "float8"),
-    3: "int8",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    22: "int4",
-    26: "int2",
-    2: "uint8",
-    4: "uint16",
-    12: "uint32",
-    13: "uint64",
-    21: "uint4",
-    25: "uint2",
-    9: "bool",
-    14: "complex64",
-    15: "complex128",
-}
+UNSIGNED = {"2": 25, "4": 21, "8": 2}
+"""By their bits."""
 
 
+@cache
+def schema() -> Any:
+    """The schema's module alone: the package around it takes longer to import than a whole run."""
+    package = find_spec("onnx")
+    folders = package and package.submodule_search_locations
+    spec = PathFinder.find_spec("onnx.onnx_ml_pb2", list(folders or []))
+    if not (spec and spec.loader):
+        raise missing_extra("onnx", "reading an ONNX file")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
 def dtype_name(data_type: int) -> str:
     """As a spec's `dtype`; empty for text."""
-    return _DTYPE_NAMES.get(data_type, "")
+    names = schema().TensorProto.DataType
+    name = names.Name(data_type).lower() if data_type in names.values() else ""
+    name = {"float": "float32", "double": "float64"}.get(name, re.sub(r"e\dm\d.*", "", name))
+    return name if name in DTYPE_BITS else ""
 
 
 def unread(shape: Iterable[int]) -> Array:

@@ -5,15 +5,16 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from convcalc.diagnostics import Span, refuse
-from convcalc.importers.onnx.constants import Constant, NodeCall, measure
+from convcalc.diagnostics import Diagnostic, refuse
+from convcalc.importers.builder import Unread
+from convcalc.importers.onnx.constants import Constant, NodeCall
 from convcalc.importers.onnx.custom_rows import Operands, as_row, custom_rows, macs_of, weights_of
 from convcalc.importers.onnx.evaluating import derived, fold
 from convcalc.importers.onnx.handlers import write_layers
 from convcalc.importers.onnx.idioms import Found, recognise
 from convcalc.importers.onnx.inference import evaluated, inferred_shapes
 from convcalc.importers.onnx.nodes import OnnxNode
-from convcalc.importers.onnx.origins import WEIGHT_LAYERS, Weight
+from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, TooLarge, Unfollowable, Unsupported
 from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.tensors import FLOAT, array_of, text, unread
@@ -33,7 +34,27 @@ class Translation:
         """Values inside a recognised layer, and whatever was worked out from them."""
         self._shapes: dict[str, tuple[int, ...]] = {}
 
-    def run(self) -> None:
+    def run(self) -> Diagnostic | None:
+        """Writes the rows. Returns the error, if the model cannot be followed to its end."""
+        builder, ledger = self.rows.builder, self.rows.ledger
+        try:
+            builder.end_with(self._walk())
+        except Unread as stop:
+            ledger.settle()
+            if stop.why.code != "unknown-shape":
+                builder.end_short()
+                return stop.why
+            left = (node for node in self.graph.nodes if node not in self._done)
+            ledger.count_without_rows(
+                weight for node in left for weight in weights_of(self.rows, node, self.values)
+            )
+            builder.end_short(stop.why)
+        else:
+            ledger.settle()
+        return None
+
+    def _walk(self) -> list[str]:
+        """Returns the rows of the outputs."""
         # Constants come first, so that a layer is recognised whatever order its nodes have.
         for node in self.graph.nodes:
             if node.op != "Conv" and not node.subgraphs and all(map(self._is_constant, node.needs)):
@@ -48,13 +69,7 @@ class Translation:
             with self._blaming(self.graph.writers.get(name, self.rows.node)):
                 if isinstance(y := self._value(name), View):
                     ends.append(as_row(self.rows, y).row)
-        self.rows.builder.end_with(ends)
-
-    def weights_left(self) -> Iterator[Weight]:
-        """Those of the nodes that were not reached."""
-        for node in self.graph.nodes:
-            if node not in self._done:
-                yield from weights_of(self.rows, node, self.values)
+        return ends
 
     def _is_constant(self, name: str) -> bool:
         return isinstance(self.values.get(name), Constant)
@@ -66,26 +81,24 @@ class Translation:
 
     @contextmanager
     def _blaming(self, node: OnnxNode) -> Iterator[None]:
-        builder = self.rows.builder
-        self.rows.node = node
+        self.rows.node, span = node, self.rows.builder.whole
         try:
             yield
-        except Unsupported:
-            raise Unfollowable("arranges its output in a way that no row can show") from None
+        except (Unfollowable, Unsupported) as error:
+            is_said = isinstance(error, Unfollowable)
+            why = error if is_said else "arranges its output in a way that no row can show"
+            raise Unread(Diagnostic("unsupported-operation", f"the {node} {why}", span)) from None
         except TooLarge as error:
-            raise refuse("limit", f"the {node} {error}", Span(builder.source)) from None
+            raise refuse("limit", f"the {node} {error}", span) from None
         except _MISFITS as error:
-            problem = (
-                error
-                if isinstance(error, Malformed)
-                else "has inputs or attributes that do not fit it"
-            )
-            raise refuse("bad-model", f"the {node} {problem}", Span(builder.source)) from error
+            is_said = isinstance(error, Malformed)
+            problem = error if is_said else "has inputs or attributes that do not fit it"
+            raise refuse("bad-model", f"the {node} {problem}", span) from error
 
     def _translate(self, node: OnnxNode) -> None:
         with self._blaming(node):
             if node.op == "Shape" and (shape := self._shapes.get(node.inputs[0])):
-                self._bind(node.outputs[0], measure(NodeCall(node, [], self.graph.opset), shape))
+                self._bind(node.outputs[0], NodeCall(node, [], self.graph.opset).measure(shape))
             elif self._absorbed.intersection(node.needs):
                 self._absorbed.update(node.outputs)
             elif found := self._idiom(node):
@@ -166,7 +179,7 @@ class Translation:
         pooled, name = made[node.outputs[0]], node.outputs[1]
         readers = self.graph.readers[name]
         is_for_unpooling = all(each.op == "MaxUnpool" for each in readers)
-        if isinstance(pooled, View) and is_for_unpooling and not self.graph.is_output(name):
+        if isinstance(pooled, View) and is_for_unpooling and name not in self.graph.outputs:
             made[name] = self.rows.pools[name] = pooled
 
     @staticmethod
@@ -181,7 +194,7 @@ class Translation:
             self.graph.types[node.outputs[0]] = node.stored_type
             return [origins.literal(node.outputs[0], np.asarray(value))]
         if node.op in ("Shape", "Size"):
-            return [measure(call, self._value(node.inputs[0]).shape)]
+            return [call.measure(self._value(node.inputs[0]).shape)]
         if node.op == "If":
             return self._branch(call)
         if node.op == "CastLike" and isinstance(operands[0], Constant) and views:

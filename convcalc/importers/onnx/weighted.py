@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, needed, short
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in, short
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.origins import Role, Weight
 from convcalc.importers.onnx.problems import Malformed, Unsupported
@@ -241,7 +241,7 @@ def _affine(rows: Rows, call: NodeCall[View], x: View, trailing: int) -> View:
     for slot, role in enumerate(roles, 1):
         constant = call.constant(slot)
         if weight := _learned(rows, call.node, role, constant):
-            shape = (constant or needed(call, 1)).shape
+            shape = (constant or call.needed(1)).shape
             x, axes = _spread(rows, x, (*shape, *[1] * trailing))
             x = learn(rows, x, role, weight, axes)
     return x
@@ -255,7 +255,7 @@ def layer_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 def channel_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
     """BatchNormalization, InstanceNormalization and GroupNormalization."""
-    op, channels = call.node.op, needed(call, 1).array.size
+    op, channels = call.node.op, call.needed(1).array.size
     keys = _bare_norm(call.get("epsilon", 1e-5))
     if op == "InstanceNormalization" and _stands_for_groups(rows, call, x):
         return rows.apply("groupnorm", x, groups=x.shape[1], **keys)
@@ -266,7 +266,7 @@ def channel_norm(rows: Rows, call: NodeCall[View], x: View) -> View:
         keys["groups"] = call.get("num_groups")
     elif op == "InstanceNormalization":
         keys["affine"] = True
-    y = Images.of(rows, x).through(op.lower().removesuffix("alization"), **keys)
+    y = Images(rows, x).through(op.lower().removesuffix("alization"), **keys)
     return _affine(rows, call, y, y.rank - 2) if channels == y.shape[1] else y
 
 
@@ -275,7 +275,7 @@ def _stands_for_groups(rows: Rows, call: NodeCall[View], x: View) -> bool:
     graph = rows.origins.graph
     before, after = graph.writers.get(call.node.inputs[0]), graph.only_reader(call.node.outputs[0])
     is_wrapped = before and after and before.op == after.op == "Reshape"
-    factor = needed(call, 1)
+    factor = call.needed(1)
     is_plain = factor.uniform == 1 or factor.learned is False or not is_read(factor.array)
     fits = x.rank == 3 and x.is_in_order and x.shape[0] == rows.batch and rows.channels_first
     return bool(is_wrapped and is_plain and fits and x.whole[1] % x.shape[1] == 0)

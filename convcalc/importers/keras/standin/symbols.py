@@ -1,14 +1,14 @@
 """Symbolic tensors, the calls that make them, and their shapes, which are worked out on demand."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from convcalc.diagnostics import Source, SpecError
-from convcalc.importers.builder import Tensor
+from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.keras.asked import Asked, Sizes
 from convcalc.importers.keras.config import Saved, SavedCall, leaves, mapped
 from convcalc.importers.keras.graph import Nesting, run_call
-from convcalc.importers.keras.site import Unread, tensors_in
+from convcalc.importers.keras.site import tensors_in
 from convcalc.importers.keras.standin.unknown import ACTIVE, NeedsKeras
 from convcalc.importers.keras.translation import new_builder
 from convcalc.importers.keras.wiring import is_symbol, node_of, nodes_before, plain
@@ -32,16 +32,11 @@ class Broken(Interruption):
         self.symbol = symbol
 
 
-class Arguments(NamedTuple):
-    args: Any
-    kwargs: Any
-
-
 class Node:
     """One call of a layer or an operator."""
 
     def __init__(self, operation: "Operation", args: Any, kwargs: Any, count: int = 1) -> None:
-        self.operation, self.arguments = operation, Arguments(plain(args), plain(kwargs))
+        self.operation, self.arguments = operation, SavedCall(plain(args), plain(kwargs))
         call = len(operation._inbound_nodes)
         self.outputs = [Symbol(operation, call, position) for position in range(count)]
         operation._inbound_nodes.append(self)
