@@ -438,3 +438,44 @@ model[0].weight.data = model[0].weight.data - 0.1 * gradient_of_missing_data
 def test_freezing_reaches_a_layer_that_the_model_took_from_another(read, freezing):
     code = f"import functools, operator\n{NET}\nbase = Net()\nmodel = nn.Sequential(base.conv)\n"
     assert read(code + freezing, "train.py:model").json["totals"]["trainable"] == 4  # the biases
+
+
+BY_MAIN = """
+def build(options):
+    return nn.Sequential(nn.Conv2d(3, options["width"], 3))
+
+def main(extra):
+    options = {"width": 2 + extra}
+    model = build(options).cuda()
+    model.append(nn.BatchNorm2d(options["width"]))
+    for images in open("absent.data"):
+        model(images).sum().backward()
+    torch.save(model.state_dict(), "kept.pt")
+
+if __name__ == "__main__":
+    main(3)
+"""
+
+
+def test_what_main_builds_is_named_by_its_variable(read):
+    assert params(read(BY_MAIN, "train.py:model")) == 5 * PER_FILTER + 5 * 2
+    assert read(BY_MAIN).err.endswith("the model that the script builds, train.py:model\n")
+
+
+def test_a_model_that_only_main_has_needs_no_name(read):
+    code = "def run():\n    net = nn.Sequential(nn.Conv2d(3, 4, 3))\nrun()"
+    assert params(read(code)) == 4 * PER_FILTER
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("def build", "options = None\ndef build"),
+        ("    model.append", "    if extra: return\n    model.append"),
+        ("def main", "@torch.no_grad()\ndef main"),
+        ("def build", "def reset():\n    global options\n    options = None\ndef build"),
+    ],
+)
+def test_main_stays_closed_where_its_lines_would_mean_something_else(read, old, new):
+    ran = read(BY_MAIN.replace(old, new), "train.py:model")
+    assert (ran.code, "has no `model`" in ran.err) == (2, True)

@@ -2,6 +2,7 @@
 
 import random
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 import torch
@@ -147,12 +148,23 @@ def script(rng):
     return HEAD + "\n".join(lines) + "\n"
 
 
-@pytest.mark.parametrize("seed", range(10))
+def within_main(text):
+    """The models become locals of `main`, and all else stays global."""
+    head, _, body = text.partition("model = nn.Sequential")
+    body = "global width, depth, sizes, layers\nmodel = nn.Sequential" + body
+    return f"{head}def main():\n{indent(body, '    ')}    return model\nmain()\n"
+
+
+@pytest.mark.parametrize("seed", range(12))
 def test_the_model_is_the_one_that_python_builds(cli, seed):
     rng = random.Random(seed)
     for _ in range(40):
         text, names = script(rng), {}
-        exec(text, names)
+        if seed < 10:
+            exec(text, names)
+        else:
+            text = within_main(text)
+            exec(text.removesuffix("main()\n") + "model = main()", names)
         parameters = list(names["model"].parameters())
         with FlopCounterMode(display=False) as counter, torch.no_grad():
             names["model"](torch.zeros(1, 4))

@@ -29,6 +29,10 @@ T = TypeVar("T")
 SUFFIXES = (".py", ".ipynb")
 
 
+class _WrongArguments(UsageError):
+    pass
+
+
 class Framework(NamedTuple):
     """All that finding a model needs to know about its framework."""
 
@@ -67,10 +71,12 @@ class Script:
             folders = module.folders or []
         return module.path if module else None
 
-    def survey(self, *, obeys_main: bool) -> Survey:
+    def survey(self, *, obeys_main: bool, opens_main: bool = False) -> Survey:
         assert self.file
         with within_depth(self.where):
-            survey = Survey(entry_module(self.file), self.folders, obeys_main=obeys_main)
+            survey = Survey(
+                entry_module(self.file), self.folders, obeys_main=obeys_main, opens_main=opens_main
+            )
         if error := survey.entry.error:
             raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
         return survey
@@ -108,6 +114,9 @@ class Session(Script):
     def _survey(self) -> Survey:
         """A class or a function is as an import gives it, and an instance as the script leaves it."""
         survey = self.survey(obeys_main=True)
+        if not self._has_the_model(survey):
+            opened = self.survey(obeys_main=True, opens_main=True)
+            survey = opened if self._has_the_model(opened) else survey
         is_named = bool(self.name)
         self.name = self.name or only_model(self._models(survey), self.where)
         clauses = survey.entry.history.get(self.name.partition(".")[0], [])
@@ -119,7 +128,21 @@ class Session(Script):
         has_main = any(each.is_under_main for each in survey.entry.statements)
         if is_named and not (is_definition and has_main):
             return survey
-        return self.survey(obeys_main=not is_definition)
+        return self.survey(obeys_main=not is_definition, opens_main=survey.opens_main)
+
+    def _has_the_model(self, survey: Survey) -> bool:
+        name = self.name.partition(".")[0]
+        return bool(survey.entry.history.get(name) if name else self._models(survey))
+
+    def _built_by_main(self) -> str:
+        """The way round a constructor's arguments, if `main()` has one."""
+        if not self._runner:
+            return ""
+        models = self._models(self.survey(obeys_main=True, opens_main=True))
+        built = [name for name in models if name not in self._runner.survey.entry.history]
+        return (
+            f"; or read the model that the script builds, {self.where}:{built[0]}" if built else ""
+        )
 
     def usage(self) -> Usage | None:
         """What the statements that are to run take from libraries. None for an installed module."""
@@ -167,6 +190,8 @@ class Session(Script):
         """As `call`, with what the user's code raises as a diagnostic."""
         try:
             return self.call(action)
+        except _WrongArguments as error:
+            raise UsageError(f"{error}{self._built_by_main()}") from None
         except (UsageError, SpecError):
             raise
         except FAILURES as error:
@@ -225,6 +250,6 @@ def check_arguments(factory: Callable[..., Any], name: str, args: Mapping[str, A
     except ValueError:
         return  # a built-in, which has no signature
     except TypeError as error:
-        raise UsageError(
+        raise _WrongArguments(
             f"cannot call `{name}`: {error}; arguments are given as --arg NAME=VALUE"
         ) from None

@@ -13,6 +13,7 @@ from convcalc.importers.scripts.cells import read_cells
 from convcalc.importers.scripts.expressions import Expressions
 from convcalc.importers.scripts.modules import find_own
 from convcalc.importers.scripts.objects import Objects
+from convcalc.importers.scripts.opening import with_main_opened
 from convcalc.importers.scripts.things import (
     CONSTANTS,
     UNBOUND,
@@ -31,8 +32,11 @@ _COLLECTIONS = ast.List | ast.Tuple | ast.Set | ast.Dict | ast.ListComp
 
 
 class Survey:
-    def __init__(self, entry: Module, folders: Sequence[str], *, obeys_main: bool) -> None:
+    def __init__(
+        self, entry: Module, folders: Sequence[str], *, obeys_main: bool, opens_main: bool
+    ) -> None:
         self.entry = entry
+        self.opens_main = opens_main
         self.folders = folders
         self.objects = Objects(obeys_main=obeys_main)
         self.expressions = Expressions(self.objects, self._follow)
@@ -52,6 +56,8 @@ class Survey:
         except (SyntaxError, ValueError, OSError, SpecError) as error:
             module.error = error
             return
+        if self.opens_main and module is self.entry and len(cells) == 1:
+            cells = [cells[0]._replace(body=with_main_opened(cells[0].body))]
         importing = getattr(self.objects, "clause", None)
         for cell in cells:
             for node, is_under_main in self._top_level(cell.body, module):
