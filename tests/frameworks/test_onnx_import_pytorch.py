@@ -492,6 +492,12 @@ def test_external_weights_are_not_needed(tmp_path):
     assert analyze(path).totals.params == parameters(model)
 
 
+def test_an_empty_rest_may_be_joined_on(tmp_path):
+    model = Net(lambda net, x: torch.cat([net.fc(x[..., :6]), x[..., 6:]], -1), fc=nn.Linear(6, 2))
+    analysis = analyze(export(model, (5, 6), tmp_path, dynamo=False))
+    assert (analysis.last_output.shape, analysis.totals.params) == ((5, 2), (6 + 1) * 2)
+
+
 def test_uneven_adaptive_pooling(tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.AdaptiveAvgPool2d((3, 5)))
     rows = analyze(export(model, (3, 8, 9), tmp_path, dynamo=True)).rows

@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from convcalc.importers.onnx.constants import NodeCall, axis_in
+from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in
 from convcalc.importers.onnx.origins import WEIGHT_LAYERS
 from convcalc.importers.onnx.problems import Malformed, Unsupported
 from convcalc.importers.onnx.rows import Rows
@@ -104,8 +104,14 @@ def _select(rows: Rows, x: View, ranges: dict[int, slice]) -> View:
     return sample.back(y)
 
 
-def slice_(rows: Rows, call: NodeCall[View], x: View) -> View:
-    return _select(rows, x, call.slices(x.rank))
+def slice_(rows: Rows, call: NodeCall[View], x: View) -> View | Constant:
+    ranges = call.slices(x.rank)
+    shape = [len(range(size)[ranges.get(at, slice(None))]) for at, size in enumerate(x.shape)]
+    # An empty rest, as where all of a head is rotated, adds nothing to what it is joined to.
+    readers = {each.op for each in rows.origins.graph.readers[call.node.outputs[0]]}
+    if 0 in shape and readers == {"Concat"}:
+        return Constant(np.empty(shape))
+    return _select(rows, x, ranges)
 
 
 def gather(rows: Rows, call: NodeCall[View], x: View) -> View:

@@ -12,7 +12,7 @@ from convcalc.importers.onnx.rows import Rows
 from convcalc.importers.onnx.tensors import FLOAT, dtype_name
 from convcalc.importers.onnx.views import View
 
-_Handler = Callable[[Rows, NodeCall[View], View], View]
+_Handler = Callable[[Rows, NodeCall[View], View], View | Constant]
 
 _FAMILIES: dict[str, _Handler] = {
     " ".join(COPIES): lambda rows, call, x: x,
@@ -58,15 +58,17 @@ _IDLE = {
 
 def write_layers(
     rows: Rows, call: NodeCall[View], x: View, values: Values
-) -> Sequence[View | None]:
+) -> Sequence[View | Constant | None]:
     """The node's outputs, as far as layers give them. `x` is its first input that is no constant."""
     results = _layers(rows, call, x, values)
     if not all(_is_heeded(rows, call, *pair) for pair in call.node.attributes.items()):
-        raise Unsupported(results[0] and results[0].shape)
+        raise Unsupported(results[0].shape if results[0] else None)
     return results
 
 
-def _layers(rows: Rows, call: NodeCall[View], x: View, values: Values) -> Sequence[View | None]:
+def _layers(
+    rows: Rows, call: NodeCall[View], x: View, values: Values
+) -> Sequence[View | Constant | None]:
     op, first = call.node.op, call.operands[0]
     if op == "Gather" and isinstance(first, Constant):
         return [sequences.embedding(rows, call, first, x)]
