@@ -1,6 +1,7 @@
 """What people type before they have read the manual works, or is told the line that does."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,6 +221,8 @@ def test_no_rewrite_is_offered_that_would_lose_a_value(cli, typed):
         ("nxnx3 conv 8 f=3", "table NxNx3 conv 8 f=3"),
         ("hxwxc conv k f=f name=a --json", "table HxWxC conv K f=F name=a --json"),
         ("explain n_H x n_W x 3 conv 8 f=3", "explain N_HxN_Wx3 conv 8 f=3"),
+        ("lenet --answer 62006", "table lenet --set expect.params=62006"),
+        ("8x8x3 conv 4 f=3 --check 6x6x4", "table 8x8x3 conv 4 f=3 --set expect.shape=6x6x4"),
         ("lenet --input nxnx3", "table lenet --input NxNx3"),
         ("resnet18 --input 'torch.randn(8, 3, 32, 32)'", "table resnet18 --input 3x32x32"),
         ("resnet18 --input 'torch.zeros((3, 32, 32))'", "table resnet18 --input 3x32x32"),
@@ -349,3 +352,27 @@ def test_a_training_configuration_is_told_how_to_name_its_network(cli, monkeypat
 def test_help_lists_every_command_with_the_table_first(cli):
     listed = re.findall(r"^  (\w+)  +[A-Z]", cli("--help").out, re.MULTILINE)
     assert (listed[0], sorted(listed)) == ("table", sorted(COMMANDS))
+
+
+def test_a_format_that_is_given_is_not_suggested_again(cli):
+    assert cli("lenet --format markdown -o net.md").err.endswith("--format markdown > net.md\n")
+    assert cli("lenet --format markdown -o net.md").err.count("--format") == 1
+
+
+def test_a_last_bare_word_is_the_padding(cli):
+    rows = cli("table", "28x28x1 -> Conv(32, 3x3, same)", "--json").json["layers"]
+    assert (rows[-1]["shape"], rows[-1]["params"]) == ([28, 28, 32], (3 * 3 + 1) * 32)
+
+
+def test_a_group_of_layers_is_pointed_to_blocks(cli):
+    Path("net.yaml").write_text("input: [4]\nlayers:\n  - repeat: 2\n    layers: [fc: 3]\n")
+    assert "name the group under `blocks`" in cli("net.yaml").err
+
+
+@pytest.mark.parametrize(
+    ("line", "shape"),
+    [("model(torch.randn(4, 3, 32, 32))", "3x32x32"), ("torch.randn(4, 100, 1, 1)", "3x224x224")],
+)
+def test_a_script_without_input_is_offered_its_own_example(cli, line, shape):
+    Path("net.py").write_text(f"import torch\n{line}\n")
+    assert cli("net.py").err.endswith(f"--input {shape}`\n")

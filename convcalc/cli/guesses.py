@@ -65,6 +65,7 @@ _KEYS_OF_A_CONV = {
     "d": "dilation",
     "filters": "filters num-filters out-channels",
 }
+_ANSWERS = "answer answers check expect expected verify"
 _FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
 _NO_OPTION = "there is no option "
@@ -241,6 +242,8 @@ def _for_option(option: _Option, known: Options) -> Correction:
     problem = _NO_OPTION + name
     if name == "--explain":
         return Correction(problem, ["explain", *before, *after])
+    if name.lstrip("-") in _ANSWERS.split():
+        return _for_answer(option)
     meant = _meaning(name, _OPTIONS)
     if key := _meaning(name, _KEYS_OF_A_CONV):
         meant = "conv " * ("conv" not in before) + key + "={}"
@@ -260,8 +263,22 @@ def _for_option(option: _Option, known: Options) -> Correction:
     ending = os.path.splitext(value)[1].lower()
     if ending in (".png", ".svg", ".pdf"):
         return Correction(problem, ["draw", *before, *after, "-o", value])
-    format = ["--format", _FORMATS[ending]] if ending in _FORMATS else []
+    has_format = any(re.match("--format|-f$|--json", word) for word in [*before, *after])
+    format = ["--format", _FORMATS[ending]] if ending in _FORMATS and not has_format else []
     return Correction(problem, [command, *before, *after, *format, *words])
+
+
+def _for_answer(option: _Option) -> Correction:
+    name, value, before, after = option
+    if not value:
+        value, *after = after or [""]
+    if not re.fullmatch(r"\d+(x\d+)*", value):
+        raise UsageError(
+            f"{_NO_OPTION}{name}; put each answer after its layer, as in: "
+            "convcalc check 32x32x3 conv 6 f=5 expect.shape=28x28x6 pool 2 expect.params=0"
+        )
+    claim = f"expect.{'shape' if 'x' in value else 'params'}={value}"
+    return Correction(_NO_OPTION + name, [*before, *after, "--set", claim])
 
 
 def _for_values(options: Sequence[_Option]) -> Iterator[Correction]:

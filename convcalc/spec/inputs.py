@@ -176,7 +176,7 @@ def _one_frame(entry: Entry, typed: TypedShape, hints: Hints) -> tuple[int, ...]
         )
     if hints.channels_first is None and dims == 2 and looks_channels_first(axes):
         raise ambiguous(
-            "it looks channels-first, and nothing says so",
+            "it looks channels-first, and no `layout` says so",
             Fix(f"{by(axes[1:])} with {axes[0]} channels", {"layout": "channels_first"}),
             Fix(f"{by(axes[:2])} with {axes[2]} channels", {"layout": "channels_last"}),
         )

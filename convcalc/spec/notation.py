@@ -58,8 +58,11 @@ def in_plain_terms(typed: Typed) -> Typed:
 
 
 def with_filters_named(pairs: list[tuple[str, object]]) -> list[tuple[str, object]]:
-    """Beside a kernel of 5x5, a number is the filters; and so is CS231n's K beside its F."""
+    """Beside a kernel of 5x5, a number is the filters; and so is CS231n's K beside its F. A last
+    `same` or `valid` is the padding."""
     bare = [value for key, value in pairs if key == MAIN]
+    if len(bare) > 1 and str(bare[-1]).lower() in ("same", "valid"):
+        return with_filters_named([("padding" if v is bare[-1] else key, v) for key, v in pairs])
     kernels = [value for value in bare if isinstance(value, str) and _WINDOW.fullmatch(value)]
     if len(bare) == 2 and len(kernels) == 1:
         return [("kernel" if value is kernels[0] else key, value) for key, value in pairs]

@@ -158,6 +158,11 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
             if glued
             else "add `type: conv`, or its like"
         )
+        if "layers" in map(folded, item):
+            advice = (
+                "name the group under `blocks`, as in `blocks: {stage: {layers: [...]}}`, "
+                "and use it here as `- {type: stage, repeat: 2}`"
+            )
         raise refuse("missing-key", "the layer needs `type`", span_of(glued) or span, advice)
     if isinstance(body, dict):
         return [Typed(word, [*body.items(), *rest], span)]

@@ -7,6 +7,7 @@ checked by PyTorch itself (`asking`). `writing` then names the rows.
 A stand-in is a tensor on the meta device: it has a shape, a type and strides, but no values.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
@@ -16,6 +17,8 @@ from convcalc.diagnostics import Source, UsageError, missing_extra
 from convcalc.spec.document import Document
 
 Reader = Callable[[Any], Document]
+_USUAL_INPUT = "3x224x224"
+_EXAMPLE = rb"torch\.(?:randn?|zeros|ones)\([(\[]?\w+, ?([13]), ?(\d\d+), ?(\d\d+)(?!\d|, ?\d)"
 
 
 def _needs_input(example: str) -> UsageError:
@@ -25,14 +28,25 @@ def _needs_input(example: str) -> UsageError:
     )
 
 
+def _likely_input(source: str) -> str:
+    """The shape of a batch of images that the file itself makes up, as a suggestion."""
+    from convcalc.importers.scripts.cells import MOST_CODE
+    from convcalc.importers.scripts.session import Script
+
+    if not (path := Script(source).file):
+        return _USUAL_INPUT
+    with path.open("rb") as file:
+        found = re.search(_EXAMPLE, file.read(MOST_CODE))
+    return b"x".join(found.groups()).decode() if found else _USUAL_INPUT
+
+
 def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
     """Builds the model once, with `args`. What it returns reads the model for any input."""
     from convcalc.importers.pytorch.libraries import library_of
 
     library = library_of(source)
-    needs_input = _needs_input(f"convcalc table {source} --input 3x224x224")
     if input is None and not library:
-        raise needs_input
+        raise _needs_input(f"convcalc table {source} --input {_likely_input(source)}")
     if not find_spec("torch"):
         raise missing_extra("pytorch", "reading a PyTorch model")
     from convcalc.importers.pytorch.loading import model_maker, open_session
@@ -43,7 +57,7 @@ def pytorch_reader(source: str, input: Any, args: Mapping[str, Any]) -> Reader:
     model = Model(name, Source(source), session.places, session.call, build, args, build(args))
     usual = library.input(name, model.built[0]) if library else None
     if input is None and usual is None:
-        raise needs_input
+        raise _needs_input(f"convcalc table {source} --input {_USUAL_INPUT}")
     return lambda input: model.read(usual if input is None else input)
 
 
