@@ -46,6 +46,7 @@ def compare(before: Analysis, after: Analysis, drops: Drops = (set(), set())) ->
     for reading in _readings(analyses, drops):
         ends = _ends(analyses, reading, drops)
         if ends.inputs_match and are_one(ends.old, ends.new):
+            notes += _other_buffers(analyses, reading, drops)
             return Comparison(analyses, totals, [], notes, not notes)
         tried.append(ends)
     best = next((ends for ends in tried if ends.inputs_match), tried[0])
@@ -75,6 +76,22 @@ def _notes(before: Analysis, after: Analysis) -> Iterator[str]:
             yield f"Only the first layers of {analysis.network.name} could be compared."
         if any(note.code == "unread-tensor" for note in analysis.network.document.notes):
             yield f"Some fixed numbers of {analysis.network.name} could not be compared."
+
+
+def _other_buffers(
+    analyses: tuple[Analysis, Analysis], reading: Reading, drops: Drops
+) -> Iterator[str]:
+    """For two networks that are the same if all that they store is weights."""
+    old, new = (each.network.document.maybe_fixed for each in analyses)
+    if old is None or new is None or not (old or new):
+        return
+    ends = _ends(analyses, replace(reading, tells_buffers=True), drops)
+    if not are_one(ends.old, ends.new):
+        rows = [row for row in new if new[row] not in old.values()] or [*new] or [*old]
+        yield (
+            f"The numbers stored for {listed(rows, most=4)} differ, "
+            "and the files do not say whether they are weights or buffers."
+        )
 
 
 def _unused(analysis: Analysis) -> int:

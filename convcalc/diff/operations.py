@@ -58,6 +58,8 @@ class Reading:
     """The same for `parameter` layers, by what `parameters_of` calls them."""
     reshapes_freely: bool = False
     """Whether a dense layer's units may lie in any order that the maps made from them need."""
+    tells_buffers: bool = False
+    """Whether the values count of weights that may be buffers."""
     constants: Constants = field(default_factory=Constants)
 
     def eps(self, value: float) -> float | None:
@@ -83,6 +85,8 @@ class Site:
     """1 for the second half of a layer that is two convolutions, and -1 for an activation."""
     like: Row | None = None
     """The pool that it undoes."""
+    checksum: str = ""
+    """Of its weights, if their values count."""
 
     @property
     def frames(self) -> int:
@@ -103,7 +107,7 @@ class Site:
         types = [each for each in (layer.dtype, layer.bias_dtype) if each != self.dtype]
         is_trained = layer.trainable and not getattr(layer.whole, "constant", False)
         identity = self.owner.position, self.part, name
-        return Weights(identity, is_trained, tuple(filter(None, types)))
+        return Weights(identity, is_trained, tuple(filter(None, types)), self.checksum)
 
 
 class Weights(NamedTuple):
@@ -111,6 +115,7 @@ class Weights(NamedTuple):
     """Equal for two operations that share them."""
     is_trainable: bool = False
     dtypes: tuple[str, ...] = ()
+    checksum: str = ""
 
 
 class Operand(NamedTuple):

@@ -28,6 +28,8 @@ def read(analysis: Analysis, reading: Reading) -> tuple[list[Hashable], list[Ten
     for row in rows:
         owner = rows[row.position if row.node.shares is None else row.node.shares]
         site, *function = _sites(row, owner, owner.position in shared, analysis, reading)
+        if reading.tells_buffers:
+            site.checksum = (network.document.maybe_fixed or {}).get(owner.name, "")
         layer, sources = row.one_frame.layer, row.node.inputs
         if layer.undoes and row.node.needs[1:]:
             site.like, sources = rows[row.node.needs[1]], (*sources, row.node.needs[2])

@@ -100,6 +100,9 @@ class Document:
     """Whether the model's sizes depend on values, so that the figures hold for one input alone."""
     stored_weights: bool = False
     """Whether the total counts what a file stores, which may not be what its model trained."""
+    maybe_fixed: Mapping[str, str] | None = None
+    """By row, a checksum of the tensors that count as weights but may be buffers. None unless the
+    format has that doubt."""
     in_words: bool = False
     """Whether it was typed as words, where a question about sizes needs no filter count."""
     one_formula: bool = False

@@ -147,3 +147,43 @@ def test_a_fix_says_nothing_of_layers_that_were_never_read():
 
     [error] = convcalc.summary(Stops(torch.nn.Linear(3, 2)), (4,)).errors
     assert error.fixes[0].message == "set in_features to 4 (later layers were not checked)"
+
+
+class WithBuffer(torch.nn.Module):
+    def __init__(self, use, table):
+        super().__init__()
+        self.layers = torch.nn.Sequential(
+            torch.nn.Conv2d(2, 2, 1),
+            torch.nn.BatchNorm2d(2),
+            torch.nn.GroupNorm(1, 2),
+            torch.nn.Linear(4, 4),
+        )
+        for tensor in self.parameters():
+            tensor.data += torch.rand_like(tensor)
+        self.use = use
+        self.register_buffer("table", table)
+
+    def forward(self, x):
+        return self.use(self.layers(x), self.table)
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporter's
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, table: x * table,
+        lambda x, table: x * (1 - table),
+        lambda x, table: x + table[:1],
+        lambda x, table: torch.nn.functional.linear(x, table),
+        lambda x, table: torch.nn.functional.conv2d(x, table.view(2, 2, 2, 2)),
+    ],
+)
+def test_two_onnx_files_differ_by_a_buffer_but_not_by_their_weights(cli, use):
+    table = torch.rand(4, 4)
+    for name, values in ("a", table), ("retrained", table), ("other", table.tril()):
+        model = WithBuffer(use, values).eval()
+        torch.onnx.export(model, (torch.zeros(1, 2, 4, 4),), f"{name}.onnx", dynamo=False)
+    assert cli("diff a.onnx retrained.onnx --exit-code").code == 0
+    ran = cli("diff a.onnx other.onnx --exit-code --json")
+    assert ran.code == 1
+    assert "weights or buffers" in ran.json["notes"][0]

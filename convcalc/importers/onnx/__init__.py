@@ -76,5 +76,9 @@ def _document(
         message = f"the fixed numbers of `{min(origins.unread)}` could not be read"
         builder.notes.append(Diagnostic("unread-tensor", message))
     return replace(
-        builder.document(), unfinished=unfinished, stated_by="the ONNX file", stored_weights=True
+        builder.document(),
+        unfinished=unfinished,
+        stated_by="the ONNX file",
+        stored_weights=True,
+        maybe_fixed=rows.ledger.checksums() if origins.is_torchscript else None,
     )

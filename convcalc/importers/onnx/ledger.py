@@ -37,6 +37,15 @@ class Ledger:
             for weight in weights.values():
                 self._note_user(row, weight)
 
+    def checksums(self) -> dict[str, str]:
+        """Of the rows that may hold buffers. A group norm's tensors only lose their names."""
+        return {
+            row: checksum
+            for row, weights in self.weights.items()
+            if (checksum := "".join(weights[role].checksum for role in sorted(weights)))
+            and self.builder.layers[row]["type"] != "groupnorm"
+        }
+
     def count_without_rows(self, weights: Iterable[Weight]) -> None:
         """After `settle`, for the weights of the nodes that the rows do not reach."""
         sizes = Counter[str]()

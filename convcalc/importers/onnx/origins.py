@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from convcalc.importers.onnx.constants import COPIES, Constant
+from convcalc.importers.onnx.constants import COPIES, Constant, digest
 from convcalc.importers.onnx.graph import OnnxGraph
 from convcalc.importers.onnx.nodes import OnnxNode
 from convcalc.importers.onnx.tensors import FLOAT, Array, dtype_name, is_read
@@ -16,6 +16,7 @@ _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"
 _CALL = re.compile(r"target=torch\.ops\.\w+\.(\w+)[\w.]*\]\(args = \((.*)\), kwargs")
 # These take the samples, a weight and a bias as their first three tensors.
 _TAKES_WEIGHT_AND_BIAS = re.compile(r"conv|linear$|.*(?:batch|group|layer|instance)_norm|prelu")
+_WEIGHT_NAME = re.compile(r"(weight|bias)\w*$")
 _MADE_UP_NAME = re.compile(r"onnx::|/|\d+$")
 # The scopes that TensorFlow opens inside one Keras layer.
 _INNER_STEP = re.compile(
@@ -46,6 +47,8 @@ class Weight(NamedTuple):
     recipe: str = ""
     """How it is computed from its parts, unless it is just what the file stores."""
     products: frozenset[tuple[str, int]] = frozenset()
+    checksum: str = ""
+    """Of what it is made from, if that may be a buffer."""
 
 
 class Origins:
@@ -188,6 +191,8 @@ class Origins:
         if constant.parts:
             self.note_use(constant)
         weight = self._sized(self._identity(node, constant, is_kernel), constant)
+        if self.is_torchscript and self._may_be_buffer(node, constant):
+            weight = weight._replace(checksum=self._checksum(constant))
         sizes = [size for _, size in constant.parts]
         # Keras leaves a batch norm as arithmetic on its tensors, of which the statistics do not count.
         if self.is_from_keras and set(sizes) <= {weight.size}:
@@ -195,6 +200,19 @@ class Origins:
         is_whole = sum(sizes) in (0, weight.size)
         recipe = constant.recipe or ("" if is_whole else "a part or a repeat")
         return weight._replace(recipe=recipe, products=constant.products)
+
+    def _may_be_buffer(self, node: OnnxNode, constant: Constant) -> bool:
+        """Unless it is named as a layer's weights are, or is the kernel of a layer by itself."""
+        if self.has_own_name(constant):
+            return not _WEIGHT_NAME.search(constant.name)
+        scope = self._scopes.get(node, "")
+        is_layer = bool(scope) and scope not in self._parents
+        return not (is_layer and (takes_weights(node) or node.op in RECURRENT))
+
+    def _checksum(self, constant: Constant) -> str:
+        names = {constant.root, *dict(constant.parts)} & self.graph.tensors.keys()
+        arrays = (self.graph.in_full(name, self.graph.tensors[name]) for name in names)
+        return " ".join(sorted(map(digest, arrays)))
 
     def note_use(self, constant: Constant) -> None:
         if constant.unread:
