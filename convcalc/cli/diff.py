@@ -118,6 +118,7 @@ def _with_input_from(
 def input_for_code(analysis: "Analysis", *, channels_first: bool = True) -> object:
     """A network's inputs as a model would take them. Bare numbers could be read in other ways."""
     from convcalc.diff.layouts import axis_order, kept_by_inputs
+    from convcalc.spec.inputs import OneSample
 
     shapes: list[object] = []
     for at, kept in kept_by_inputs(analysis).items():
@@ -127,7 +128,7 @@ def input_for_code(analysis: "Analysis", *, channels_first: bool = True) -> obje
         ]
         spatial = _SPATIAL_AXES.get(len(sizes), ())
         names = ("channels", *spatial) if channels_first else (*spatial, "channels")
-        shapes.append(dict(zip(names, sizes, strict=True)) if spatial else sizes)
+        shapes.append(dict(zip(names, sizes, strict=True)) if spatial else OneSample(sizes))
     return shapes if shapes[1:] else shapes[0]
 
 

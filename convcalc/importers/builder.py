@@ -144,7 +144,7 @@ class Builder:
                 shapes = [
                     *shapes,
                     like.shape,
-                    *self.arriving.get(like.name, [])[: bool(layer.undoes)],
+                    *self.arriving.get(like.name, [])[: bool(layer.whole.undoes)],
                 ]
             nothing = [Shape((), self.context.channels_first)]
             return tensor._replace(shape=layer.output_shape(*shapes or nothing))
@@ -233,7 +233,12 @@ class Builder:
         read = {name for keys in self.layers.values() for name in keys.get("from", ())}
         for name in self.spare - read - set(outputs):
             del self.layers[name]
-        ends, named = [name for name in self.layers if name not in read], [*dict.fromkeys(outputs)]
+        named: list[str] = []
+        for name in outputs:
+            if name in named:  # a spec names a layer once, so a copy stands for it again
+                name, _ = self.add("identity", name, Tensor(name, None))
+            named.append(name)
+        ends = [name for name in self.layers if name not in read]
         if named[1:] or ends != named:
             self.header["outputs"] = named
 

@@ -26,6 +26,10 @@ class NamedAxes(Declared):
     channels: Count | None = None
 
 
+class OneSample(tuple[int, ...]):
+    """Sizes of which none is the batch, for a shape that has too many axes to name them."""
+
+
 class TypedShape(NamedTuple):
     numbers: tuple[int, ...]
     had_batch: bool = False

@@ -48,6 +48,8 @@ class KerasBuilder(Builder):
     def row(self, kind: str, name: str, *inputs: Tensor, **keys: Any) -> Tensor:
         whole = [with_frames(x, self.frames) for x in inputs]
         keys.setdefault("per_frame", len(self.frames) or None)
+        if like := keys.get("like"):
+            keys["like"] = with_frames(like, self.frames)
         return without_frames(self.add(kind, name, *whole, **keys), len(self.frames))
 
     def layer(self, name: str) -> Layer:

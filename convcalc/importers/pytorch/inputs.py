@@ -15,6 +15,7 @@ from convcalc.diagnostics import Source, SpecError, UsageError
 from convcalc.importers.builder import Builder
 from convcalc.importers.pytorch.nested import tensors_in, with_tensors
 from convcalc.layers.values import sizes
+from convcalc.spec.inputs import OneSample
 from convcalc.wording import listed
 
 
@@ -145,7 +146,7 @@ def _of_shapes(
 
     typed = [_as_typed(each, source) for each in given.values()]
     found, problem = [reading(typed)], None
-    if all(isinstance(each, Mapping) for each in given.values()):  # named axes leave no doubt
+    if all(isinstance(each, Mapping | OneSample) for each in given.values()):  # no doubt is left
         return found, None
     if len(typed) == 1 and len(typed[0]) != (dims or 0) + 2:
         try:

@@ -55,16 +55,16 @@ def _max_unpool(
     *,
     dims: int,
 ) -> Traced:
-    if indices.row.keys.get("operation") != "positions" or input.frames:
+    if indices.row.keys.get("operation") != "positions":
         raise Inexact
     (pool,) = indices.row.inputs
     if not output_size:
         window = {"kernel": kernel_size, "stride": stride, "padding": padding}
         keys = {key: compact(value) for key, value in window.items()}
-        return graph.add("max_unpool", input, like=pool, **keys)
-    if tuple(output_size[-dims:]) != pool.inputs[0].axes[1:]:
+        return graph.add("max_unpool", input, like=pool, per_frame=input.frames, **keys)
+    if tuple(output_size[-dims:]) != pool.inputs[0].axes[-dims:]:
         raise Inexact
-    return graph.add("max_unpool", input, like=pool)
+    return graph.add("max_unpool", input, like=pool, per_frame=input.frames)
 
 
 @translates("avg_pool#")
