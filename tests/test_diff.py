@@ -196,6 +196,11 @@ def test_between_specs_a_constant_layers_numbers_count(cli):
     assert [differ(cli, fixed, other).code for other in others] == [0, 1, 1]
 
 
+def test_a_network_with_many_close_numbers_is_the_same_as_itself(cli):
+    words = "4 rescale [1.000002,1.000001,1,0.999999] relu rescale [1.000001,1,1.000002,2]"
+    assert differ(cli, words, words).code == 0
+
+
 def test_totals_and_markdown(cli):
     sources = START + "conv 8 f=3", START + "conv 8 f=5"
     old, new = (9 * 4 + 1) * 8, (25 * 4 + 1) * 8

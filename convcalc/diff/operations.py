@@ -27,7 +27,8 @@ class Constants:
     """Files keep numbers in single precision, so one that is near an earlier one counts as it."""
 
     def __init__(self) -> None:
-        self.known: dict[tuple[bool, int], float] = {}
+        self.known: dict[tuple[bool, int], tuple[int, float]] = {}
+        """By sign and place on a scale of logarithms: its turn, and the number."""
 
     def settled(self, value: Any) -> Any:
         if isinstance(value, tuple):
@@ -37,10 +38,14 @@ class Constants:
         if not 0 < abs(value) < float("inf"):
             return value + 0.0  # -0.0 is 0.0
         sign, place = value > 0, round(log(abs(value)) / _PRECISION)
-        for near in place, place - 1, place + 1:
-            if (sign, near) in self.known:
-                return self.known[sign, near]
-        return self.known.setdefault((sign, place), value)
+        near = [
+            self.known[sign, at] for at in range(place - 1, place + 2) if (sign, at) in self.known
+        ]
+        # The earliest, so that a number keeps its meaning as its neighbours fill up.
+        _, settled = (
+            min(near) if near else self.known.setdefault((sign, place), (len(self.known), value))
+        )
+        return settled
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,10 @@ def _rows(network: Network) -> list[Item]:
     nodes, rows = network.nodes, []
     for position, node in enumerate(nodes):
         keys = {"name": node.name, **_own_settings(node, network)}
+        readers = (nodes[at].layer for at in network.readers[position])
+        if keys["type"] == "input" and any(each.per_frame for each in readers):
+            # Without its own `dims`, the spec's would be taken for those of one frame.
+            keys |= {"dims": len(keys["shape"]) - 1} if len(keys["shape"]) <= 4 else {}
         if node.inputs != (position - 1,) and node.layer.arity.stop > 1:
             sources = [nodes[at].name for at in node.inputs]
             keys["from"] = sources[0] if len(sources) == 1 else sources

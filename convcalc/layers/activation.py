@@ -53,22 +53,11 @@ class Gelu(Elementwise):
     approximate: Flag = False
 
 
-_PLAIN_CLIPS: dict[tuple[float | None, float | None], str] = {
-    (None, None): "identity",
-    (0, None): "relu",
-    (0, 6): "relu6",
-}
-
-
 class Clip(Elementwise):
     aliases = {"min": "min_val", "max": "max_val max_value"}
 
     min: Real | None = None
     max: Real | None = None
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        plain = _PLAIN_CLIPS.get((self.min, self.max))
-        return self.as_a(Activation, plain).canonical(shape) if plain else [self]
 
 
 class Power(Elementwise):

@@ -185,9 +185,3 @@ class AdaptivePool(Pooling):
         if all(new == 1 for _, new in sizes) or any(old % new for old, new in sizes):
             return [(None,) * len(shape.axes)]
         return [shape.through(Window(old // new, old // new) for old, new in sizes)]
-
-    def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
-        sizes = self.output_shape(shape).spatial
-        if max(sizes) == 1:
-            return [self.as_a(GlobalPool, self.type.replace("adaptive", "global"), keepdims=True)]
-        return [] if sizes == shape.spatial else [self.but(size=sizes)]

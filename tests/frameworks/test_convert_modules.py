@@ -199,3 +199,22 @@ def test_a_python_source_is_never_written_over(cli, tmp_path):
     (tmp_path / "model.py").write_text(code := random_module(0))
     ran = cli("convert model.py:Net --input 4x4x4 --to pytorch -o ./model.py --force")
     assert (ran.code, (tmp_path / "model.py").read_text()) == (2, code)
+
+
+CLIP = """
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(3, 2, 4)
+
+    def forward(self, x):
+        return self.conv(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+"""
+
+
+def test_a_model_of_frames_keeps_them_as_a_spec(cli, tmp_path):
+    (tmp_path / "clip.py").write_text(CLIP)
+    assert cli("convert clip.py --input 5x3x8x8 --to yaml -o clip.yaml").code == 0
+    assert cli("table clip.yaml --json").json["layers"][-1]["shape"] == [5, 2, 5, 5]
