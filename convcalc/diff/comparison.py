@@ -109,6 +109,7 @@ def _readings(analyses: tuple[Analysis, Analysis], drops: Drops) -> Iterator[Rea
     before, after = networks = [each.network for each in analyses]
     reading = Reading(
         has_dropout="dropout" not in {*drops[0], *drops[1]},
+        has_freezing="freezing" not in {*drops[0], *drops[1]},
         has_constants=all(map(_tells_constants, networks)),
         usual_eps={_usual_eps(each.convention) for each in networks},
     )

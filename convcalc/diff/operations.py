@@ -53,6 +53,7 @@ class Reading:
     """What is taken as given when two networks are read."""
 
     has_dropout: bool
+    has_freezing: bool
     has_constants: bool
     """If not, a `constant` layer is a frozen one, which is how a model holds it."""
     usual_eps: Set[float]
@@ -98,6 +99,10 @@ class Site:
         """How many leading axes count frames."""
         return self.layer.per_frame
 
+    @property
+    def is_trainable(self) -> bool:
+        return self.owner.layer.trainable or not self.reading.has_freezing
+
     def positions(self, axes: int | Sequence[int] | None) -> list[int]:
         """Of a key's axes, counting those of the frames too."""
         found = self.shapes[0].positions([axes] if isinstance(axes, int) else axes)
@@ -110,7 +115,7 @@ class Site:
     def weights(self, name: str) -> "Weights":
         layer = self.owner.layer
         types = [each for each in (layer.dtype, layer.bias_dtype) if each != self.dtype]
-        is_trained = layer.trainable and not getattr(layer.whole, "constant", False)
+        is_trained = self.is_trainable and not getattr(layer.whole, "constant", False)
         identity = self.owner.position, self.part, name
         return Weights(identity, is_trained, tuple(filter(None, types)), self.checksum)
 

@@ -155,7 +155,8 @@ def custom(site: Site, layer: layers.Custom, *inputs: Tensor) -> Tensor:
 @RULES.of(layers.Embedding)
 def in_any_layout(site: Site, layer: Layer, *inputs: Tensor) -> Tensor:
     [form] = layer.canonical(*(site.shapes or [site.row.output.with_axes(())]))
-    return _opaque(site, layer, (*settings_of(form, "shape"), site.owner.trainable), inputs)
+    trainable = site.owner.trainable * site.reading.has_freezing
+    return _opaque(site, layer, (*settings_of(form, "shape"), trainable), inputs)
 
 
 @RULES.of(layers.Recurrent)

@@ -82,7 +82,7 @@ FORMATS = (
         (".keras", ".h5", ".hdf5"),
         re.compile(r'\s*"?\s*\{.*?"(class_name|modelTopology|weightsManifest)\\?"\s*:'),
     ),
-    Format(_open_onnx, (".onnx",), drops=frozenset({"final softmax", "dropout"})),
+    Format(_open_onnx, (".onnx",), drops=frozenset({"final softmax", "dropout", "freezing"})),
 )
 
 

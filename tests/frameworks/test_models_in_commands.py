@@ -187,3 +187,11 @@ def test_two_onnx_files_differ_by_a_buffer_but_not_by_their_weights(cli, use):
     ran = cli("diff a.onnx other.onnx --exit-code --json")
     assert ran.code == 1
     assert "weights or buffers" in ran.json["notes"][0]
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporter's
+def test_a_frozen_layer_is_the_same_as_its_onnx_file_but_not_as_a_trained_one(cli):
+    torch.onnx.export(torch.nn.Linear(4, 2), (torch.zeros(1, 4),), "net.onnx", dynamo=False)
+    frozen = "4 fc 2 trainable=false"
+    codes = [cli("diff", frozen, other, "--exit-code").code for other in ("net.onnx", "4 fc 2")]
+    assert codes == [0, 1]
