@@ -167,6 +167,7 @@ ACTIVATIONS = {
     "gelu": nn.GELU(),
     "silu": nn.SiLU(),
     "mish": nn.Mish(),
+    "softsign": nn.Softsign(),
     "hardswish": nn.Hardswish(),
     "relu6": nn.ReLU6(),
     "hardsigmoid": nn.Hardsigmoid(),

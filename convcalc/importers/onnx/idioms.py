@@ -32,6 +32,7 @@ _CURVES: list[tuple[str, dict[str, Any], Array]] = [
     ("hardsigmoid", {}, _HARD),
     ("hardswish", {}, _X * _HARD),
     ("mish", {}, _X * np.tanh(np.logaddexp(_X, 0))),
+    ("softsign", {}, _X / (1 + np.abs(_X))),
     ("softplus", {}, np.logaddexp(_X, 0)),
     ("relu6", {}, np.clip(_X, 0, 6)),
     ("elu", {}, _ELU),
