@@ -4,28 +4,16 @@ python benchmarks/homework.py
 """
 
 import random
-import resource
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+import timing
+
 import convcalc
 from convcalc.teaching.feedback import slips_behind
 
-RUNS = 5
-
-
-def cpu_seconds(*args: object) -> float:
-    """The least processor time, of the whole process, in a few runs."""
-    times = []
-    for _ in range(RUNS):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run([sys.executable, "-m", "convcalc", *map(str, args)], capture_output=True)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-    return min(times)
+CLASSES = (1, 300, 3000)
 
 
 def class_sheet(students: int) -> str:
@@ -58,22 +46,23 @@ def chance_of_a_slip(source: str, figure: str) -> float:
 
 
 def main() -> None:
-    table = cpu_seconds("table", "lenet")
-    print(f"table lenet: {table:.3f} s of processor time. As a multiple of that:")
-    with tempfile.TemporaryDirectory() as folder:
-        for students in 1, 300, 3000:
-            sheet = Path(folder, "class.csv")
-            sheet.write_text(class_sheet(students))
-            for format in "rich", "json":
-                ratio = cpu_seconds("mark", "lenet", sheet, "-f", format) / table
-                print(f"{ratio:5.2f}  mark, {students:,} students, {format}")
-    for command in (
+    lines = [
+        "table lenet",
+        *(
+            f"mark lenet class{size}.csv -f {format}"
+            for size in CLASSES
+            for format in ("rich", "json")
+        ),
         "HxWxC conv K f=3 p=1",
         "resnet50 --input 3xHxW",
-        "explain lenet",
         "run edges --layer edges",
-    ):
-        print(f"{cpu_seconds(*command.split()) / table:5.2f}  {command}")
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        for size in CLASSES:
+            Path(folder, f"class{size}.csv").write_text(class_sheet(size))
+        costs = timing.in_turn({line: timing.convcalc(line) for line in lines}, Path(folder), 5)
+    for line, cost in costs.items():
+        print(f"{cost.seconds / costs[lines[0]].seconds:5.2f}  {line}")
     print("Random wrong counts that get a slip:")
     for source in (
         "lenet",

@@ -318,6 +318,12 @@ def test_a_notebook_as_windows_saves_it(cli, encoding):
     assert counts(cli("table", "My Lab.ipynb", "--json"))[0] == FIRST
 
 
+def test_a_notebook_that_was_edited_is_read_anew(cli):
+    for last, total in ("pass", FIRST + SECOND), ("model.pop()", FIRST):
+        Path("lab.ipynb").write_text(notebook(HEAD, MODEL, last), encoding="utf-8")
+        assert counts(cli("table lab.ipynb --json"))[0] == total
+
+
 def nested(header, depth):
     return "".join(f"{' ' * level}{header}\n" for level in range(depth)) + " " * depth + "n = 1\n"
 

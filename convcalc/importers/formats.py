@@ -39,7 +39,9 @@ class Format(NamedTuple):
 
 def _open_code(request: Request) -> Reader:
     from convcalc.importers.keras import is_keras_code
+    from convcalc.importers.scripts.cells import forget_notebook
 
+    forget_notebook()
     if is_keras_code(request.source.name):
         from convcalc.importers.keras.code import read_code
 
