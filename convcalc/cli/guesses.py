@@ -188,8 +188,10 @@ def _for_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction
     from convcalc.cli.rewrites import (
         in_capitals,
         is_prose,
+        keys_in_words,
         question_in_words,
         shape_in,
+        with_equal_signs,
         with_repeats,
     )
     from convcalc.spec.document import HOW_TO_WRITE
@@ -199,7 +201,8 @@ def _for_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction
     if is_prose(text):
         problem = "convcalc does not read sentences"
         if not (meant := question_in_words(text)):
-            raise UsageError(f"{problem}; {HOW_TO_WRITE}")
+            column = " --columns receptive_field" * ("receptive" in text.lower())
+            raise UsageError(f"{problem}; {HOW_TO_WRITE}{column}")
         yield Correction(
             f"{problem}, and can only guess at this one", ["explain", *meant, *options]
         )
@@ -210,6 +213,12 @@ def _for_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction
     if rest and re.match(r"\d+x\d", first) and re.match(r"\[[\w.]+\(", rest[0]):
         problem = "a list of calls takes its shape from --input"
         yield Correction(problem, [command, *rest, "--input", first, *options])
+    if meant := keys_in_words(text):
+        yield Correction(
+            "a layer with channels follows its input's shape", [command, *meant, *options]
+        )
+    if (keyed := with_equal_signs(text)) != text:
+        yield Correction("a setting is written with `=`", [command, *keyed.split(), *options])
     if (repeated := with_repeats(text)) != text:
         problem = "layers are repeated by `repeat`, or by typing them again"
         yield Correction(problem, [command, *repeated.split(), *options])
@@ -240,6 +249,8 @@ def _as_args(arguments: str | None, *left_out: str) -> list[str]:
 def _for_option(option: _Option, known: Options) -> Correction:
     name, value, (command, *before), after = option
     problem = _NO_OPTION + name
+    if name == "--strict" and command == "table":
+        return Correction(problem, ["check", *before, *after, name])
     if name == "--explain":
         return Correction(problem, ["explain", *before, *after])
     if name.lstrip("-") in _ANSWERS.split():

@@ -23,7 +23,7 @@ _SIDES = r"\d+(?:x\d+)+"
 # In the order in which they are taken out of a question.
 _PHRASES = (
     rf"\b(?P<filters>\d+) (?P<f>{_SIDES}) {_FILTERS}",
-    rf"\b(?P<filters>\d+) {_FILTERS}(?:,? (?:each )?(?:of )?(?:size )?(?P<f>{_SIDES}))?",
+    rf"\b(?P<filters>\d+) {_FILTERS}(?:,? (?:that are )?(?:each )?(?:of )?(?:size )?(?P<f>{_SIDES}))?",
     rf"(?P<f>{_SIDES}) (?:{_FILTERS}|conv\w*|(?:max|average)[ -]?pool\w*)",
     rf"(?:filter|kernel|window)(?: of)?{_IS}(?P<f>{_SIDES}|\d+)",
     rf"strides?{_IS}(?P<s>\d+)",
@@ -72,6 +72,35 @@ def with_repeats(words: str) -> str:
     group = r"(?<= )[(\[]([a-z]\w* [^()\[\]]+)[)\]] ?[x×*] ?([2-9])(?= |$)"
     words = re.sub(group, lambda found: " ".join([found[1]] * int(found[2])), words)
     return re.sub(r"(=\w+) [x×*](\d+)(?= [a-z]{2}|$)", r"\1 repeat=\2", words)
+
+
+def with_equal_signs(words: str) -> str:
+    """`conv 8 f=3 (pad 2)` and `stride 1 pad 2`. A `pad 2` by itself may be a layer."""
+    setting = r"(?:stride|pad|padding) \d+"
+    run = rf"(?<= )(?:\({setting}(?:,? {setting})*\)|stride \d+(?:,? {setting})*)(?=$|[ ,;])"
+
+    def as_keys(found: re.Match[str]) -> str:
+        return " ".join(f"{key}={n}" for key, n in re.findall(r"([sp])\w+ (\d+)", found[0]))
+
+    return re.sub(run, as_keys, words)
+
+
+def keys_in_words(text: str) -> list[str] | None:
+    """One convolution with its depth or filters, as in CS231n's `W=32, D=3, K=10, F=5`."""
+    pairs = [re.fullmatch(r"(\w+)=(\d+)", word) for word in text.lower().replace(",", " ").split()]
+    given = {found[1]: found[2] for found in pairs if found}
+    if len(given) < len(pairs) or "f" not in given:
+        return None
+
+    def take(*names: str) -> str | None:
+        return next((given.pop(name) for name in names if name in given), None)
+
+    width, height, filters = take("w", "n"), take("h"), take("k", "filters")
+    depth = take("c", "channels", "depth", *["d", "n_c"] * bool(filters))
+    if not (width and (filters or depth)) or given.keys() - {*"fsp"}:
+        return None
+    shape = f"{height or width}x{width}x{depth or 1}"
+    return [shape, "conv", *filter(None, [filters]), *map("=".join, given.items())]
 
 
 def is_prose(words: str) -> bool:

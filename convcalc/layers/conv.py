@@ -35,7 +35,7 @@ class Convolution(Sliding):
     family: ClassVar[Family] = CONVOLUTION
     motion: ClassVar[Motion] = "slides"
     aliases = {
-        "filters": "n nc num_filters n_filters nb_filter out out_channels channels",
+        "filters": "n nc num_filters n_filters nb_filter out out_channels channels maps",
         "groups": "g",
         "bias": "use_bias biases",
         "in_channels": "in input_channels",

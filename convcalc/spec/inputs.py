@@ -11,7 +11,7 @@ from convcalc.layers.values import BeyondLimit, Numbers, argument, is_free, numb
 from convcalc.spec.entries import Entry
 from convcalc.spec.keys import about_letters, read_keys
 from convcalc.spec.words import Typed
-from convcalc.wording import by
+from convcalc.wording import by, counted
 
 _GIVE_INPUT = "write it there, or pass it as in --input 32x32x3"
 
@@ -165,7 +165,7 @@ def _one_frame(entry: Entry, typed: TypedShape, hints: Hints) -> tuple[int, ...]
         raise ambiguous(
             "an image, or a sequence?",
             Fix(f"an image of {by(axes)} with one channel", {"dims": 2}),
-            Fix(f"a sequence of {length} steps with {channels} channels", {"dims": 1}),
+            Fix(f"a sequence of {length} steps with {counted(channels, 'channel')}", {"dims": 1}),
         )
     if dims is None and len(axes) == 4 and not typed.had_batch:
         volume = Fix("a volume, with three spatial axes", {"dims": 3})
@@ -181,8 +181,8 @@ def _one_frame(entry: Entry, typed: TypedShape, hints: Hints) -> tuple[int, ...]
     if hints.channels_first is None and dims == 2 and looks_channels_first(axes):
         raise ambiguous(
             "it looks channels-first, and no `layout` says so",
-            Fix(f"{by(axes[1:])} with {axes[0]} channels", {"layout": "channels_first"}),
-            Fix(f"{by(axes[:2])} with {axes[2]} channels", {"layout": "channels_last"}),
+            Fix(f"{by(axes[1:])} with {counted(axes[0], 'channel')}", {"layout": "channels_first"}),
+            Fix(f"{by(axes[:2])} with {counted(axes[2], 'channel')}", {"layout": "channels_last"}),
         )
     return axes
 

@@ -104,6 +104,8 @@ def read_words_in(source: Source) -> Document:
         key = key or Text.at("input", span_of(value))
         if key in root:
             hint = ["write the shape as one word, such as 32x32x3"] if key == "input" else []
+            if any(_pair(word)[0] == "f" for word in head):
+                hint = ["start each layer with its type, as in `conv 10 f=3`"]
             raise refuse("repeated-key", f"`{key}` is given twice", span_of(key), *hint)
         root[key] = value
     if "values" in root:
