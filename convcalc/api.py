@@ -40,14 +40,18 @@ def load(
 
 
 def analyze(
-    network: Network,
+    network: Any,
     *,
     forward: Mode = "auto",
     batch: int = 1,
     max_memory: int = DEFAULT_MAX_MEMORY,
     progress: Progress | None = None,
 ) -> "Summary":
-    """Every figure of `network`, and every finding, with causes and tried fixes."""
+    """Every figure of `network`, and every finding, with causes and tried fixes.
+
+    It is what `load` gave, or anything that `load` takes.
+    """
+    network = network if isinstance(network, Network) else load(network)
     analysis = review(network, forward, batch, max_memory, progress)
     if analysis.is_broken:
         from convcalc.solver.fixes import diagnose

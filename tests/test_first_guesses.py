@@ -232,6 +232,7 @@ def test_no_rewrite_is_offered_that_would_lose_a_value(cli, typed):
             "'Convolve a 63x63x16 volume with 32 filters that are each 7x7, using a stride of 2'",
             "explain 63x63x16 conv 32 f=7x7 s=2",
         ),
+        ("8x8x3 p=1 '[conv3-4]' x2 pool", "table 8x8x3 p=1 conv3-4 conv3-4 pool"),
         ("lenet --input nxnx3", "table lenet --input NxNx3"),
         ("resnet18 --input 'torch.randn(8, 3, 32, 32)'", "table resnet18 --input 3x32x32"),
         ("resnet18 --input 'torch.zeros((3, 32, 32))'", "table resnet18 --input 3x32x32"),

@@ -12,6 +12,10 @@ import convcalc
 WORDS = "8x8x3 conv 8 f=3 pool 2 fc 10"
 
 
+def test_analyze_loads_what_has_not_been():
+    assert convcalc.analyze("4 fc 2").totals.params == (4 + 1) * 2
+
+
 def test_an_analysis_gives_what_the_commands_print(cli):
     analysis = convcalc.summary(WORDS, columns=["macs"])
     table = f"table {WORDS} --columns macs"
