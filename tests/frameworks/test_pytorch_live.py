@@ -6,8 +6,11 @@ import runpy
 import subprocess
 import sys
 from collections import deque
+from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -73,6 +76,67 @@ def test_the_model_is_left_as_it_was(reads_values):
     assert vars(model).keys() == vars(before).keys() and model.log == before.log
     assert not any(map(vars, model.state_dict(keep_vars=True).values()))
     assert torch.equal(torch.get_rng_state(), states[0]) and random.getstate() == states[1]
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_helper_objects_are_left_as_they_were(slots):
+    @dataclass(slots=slots)
+    class Cache:
+        total: torch.Tensor
+        counts: np.ndarray
+        keys: object = None
+
+    def forward(net, x):
+        net.cache.keys = x
+        net.cache.total.add_(1)
+        net.cache.counts[0] += 1
+        return net.fc(x)
+
+    cache = Cache(torch.zeros(1), np.zeros(2))
+    assert analyze(Net(forward, fc=nn.Linear(4, 2), cache=cache), input=[4]).totals.params == 10
+    assert (cache.keys, cache.total.tolist(), cache.counts.tolist()) == (None, [0], [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("seeded", "draw"),
+    [
+        (lambda: torch.Generator().manual_seed(1), lambda own: torch.rand(4, generator=own)),
+        (lambda: random.Random(1), lambda own: own.random()),
+        (lambda: np.random.default_rng(1), lambda own: own.random()),
+        (lambda: np.random.RandomState(1), lambda own: own.rand()),
+    ],
+)
+def test_a_models_own_random_numbers_go_on_where_they_were(seeded, draw):
+    model = Net(lambda net, x: net.fc(x * draw(net.own)), fc=nn.Linear(4, 2), own=seeded())
+    assert analyze(model, input=[4]).totals.params == (4 + 1) * 2
+    assert np.array_equal(draw(model.own), draw(seeded()))
+
+
+ACTIVATIONS, LATEST = {}, None
+
+
+def test_what_hooks_have_recorded_is_kept():
+    class Recorder:
+        def hook(self, module, args, output=None):
+            self.args = args
+
+    def into_globals(module, args, output):
+        global LATEST
+        LATEST = ACTIVATIONS["fc"] = output
+
+    def into_closure(module, args, output):
+        nonlocal last
+        last = output
+
+    model, recorder, outputs, last = nn.Linear(4, 2), Recorder(), [], None
+    model.register_forward_pre_hook(recorder.hook)
+    model.register_forward_hook(into_globals)
+    model.register_forward_hook(into_closure)
+    model.register_forward_hook(partial(lambda into, *call: into.append(call[-1]), outputs))
+    real = model(x := torch.ones(1, 4))
+    assert analyze(model, input=[4]).totals.params == (4 + 1) * 2
+    assert recorder.args[0] is x and len(outputs) == 1
+    assert LATEST is ACTIVATIONS["fc"] is last is outputs[0] is real
 
 
 def test_a_configuration_that_refuses_changes_is_left_whole():
