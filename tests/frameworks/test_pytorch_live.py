@@ -272,6 +272,25 @@ def test_channels_first_is_a_fix_only_if_the_model_then_runs(shape, fix):
     assert (raised.value.diagnostics[0].fixes[0].set or None) == fix
 
 
+@pytest.mark.parametrize(
+    "noise",
+    [
+        lambda: 0.1 * torch.randn(4),
+        lambda: torch.rand(()),
+        lambda: torch.empty(1, 4).uniform_(),
+        lambda: torch.randn_like(torch.ones(4)),
+        lambda: torch.bernoulli(torch.full((4,), 0.5)),
+        lambda: torch.randperm(4).float(),
+        lambda: torch.distributions.Beta(2.0, 2.0).sample(),
+        lambda: torch.distributions.Normal(0, 1).sample((4,)),
+    ],
+)
+def test_noise_that_all_samples_share_is_no_fixed_number(noise):
+    analysis = analyze(Net(lambda net, x: net.fc(x * noise()), fc=nn.Linear(4, 2)), input=[4])
+    assert [row.layer.type for row in analysis.rows[1:]] == ["custom", "dense"]
+    assert analysis.totals.params == (4 + 1) * 2
+
+
 def test_noise_may_be_drawn_in_place():
     model = Net(lambda net, x: net.fc(x.data.new(x.size()).normal_().mul(x)), fc=nn.Linear(4, 6))
     analysis = analyze(model, input=(4,))

@@ -13,7 +13,7 @@ from convcalc.importers.pytorch.graph import USUAL_BATCH, Graph
 from convcalc.importers.pytorch.keeping import Keeper
 from convcalc.importers.pytorch.kinds import Operation, is_view, target_of
 from convcalc.importers.pytorch.nested import tensors_in
-from convcalc.importers.pytorch.stating import derived, stated
+from convcalc.importers.pytorch.stating import DRAWS, derived, stated
 from convcalc.importers.pytorch.translations import spread
 from convcalc.importers.pytorch.values import Batching, Derived, Traced, follows_batch
 from convcalc.importers.pytorch.weighted import parameter_row
@@ -74,6 +74,8 @@ class Constants:
             result = target
         if not name.endswith("_like"):
             self._note(name, call, result if target is None else target)
+        elif name in DRAWS:  # it takes only a shape from its tensor
+            self._note(name, call._replace(args=(result.shape, *args[1:])), result)
         return result
 
     def _set(self, name: str, call: Call) -> Any:
@@ -93,7 +95,10 @@ class Constants:
         if name == "new":  # it makes its tensor where the first one is
             first = torch.empty(0, dtype=call.args[0].dtype)
             return first.new(*call.args[1:])
-        return call.func(*call.args, **call.kwargs)
+        result = call.func(*call.args, **call.kwargs)
+        if name in DRAWS:
+            self._note(name, call, result)
+        return result
 
     def _note(self, name: str, call: Call, result: Any) -> None:
         weights = self.graph.weights

@@ -17,6 +17,11 @@ from convcalc.layers import Shape
 from convcalc.wording import by
 
 _LONGEST_RECIPE = 200
+DRAWS = {
+    *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like", "random"),
+    *("normal", "uniform", "bernoulli", "multinomial", "poisson", "binomial", "exponential"),
+    *("geometric", "cauchy", "log_normal", "standard_gamma", "sample_dirichlet", "gumbel_softmax"),
+}
 
 
 def _convolved(result: Any, input: Any, weight: Any, *args: Any, **kwargs: Any) -> int:
@@ -122,11 +127,11 @@ def _behind(graph: Graph, values: object) -> Derived:
 
 
 def derived(graph: Graph, name: str, call: Call, result: Any) -> Derived | None:
-    """What the result of a call on weights and constants is, unless it is just numbers."""
+    """What the result of a call on weights and constants is, unless it is just fixed numbers."""
     made = _behind(graph, call)
     if macs := macs_of(name, call, result, has_weights=bool(made.parameters)):
         made.products[object()] = macs
-    if not (made.parameters or made.products):
+    if not (macs or name in DRAWS or any(map(graph.weights.derivation, tensors_in(call)))):
         return None
     made.recipe = f"{name}({_arguments(graph, call.args, call.kwargs)})"
     return made

@@ -234,7 +234,7 @@ class Traced:
 
 @dataclass(slots=True)
 class Derived:
-    """A tensor that is worked out from weights and constants alone."""
+    """A tensor that is worked out from weights, noise and constants alone."""
 
     parameters: tuple[torch.Tensor, ...]
     recipe: str
