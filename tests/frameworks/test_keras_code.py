@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 def built_by_keras(text):
     keras.backend.clear_session(free_memory=False)
-    with around_keras(keras), Witness(Source("")).watching():
+    with around_keras(keras), Witness(Source(""), keras).watching():
         exec(text, names := {})
     return names["model"]
 

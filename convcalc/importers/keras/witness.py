@@ -5,7 +5,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,7 @@ def failed_call(error: object) -> Any:
 class Witness:
     """Sees where layers are made or first called, and which call an exception comes from."""
 
-    def __init__(self, source: Source, keras: Any = None) -> None:
-        keras = keras or import_module("keras")
+    def __init__(self, source: Source, keras: Any) -> None:
         self.source, self.version = source, version_of(keras)
         self.places = Places(folder := Path(keras.__file__).parent, folder.with_name("tensorflow"))
         self.asked: dict[Any, list[Asked]] = defaultdict(list)

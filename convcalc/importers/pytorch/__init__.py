@@ -8,15 +8,15 @@ A stand-in is a tensor on the meta device: it has a shape, a type and strides, b
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from convcalc.diagnostics import Source, UsageError, missing_extra
+from convcalc.importers.formats import Reader
 from convcalc.spec.document import Document
 
-Reader = Callable[[Any], Document]
 _USUAL_INPUT = "3x224x224"
 _EXAMPLE = rb"torch\.(?:randn?|zeros|ones)\([(\[]?\w+, ?([13]), ?(\d\d+), ?(\d\d+)(?!\d|, ?\d)"
 

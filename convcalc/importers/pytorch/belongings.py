@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -32,11 +32,12 @@ def items(container: Any) -> Any:
 
 def slots(held: Any) -> list[str]:
     """The attributes that are in no `__dict__`."""
-    if type(held) is CellType:
+    kind: type = type(held)
+    if kind is CellType:
         return ["cell_contents"]
-    if not hasattr(type(held), "__slots__") or not _is_users(type(held)):
+    if not hasattr(kind, "__slots__") or not _is_users(kind):
         return []
-    members = (each for base in type(held).__mro__[:-1] for each in vars(base).values())
+    members = (each for base in kind.__mro__[:-1] for each in vars(base).values())
     return [each.__name__ for each in members if isinstance(each, MemberDescriptorType)]
 
 
@@ -58,7 +59,7 @@ def globals_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _parts(held: Any) -> Iterable[Any]:
-    kind = type(held)
+    kind: Any = type(held)
     if issubclass(kind, (*CONTAINERS, tuple)):
         return [*items(held)]
     if kind is MethodType:
@@ -72,6 +73,7 @@ def _parts(held: Any) -> Iterable[Any]:
     return ()
 
 
+@lru_cache
 def _is_users(kind: type) -> bool:
     """Whether the user wrote the class and its bases."""
     modules = {str(base.__module__) for base in kind.__mro__}.difference(_STATELESS_BASES)

@@ -71,8 +71,10 @@ class Edits:
             _construct_again(modules[path], self.modules[path])
 
     def rewritten(self, graph: Graph, call: Call) -> Call:
+        if not self.calls:
+            return call
         where = _place_of(graph.site, graph.operation, graph.calls[-1].module)
-        if not self.calls or where not in self.calls:
+        if where not in self.calls:
             return call
         args, kwargs = list(call.args), dict(call.kwargs)
         order = list(inspect.signature(TRANSLATIONS[graph.operation]).parameters)[1:]

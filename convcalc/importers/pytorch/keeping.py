@@ -78,10 +78,11 @@ class Keeper:
     @cached_property
     def _unsaved(self) -> dict[int, list[torch.Tensor]]:
         """The model's tensors, by the memory that they lie in."""
+        held = chain(self._reached, *(items(saved) for _, saved in self._held))
+        tensors = {id(each): each for each in held if type(each) in _TENSORS}
         found = defaultdict(list)
-        for each in chain(self._reached, *(items(saved) for _, saved in self._held)):
-            if type(each) in _TENSORS and _has_values(each):
-                found[each.untyped_storage()._cdata].append(each)
+        for each in filter(_has_values, tensors.values()):
+            found[each.untyped_storage()._cdata].append(each)
         return found
 
     def before_writing(self, tensor: torch.Tensor) -> None:

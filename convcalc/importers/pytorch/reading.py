@@ -99,13 +99,12 @@ class Model:
             unfinished = explained_stop(attempt, self.places, self.source)
             if not graph.rows:
                 raise SpecError(unfinished)
-            read = {each for row in names for each in row.inputs}
-            outputs = [row for row in names if row not in read]  # the rest might have read them
-        builder.end_with([names[row] for row in outputs])
-        if not attempt.stop and (unused := graph.weights.unused()):
-            builder.header["unused_params"] = sum(each.numel() for each in unused)
-            frozen = (each.numel() for each in unused if not each.requires_grad)
-            builder.header["unused_frozen_params"] = sum(frozen)
+            builder.end_short()
+        else:
+            builder.end_with([names[row] for row in outputs])
+            if unused := graph.weights.unused():
+                frozen = sum(each.numel() for each in unused if not each.requires_grad)
+                builder.count_as_unused(builder.dtype, sum(each.numel() for each in unused), frozen)
         builder.notes += _batch_notes(attempt, input_span)
         twins: dict[object, list[str]] = {}
         for row, name in names.items():

@@ -118,9 +118,12 @@ def _arguments(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> str
     return text if len(text) <= _LONGEST_RECIPE else f"{text[:80]}… {zlib.crc32(text.encode()):08x}"
 
 
-def _behind(graph: Graph, values: object) -> Derived:
-    """All that the constants among `values` were made from."""
-    sources = [each for tensor in tensors_in(values) if (each := graph.weights.derivation(tensor))]
+def _sources(graph: Graph, values: object) -> list[Derived]:
+    return [each for tensor in tensors_in(values) if (each := graph.weights.derivation(tensor))]
+
+
+def _behind(sources: Sequence[Derived]) -> Derived:
+    """All that these constants were made from."""
     parameters = {id(each): each for source in sources for each in source.parameters}
     products = {step: macs for source in sources for step, macs in source.products.items()}
     return Derived(tuple(parameters.values()), "", products)
@@ -128,10 +131,10 @@ def _behind(graph: Graph, values: object) -> Derived:
 
 def derived(graph: Graph, name: str, call: Call, result: Any) -> Derived | None:
     """What the result of a call on weights and constants is, unless it is just fixed numbers."""
-    made = _behind(graph, call)
+    made = _behind(sources := _sources(graph, call))
     if macs := macs_of(name, call, result, has_weights=bool(made.parameters)):
         made.products[object()] = macs
-    if not (macs or name in DRAWS or any(map(graph.weights.derivation, tensors_in(call)))):
+    if not (sources or macs or name in DRAWS):
         return None
     made.recipe = f"{name}({_arguments(graph, call.args, call.kwargs)})"
     return made
@@ -152,7 +155,7 @@ def stated(
     counts the parameters and products behind its constants, unless an earlier row does."""
     weights, (axes, batching) = graph.weights, result
     inputs = tuple(each.row for each in tensors_in((args, kwargs), Traced))
-    behind = _behind(graph, (args, kwargs))
+    behind = _behind(_sources(graph, (args, kwargs)))
     own = [each for each in behind.parameters if not weights.counter(each)]
     steps = behind.products.keys() - weights.counted_products
     weights.counted_products |= steps

@@ -56,7 +56,7 @@ def write(
             made = builder.input(name, row.axes, input_span)
         else:
             if row.holds:
-                keys = _with_own_types(keys, builder.header.get("dtype", "float32"))
+                keys = _with_own_types(keys, builder.dtype)
             if row in absorbed:
                 keys = {**keys, "return_sequences": False}
             inputs = [written[each] for each in row.inputs]
