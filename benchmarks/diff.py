@@ -8,7 +8,7 @@ from timing import convcalc, in_turn
 
 SPECS = Path(__file__).parent.parent / "specs"
 KINDS = ("lenet", "cifar10", "alexnet", "vgg16", "resnet18", "unet", "mobilenet_v2", "dcgan")
-COUNT = 1000
+COUNT = 160
 
 
 def write_folders(top: Path) -> None:
@@ -33,7 +33,7 @@ def main() -> None:
         write_folders(top)
         lines = ["check old --forward off", "check old"]
         lines += (f"diff old {new} --format markdown" for new in ("copied", "reworded", "changed"))
-        for count in 1600, 16_000:
+        for count in 800, 8000:
             write_chain(top / f"adds{count}.json", count)
             lines.append(f"diff adds{count}.json adds{count}.json")
         costs = in_turn({line: convcalc(line) for line in lines}, top, rounds=1)

@@ -34,23 +34,24 @@ from convcalc.importers.formats import (
 )
 from convcalc.wording import excerpt, nearest
 
+# These patterns stay text, as a spec should not wait for them to be compiled.
 # How Python, or a printed model, begins. No spec begins so.
-_PASTED = re.compile(
+_PASTED = (
     r'(?:import|from|class|def) \w|>>> |"""'
     r"|[%!]\w+ (?!1\.)"  # a notebook's command, but not %YAML 1.1
     r"|\(\w+\): "  # a printed layer
     r"|\[?\s*[\w.]+\("  # a call
     r"|[\w.()]+(?:, *[\w.()]+)* *=(?!=)"  # an assignment
 )
-_CALLS = re.compile(r"[\w.]+\([^\n;]*")
-_MAY_IMPORT = re.compile(rb"(from|import) (torch|keras|tensorflow)|%run|importlib|__import__")
-_LAYER_IMPORT = re.compile(rb"from (tensorflow\.)?keras\.layers import (?=\w)")
-_DATA_PACKAGES = re.compile(
+_CALLS = r"[\w.]+\([^\n;]*"
+_MAY_IMPORT = rb"(from|import) (torch|keras|tensorflow)|%run|importlib|__import__"
+_LAYER_IMPORT = rb"from (tensorflow\.)?keras\.layers import (?=\w)"
+_DATA_PACKAGES = (
     "numpy|pandas|matplotlib|seaborn|plotly|scipy|sklearn|imblearn|xgboost|lightgbm|statsmodels"
     "|joblib|nltk|cv2|PIL|IPython|google|tqdm"
 )
-_HYDRA_TARGET = re.compile(r"(?m)^[ -]*_target_: *[\"']?([\w.]+)\.(\w+)")
-_SUMMARY = re.compile(r"^[┃│| ]*Layer \(type", re.MULTILINE)
+_HYDRA_TARGET = r"(?m)^[ -]*_target_: *[\"']?([\w.]+)\.(\w+)"
+_SUMMARY = r"(?m)^[┃│| ]*Layer \(type"
 
 
 # Few specs have a framework's calls, so these two import their readers only when asked.
@@ -192,10 +193,10 @@ def read_source(source: str, overrides: Overrides, *, bundled: bool = True) -> N
         document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return overrides.applied(replace(document, notes=(note,)))
-    if looks_like_words(source) or _CALLS.fullmatch(source):
+    if looks_like_words(source) or re.fullmatch(_CALLS, source):
         # A claim on the same line as --input or --set is about the network with them.
         return replace(overrides, keep_claims=True).pasted(read_words(source))
-    if "\n" in source or ("(" in source and _PASTED.match(source)):
+    if "\n" in source or ("(" in source and re.match(_PASTED, source)):
         return _read_text(Source.typed("<text>", source), overrides)
     raise UsageError(_no_such_source(source, bundled))
 
@@ -204,8 +205,8 @@ def _without_framework(path: Path) -> Source | None:
     """Return a script's code if it calls layers that it never imports, as copied lines do."""
     data = read_bytes(path) if path.is_file() else b""
     # Lines that import their layers but not `Sequential` were copied too.
-    rest = _LAYER_IMPORT.sub(b"", data) if b"Sequential(" in data else data
-    if not data or _MAY_IMPORT.search(rest):
+    rest = re.sub(_LAYER_IMPORT, b"", data) if b"Sequential(" in data else data
+    if not data or re.search(_MAY_IMPORT, rest):
         return None
     import ast
 
@@ -217,7 +218,7 @@ def _without_framework(path: Path) -> Source | None:
         text = "\n".join(ast.unparse(each) for each in nodes if not isinstance(each, ast.Pass))
     imports = re.findall(r"(?m)^ *(?:from (?!\S*keras\.layers )(\S+)|import (.+))", text)
     packages = {re.sub(r"\W.*", "", name) for each in imports for name in "".join(each).split(", ")}
-    if not all(map(_DATA_PACKAGES.fullmatch, packages - sys.stdlib_module_names)):
+    if not all(re.fullmatch(_DATA_PACKAGES, name) for name in packages - sys.stdlib_module_names):
         return None
     if re.search(r"\b(Sequential|Conv[123][dD]|Dense|Linear)\(", text):
         is_script = path.suffix.lower() == ".py"
@@ -283,12 +284,12 @@ def _read_text(source: Source, overrides: Overrides) -> Network:
     if not re.search(r": |:$|^[-\[] ", start, re.MULTILINE) and looks_like_words(start):
         return overrides.applied(read_words_in(source))
     is_yaml_list = start[:1] == "[" and source.name.lower().endswith((".yaml", ".yml"))
-    is_summary = _SUMMARY.search(start) and not re.search("(?im)^layers:", start)
-    if (_PASTED.match(start) and not is_yaml_list) or is_summary:
+    is_summary = re.search(_SUMMARY, start) and not re.search("(?im)^layers:", start)
+    if (re.match(_PASTED, start) and not is_yaml_list) or is_summary:
         from convcalc.pasted.statements import read_pasted
 
         return overrides.pasted(read_pasted(source))
-    targets = _HYDRA_TARGET.findall(start)
+    targets = re.findall(_HYDRA_TARGET, start)
     if targets and not re.search(r"(?m)^ *layers:\s+- (?!_target_)", start):
         target = max(targets, key=lambda each: bool(re.search("(?i)model|net", str(each))))
         raise UsageError(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from convcalc.core.layers import Layer, Parameter, Shape, ShapeError
+from convcalc.core.layers import Layer, MaxPool, Parameter, Shape, ShapeError
 from convcalc.core.spec.network import Node
 from convcalc.wording import format_shape, listed
 
@@ -49,8 +49,8 @@ def walk(
 
 
 def _unpool_error(node: Node, nodes: Sequence[Node]) -> ShapeError | None:
-    other, kind = nodes[node.needs[len(node.inputs)]], node.entry.layer_class.undoes
-    if kind in (None, other.entry.layer_class):
+    other = nodes[node.needs[len(node.inputs)]]
+    if not node.entry.layer_class.undoes or other.entry.layer_class is MaxPool:
         return None
     return ShapeError("bad-wiring", f"can undo only a maxpool, which {other.title} is not", "like")
 

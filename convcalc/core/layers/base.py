@@ -183,8 +183,8 @@ class Layer(KeySchema):
     """Whether it moves values between axes, so that the channels may end up anywhere."""
     reads_sequence: ClassVar[bool] = False
     """Whether its input is (steps, features), whatever the layout."""
-    undoes: ClassVar["builtins.type[Layer] | None"] = None
-    """The kind of layer that its `like` must name, whose input it is then given as well."""
+    undoes: ClassVar[bool] = False
+    """Whether it undoes the max pool that its `like` names, whose input it is then given too."""
     internal = frozenset({"type", "flattens", "counts_statistics", "refuses_small"})
     aliases = {
         "activation": "act activation_fn nonlinearity",

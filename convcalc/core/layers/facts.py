@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Family:
     """A group of layer types that the table, the lints and the picture treat alike."""
 

@@ -104,7 +104,7 @@ class MaxUnpool(Spatial):
 
     family = facts.UPSAMPLING
     exclusive_keys = ("like",)
-    undoes = MaxPool
+    undoes = True
     main_key = "kernel"
     aliases = {key: Sliding.aliases[key] for key in ("kernel", "stride", "padding")}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.layers.values import argument, normalized
@@ -35,8 +35,7 @@ EVERY_USE = {
 _ARGUMENT = re.compile(r"\$([^\W\d][\w-]*)")
 
 
-@dataclass
-class Block:
+class Block(NamedTuple):
     name: str
     args: Keys
     """Its `spellings` name every argument, and its `values` hold the defaults."""
