@@ -67,22 +67,12 @@ def write(text: str) -> None:
     sys.stdout.flush()
 
 
-def write_as(
-    format: str, rich: Callable[[int], Iterable["Line"]], **documents: Callable[[], str]
-) -> None:
-    """Print a report in the format that `--format` names, given a function that makes each."""
-    if format == "rich":
-        show(rich)
-    else:
-        write(documents[format]())
-
-
-def report(diagnostics: Sequence[Diagnostic], *, error: bool = True) -> None:
+def report(diagnostics: Sequence[Diagnostic]) -> None:
     if diagnostics:
         from convcalc.core.table.findings import findings_lines
 
-        gap: list[Line] = [[]] if error and sys.stdout.isatty() else []
-        show(lambda width: [*gap, *findings_lines(diagnostics, width)], error=error)
+        gap: list[Line] = [[]] if sys.stdout.isatty() else []
+        show(lambda width: [*gap, *findings_lines(diagnostics, width)], error=True)
 
 
 def complain(message: str) -> None:

@@ -15,8 +15,9 @@ from convcalc.core.checks.confirmation import ForwardMode
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.build import build
 from convcalc.core.spec.network import Network
-from convcalc.core.table.findings import fix_text, place
+from convcalc.core.table.findings import findings_lines, fix_text, place
 from convcalc.core.table.grid import escape_markdown, markdown_table
+from convcalc.core.table.styled import Line
 from convcalc.diagnostics import Diagnostic, Span, SpecError, UsageError, in_file
 from convcalc.sources import Overrides
 from convcalc.wording import counted, format_shape, listed, printable
@@ -90,6 +91,14 @@ class CheckReport:
             names = [name for name, why in self.skipped.items() if why == reason]
             more = "; --json names them all" if len(names) > _MOST_NAMED else ""
             yield f"Skipped ({reason}): {listed(names, most=_MOST_NAMED)}{more}"
+
+    def to_lines(self, width: int, *, passed: bool) -> Iterator[Line]:
+        yield from findings_lines(self.found, width)
+        if passed or not self.in_words:
+            if self.found:
+                yield []
+            yield [(self.summary, "green" if passed else "bold red")]
+            yield from ([(line, "")] for line in self.details())
 
     def to_json(self) -> dict[str, Any]:
         updated = [

@@ -3,19 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 from math import prod
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from convcalc import output
 from convcalc.cli import code_for, ending, options
+from convcalc.cli.options import argument, option
 from convcalc.diagnostics import Diagnostic, UsageError
 from convcalc.wording import listed
-
-if TYPE_CHECKING:
-    from convcalc.core.spec.document import Text
 
 _MOST_ROWS = 10_000
 
@@ -23,18 +20,15 @@ _MOST_ROWS = 10_000
 def command(
     sources: Annotated[
         list[str],
-        typer.Argument(
-            metavar="SOURCE",
-            help="Specs, folders of specs and models. Quote each network that is in words.",
-            show_default=False,
+        argument(
+            "SOURCE", "Specs, folders of specs and models. Quote each network that is in words."
         ),
     ],
     vary: Annotated[
         list[str] | None,
-        typer.Option(
-            "--vary",
-            metavar="KEY=V1,V2",
-            help="Make a row for each value, as in input=160,224 or conv2.kernel=3,5. Repeatable.",
+        option(
+            "--vary KEY=V1,V2",
+            "Make a row for each value, as in input=160,224 or conv2.kernel=3,5. Repeatable.",
         ),
     ] = None,
     format: options.TableFormat = "rich",
@@ -62,7 +56,7 @@ def command(
     is_unquoted = " " not in sources[0] and not os.path.exists(sources[0])
     if is_unquoted and looks_like_words(" ".join(sources)):
         sources = [" ".join(sources)]
-    targets, varied = find_targets(sources, exclude or ()), _read_varied(vary or ())
+    targets, varied = find_targets(sources, exclude or ()), comparison.read_varied(vary or ())
     count = len(targets) * prod(map(len, varied.values()))
     if count > _MOST_ROWS:
         raise UsageError(f"that is {count:,} rows, and compare makes at most {_MOST_ROWS:,}")
@@ -84,14 +78,14 @@ def command(
     if json or format == "json":
         output.write(comparison.as_json(rows))
         raise typer.Exit(code_for(found))
-    output.write_as(
+    ending.finish(
+        _once_each([each for each in found if each.severity != "note"]),
         format,
         rich=lambda width: comparison.as_lines(rows, width),
         csv=lambda: comparison.as_csv(rows),
         markdown=lambda: comparison.as_grid(rows).markdown(),
         latex=lambda: comparison.as_grid(rows).latex(),
     )
-    ending.finish(_once_each([each for each in found if each.severity != "note"]))
 
 
 def _once_each(found: Sequence[Diagnostic]) -> list[Diagnostic]:
@@ -101,33 +95,3 @@ def _once_each(found: Sequence[Diagnostic]) -> list[Diagnostic]:
         place = each.span and (each.span.source.name, each.span.line, each.span.column)
         first.setdefault((each.code, each.layer, place or each.message), each)
     return list(first.values())
-
-
-def _read_varied(options: Sequence[str]) -> dict[str, list["Text"]]:
-    from convcalc.core.spec.overrides import split_setting
-
-    varied: dict[str, list[Text]] = {}
-    for option in options:
-        key, values = split_setting(option, "--vary")
-        if key in varied:
-            raise UsageError(f"--vary has `{key}` twice; list its values once, with commas")
-        varied[key] = _split_values(values)
-    return varied
-
-
-def _split_values(listing: "Text") -> list["Text"]:
-    """Split `3,5,[3,5]` into three words, at the commas outside brackets."""
-    cuts, depth = [-1], 0
-    for at, symbol in enumerate(listing):
-        depth += (symbol in "([{") - (symbol in ")]}")
-        if symbol == "," and not depth:
-            cuts.append(at)
-    words = []
-    for before, end in pairwise([*cuts, len(listing)]):
-        if not (word := listing[before + 1 : end].strip()):
-            raise UsageError(f"{listing!r} has a comma with no value on one side")
-        span = listing.span and listing.span._replace(
-            column=listing.span.column + listing.index(word, before + 1), length=len(word)
-        )
-        words.append(listing.at(word, span))
-    return words

@@ -1,13 +1,12 @@
-"""`convcalc convert`"""
+"""The `convcalc convert` command."""
 
 import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
-
 from convcalc import output
 from convcalc.cli import ending, options
+from convcalc.cli.options import option
 from convcalc.diagnostics import UsageError
 
 
@@ -15,18 +14,14 @@ def command(
     source: options.Source,
     to: Annotated[
         Literal["yaml", "pytorch", "keras"],
-        typer.Option(
-            "--to",
-            case_sensitive=False,
-            help="A spec, or a module whose build() returns the model.",
-            show_default=False,
+        option(
+            "--to", "A spec, or a module whose build() returns the model.", case_sensitive=False
         ),
     ],
     file: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write here, not to standard output."),
+        Path | None, option("--output -o FILE", "Write here, not to standard output.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite FILE if it exists.")] = False,
+    force: Annotated[bool, option("--force", "Overwrite FILE if it exists.")] = False,
     only_eval: options.Eval = False,
     input: options.Input = None,
     settings: options.Settings = None,
@@ -41,7 +36,7 @@ def command(
     """
     from convcalc.exporters.modes import analysis_to_write
 
-    analysis = ending.analyze_or_raise(options.read_network(source, input, settings, args))
+    analysis = options.working_analysis(options.read_network(source, input, settings, args))
     written = analysis_to_write(analysis, only_eval=only_eval)
     match to:
         case "yaml":

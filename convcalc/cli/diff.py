@@ -1,24 +1,18 @@
-"""`convcalc diff`"""
+"""The `convcalc diff` command."""
 
 import os
 from functools import partial
 from typing import Annotated, Literal
 
-import typer
-
-from convcalc import output
 from convcalc.cli import Code, ending, options
+from convcalc.cli.options import argument, option
 from convcalc.diagnostics import UsageError
 
 
 def command(
-    before: Annotated[
-        str, typer.Argument(metavar="A", help="A SOURCE, quoted if it is in words, or a folder.")
-    ],
-    after: Annotated[str, typer.Argument(metavar="B", help="Another SOURCE or folder.")],
-    exit_code: Annotated[
-        bool, typer.Option("--exit-code", help="Exit with 1 when they differ.")
-    ] = False,
+    before: Annotated[str, argument("A", "A SOURCE, quoted if it is in words, or a folder.")],
+    after: Annotated[str, argument("B", "Another SOURCE or folder.")],
+    exit_code: Annotated[bool, option("--exit-code", "Exit with 1 when they differ.")] = False,
     only_eval: options.Eval = False,
     exclude: options.Exclude = None,
     format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
@@ -58,15 +52,10 @@ def command(
                 raise UsageError(
                     f"{folder} is a folder, but there is no folder {other} to compare it with"
                 )
-        failure = {"same": False, "changes": [], "totals": None}
-        with ending.errors_as(failure if format == "json" else None):
+        with ending.errors_as(format, {"same": False, "changes": [], "totals": None}):
             old, new = read_pair(before, after, overrides, bundled=not exit_code)
             found = compare(old, new, only_eval=only_eval)
         findings, data = [*old.diagnostics, *new.diagnostics], report.diff_json(found)
         lines, markdown = partial(report.diff_lines, found), partial(report.diff_markdown, found)
-    if format == "markdown":
-        output.write(markdown())
-    elif format == "rich":
-        output.show(lines)
     code = Code.WRONG_NETWORK if exit_code and not data["same"] else Code.FINE
-    ending.finish(findings, data if format == "json" else None, code)
+    ending.finish(findings, format, code, rich=lines, markdown=markdown, json=lambda: data)

@@ -3,25 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from convcalc.cli import ending, options
+from convcalc.cli.options import option
 
 
 def command(
     source: options.Source,
     file: Annotated[
-        Path,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A picture (.svg, .png, .pdf) or a Mermaid graph (.mmd).",
-            show_default=False,
-        ),
+        Path, option("--output -o FILE", "A picture (.svg, .png, .pdf) or a Mermaid graph (.mmd).")
     ],
     no_bars: Annotated[
-        bool, typer.Option("--no-bars", help="Leave out the two bar charts, as for a slide.")
+        bool, option("--no-bars", "Leave out the two bar charts, as for a slide.")
     ] = False,
     depth: options.Depth = None,
     input: options.Input = None,
@@ -43,7 +35,7 @@ def command(
 
     format_for(file)  # before a model takes its time to be read
     network = options.read_network(source, input, settings, args, may_guess_input=True)
-    analysis = ending.analyze_or_raise(network)
+    analysis = options.working_analysis(network)
     analysis.depth = options.read_depth(depth)
     analysis.draw(file, bars=not no_bars)
     ending.finish(analysis.diagnostics)

@@ -1,8 +1,8 @@
 """How a command ends: with its diagnostics, in the format that was asked for, and an exit code."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -10,41 +10,37 @@ from convcalc import output
 from convcalc.cli import Code, code_for
 from convcalc.diagnostics import Diagnostic, SpecError
 
-if TYPE_CHECKING:
-    from convcalc.api import Summary
-    from convcalc.core.spec.network import Network
-
 
 def finish(
-    diagnostics: Sequence[Diagnostic], json: Mapping[str, Any] | None = None, code: Code = Code.FINE
+    diagnostics: Sequence[Diagnostic],
+    format: str = "",
+    code: Code = Code.FINE,
+    **reports: Callable[..., Any],
 ) -> NoReturn:
-    """Print the JSON with the diagnostics in it, or else the diagnostics, and exit."""
-    if json is None:
-        output.report(diagnostics)
-    else:
+    """Print the report that `format` names and the diagnostics, and exit.
+
+    `rich` takes a width and gives lines, `json` gives a mapping, and any other report gives text.
+    """
+    if format == "json":
         from convcalc.core.table.documents import diagnostics_json, dumps
 
         # Which spec was read is news for the person, not a finding about the network.
         output.report([found for found in diagnostics if found.code == "bundled-spec"])
         findings = [found for found in diagnostics if found.code != "bundled-spec"]
-        output.write(dumps({**json, "diagnostics": diagnostics_json(findings)}))
+        output.write(dumps({**reports["json"](), "diagnostics": diagnostics_json(findings)}))
+    else:
+        if format == "rich":
+            output.show(reports["rich"])
+        elif format:
+            output.write(reports[format]())
+        output.report(diagnostics)
     raise typer.Exit(max(code_for(diagnostics), code))
 
 
 @contextmanager
-def errors_as(json: Mapping[str, Any] | None) -> Iterator[None]:
-    """End with `json`, if that was asked for, also when the source gives no network."""
+def errors_as(format: str, empty: Mapping[str, Any]) -> Iterator[None]:
+    """End with the `empty` JSON, if that is the format, when the source gives no network."""
     try:
         yield
     except SpecError as error:
-        finish(error.diagnostics, json)
-
-
-def analyze_or_raise(network: "Network", batch: int = 1) -> "Summary":
-    """Analyse a network without the NumPy pass, and raise its errors if it is broken."""
-    from convcalc.api import analyze
-
-    analysis = analyze(network, forward="off", batch=batch)
-    if analysis.is_broken:
-        raise SpecError(*analysis.diagnostics)
-    return analysis
+        finish(error.diagnostics, format if format == "json" else "", json=lambda: empty)

@@ -2,17 +2,13 @@
 
 from typing import Annotated, Literal
 
-import typer
-
-from convcalc import output
 from convcalc.cli import ending, options
+from convcalc.cli.options import option
 
 
 def command(
     source: options.Source,
-    layer: Annotated[
-        str | None, typer.Option("--layer", metavar="NAME", help="Only this layer or block.")
-    ] = None,
+    layer: Annotated[str | None, option("--layer NAME", "Only this layer or block.")] = None,
     format: Annotated[Literal["rich", "markdown", "latex", "json"], options.FORMAT] = "rich",
     json: options.Json = False,
     input: options.Input = None,
@@ -32,7 +28,7 @@ def command(
 
     format = "json" if json else format
     lettered = None
-    with ending.errors_as({"sections": []} if format == "json" else None):
+    with ending.errors_as(format, {"sections": []}):
         network = options.read_network(source, input, settings, args, may_guess_input=True)
         if any(node.problems for node in network.nodes):
             from convcalc.homework.letters import read_letters
@@ -40,12 +36,11 @@ def command(
             lettered = read_letters(network)
         analysis = lettered.analysis if lettered else analyze(network, forward="off")
     sections = report.explanation(analysis, layer, letters=bool(lettered))
-    if format == "json":
-        ending.finish(analysis.diagnostics, report.explain_json(sections))
-    output.write_as(
+    ending.finish(
+        analysis.diagnostics,
         format,
+        json=lambda: report.explain_json(sections),
         rich=lambda width: report.explain_lines(sections, width),
         markdown=lambda: report.explain_markdown(sections),
         latex=lambda: report.explain_latex(sections),
     )
-    ending.finish(analysis.diagnostics)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from convcalc import output
 from convcalc.cli import Code, ending, options
+from convcalc.cli.options import argument, option
 from convcalc.diagnostics import SpecError, UsageError
 
 if TYPE_CHECKING:
@@ -21,15 +20,13 @@ _SHEETS = (".csv", ".tsv", ".txt", ".md", ".xlsx", ".xls", ".ods")
 def command(
     words: Annotated[
         list[str],
-        typer.Argument(
-            metavar="SOURCE ANSWERS.csv...",
-            help="The network, then one or more tables of answers; - is standard input.",
-            show_default=False,
+        argument(
+            "SOURCE ANSWERS.csv...",
+            "The network, then one or more tables of answers; - is standard input.",
         ),
     ],
     student: Annotated[
-        str | None,
-        typer.Option("--student", metavar="NAME", help="Show this student's answers alone."),
+        str | None, option("--student NAME", "Show this student's answers alone.")
     ] = None,
     format: options.TableFormat = "rich",
     json: options.Json = False,
@@ -51,10 +48,9 @@ def command(
 
     format = "json" if json else format
     source, paths = _network_and_sheets(words)
-    with ending.errors_as({"students": []} if format == "json" else None):
-        analysis = ending.analyze_or_raise(
-            options.read_network(source, input, settings, args), batch
-        )
+    with ending.errors_as(format, {"students": []}):
+        network = options.read_network(source, input, settings, args)
+        analysis = options.working_analysis(network, batch)
         submissions, questions, problems = _read_sheets(paths, analysis)
         if not submissions:
             raise SpecError(*problems)
@@ -71,17 +67,16 @@ def command(
         output.report(problems)
         raise UsageError(f"there is no student `{student}`")
     all_right = all(mark.verdict == "right" for each in students for mark in each.marks)
-    code = Code.FINE if all_right else Code.WRONG_NETWORK
-    if format == "json":
-        ending.finish(problems, report.marks_json(students), code)
-    output.write_as(
+    ending.finish(
+        problems,
         format,
+        Code.FINE if all_right else Code.WRONG_NETWORK,
+        json=lambda: report.marks_json(students),
         rich=lambda width: report.marks_lines(students, width),
         csv=lambda: report.marks_grid(students).csv(),
         markdown=lambda: report.marks_markdown(students),
         latex=lambda: report.marks_latex(students),
     )
-    ending.finish(problems, code=code)
 
 
 def _network_and_sheets(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:

@@ -9,62 +9,55 @@ import typer
 from convcalc.diagnostics import UsageError
 
 if TYPE_CHECKING:
+    from convcalc.api import Summary
     from convcalc.ci.discovery import Target
     from convcalc.core.spec.network import Network
     from convcalc.solver.variants import Variants
     from convcalc.sources import Overrides
 
-Source = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="SOURCE",
-        help="The network: a YAML spec, words such as 32x32x3 conv 6 f=5, pasted layers, "
-        "a script or a model file. - reads standard input.",
-        show_default=False,
-    ),
-]
-Input = Annotated[
-    str | None, typer.Option("--input", metavar="SHAPE", help="Use this input, such as 64x64x3.")
-]
+
+def option(usage: str, help: str, **rules: Any) -> Any:
+    """Declare an option by the way that it is typed, such as `--output -o FILE`."""
+    *names, last = usage.split()
+    if last.startswith("-"):
+        return typer.Option(*names, last, help=help, **rules)
+    return typer.Option(*names, metavar=last, help=help, **rules)
+
+
+def argument(name: str, help: str) -> Any:
+    return typer.Argument(metavar=name, help=help)
+
+
+_SOURCE_HELP = (
+    "The network: a YAML spec, words such as 32x32x3 conv 6 f=5, pasted layers, "
+    "a script or a model file. - reads standard input."
+)
+Source = Annotated[list[str], argument("SOURCE", _SOURCE_HELP)]
+Input = Annotated[str | None, option("--input SHAPE", "Use this input, such as 64x64x3.")]
 Settings = Annotated[
     list[str] | None,
-    typer.Option(
-        "--set", metavar="KEY=VALUE", help="Change a setting, as in conv2.padding=1. Repeatable."
-    ),
+    option("--set KEY=VALUE", "Change a setting, as in conv2.padding=1. Repeatable."),
 ]
 Args = Annotated[
-    list[str] | None,
-    typer.Option("--arg", metavar="NAME=VALUE", help="An argument of a Python model. Repeatable."),
+    list[str] | None, option("--arg NAME=VALUE", "An argument of a Python model. Repeatable.")
 ]
-Eval = Annotated[bool, typer.Option("--eval", help="Leave out what happens only in training.")]
-Json = Annotated[bool, typer.Option("--json", help="Short for --format json.")]
+Eval = Annotated[bool, option("--eval", "Leave out what happens only in training.")]
+Json = Annotated[bool, option("--json", "Short for --format json.")]
 Depth = Annotated[
-    str | None,
-    typer.Option("--depth", metavar="N", help="1 shows a row per block; `all` shows every layer."),
+    str | None, option("--depth N", "1 shows a row per block; `all` shows every layer.")
 ]
 Batch = Annotated[
-    int,
-    typer.Option(
-        "--batch", min=1, max=2**31 - 1, metavar="N", help="The batch size, for the memory figures."
-    ),
+    int, option("--batch N", "The batch size, for the memory figures.", min=1, max=2**31 - 1)
 ]
-MaxMemory = Annotated[
-    str,
-    typer.Option("--max-memory", metavar="SIZE", help="The most memory that NumPy may use."),
-]
+MaxMemory = Annotated[str, option("--max-memory SIZE", "The most memory that NumPy may use.")]
 Forward = Annotated[
     Literal["auto", "values", "shapes", "off"],
-    typer.Option(
-        "--forward", help="How NumPy checks the table; auto computes values if that is quick."
-    ),
+    option("--forward", "How NumPy checks the table; auto computes values if that is quick."),
 ]
 Exclude = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--exclude", metavar="GLOB", help="Skip files and folders of this name. Repeatable."
-    ),
+    list[str] | None, option("--exclude GLOB", "Skip files and folders of this name. Repeatable.")
 ]
-FORMAT = typer.Option("--format", "-f", case_sensitive=False, help="The output's format.")
+FORMAT = option("--format -f", "The output's format.", case_sensitive=False)
 TableFormat = Annotated[Literal["rich", "json", "csv", "markdown", "latex"], FORMAT]
 
 
@@ -72,13 +65,12 @@ def read_overrides(
     input: str | None, settings: Sequence[str] | None, args: Sequence[str] | None = None
 ) -> "Overrides":
     """Parse the values of `--input`, `--set` and `--arg`."""
-    from convcalc.core.spec.overrides import read_option, read_setting
+    from convcalc.core.spec.overrides import read_argument, read_option, read_setting
     from convcalc.sources import Overrides
 
     shape = None if input is None else read_option(input, "--input")
-    return Overrides(
-        shape, [*map(read_setting, settings or ())], dict(map(_python_argument, args or ()))
-    )
+    changes = [*map(read_setting, settings or ())]
+    return Overrides(shape, changes, dict(map(read_argument, args or ())))
 
 
 def read_network(
@@ -95,6 +87,13 @@ def read_network(
     return read_source(" ".join(words), overrides)
 
 
+def working_analysis(network: "Network", batch: int = 1) -> "Summary":
+    """Analyse a network without the NumPy pass, and raise its errors if it is broken."""
+    from convcalc.api import analyze
+
+    return analyze(network, forward="off", batch=batch).checked()
+
+
 def variants_of(target: "Target", overrides: "Overrides") -> "Variants":
     """Read `target` so that `solve` and `compare` can vary its settings."""
     from convcalc.importers.formats import runs_code
@@ -106,15 +105,6 @@ def variants_of(target: "Target", overrides: "Overrides") -> "Variants":
         return target.read(extended, bundled=True)
 
     return Variants(target.name, read, is_code=target.is_named and runs_code(target.name))
-
-
-def _python_argument(argument: str) -> tuple[str, Any]:
-    from convcalc.core.spec.overrides import python_value
-
-    name, equals, text = argument.partition("=")
-    if not (equals and name.isidentifier()):
-        raise UsageError(f"--arg takes NAME=VALUE, such as num_classes=10, not {argument!r}")
-    return name, python_value(text)
 
 
 def read_depth(text: str | None) -> int | Literal["all"] | None:

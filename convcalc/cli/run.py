@@ -1,38 +1,28 @@
 """The `convcalc run` command."""
 
+from functools import partial
 from math import isfinite
 from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
-
 from convcalc import output
 from convcalc.cli import ending, options
+from convcalc.cli.options import option
 from convcalc.diagnostics import UsageError
 
 
 def command(
     source: options.Source,
     layer: Annotated[
-        str | None,
-        typer.Option("--layer", metavar="NAME", help="Work this layer out cell by cell."),
+        str | None, option("--layer NAME", "Work this layer out cell by cell.")
     ] = None,
-    seed: Annotated[
-        int,
-        typer.Option("--seed", min=0, metavar="N", help="The seed for random weights and input."),
-    ] = 0,
+    seed: Annotated[int, option("--seed N", "The seed for random weights and input.", min=0)] = 0,
     std: Annotated[
-        float | None,
-        typer.Option(
-            "--std", min=0, metavar="X", help="Draw the random weights from normal(0, X)."
-        ),
+        float | None, option("--std X", "Draw the random weights from normal(0, X).", min=0)
     ] = None,
-    data: Annotated[
-        Path | None, typer.Option("--data", metavar="X.npy", help="Samples for the first input.")
-    ] = None,
+    data: Annotated[Path | None, option("--data X.npy", "Samples for the first input.")] = None,
     labels: Annotated[
-        str | None,
-        typer.Option("--labels", metavar="1,0,...", help="Each sample's class, for the loss."),
+        str | None, option("--labels 1,0,...", "Each sample's class, for the loss.")
     ] = None,
     max_memory: options.MaxMemory = "4GiB",
     format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
@@ -53,9 +43,9 @@ def command(
 
     if std is not None and not isfinite(std):
         raise UsageError(f"--std must be a number, not {std}")
-    as_json = json or format == "json"
-    with ending.errors_as({"layers": [], "losses": None, "cost": None} if as_json else None):
-        analysis = ending.analyze_or_raise(options.read_network(source, input, settings, args))
+    format = "json" if json else format
+    with ending.errors_as(format, {"layers": [], "losses": None, "cost": None}):
+        analysis = options.working_analysis(options.read_network(source, input, settings, args))
         watched = analysis.rows[analysis.network.find(layer).rows[-1]] if layer else None
         with output.progress_bar("Forward pass") as progress:
             result = run(
@@ -68,6 +58,5 @@ def command(
                 progress=progress,
                 watched=watched,
             )
-    if not as_json:
-        output.show(lambda width: run_lines(analysis, result, width, watched))
-    ending.finish(analysis.diagnostics, run_json(result, watched) if as_json else None)
+    lines = partial(run_lines, analysis, result, watched)
+    ending.finish(analysis.diagnostics, format, rich=lines, json=lambda: run_json(result, watched))

@@ -1,11 +1,11 @@
 """The `convcalc solve` command."""
 
+from functools import partial
 from typing import Annotated, Literal
-
-import typer
 
 from convcalc import output
 from convcalc.cli import Code, ending, options
+from convcalc.cli.options import option
 from convcalc.diagnostics import UsageError
 
 
@@ -13,27 +13,19 @@ def command(
     source: options.Source,
     key: Annotated[
         str,
-        typer.Option(
-            "--for",
-            metavar="X",
-            help="What to find, such as padding, conv2.stride, input, input.width or an argument.",
+        option(
+            "--for X",
+            "What to find, such as padding, conv2.stride, input, input.width or an argument.",
         ),
     ],
     want: Annotated[
-        str | None,
-        typer.Option(
-            "--want", metavar="SHAPE", help="The output shape that you want, such as 63x63."
-        ),
+        str | None, option("--want SHAPE", "The output shape that you want, such as 63x63.")
     ] = None,
     at: Annotated[
-        str | None,
-        typer.Option(
-            "--at", metavar="LAYER", help="The layer that --want is about, if not the last."
-        ),
+        str | None, option("--at LAYER", "The layer that --want is about, if not the last.")
     ] = None,
     most: Annotated[
-        int,
-        typer.Option("--max", min=0, max=2**31 - 1, metavar="N", help="The largest value to try."),
+        int, option("--max N", "The largest value to try.", min=0, max=2**31 - 1)
     ] = 1024,
     format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
     json: options.Json = False,
@@ -62,18 +54,17 @@ def command(
         raise UsageError(f"--want {error}") from None
     if at and not want:
         raise UsageError("--at says which layer --want is about, so it needs --want")
-    as_json = json or format == "json"
-    with ending.errors_as({"solutions": []} if as_json else None):
+    format = "json" if json else format
+    with ending.errors_as(format, {"solutions": []}):
         target = Target(" ".join(source), is_named=True)
         variants = options.variants_of(target, options.read_overrides(input, settings, args))
         start = variants.start
         is_slow = not start or bool(start.document.model) or most * len(start.nodes) > 500_000
         with output.progress_bar("Solving", wanted=is_slow) as progress:
             solution = solve_source(variants, key, Goal(shape, at), most, progress)
-    if not as_json:
-        output.show(lambda width: solution_lines(solution, width))
     code = Code.FINE if solution.values else Code.WRONG_NETWORK
     notes = variants.network.document.notes
     if solution.key.endswith(".filters"):  # they were left out to be found
         notes = tuple(note for note in notes if note.code != "one-filter")
-    ending.finish(notes, solution_json(solution) if as_json else None, code)
+    lines = partial(solution_lines, solution)
+    ending.finish(notes, format, code, rich=lines, json=lambda: solution_json(solution))

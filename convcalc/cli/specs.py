@@ -2,16 +2,13 @@
 
 from typing import Annotated
 
-import typer
-
 from convcalc import output
+from convcalc.cli.options import argument
 from convcalc.diagnostics import Source, UsageError
 from convcalc.wording import listed
 
 
-def command(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="The spec to print.")] = None,
-) -> None:
+def command(name: Annotated[str | None, argument("NAME", "The spec to print.")] = None) -> None:
     """List the bundled specs, or print one to start from.
 
     \b
@@ -34,6 +31,5 @@ def command(
     elif path := find_bundled(name):
         output.write(path.read_text(encoding="utf-8"))
     else:
-        raise UsageError(
-            f"there is no bundled spec `{name}`: choose from {listed(bundled_specs(), 'or', most=40)}"
-        )
+        names = listed(bundled_specs(), "or", most=40)
+        raise UsageError(f"there is no bundled spec `{name}`: choose from {names}")

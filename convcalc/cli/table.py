@@ -2,31 +2,26 @@
 
 from typing import Annotated
 
-import typer
-
 from convcalc import output
 from convcalc.cli import ending, options
+from convcalc.cli.options import option
+
+_COLUMNS_HELP = (
+    "More columns: weights, biases, trainable, non_trainable, macs, flops, "
+    "receptive_field, jump, weight_bytes, activation_bytes, memory or all."
+)
 
 
 def command(
     source: options.Source,
     format: options.TableFormat = "rich",
     json: options.Json = False,
-    columns: Annotated[
-        str,
-        typer.Option(
-            "--columns",
-            metavar="LIST",
-            help="More columns: weights, biases, trainable, non_trainable, macs, flops, "
-            "receptive_field, jump, weight_bytes, activation_bytes, memory or all.",
-            show_default=False,
-        ),
-    ] = "",
+    columns: Annotated[str, option("--columns LIST", _COLUMNS_HELP, show_default=False)] = "",
     blank: Annotated[
-        bool, typer.Option("--blank", help="Leave the answers empty, as a question sheet.")
+        bool, option("--blank", "Leave the answers empty, as a question sheet.")
     ] = False,
     depth: options.Depth = None,
-    human: Annotated[bool, typer.Option("--human", help="Round figures, as in 25.6M.")] = False,
+    human: Annotated[bool, option("--human", "Round figures, as in 25.6M.")] = False,
     batch: options.Batch = 1,
     forward: options.Forward = "auto",
     max_memory: options.MaxMemory = "4GiB",
@@ -51,14 +46,14 @@ def command(
     chosen = named_columns(columns), options.read_depth(depth), human, format == "rich", blank
     if format != "rich":
         from convcalc.core.table import documents
-    with ending.errors_as(documents.unreadable_table_json() if format == "json" else None):
+    with ending.errors_as(format, documents.unreadable_table_json() if format == "json" else {}):
         network = options.read_network(source, input, settings, args, may_guess_input=True)
         if any(node.problems for node in network.nodes):
             from convcalc.homework.letters import read_letters
 
             lettered = read_letters(network, forward=forward != "off")
     if lettered:
-        from convcalc.homework.letters.report import FormulaView, with_formulas_as_text
+        from convcalc.homework.letters.report import FormulaView, formulas_json
 
         analysis, analysis.batch = lettered.analysis, batch
         view: TableView = FormulaView(analysis, *chosen, lettered=lettered)
@@ -71,14 +66,12 @@ def command(
         view = TableView(analysis, *chosen)
     if blank:  # a note may give an answer away
         analysis.diagnostics = [each for each in analysis.diagnostics if each.severity != "note"]
-    if format == "json":
-        data = documents.table_json(view)
-        ending.finish(analysis.diagnostics, with_formulas_as_text(data) if lettered else data)
-    output.write_as(
+    ending.finish(
+        analysis.diagnostics,
         format,
+        json=lambda: (formulas_json if lettered else documents.table_json)(view),
         rich=lambda width: table_lines(view, width),
         csv=lambda: documents.table_csv(view),
         markdown=lambda: documents.table_markdown(view),
         latex=lambda: documents.table_latex(view),
     )
-    ending.finish(analysis.diagnostics)

@@ -54,17 +54,11 @@ class Comparison(NamedTuple):
         return not (self.changes or self.notes)
 
 
-def require_unbroken(analysis: Analysis) -> Analysis:
-    if analysis.is_broken:
-        raise SpecError(*analysis.diagnostics)
-    return analysis
-
-
 def analysis_in_mode(analysis: Analysis, *, training: bool) -> Analysis:
     """Read a model strictly, as it trains or evaluates. Raise SpecError if it then fails."""
     try:
         network = in_mode(analysis.network, training=training)
-        return analysis if network is analysis.network else require_unbroken(compute(network))
+        return analysis if network is analysis.network else compute(network).checked()
     except SpecError as error:
         if not training:
             raise

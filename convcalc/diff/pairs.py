@@ -12,7 +12,7 @@ from convcalc.api import analyze
 from convcalc.core.engine.analysis import Analysis, Totals, compute
 from convcalc.core.spec.inputs import OneSample, named_axes
 from convcalc.diagnostics import Diagnostic, SpecError, UsageError, in_file
-from convcalc.diff.comparison import Comparison, compare, require_unbroken
+from convcalc.diff.comparison import Comparison, compare
 from convcalc.diff.strides import axis_order, kept_by_inputs
 from convcalc.importers.formats import runs_code
 from convcalc.sources import Overrides, read_source
@@ -35,7 +35,7 @@ def read_pair(before: str, after: str, overrides: Overrides, *, bundled: bool) -
     """Read two working networks. Code that states no input takes the other side's."""
 
     def read(source: str, given: Overrides) -> Analysis:
-        return require_unbroken(analyze(read_source(source, given, bundled=bundled), forward="off"))
+        return analyze(read_source(source, given, bundled=bundled), forward="off").checked()
 
     if _source_kind(before) == _source_kind(after):
         return [read(before, overrides), read(after, overrides)]
@@ -87,7 +87,7 @@ def compare_folders(
             return None
         try:
             network = target.read(overrides, bundled=False)
-            return require_unbroken(compute(network)) if network else None
+            return compute(network).checked() if network else None
         except SpecError as error:
             return in_file(target.name, error.diagnostics)
 

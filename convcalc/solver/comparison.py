@@ -16,10 +16,10 @@ from convcalc.core.layers import Shape
 from convcalc.core.layers.facts import INPUT
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.declarations import Header
-from convcalc.core.spec.document import Text
+from convcalc.core.spec.document import Text, part_of
 from convcalc.core.spec.inputs import named_axes
 from convcalc.core.spec.network import Network
-from convcalc.core.spec.overrides import changes_a_layer, python_value, typed_value
+from convcalc.core.spec.overrides import changes_a_layer, python_value, split_setting, typed_value
 from convcalc.core.table.documents import diagnostics_json, dumps, totals_json
 from convcalc.core.table.footer import at_least
 from convcalc.core.table.grid import Cell, Grid
@@ -74,6 +74,29 @@ class Compared:
     @property
     def error(self) -> str:
         return next((found.message for found in self.diagnostics if found.severity == "error"), "")
+
+
+def read_varied(options: Sequence[str]) -> dict[str, list[Text]]:
+    """Return the values of each key that a `--vary` names."""
+    varied: dict[str, list[Text]] = {}
+    for option in options:
+        key, values = split_setting(option, "--vary")
+        if key in varied:
+            raise UsageError(f"--vary has `{key}` twice; list its values once, with commas")
+        varied[key] = [*_split_values(values)]
+    return varied
+
+
+def _split_values(listing: Text) -> Iterator[Text]:
+    """Split `3,5,[3,5]` into three words, at the commas outside brackets."""
+    start = depth = 0
+    for at, symbol in enumerate(listing + ","):
+        depth += (symbol in "([{") - (symbol in ")]}")
+        if at == len(listing) or (symbol == "," and not depth):
+            if not (word := listing[start:at].strip()):
+                raise UsageError(f"{listing!r} has a comma with no value on one side")
+            first, start = listing.index(word, start), at + 1
+            yield part_of(listing, first, first + len(word))
 
 
 def compare(

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from convcalc.core.engine.walk import Memo, parameters_of, walk
 from convcalc.core.layers import Custom, Layer, LearnedTensor, PerFrame, Shape
 from convcalc.core.layers.facts import CUSTOM, INPUT
 from convcalc.core.layers.values import stored_bytes
 from convcalc.core.spec.network import Network, Node, explain_error
-from convcalc.diagnostics import Diagnostic
+from convcalc.diagnostics import Diagnostic, SpecError
 
 
 class Row(NamedTuple):
@@ -157,6 +157,12 @@ class Analysis:
     def __post_init__(self) -> None:
         self.layer_errors = list(self.diagnostics)
         self.by_position = {row.position: row for row in self.rows}
+
+    def checked(self) -> Self:
+        """Return this analysis, or raise SpecError if the network could not be built."""
+        if self.is_broken:
+            raise SpecError(*self.diagnostics)
+        return self
 
     @property
     def errors(self) -> list[Diagnostic]:

@@ -73,6 +73,15 @@ def span_of(*values: object) -> Span | None:
     return None
 
 
+def part_of(text: str, start: int, end: int) -> Text:
+    """Return a slice of `text`, with its own place."""
+    span = span_of(text)
+    if span and span.line:
+        quote = max(span.length - len(text), 0) // 2
+        span = span._replace(column=span.column + quote + start, length=end - start)
+    return Text.at(text[start:end], span)
+
+
 def is_null(value: object) -> bool:
     return value is None or (isinstance(value, str) and value == "None")
 

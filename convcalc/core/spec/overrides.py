@@ -35,8 +35,8 @@ def typed_value(word: Text) -> Any:
         raise SpecError(*(replace(found, span=word.span) for found in error.diagnostics)) from None
 
 
-def read_setting(setting: str, option: str = "--set") -> tuple[str, Any]:
-    key, word = split_setting(setting, option)
+def read_setting(setting: str) -> tuple[str, Any]:
+    key, word = split_setting(setting, "--set")
     return key, typed_value(word)
 
 
@@ -91,6 +91,13 @@ def read_option(value: str, option: str) -> Any:
     if not value.strip():
         raise UsageError(f"{option} needs a value")
     return typed_value(Text.at(value, Span(Source.typed(option, value), 1, 1, len(value))))
+
+
+def read_argument(argument: str) -> tuple[str, Any]:
+    name, equals, text = argument.partition("=")
+    if not (equals and name.isidentifier()):
+        raise UsageError(f"--arg takes NAME=VALUE, such as num_classes=10, not {argument!r}")
+    return name, python_value(text)
 
 
 def python_value(text: str) -> Any:

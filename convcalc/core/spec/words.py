@@ -15,6 +15,7 @@ from convcalc.core.spec.document import (
     RawLayer,
     RepeatedKey,
     Text,
+    part_of,
     span_of,
 )
 from convcalc.core.spec.overrides import typed_value
@@ -164,9 +165,9 @@ def _layers(words: list[Text], blocks: Container[str] = ()) -> list[RawLayer]:
 def call_as_words(call: Text) -> RawLayer:
     """Read `conv(16, f=3)` as `conv 16 f=3`."""
     bracket = call.index("(")
-    layer = RawLayer(_part(call, 0, bracket), [], call.span, in_words=True, call=call)
+    layer = RawLayer(part_of(call, 0, bracket), [], call.span, in_words=True, call=call)
     try:
-        arguments = _words(_part(call, bracket + 1, len(call) - 1), commas_part=True)
+        arguments = _words(part_of(call, bracket + 1, len(call) - 1), commas_part=True)
         return layer._replace(pairs=list(map(_pair, arguments)))
     except SpecError as error:  # it may yet be read as Python
         return layer._replace(problems=error.diagnostics)
@@ -198,17 +199,9 @@ def _words(line: str, *, commas_part: bool = False) -> Iterator[Text]:
         raise refuse("limit", "the line of words is too long", span_of(line))
     spaced = re.sub(r",(?![^()]*\))", " ", line) if commas_part else line
     for found in re.finditer(_WORD, spaced):
-        word = _part(line, found.start(), found.start() + len(found[0].rstrip(",;")))
+        word = part_of(line, found.start(), found.start() + len(found[0].rstrip(",;")))
         if word not in _SEPARATORS:
             yield word
-
-
-def _part(text: str, start: int, end: int) -> Text:
-    span = span_of(text)
-    if span and span.line:
-        quote = max(span.length - len(text), 0) // 2
-        span = span._replace(column=span.column + quote + start, length=end - start)
-    return Text.at(text[start:end], span)
 
 
 def _starts_layer(word: Text, blocks: Container[str] = ()) -> bool:
@@ -222,15 +215,15 @@ def _pair(word: Text) -> tuple[str, Any]:
         return POSITIONAL, _value(word)
     if not key.strip():
         raise refuse("bad-value", "`=` needs a key before it", word.span)
-    value = _part(word, len(word) - len(rest.lstrip()), len(word))
-    return _part(word, 0, len(key.rstrip())), _value(value)
+    value = part_of(word, len(word) - len(rest.lstrip()), len(word))
+    return part_of(word, 0, len(key.rstrip())), _value(value)
 
 
 def _value(word: Text) -> Any:
     if word.startswith("["):
         return typed_value(word)
     if len(word) > 1 and word[0] == word[-1] and word[0] in "'\"":
-        return _part(word, 1, len(word) - 1)
+        return part_of(word, 1, len(word) - 1)
     return None if word == "null" else word
 
 

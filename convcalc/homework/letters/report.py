@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convcalc.core.engine.analysis import Totals
+from convcalc.core.table.documents import table_json
 from convcalc.core.table.footer import FooterLine, expect_lines
 from convcalc.core.table.view import TableView
 from convcalc.homework.letters.formulas import Formula, LetterAnalysis, format_assignment
@@ -23,10 +24,8 @@ class FormulaView(TableView):
             yield "MACs", f"{totals.macs:,}", ""
             yield "FLOPs", f"{2 * totals.macs:,} (2 × MACs)", ""
         if unfit := self.lettered.unfit:
-            text = (
-                f"only some numbers: the network cannot be built for {format_assignment(unfit[0])}"
-            )
-            yield "Fits", text, "amber"
+            example = format_assignment(unfit[0])
+            yield "Fits", f"only some numbers: the network cannot be built for {example}", "amber"
         yield from expect_lines(self.analysis)
         if confirmed := self.lettered.confirmed:
             example = format_assignment(min(confirmed, key=lambda numbers: sum(numbers.values())))
@@ -37,14 +36,17 @@ class FormulaView(TableView):
             yield "Forward", f"not run: {reason}" if reason else "not run", "dim"
 
 
-def with_formulas_as_text(data: Any) -> Any:
+def formulas_json(view: TableView) -> Any:
     """Return the table's JSON with each formula as text that SymPy parses."""
+    data = table_json(view)
+    if data["totals"]:  # which layer is the peak depends on the numbers
+        data["totals"]["peak_activation_bytes"] = None
+    return _as_text(data)
+
+
+def _as_text(data: Any) -> Any:
     if isinstance(data, dict):
-        # Which layer is the peak depends on the numbers.
-        return {
-            key: None if key == "peak_activation_bytes" else with_formulas_as_text(value)
-            for key, value in data.items()
-        }
+        return {key: _as_text(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
-        return list(map(with_formulas_as_text, data))
+        return list(map(_as_text, data))
     return data.for_sympy if isinstance(data, Formula) else data

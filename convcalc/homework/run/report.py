@@ -31,9 +31,7 @@ def _row_of(values: Array) -> str:
     return " ".join(map(_number, values.ravel().tolist()))
 
 
-def run_lines(
-    analysis: Analysis, run: Run, width: int, watched: Row | None = None
-) -> Iterator[Line]:
+def run_lines(analysis: Analysis, run: Run, watched: Row | None, width: int) -> Iterator[Line]:
     """Yield the values of every layer, or only of the `watched` one and what it reads."""
     classes = analysis.network.header.classes
     if run.samples > 1:
