@@ -1,7 +1,7 @@
 """The translation of a row into steps, as far as both frameworks share it.
 
 Functions that write a layer take the translator as `to`: `to.reshaped(...)` is a reshape in the
-framework that the code is for.
+framework that the code is for, and `to.input` is the shape that reaches the layer.
 
 Between layers, a tensor is the spec's with its channels moved to where the framework has them.
 Axes that count frames or steps stay in front. An `order` lists, for each of the framework's axes,
@@ -20,10 +20,11 @@ from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers import Layer, Shape
 from convcalc.core.layers.base import LayerDispatch
 from convcalc.core.layers.resize import Sides
-from convcalc.core.layers.values import Numbers
+from convcalc.core.layers.values import Numbers, normalized
 from convcalc.diagnostics import SpecError
 from convcalc.diff.strides import axis_order, kept_axes, kept_by_readers
 from convcalc.exporters.code import Brackets, Code, Comment, Const, Keyword, call, list_of, one_line
+from convcalc.importers.keras.signatures import Signature
 from convcalc.wording import counted
 
 
@@ -81,6 +82,11 @@ def nested(flat: Sequence[float], shape: Sequence[int], order: Sequence[int] | N
     return level[0]
 
 
+def along_axes(windows: Sequence[layers.Window], key: str) -> Any:
+    """Return the windows' `kernel`, `stride` or `dilation`, or the padding `before` them."""
+    return compact([getattr(window, key) for window in windows])
+
+
 def subscript(x: Code, *indices: Code) -> Code:
     return Brackets(x, indices, "[]")
 
@@ -126,7 +132,12 @@ class Translator:
     spellings: Mapping[str, str]
     """These are its names for what both frameworks have. `{}` is the number of spatial axes."""
     table: LayerDispatch[Steps]
-    """Each entry takes the translator, the row and the layer."""
+    """Each entry takes the translator and the layer."""
+    signature: Callable[[str], Signature | None]
+    """This returns the arguments of one of the framework's classes."""
+    row: Row
+    layer: Layer
+    """These are being translated. The layer may be the row's activation."""
 
     def __init__(self, analysis: Analysis, bound: Mapping[int, Mapping[str, str]]) -> None:
         self.rows = _with_frames(analysis)
@@ -145,9 +156,18 @@ class Translator:
             self.origins.append(self._channel_origin(row))
             self.sharing[self.owner(row).position].append(row)
 
+    @property
+    def input(self) -> Shape:
+        return self.row.arriving[0]
+
+    @property
+    def output(self) -> Shape:
+        return self.row.output
+
     def translate(self, row: Row) -> Steps:
+        self.row = row
         if "int" in (dtype := row.layer.output_dtype or ""):
-            raise self.refusal(row, f"is quantized to {dtype}; convert the model that it came from")
+            raise self.refusal(f"is quantized to {dtype}; convert the model that it came from")
         steps, inputs = self._of_one_frame(row), row.node.inputs
         before = [
             self.reordered(self.order(self.rows[at].output), self.order(shape), "arrange")
@@ -184,11 +204,16 @@ class Translator:
             kept_keys = {"trainable", "weights", "bias"} & type(layer).model_fields.keys()
             layer = layer.copy_with(**{key: getattr(owner, key) for key in kept_keys})
         if getattr(layer, "constant", False) and not getattr(layer, "weights", None):
-            raise self.refusal(row, "is `constant`, but its numbers are not known")
-        steps = self.table[layer](self, row, layer)
+            raise self.refusal("is `constant`, but its numbers are not known")
+        self.row, self.layer = row, layer
+        steps = self.table[layer](self, layer)
         if self._shares_nothing(row):
             steps = [step._replace(has_weights=False) for step in steps]
-        return self.with_activation(row, layer, steps) if layer.activation else steps
+        if not layer.activation:
+            return steps
+        self.row = row._replace(arriving=(row.output,))
+        self.layer = layer.activation.copy_with(trainable=layer.trainable)
+        return self.with_activation(steps, self.layer)
 
     def _shares_nothing(self, row: Row) -> bool:
         """Return whether the row is a norm that `shares` but has no tensors to share."""
@@ -204,28 +229,24 @@ class Translator:
             each.append(self.rebatched(self.sizes(shape)[count:], "fold"))
         return [*steps, self.rebatched(self.sizes(row.output), "unfold")]
 
-    def refusal(self, row: Row, problem: str) -> SpecError:
-        return SpecError(row.node.diagnostic("cannot-export", f"{row.name} {problem}"))
+    def refusal(self, problem: str) -> SpecError:
+        return SpecError(self.row.node.diagnostic("cannot-export", f"{self.row.name} {problem}"))
 
     def helper(self, name: str) -> str:
         """Return `name`, and note that the module must define that class or function."""
         self.helpers.add(name)
         return name
 
-    def with_biases(
-        self, row: Row, layer: layers.Recurrent, step: CodeStep, count: int
-    ) -> CodeStep:
+    def with_biases(self, layer: layers.Recurrent, step: CodeStep, count: int) -> CodeStep:
         """Note on the step, and in the total, that the framework has `count` biases per gate."""
         if not (layer.bias and (more := count - layer.bias_count)):
             return step
-        if layer.trainable and row.node.shares is None:
+        if layer.trainable and self.row.node.shares is None:
             self.extra_trainable += more * layer.directions * layer.gates * layer.units
         return step._replace(note=f"Each gate has {counted(count, 'bias', 'biases')} here.")
 
-    def with_activation(self, row: Row, layer: Layer, steps: Steps) -> Steps:
-        assert layer.activation
-        function = layer.activation.copy_with(trainable=layer.trainable)
-        after = self.table[function](self, row._replace(arriving=(row.output,)), function)
+    def with_activation(self, steps: Steps, function: Layer) -> Steps:
+        after = self.table[function](self, function)
         named = (x._replace(suffix=f"{function.type}_{x.suffix}".rstrip("_")) for x in after)
         return [*steps, *named]
 
@@ -243,27 +264,55 @@ class Translator:
             return self.origins[row.node.inputs[0]]
         return row.position, "channels"
 
-    def channels(self, row: Row, count: int | None = None) -> Const:
+    def channels(self, count: int | None = None) -> Const:
         """Return the input channels as a value that knows its origin, or `count` if it differs."""
-        arriving = row.arriving[0].channels
-        if count not in (None, arriving):
+        if count not in (None, self.input.channels):
             return Const(count, "features")
-        at = row.position if row.arriving[0] is row.output else row.node.inputs[0]
-        return Const(arriving, "channels", self.origins[at])
+        at = self.row.position if self.input is self.output else self.row.node.inputs[0]
+        return Const(self.input.channels, "channels", self.origins[at])
 
-    def key(self, row: Row, key: str, value: Any) -> Const:
-        """Return `value` as a literal that the row's `key` set, so a block can pass it in."""
-        return Const(value, key, (row.position, key))
+    def key(self, name: str, value: Any = ...) -> Const:
+        """Return `value`, or else the key's own, as a literal that a block can pass in.
 
-    def option(self, name: str, row: Row, key: str, value: Any, default: Any = ...) -> Keyword:
-        """Return the argument `name=value`, which the row's `key` set."""
-        return Keyword(name, self.key(row, key, value), default)
+        `name` is any spelling of the layer's key that set it, such as `strides` for `stride`.
+        """
+        key = self.layer.spellings().get(normalized(name), name)
+        value = getattr(self.layer, key) if value is ... else value
+        return Const(value, key, (self.row.position, key))
 
-    def bias_option(self, row: Row, layer: Layer) -> Keyword:
-        return self.option(self.spellings["bias"], row, "bias", bool(vars(layer)["bias"]), True)
+    def option(self, name: str, value: Any = ..., default: Any = ...) -> Keyword:
+        """Return the argument `name=value`. A value that is not code yet goes through `key`."""
+        return Keyword(name, value if isinstance(value, Code) else self.key(name, value), default)
 
-    def is_trained(self, layer: Layer) -> bool:
-        return layer.trainable and not getattr(layer, "constant", False)
+    def new(self, name: str, *given: Code | None, **settings: Any) -> Brackets:
+        """Return the call of a class, without the settings that are None or at its defaults."""
+        signature = self.signature(name.rpartition(".")[2])
+        defaults = signature.defaults if signature else {}
+        named = (key for key in settings if settings[key] is not None)
+        return call(
+            name, *given, *(self.option(k, settings[k], defaults.get(k, ...)) for k in named)
+        )
+
+    def step(self, name: str, *given: Code | None, **settings: Any) -> CodeStep:
+        """Return the step of a layer that has no weights."""
+        return CodeStep(layer=self.new(name, *given, **settings))
+
+    @property
+    def has_bias(self) -> bool:
+        return bool(vars(self.layer)["bias"])
+
+    @property
+    def typed_bias(self) -> list[float] | None:
+        """Return the biases to start from. A `constant` layer's are zeros, unless they are typed."""
+        if isinstance(bias := vars(self.layer)["bias"], Numbers):
+            return list(bias.flat)
+        if not (bias and getattr(self.layer, "constant", False)):
+            return None
+        return [0.0] * getattr(self.layer, "units", self.output.channels)
+
+    @property
+    def is_trained(self) -> bool:
+        return self.layer.trainable and not getattr(self.layer, "constant", False)
 
     def order(self, shape: Shape) -> list[int]:
         return axis_order(shape, _frame_axis_count(shape), channels_first=self.channels_first)
@@ -275,28 +324,26 @@ class Translator:
     def sizes(self, shape: Shape) -> tuple[int, ...]:
         return tuple(shape.axes[at] for at in self.order(shape))
 
-    def axes(self, shape: Shape, positions: Sequence[int]) -> list[int]:
-        """Return the framework's numbers for the spec's axes at `positions`. The batch is 0."""
-        return sorted(self.order(shape).index(at) + 1 for at in positions)
+    def axes(self, positions: Sequence[int]) -> list[int]:
+        """Return the framework's numbers for the input's axes at `positions`. The batch is 0."""
+        return sorted(self.order(self.input).index(at) + 1 for at in positions)
 
-    def laid_along(self, shape: Shape, positions: Sequence[int], values: Sequence[float]) -> Any:
+    def laid_along(self, positions: Sequence[int], values: Sequence[float]) -> Any:
         """Return values in the spec's order as one number, or as nested lists that broadcast."""
         if len(set(values)) == 1:
             return values[0]
-        sizes = [size if at in positions else 1 for at, size in enumerate(shape.axes)]
-        lists = nested(values, sizes, self.order(shape))
+        sizes = [size if at in positions else 1 for at, size in enumerate(self.output.axes)]
+        lists = nested(values, sizes, self.order(self.output))
         while len(lists) == 1:
             [lists] = lists
         return lists
 
-    def momentum(self, row: Row, layer: layers.BatchNorm, default: float) -> Code | None:
+    def momentum(self, layer: layers.BatchNorm) -> float | None:
         """Return the momentum, which weighs the old statistics in Keras and the new in PyTorch."""
-        if layer.momentum is None:
-            return None
         # The layers that count their statistics are Keras's, and channels-first code is PyTorch's.
-        is_opposite = layer.counts_statistics == self.channels_first
-        value = round(1 - layer.momentum, 12) if is_opposite else layer.momentum
-        return self.option("momentum", row, "momentum", value, default)
+        if layer.momentum is not None and layer.counts_statistics == self.channels_first:
+            return round(1 - layer.momentum, 12)
+        return layer.momentum
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> CodeStep:
         raise NotImplementedError
@@ -312,7 +359,7 @@ class Translator:
         raise NotImplementedError
 
     def identity(self) -> CodeStep:
-        return CodeStep(layer=call(self.spellings["identity"]))
+        return self.step(self.spellings["identity"])
 
     def padding(self, sides: Sides, suffix: str) -> CodeStep:
         raise NotImplementedError
@@ -323,14 +370,12 @@ class Translator:
     def multiplied(self, factors: Any, suffix: str) -> CodeStep:
         raise NotImplementedError
 
-    def applied(self, name: str, *inputs: Code, **keywords: Code) -> Code:
+    def applied(self, name: str, *inputs: Code, **keywords: Code | None) -> Code:
         """Return a call of a function that has the same name in both frameworks."""
         return call(f"{self.functions}.{name}", *inputs, **keywords)
 
-    def function(self, name: str, *settings: Code, **keywords: Code) -> CodeStep:
-        return CodeStep(
-            function=lambda x: self.applied(name, x, *settings, **keywords), can_nest=True
-        )
+    def function(self, name: str, *settings: Code) -> CodeStep:
+        return CodeStep(function=lambda x: self.applied(name, x, *settings), can_nest=True)
 
     def pool(self, layer: layers.Pooling, dims: int, kind: str = "") -> str:
         """Return the framework's pooling class. `kind` is "", "Global" or "Adaptive"."""

@@ -1,6 +1,7 @@
 """Keras's basic steps, and its dense, activation, norm, merge and sequence layers."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from convcalc.diff.pointwise import NEVER_NEGATIVE
 from convcalc.exporters import common
 from convcalc.exporters.code import Code, Const, Keyword, call, infix, literal
 from convcalc.exporters.translator import CodeStep, Steps, Translator, compact, nested, subscript
+from convcalc.importers.keras.signatures import keras_signature
 
 STEPS = LayerDispatch(common.COMMON_STEPS)
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -24,7 +26,6 @@ _SPELLINGS = {
     "dropout of maps": "layers.SpatialDropout{}D",
     "identity": "layers.Identity",
     "power": "power",
-    "bias": "use_bias",
 }
 _SAME_NAMES = "relu relu6 selu silu mish sigmoid tanh softplus softsign gelu elu leaky_relu"
 FUNCTIONS = {
@@ -40,14 +41,6 @@ _IMPLIED: dict[str, dict[str, float]] = {
     "leaky_relu": {"alpha": 0.2},
 }
 _PADDING_KEYS = ("padding", "padding_mode", "output_padding")
-
-
-def _function_name(row: Row, last_axis: int, function: Layer) -> str | None:
-    """Return the function's name for `activation=`, or None if it cannot be given so."""
-    if isinstance(function, layers.Softmax):
-        return function.type if row.output.position(function.axis) == last_axis else None
-    is_plain = _IMPLIED.get(function.type, {}).items() <= vars(function).items()
-    return FUNCTIONS.get(function.type) if is_plain else None
 
 
 def _pairs(sides: Sides) -> Any:
@@ -67,6 +60,7 @@ class Keras(Translator):
     functions = "keras.ops"
     spellings = _SPELLINGS
     table = STEPS
+    signature = staticmethod(keras_signature)
 
     def permuted(self, axes: tuple[int, ...], suffix: str) -> CodeStep:
         return CodeStep(suffix, call("layers.Permute", literal(axes)))
@@ -101,54 +95,59 @@ class Keras(Translator):
     def multiplied(self, factors: Any, suffix: str) -> CodeStep:
         return CodeStep(suffix, call("layers.Rescaling", Const(factors, "factor")))
 
-    def weighted(self, layer: Layer, name: str, *settings: Code | None, **start: Any) -> CodeStep:
-        """Return the step of a layer with weights. `start` gives initial tensors by name."""
-        given = {
-            f"{tensor}_initializer": call("keras.initializers.Constant", Const(values, tensor))
-            for tensor, values in start.items()
-            if values
-        }
-        trainable = None if self.is_trained(layer) else "False"
-        return CodeStep(layer=call(name, *settings, **given, trainable=trainable), has_weights=True)
+    def weighted(self, name: str, *given: Code | None, **settings: Any) -> CodeStep:
+        """Return the step of a layer with weights."""
+        trainable = None if self.is_trained else "False"
+        return self.step(name, *given, **settings, trainable=trainable)._replace(has_weights=True)
 
-    def with_activation(self, row: Row, layer: Layer, steps: Steps) -> Steps:
-        assert layer.activation
-        name = _function_name(row, self.order(row.output)[-1], layer.activation)
-        last = steps[-1].layer if steps else None
+    def with_activation(self, steps: Steps, function: Layer) -> Steps:
+        name, last = self._function_name(function), steps[-1].layer if steps else None
         takes_one = last and re.search("Conv[123]|Dense", str(last.head))
-        if not (name and last and takes_one and self.is_alike(row, "activation")):
-            return super().with_activation(row, layer, steps)
-        fused = call(last.head, *last.items, self.option("activation", row, "activation", name))
+        if not (name and last and takes_one and self.is_alike("activation")):
+            return super().with_activation(steps, function)
+        fused = call(last.head, *last.items, activation=self.key("activation", name))
         return [*steps[:-1], steps[-1]._replace(layer=fused)]
 
-    def is_alike(self, row: Row, *keys: str) -> bool:
+    def _function_name(self, function: Layer) -> str | None:
+        """Return the function's name for `activation=`, or None if it cannot be given so."""
+        if isinstance(function, layers.Softmax):
+            return function.type if self.axis([self.input.position(function.axis)]) == -1 else None
+        is_plain = _IMPLIED.get(function.type, {}).items() <= vars(function).items()
+        return FUNCTIONS.get(function.type) if is_plain else None
+
+    def axis(self, positions: Sequence[int]) -> Any:
+        """Return the value of `axis=` for the input's axes at `positions`."""
+        axes = self.axes(positions)
+        return -1 if axes == [len(self.input.axes)] else compact(axes)
+
+    def is_alike(self, *keys: str) -> bool:
         """Return whether all rows that share this one's weights agree on padding and on `keys`."""
-        return self.unlike[self.owner(row).position].isdisjoint((*_PADDING_KEYS, *keys))
+        return self.unlike[self.owner(self.row).position].isdisjoint((*_PADDING_KEYS, *keys))
 
     @cached_property
     def unlike(self) -> dict[int, set[str]]:
-        return {
-            owner: {
-                key
-                for row in rows[1:]
-                for key, value in row.one_frame.layer
-                if value != getattr(rows[0].one_frame.layer, key)
-            }
-            for owner, rows in self.sharing.items()
-        }
+        """Return, for each owner of weights, the keys in which a row that shares them differs."""
+        found: dict[int, set[str]] = defaultdict(set)
+        for owner, (first, *others) in self.sharing.items():
+            own = vars(first.one_frame.layer)
+            for row in others:
+                found[owner].update(key for key, value in row.one_frame.layer if value != own[key])
+        return found
 
-    def padding(self, sides: Sides, suffix: str, row: Row | None = None) -> CodeStep:
-        cells = Const(_pairs(sides), "padding", row and (row.position, "padding"))
+    def padding(self, sides: Sides, suffix: str) -> CodeStep:
+        cells = Const(_pairs(sides), "padding")
         return CodeStep(suffix, call(f"layers.ZeroPadding{len(sides)}D", cells))
 
     def cropping(self, sides: Sides, suffix: str) -> CodeStep:
         amounts = Const(_pairs(sides), "cropping")
         return CodeStep(suffix, call(f"layers.Cropping{len(sides)}D", amounts))
 
-    def padded(self, row: Row, sides: Sides, mode: str, suffix: str) -> CodeStep:
-        if mode == "zeros":
-            return self.padding(sides, suffix, row)
-        return padded_by_hand(sides, suffix, mode=literal(_PAD_MODES[mode]))
+    def padded(self, sides: Sides, mode: str, suffix: str) -> CodeStep:
+        """Return the step for the layer's own `padding`."""
+        if mode != "zeros":
+            return padded_by_hand(sides, suffix, mode=literal(_PAD_MODES[mode]))
+        cells = self.key("padding", _pairs(sides))
+        return CodeStep(suffix, call(f"layers.ZeroPadding{len(sides)}D", cells))
 
     @cached_property
     def never_negative(self) -> list[bool]:
@@ -162,206 +161,181 @@ class Keras(Translator):
         return known
 
 
-_CLASSES = {"identity": "Identity", "relu": "ReLU", "elu": "ELU", "leaky_relu": "LeakyReLU"}
+_RECURRENT = {"rnn": "layers.SimpleRNN", "gru": "layers.GRU", "lstm": "layers.LSTM"}
 _MERGES = ("add", "multiply", "maximum", "minimum", "average")
 
 
+def starting_from(**tensors: Any) -> dict[str, Code]:
+    """Return the initializers for those of these tensors whose numbers the spec gives."""
+    given = {name: Const(values, name) for name, values in tensors.items() if values}
+    return {
+        f"{name}_initializer": call("keras.initializers.Constant", given[name]) for name in given
+    }
+
+
 @STEPS.of(layers.Dense)
-def dense(to: Keras, row: Row, layer: layers.Dense) -> Steps:
-    features = layer.features(row.arriving[0])
-    step = to.weighted(
-        layer,
-        "layers.Dense",
-        to.key(row, "units", layer.units),
-        to.bias_option(row, layer),
-        kernel=layer.weights and nested(layer.weights.flat, (features, layer.units)),
-        bias=common.typed_bias(layer, layer.units),
-    )
-    return common.around_dense(to, row, layer, step)
+def dense(to: Keras, layer: layers.Dense) -> Steps:
+    kernel = layer.weights and nested(layer.weights.flat, (layer.features(to.input), layer.units))
+    start = starting_from(kernel=kernel, bias=to.typed_bias)
+    step = to.weighted("layers.Dense", to.key("units"), use_bias=to.has_bias, **start)
+    return common.around_dense(to, layer, step)
 
 
-@STEPS.of(layers.Activation, layers.LeakyRelu, layers.Gelu)
-def activation(to: Keras, row: Row, layer: Layer) -> Steps:
-    if layer.type in _CLASSES:
-        slope = to.key(row, "alpha", layer.alpha) if isinstance(layer, layers.LeakyRelu) else None
-        return [CodeStep(layer=call(f"layers.{_CLASSES[layer.type]}", slope))]
-    if isinstance(layer, layers.Gelu) and layer.approximate:
-        return [to.function("gelu", approximate="True")]
-    if name := FUNCTIONS.get(layer.type):
-        return [CodeStep(layer=call("layers.Activation", literal(name)))]
-    return [to.function(layer.type)]
-
-
-@STEPS.of(layers.Clip)
-def clip(to: Keras, row: Row, layer: layers.Clip) -> Steps:
-    bounds = [to.key(row, key, getattr(layer, key)) for key in ("min", "max")]
-    given = [bound for bound in bounds if bound.literal is not None]
-    name = "clip" if given[1:] else "minimum" if layer.min is None else "maximum"
-    return [to.function(name, *given) if given else to.identity()]
-
-
-def axis_option(to: Keras, row: Row, positions: Sequence[int]) -> Keyword:
-    axes = to.axes(row.output, positions)
-    return to.option("axis", row, "axis", -1 if axes == [len(row.shape)] else compact(axes), -1)
+@STEPS.of(layers.Activation, layers.LeakyRelu, layers.Gelu, layers.Clip)
+def activation(to: Keras, layer: Layer) -> Steps:
+    match layer:
+        case Layer(type="identity") | layers.Clip(min=None, max=None):
+            return [to.identity()]
+        case layers.Clip(min=None):
+            return [to.function("minimum", to.key("max"))]
+        case layers.Clip(max=None):
+            return [to.function("maximum", to.key("min"))]
+        case layers.Clip():
+            return [to.function("clip", to.key("min"), to.key("max"))]
+        case layers.LeakyRelu():
+            return [
+                to.step(
+                    "layers.ELU" if layer.type == "elu" else "layers.LeakyReLU", to.key("alpha")
+                )
+            ]
+        case layers.Gelu(approximate=True):
+            return [to.function("gelu", "approximate=True")]
+        case Layer(type="relu"):
+            return [to.step("layers.ReLU")]
+    name = FUNCTIONS.get(layer.type)
+    return [to.step("layers.Activation", literal(name)) if name else to.function(layer.type)]
 
 
 @STEPS.of(layers.Softmax)
-def softmax(to: Keras, row: Row, layer: layers.Softmax) -> Steps:
-    axis = axis_option(to, row, [row.output.position(layer.axis)])
+def softmax(to: Keras, layer: layers.Softmax) -> Steps:
+    axis = to.axis([to.input.position(layer.axis)])
     if layer.type == "softmax":
-        return [CodeStep(layer=call("layers.Softmax", axis))]
-    if axis.is_default:
-        return [CodeStep(layer=call("layers.Activation", '"log_softmax"'))]
-    return [to.function("log_softmax", axis)]
+        return [to.step("layers.Softmax", axis=axis)]
+    if axis == -1:
+        return [to.step("layers.Activation", '"log_softmax"')]
+    return [to.function("log_softmax", to.option("axis", axis, -1))]
 
 
 @STEPS.of(layers.PRelu)
-def prelu(to: Keras, row: Row, layer: layers.PRelu) -> Steps:
-    own = layer.slope_axes(row.output)
-    shared = to.axes(row.output, [at for at in range(len(row.shape)) if at not in own])
-    axes = to.option("shared_axes", row, "shared_axes", shared, [])
-    return [to.weighted(layer, "layers.PReLU", axes)]
+def prelu(to: Keras, layer: layers.PRelu) -> Steps:
+    own = layer.slope_axes(to.input)
+    shared = to.axes([at for at in range(len(to.input.axes)) if at not in own])
+    return [to.weighted("layers.PReLU", to.option("shared_axes", shared, []))]
 
 
 @STEPS.of(layers.Rescale)
-def rescale(to: Keras, row: Row, layer: layers.Rescale) -> Steps:
-    factor, offset = (
-        to.laid_along(row.output, row.output.positions(layer.axis), values)
-        for values in (layer.factor, layer.offset)
-    )
-    settings = to.key(row, "factor", factor), to.option("offset", row, "offset", offset, 0)
-    return [CodeStep(layer=call("layers.Rescaling", *settings))]
+def rescale(to: Keras, layer: layers.Rescale) -> Steps:
+    positions = to.input.positions(layer.axis)
+    factor = to.key("factor", to.laid_along(positions, layer.factor))
+    return [to.step("layers.Rescaling", factor, offset=to.laid_along(positions, layer.offset))]
 
 
 @STEPS.of(layers.Normalize)
-def normalize(to: Keras, row: Row, layer: layers.Normalize) -> Steps:
-    shape, positions = row.output, row.output.positions(layer.axis)
-    axis = axis_option(to, row, positions) if positions else "axis=None"
+def normalize(to: Keras, layer: layers.Normalize) -> Steps:
+    positions = sorted(to.input.positions(layer.axis))
+    axis = to.axis(positions) if positions else "None"
     if not (layer.mean or layer.variance):
-        step = to.weighted(layer, "layers.Normalization", axis)
+        step = to.weighted("layers.Normalization", axis=axis)
         return [step._replace(note="Call this layer's `adapt` on the data.")]
-    chosen = sorted(positions)
-    order = [chosen.index(at) for at in to.order(shape) if at in chosen]
+    order = [positions.index(at) for at in to.order(to.input) if at in positions]
     given = {"mean": layer.mean or (0.0,), "variance": layer.variance or (1.0,)}
     # Keras wants the two in one shape.
-    count = max(map(len, given.values()))
-    sizes = layer.features(shape)
+    count, sizes = max(map(len, given.values())), layer.features(to.input)
     mean, variance = (
         Const(nested(each * (count // len(each)), sizes, order) if count > 1 else each[0], key)
         for key, each in given.items()
     )
-    return [CodeStep(layer=call("layers.Normalization", axis, mean=mean, variance=variance))]
+    return [to.step("layers.Normalization", axis=axis, mean=mean, variance=variance)]
 
 
-def _negative_axes(to: Keras, row: Row, layer: layers.Affine) -> list[int]:
-    axes = to.axes(row.output, layer.feature_axes(row.output))
-    return [axis - len(row.shape) - 1 for axis in axes]
+def _negative_axes(to: Keras, layer: layers.Affine) -> list[int]:
+    return [axis - len(to.input.axes) - 1 for axis in to.axes(layer.feature_axes(to.input))]
 
 
 @STEPS.of(layers.Scale)
-def scale(to: Keras, row: Row, layer: layers.Scale) -> Steps:
-    if not layer.parameters(row.output):
+def scale(to: Keras, layer: layers.Scale) -> Steps:
+    if not layer.parameters(to.input):
         return [to.identity()]
-    settings = [
-        to.option("axis", row, "axis", _negative_axes(to, row, layer), [-1]),
-        to.option("scale", row, "scale", layer.scale, True),
-        to.option("bias", row, "bias", layer.bias, False),
-    ]
-    return [to.weighted(layer, to.helper("Scale"), *settings)]
+    axis = to.option("axis", _negative_axes(to, layer), [-1])
+    learned = to.option("scale", default=True), to.option("bias", default=False)
+    return [to.weighted(to.helper("Scale"), axis, *learned)]
 
 
-def norm(to: Keras, row: Row, layer: layers.Affine, kind: str, *settings: Code | None) -> CodeStep:
-    return to.weighted(
-        layer,
-        f"layers.{kind}Normalization",
-        *settings,
-        to.option("epsilon", row, "eps", getattr(layer, "eps", None), 1e-3),
-        to.option("center", row, "bias", layer.affine and layer.bias, True),
-        to.option("scale", row, "scale", layer.affine and layer.scale, True),
-    )
+def norm(to: Keras, layer: layers.Affine, kind: str, **settings: Any) -> CodeStep:
+    learned = {"center": layer.affine and layer.bias, "scale": layer.affine and layer.scale}
+    return to.weighted(f"layers.{kind}Normalization", **settings, epsilon=to.key("eps"), **learned)
 
 
 @STEPS.of(layers.BatchNorm)
-def batchnorm(to: Keras, row: Row, layer: layers.BatchNorm) -> Steps:
+def batchnorm(to: Keras, layer: layers.BatchNorm) -> Steps:
     if not layer.track_running_stats:
         learned = {key: layer.affine and getattr(layer, key) for key in ("scale", "bias")}
-        keys = {"axis": _negative_axes(to, row, layer), **learned, "eps": layer.eps}
-        settings = [to.option(key, row, key, value) for key, value in keys.items()]
+        keys = {"axis": _negative_axes(to, layer), **learned, "eps": layer.eps}
         to.helpers |= {"Scale", "BatchStatistics"}
-        return [to.weighted(layer, "BatchStatistics", *settings, "track_running_stats=False")]
-    positions = layer.feature_axes(row.output)
-    axis = axis_option(to, row, positions) if len(positions) == 1 else None
-    renorm = "renorm=True" if layer.renorm else None
-    step = norm(to, row, layer, "Batch", axis, to.momentum(row, layer, 0.99), renorm)
-    return [step] if len(positions) == 1 else common.as_channels(to, row, positions, step)
+        return [to.weighted("BatchStatistics", **keys, track_running_stats="False")]
+    positions = layer.feature_axes(to.input)
+    axis = to.axis(positions) if len(positions) == 1 else None
+    renorm = "True" if layer.renorm else None
+    step = norm(to, layer, "Batch", axis=axis, momentum=to.momentum(layer), renorm=renorm)
+    return [step] if len(positions) == 1 else common.as_channels(to, positions, step)
 
 
 @STEPS.of(layers.LayerNorm)
-def layernorm(to: Keras, row: Row, layer: layers.LayerNorm) -> Steps:
-    if positions := layer.feature_axes(row.output):
-        return [norm(to, row, layer, "Layer", axis_option(to, row, positions))]
-    return common.as_channels(to, row, [], norm(to, row, layer, "Layer"))
+def layernorm(to: Keras, layer: layers.LayerNorm) -> Steps:
+    if positions := layer.feature_axes(to.input):
+        return [norm(to, layer, "Layer", axis=to.axis(positions))]
+    return common.as_channels(to, [], norm(to, layer, "Layer"))
 
 
-@STEPS.of(layers.GroupNorm)
-def groupnorm(to: Keras, row: Row, layer: layers.GroupNorm) -> Steps:
-    return [norm(to, row, layer, "Group", to.option("groups", row, "groups", layer.groups))]
-
-
-@STEPS.of(layers.InstanceNorm)
-def instancenorm(to: Keras, row: Row, layer: layers.InstanceNorm) -> Steps:
-    return [norm(to, row, layer, "Group", "groups=-1")]
+@STEPS.of(layers.GroupNorm, layers.InstanceNorm)
+def groupnorm(to: Keras, layer: layers.Affine) -> Steps:
+    groups = layer.groups if isinstance(layer, layers.GroupNorm) else "-1"
+    return [norm(to, layer, "Group", groups=groups)]
 
 
 @STEPS.of(layers.LocalResponseNorm)
-def lrn(to: Keras, row: Row, layer: layers.LocalResponseNorm) -> Steps:
-    keys = "size", "alpha", "beta", "k"
-    settings = [to.option(key, row, key, getattr(layer, key)) for key in keys]
-    return [CodeStep(layer=call(to.helper("LocalResponseNorm"), *settings))]
+def lrn(to: Keras, layer: layers.LocalResponseNorm) -> Steps:
+    return [
+        to.step(to.helper("LocalResponseNorm"), *map(to.option, ("size", "alpha", "beta", "k")))
+    ]
 
 
 @STEPS.of(layers.Arithmetic)
-def arithmetic(to: Keras, row: Row, layer: layers.Arithmetic) -> Steps:
-    if layer.type in _MERGES or (layer.type == "subtract" and len(row.arriving) == 2):
-        return [CodeStep(layer=call(f"layers.{layer.type.title()}"))]
-    operator = {"subtract": "-", "divide": "/"}[layer.type]
+def arithmetic(to: Keras, layer: layers.Arithmetic) -> Steps:
+    if layer.type in _MERGES or (layer.type == "subtract" and len(to.row.arriving) == 2):
+        return [to.step(f"layers.{layer.type.title()}")]
+    operator, row = {"subtract": "-", "divide": "/"}[layer.type], to.row
     return [CodeStep(function=lambda *inputs: infix(operator, *common.operands(to, row, inputs)))]
 
 
 @STEPS.of(layers.Concat)
-def concat(to: Keras, row: Row, layer: layers.Concat) -> Steps:
-    axis = axis_option(to, row, [row.output.position(layer.axis)])
-    return [CodeStep(layer=call("layers.Concatenate", axis))]
-
-
-_RECURRENT = {"rnn": "layers.SimpleRNN", "gru": "layers.GRU", "lstm": "layers.LSTM"}
+def concat(to: Keras, layer: layers.Concat) -> Steps:
+    return [to.step("layers.Concatenate", axis=to.axis([to.input.position(layer.axis)]))]
 
 
 @STEPS.of(layers.Embedding)
-def embedding(to: Keras, row: Row, layer: layers.Embedding) -> Steps:
-    sizes = to.key(row, "vocabulary", layer.vocabulary), to.key(row, "units", layer.units)
-    return [to.weighted(layer, "layers.Embedding", *sizes)]
+def embedding(to: Keras, layer: layers.Embedding) -> Steps:
+    return [to.weighted("layers.Embedding", to.key("vocabulary"), to.key("units"))]
 
 
 @STEPS.of(layers.LearnedTensor)
-def parameter(to: Keras, row: Row, layer: layers.LearnedTensor) -> Steps:
-    return [to.weighted(layer, to.helper("Parameter"), Const(to.sizes(row.output), "shape"))]
+def parameter(to: Keras, layer: layers.LearnedTensor) -> Steps:
+    return [to.weighted(to.helper("Parameter"), Const(to.sizes(to.output), "shape"))]
 
 
 @STEPS.of(layers.Recurrent)
-def recurrent(to: Keras, row: Row, layer: layers.Recurrent) -> Steps:
+def recurrent(to: Keras, layer: layers.Recurrent) -> Steps:
     if layer.reset_after and layer.bias_count == 1:
-        raise to.refusal(row, "has `reset_after` with one bias, which Keras's GRU lacks")
+        raise to.refusal("has `reset_after` with one bias, which Keras's GRU lacks")
     step = to.weighted(
-        layer,
         _RECURRENT[layer.type],
-        to.key(row, "units", layer.units),
-        to.option("activation", row, "nonlinearity", layer.nonlinearity, "tanh"),
-        to.bias_option(row, layer),
-        to.option("return_sequences", row, "return_sequences", layer.return_sequences, False),
-        "reset_after=False" if layer.type == "gru" and not layer.reset_after else None,
+        to.key("units"),
+        activation=to.key("nonlinearity"),
+        use_bias=layer.bias,
+        return_sequences=layer.return_sequences,
+        reset_after="False" if layer.type == "gru" and not layer.reset_after else None,
     )
-    step = to.with_biases(row, layer, step, 1 + layer.reset_after)
+    step = to.with_biases(layer, step, 1 + layer.reset_after)
     if layer.bidirectional:
         trainable = None if layer.trainable else "False"
         step = step._replace(layer=call("layers.Bidirectional", step.layer, trainable=trainable))
@@ -369,18 +343,12 @@ def recurrent(to: Keras, row: Row, layer: layers.Recurrent) -> Steps:
 
 
 @STEPS.of(layers.Attention)
-def attention(to: Keras, row: Row, layer: layers.Attention) -> Steps:
-    key_dim, value_dim, units = layer.widths(row.arriving[0])
-    made = to.weighted(
-        layer,
-        "layers.MultiHeadAttention",
-        to.key(row, "heads", layer.heads),
-        to.key(row, "key_dim", key_dim),
-        to.option("value_dim", row, "value_dim", value_dim, key_dim),
-        to.option("output_shape", row, "units", units, row.arriving[0].axes[-1]),
-        to.option("dropout", row, "dropout", layer.dropout, 0),
-        to.bias_option(row, layer),
-    )
+def attention(to: Keras, layer: layers.Attention) -> Steps:
+    key_dim, value_dim, units = layer.widths(to.input)
+    sizes = to.key("heads"), to.key("key_dim", key_dim), to.option("value_dim", value_dim, key_dim)
+    output = Keyword("output_shape", to.key("units", units), to.input.axes[-1])
+    name = "layers.MultiHeadAttention"
+    made = to.weighted(name, *sizes, output, dropout=layer.dropout, use_bias=layer.bias)
 
     def attended(module: Code, query: Code, *context: Code) -> Code:
         # Keras takes the values before the keys.
@@ -392,4 +360,4 @@ def attention(to: Keras, row: Row, layer: layers.Attention) -> Steps:
         both = call(module, query, *given, use_causal_mask=mask, return_attention_scores="True")
         return subscript(both, "0")
 
-    return common.over_steps(to, row, made.used_by(attended))
+    return common.over_steps(to, made.used_by(attended))

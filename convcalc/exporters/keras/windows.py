@@ -4,42 +4,35 @@ from collections.abc import Sequence
 from typing import Any
 
 from convcalc.core import layers
-from convcalc.core.engine.analysis import Row
 from convcalc.core.layers import Window, per_axis
-from convcalc.core.layers.base import LayerDispatch
 from convcalc.exporters import common
-from convcalc.exporters.code import Code, Const, Keyword, call
-from convcalc.exporters.common import overhangs, typed_bias
-from convcalc.exporters.keras.layers import STEPS, Keras, padded_by_hand
-from convcalc.exporters.translator import CodeStep, Steps, compact, nested, subscript
+from convcalc.exporters.code import Code, Const, Keyword
+from convcalc.exporters.common import overhangs
+from convcalc.exporters.keras.layers import STEPS, Keras, padded_by_hand, starting_from
+from convcalc.exporters.translator import CodeStep, Steps, along_axes, compact, nested, subscript
 
-_USUAL_ORDER = "kernel channel filter"
 _WINDOW_KEYS = ("kernel", "stride", "dilation")
-PerChannel = layers.DepthwiseConv | layers.SeparableConv
-_FILTERS: LayerDispatch[Steps] = LayerDispatch()
-"""Each entry returns a convolution's steps with weights, given its window's arguments."""
 
 
-def sliding(to: Keras, row: Row, windows: list[Window], padding: str | None) -> list[Code]:
+def sliding(to: Keras, windows: list[Window], padding: str | None) -> list[Code | None]:
     return [
-        to.key(row, "kernel", compact([w.kernel for w in windows])),
-        to.option("strides", row, "stride", compact([w.stride for w in windows]), 1),
-        *([to.option("padding", row, "padding", padding, "valid")] if padding else []),
-        to.option("dilation_rate", row, "dilation", compact([w.dilation for w in windows]), 1),
+        to.key("kernel", along_axes(windows, "kernel")),
+        to.option("strides", along_axes(windows, "stride"), 1),
+        padding and to.option("padding", to.key("padding", padding), "valid"),
+        to.option("dilation_rate", along_axes(windows, "dilation"), 1),
     ]
 
 
-def padding_word(to: Keras, row: Row, layer: layers.Convolution) -> str | None:
+def padding_word(to: Keras, layer: layers.Convolution) -> str | None:
     """Return "valid", "same" or "causal" if that gives the layer's padding, or else None."""
-    shape = row.arriving[0]
-    windows = layer.windows(shape)
+    windows = layer.windows(to.input)
     # A number that a block's arguments decide stays a number, whatever they are in this use.
-    arguments = to.bound.get(to.owner(row).position, {}).keys()
+    arguments = to.bound.get(to.owner(to.row).position, {}).keys()
     if "padding" in arguments and not isinstance(layer.padding, str):
         return None
     if layer.padding == "valid" or layer.padding == ((0, 0),):
         return "valid"
-    if layer.padding_mode != "zeros" or not to.is_alike(row):
+    if layer.padding_mode != "zeros" or not to.is_alike():
         return None
     takes_causal = type(layer) is layers.Conv and len(windows) == 1
     if layer.padding == "same" or (layer.padding == "causal" and takes_causal):
@@ -49,12 +42,12 @@ def padding_word(to: Keras, row: Row, layer: layers.Convolution) -> str | None:
     # With a stride, `same` pads by other cells than a number does.
     may_differ = max(layer.stride) > 1 or arguments & {"stride", "kernel", "dilation"}
     same = layer.copy_with(padding="same")
-    return "same" if not may_differ and same.windows(shape) == windows else None
+    return "same" if not may_differ and same.windows(to.input) == windows else None
 
 
 @STEPS.of(layers.Convolution)
-def convolution(to: Keras, row: Row, layer: layers.Convolution) -> Steps:
-    windows, word = layer.windows(row.arriving[0]), padding_word(to, row, layer)
+def convolution(to: Keras, layer: layers.Convolution) -> Steps:
+    windows, word = layer.windows(to.input), padding_word(to, layer)
     becomes_conv, after = isinstance(layer, layers.Conv) or len(windows) == 3, []
     if becomes_conv and max(layer.stride) > 1 and max(layer.dilation) > 1:
         cuts = [f"::{w.stride}" for w in windows]
@@ -63,76 +56,65 @@ def convolution(to: Keras, row: Row, layer: layers.Convolution) -> Steps:
         windows = [w._replace(stride=1) for w in windows]
         word = word if word == "valid" else None
     sides = [(w.before, w.after) for w in windows]
-    before = [] if word else [to.padded(row, sides, layer.padding_mode, "pad")]
-    first, *rest = _FILTERS[layer](to, row, layer, sliding(to, row, windows, word))
+    before = [] if word else [to.padded(sides, layer.padding_mode, "pad")]
+    first, *rest = _filters(to, layer, sliding(to, windows, word))
     return [*before, first, *after, *rest]
 
 
-@_FILTERS.of(layers.Conv)
-def _plain_conv(to: Keras, row: Row, layer: layers.Conv, window: list[Code]) -> Steps:
-    name, filters = f"layers.Conv{len(row.output.spatial)}D", to.key(row, "filters", layer.filters)
-    groups = to.option("groups", row, "groups", layer.groups, 1)
-    start = {"kernel": _kernel(to, row, layer), "bias": typed_bias(layer, layer.filters)}
-    return [to.weighted(layer, name, filters, *window, groups, to.bias_option(row, layer), **start)]
-
-
-@_FILTERS.of(layers.SeparableConv)
-def _separable(to: Keras, row: Row, layer: layers.SeparableConv, window: list[Code]) -> Steps:
-    count, bias = len(row.output.spatial), typed_bias(layer, layer.filters)
-    filters, has_bias = to.key(row, "filters", layer.filters), to.bias_option(row, layer)
-    if count < 3 and not (layer.bias and layer.depthwise_bias):
-        settings = [filters, *window, _multiplier(to, row, layer), has_bias]
-        return [to.weighted(layer, f"layers.SeparableConv{count}D", *settings, bias=bias)]
-    first = layer.copy_with(bias=bool(layer.bias and layer.depthwise_bias))
-    [spread] = _depthwise(to, row, first, window)
-    mix = to.weighted(layer, f"layers.Conv{count}D", filters, "1", has_bias, bias=bias)
+def _filters(to: Keras, layer: layers.Convolution, window: list[Code | None]) -> Steps:
+    """Return a convolution's steps with weights. `window` has the arguments from `sliding`."""
+    dims, bias = len(to.input.spatial), starting_from(bias=to.typed_bias)
+    if isinstance(layer, layers.Conv):
+        start = starting_from(kernel=_kernel(to, layer)) | bias
+        settings = {"groups": layer.groups, "use_bias": to.has_bias, **start}
+        return [to.weighted(f"layers.Conv{dims}D", to.key("filters"), *window, **settings)]
+    if not isinstance(layer, layers.SeparableConv):
+        return [_depthwise(to, layer, window, use_bias=to.has_bias, **bias)]
+    has_first_bias, filters = to.has_bias and layer.depthwise_bias, to.key("filters")
+    if dims < 3 and not has_first_bias:
+        settings = {"depth_multiplier": layer.multiplier, "use_bias": to.has_bias, **bias}
+        return [to.weighted(f"layers.SeparableConv{dims}D", filters, *window, **settings)]
+    spread = _depthwise(to, layer, window, use_bias=has_first_bias)
+    mix = to.weighted(f"layers.Conv{dims}D", filters, "1", use_bias=to.has_bias, **bias)
     return [spread._replace(suffix="depthwise"), mix._replace(suffix="pointwise")]
 
 
-def _multiplier(to: Keras, row: Row, layer: PerChannel) -> Code:
-    return to.option("depth_multiplier", row, "multiplier", layer.multiplier, 1)
-
-
-@_FILTERS.of(layers.DepthwiseConv)
-def _depthwise(to: Keras, row: Row, layer: PerChannel, window: list[Code]) -> Steps:
-    shape, has_bias = row.arriving[0], to.bias_option(row, layer)
-    count, bias = len(shape.spatial), typed_bias(layer, row.output.channels)
-    if count == 3:  # Keras has no depthwise layer for volumes
-        filters = Const(shape.channels * layer.multiplier, "channels")
-        kernel = _kernel(to, row, layer)
-        settings = [filters, *window, Keyword("groups", to.channels(row)), has_bias]
-        return [to.weighted(layer, "layers.Conv3D", *settings, kernel=kernel, bias=bias)]
-    name = f"layers.DepthwiseConv{count}D"
-    settings = [*window, _multiplier(to, row, layer), has_bias]
-    kernel = _kernel(to, row, layer, "kernel group filter", shape.channels)
-    return [to.weighted(layer, name, *settings, depthwise=kernel, bias=bias)]
+def _depthwise(
+    to: Keras, layer: layers.Convolution, window: list[Code | None], **bias: Any
+) -> CodeStep:
+    dims, multiplier = len(to.input.spatial), to.key("multiplier")
+    if dims == 3:  # Keras has no depthwise layer for volumes
+        filters = Const(to.input.channels * multiplier.literal, "channels")
+        start = starting_from(kernel=_kernel(to, layer))
+        return to.weighted("layers.Conv3D", filters, *window, groups=to.channels(), **bias, **start)
+    start = starting_from(depthwise=_kernel(to, layer, "kernel group filter", to.input.channels))
+    name = f"layers.DepthwiseConv{dims}D"
+    return to.weighted(name, *window, depth_multiplier=multiplier, **bias, **start)
 
 
 def _kernel(
-    to: Keras, row: Row, layer: layers.Convolution, order: str = _USUAL_ORDER, groups: int = 1
+    to: Keras, layer: layers.Convolution, order: str = "kernel channel filter", groups: int = 1
 ) -> Any:
     """Return the typed filters with their axes in `order`, which may omit an axis of size 1."""
     if not (weights := getattr(layer, "weights", None)):
         return None
-    shape = row.arriving[0]
-    count, *one = layer.filter_bank(shape)
-    *kernel, channel = (at + 2 for at in to.order(shape))
+    count, *one = layer.filter_bank(to.input)
+    *kernel, channel = (at + 2 for at in to.order(to.input))
     axes = {"group": [0], "filter": [1], "kernel": kernel, "channel": [channel]}
     chosen = [axis for word in order.split() for axis in axes[word]]
     return nested(weights.flat, (groups, count // groups, *one), chosen)
 
 
 @STEPS.of(layers.ConvTranspose)
-def conv_transpose(to: Keras, row: Row, layer: layers.ConvTranspose) -> Steps:
-    shape = row.arriving[0]
-    windows, steps = layer.windows(shape), []
+def conv_transpose(to: Keras, layer: layers.ConvTranspose) -> Steps:
+    windows, steps = layer.windows(to.input), []
     same = layer.copy_with(padding="same", output_padding=None)
     is_native = layer.groups == 1 and 1 in (max(layer.stride), max(layer.dilation))
-    takes_words = is_native and to.is_alike(row)
+    takes_words = is_native and to.is_alike()
     if takes_words and layer.padding == "same":
-        return [_transposed(to, row, layer, windows, "same", layer.output_padding)]
-    if takes_words and same.windows(shape) == windows and any(w.after > 0 for w in windows):
-        return [_transposed(to, row, layer, windows, "same", None)]
+        return [_transposed(to, layer, "same", layer.output_padding)]
+    if takes_words and same.windows(to.input) == windows and any(w.after > 0 for w in windows):
+        return [_transposed(to, layer, "same", None)]
     # `valid` gives a stride of cells at the least. More takes output padding, or more input.
     grown, extras = [max(w.stride - w.extent, 0) if is_native else 0 for w in windows], None
     more = [max(-((w.after + n) // w.stride), 0) for w, n in zip(windows, grown, strict=True)]
@@ -141,94 +123,74 @@ def conv_transpose(to: Keras, row: Row, layer: layers.ConvTranspose) -> Steps:
     elif any(more):
         steps.append(to.padding([(0, cells) for cells in more], "pad"))
         grown = [cells + n * w.stride for w, cells, n in zip(windows, grown, more, strict=True)]
-    if is_native:
-        steps.append(_transposed(to, row, layer, windows, "valid", extras))
-    else:
-        steps.append(_transposed_by_hand(to, row, layer, windows))
+    steps.append(_transposed(to, layer, "valid", extras) if is_native else _by_hand(to, layer))
     cuts = [(w.before, w.after + cells) for w, cells in zip(windows, grown, strict=True)]
     return [*steps, to.cropping(cuts, "crop")] if any(map(any, cuts)) else steps
 
 
 def _transposed(
-    to: Keras,
-    row: Row,
-    layer: layers.ConvTranspose,
-    windows: list[Window],
-    padding: str,
-    extras: Sequence[int] | None,
+    to: Keras, layer: layers.ConvTranspose, padding: str, extras: Sequence[int] | None
 ) -> CodeStep:
-    name, bias = f"layers.Conv{len(windows)}DTranspose", typed_bias(layer, layer.filters)
-    settings = [
-        to.key(row, "filters", layer.filters),
-        *sliding(to, row, windows, padding),
-        to.option("output_padding", row, "output_padding", extras and compact(extras), None),
-        to.bias_option(row, layer),
-    ]
-    kernel = _kernel(to, row, layer, "kernel filter channel")
-    return to.weighted(layer, name, *settings, kernel=kernel, bias=bias)
+    windows = layer.windows(to.input)
+    given = to.key("filters"), *sliding(to, windows, padding)
+    settings = {"output_padding": extras and compact(extras), "use_bias": to.has_bias}
+    start = starting_from(kernel=_kernel(to, layer, "kernel filter channel"), bias=to.typed_bias)
+    return to.weighted(f"layers.Conv{len(windows)}DTranspose", *given, **settings, **start)
 
 
-def _transposed_by_hand(
-    to: Keras, row: Row, layer: layers.ConvTranspose, windows: list[Window]
-) -> CodeStep:
-    weights = _kernel(to, row, layer, "filter kernel channel")
+def _by_hand(to: Keras, layer: layers.ConvTranspose) -> CodeStep:
+    windows = layer.windows(to.input)
     return to.weighted(
-        layer,
         to.helper("ConvTranspose"),
-        to.key(row, "filters", layer.filters),
-        *(to.option(k, row, k, tuple(getattr(w, k) for w in windows)) for k in _WINDOW_KEYS),
+        to.key("filters"),
+        *(to.option(key, tuple(getattr(w, key) for w in windows)) for key in _WINDOW_KEYS),
         "padding=0",
-        to.option("groups", row, "groups", layer.groups, 1),
-        to.option("bias", row, "bias", typed_bias(layer, layer.filters) or bool(layer.bias), True),
-        to.option("weights", row, "weights", weights, None),
+        to.option("groups", default=1),
+        to.option("bias", to.typed_bias or to.has_bias, True),
+        weights=_kernel(to, layer, "filter kernel channel"),
     )
 
 
 @STEPS.of(layers.Pool)
-def pool(to: Keras, row: Row, layer: layers.Pool) -> Steps:
-    shape = row.arriving[0]
-    windows = layer.windows(shape)
-    sides = overhangs(row, windows)
-    name, kernel = to.pool(layer, len(windows)), compact([w.kernel for w in windows])
-    settings = (
-        to.key(row, "kernel", kernel),
-        to.option("strides", row, "stride", compact([w.stride for w in windows]), kernel),
-    )
-    step = CodeStep(layer=call(name, *settings))
+def pool(to: Keras, layer: layers.Pool) -> Steps:
+    windows = layer.windows(to.input)
+    sides = overhangs(to.row, windows)
+    name, kernel = to.pool(layer, len(windows)), along_axes(windows, "kernel")
+    settings = to.key("kernel", kernel), to.option("strides", along_axes(windows, "stride"), kernel)
+    step = to.step(name, *settings)
     if max(layer.dilation) > 1:
         keys = [Const(tuple(getattr(w, key) for w in windows), key) for key in _WINDOW_KEYS]
-        step = CodeStep(layer=call(to.helper("DilatedMaxPool"), *keys))
+        step = to.step(to.helper("DilatedMaxPool"), *keys)
     if not any(map(any, sides)):
         return [step]
     same = layer.copy_with(padding="same", ceil_mode=False)
     if (
         max(layer.dilation) == 1
-        and [(w.before, w.after) for w in same.windows(shape)] == sides
-        and same.output_spatial(shape) == list(row.output.spatial)
+        and [(w.before, w.after) for w in same.windows(to.input)] == sides
+        and same.output_spatial(to.input) == list(to.output.spatial)
         and (layer.padding == "same" or layer.ceil_mode or max(layer.stride) == 1)
         and not (layer.counts_padding and any(w.before or w.after for w in windows))
     ):
-        return [CodeStep(layer=call(name, *settings, padding='"same"'))]
+        return [to.step(name, *settings, padding='"same"')]
     if isinstance(layer, layers.AvgPool):
-        return common.average_by_hand(to, row, layer, step)
-    if to.never_negative[row.node.inputs[0]] and max(layer.dilation) == 1:
+        return common.average_by_hand(to, layer, step)
+    if to.never_negative[to.row.node.inputs[0]] and max(layer.dilation) == 1:
         return [to.padding(sides, "pad"), step]
     return [padded_by_hand(sides, "pad", constant_values='float("-inf")'), step]
 
 
 @STEPS.of(layers.GlobalPool)
-def global_pool(to: Keras, row: Row, layer: layers.GlobalPool) -> Steps:
-    keepdims = to.option("keepdims", row, "keepdims", layer.keepdims, False)
-    return [CodeStep(layer=call(to.pool(layer, len(row.arriving[0].spatial), "Global"), keepdims))]
+def global_pool(to: Keras, layer: layers.GlobalPool) -> Steps:
+    return [to.step(to.pool(layer, len(to.input.spatial), "Global"), keepdims=layer.keepdims)]
 
 
 @STEPS.of(layers.Pad)
-def pad(to: Keras, row: Row, layer: layers.Pad) -> Steps:
-    cuts, sides = common.cuts_and_margins(layer.sides(row.arriving[0]))
+def pad(to: Keras, layer: layers.Pad) -> Steps:
+    cuts, sides = common.cuts_and_margins(layer.sides(to.input))
     if layer.mode == "zeros" and layer.value:
-        step = padded_by_hand(sides, "", constant_values=to.key(row, "value", layer.value))
+        step = padded_by_hand(sides, "", constant_values=to.key("value"))
     else:
-        step = to.padded(row, sides, layer.mode, "")
+        step = to.padded(sides, layer.mode, "")
     if not any(map(any, cuts)):
         return [step]
     if not any(map(any, sides)):
@@ -239,33 +201,31 @@ def pad(to: Keras, row: Row, layer: layers.Pad) -> Steps:
 
 
 @STEPS.of(layers.Upsample)
-def upsample(to: Keras, row: Row, layer: layers.Upsample) -> Steps:
-    old, new = row.arriving[0].spatial, row.output.spatial
-    is_scaled = not (layer.size or row.arriving[1:])
+def upsample(to: Keras, layer: layers.Upsample) -> Steps:
+    old, new = to.input.spatial, to.output.spatial
+    is_scaled = not (layer.size or to.row.arriving[1:])
     factors = [after / before for before, after in zip(old, new, strict=True)]
     factors = list(per_axis(layer.scale, len(new), "scale")) if is_scaled else factors
     corners = layer.align_corners and layer.mode != "nearest"
     is_bilinear = layer.mode == "linear" and len(new) == 2 and not corners
     if all(factor.is_integer() for factor in factors) and (is_bilinear or layer.mode == "nearest"):
-        scale = to.key(row, "scale", compact([int(factor) for factor in factors]))
+        scale = to.key("scale", compact([int(factor) for factor in factors]))
         mode = '"bilinear"' if is_bilinear else None
-        return [CodeStep(layer=call(f"layers.UpSampling{len(new)}D", scale, interpolation=mode))]
+        return [to.step(f"layers.UpSampling{len(new)}D", scale, interpolation=mode)]
     if is_bilinear and not is_scaled:
-        height, width = Const(new[0], "height"), Const(new[1], "width")
-        return [CodeStep(layer=call("layers.Resizing", height, width))]
+        return [to.step("layers.Resizing", Const(new[0], "height"), Const(new[1], "width"))]
     key, value = ("scale", tuple(factors)) if is_scaled else ("size", new)
-    settings = to.key(row, "mode", layer.mode), Keyword(key, Const(value, key))
-    helper = to.helper("Upsample")
-    return [CodeStep(layer=call(helper, *settings, align_corners="True" if corners else None))]
+    settings = to.key("mode"), Keyword(key, Const(value, key))
+    return [to.step(to.helper("Upsample"), *settings, align_corners="True" if corners else None)]
 
 
 @STEPS.of(layers.MaxUnpool)
-def max_unpool(to: Keras, row: Row, layer: layers.MaxUnpool) -> Steps:
-    source, undone = common.undone_pool(to, row)
+def max_unpool(to: Keras, layer: layers.MaxUnpool) -> Steps:
+    source, undone = common.undone_pool(to)
     windows = undone.windows(source.arriving[0])
     are_tiles = all(w.stride == w.kernel == w.extent for w in windows)
     if not are_tiles or any(map(any, overhangs(source, windows))):
         problem = f"undoes {source.name}; for Keras its windows must lie side by side, unpadded"
-        raise to.refusal(row, problem)
+        raise to.refusal(problem)
     kernel = Const(tuple(w.kernel for w in windows), "kernel")
-    return [CodeStep(layer=call(to.helper("MaxUnpool"), kernel))]
+    return [to.step(to.helper("MaxUnpool"), kernel)]

@@ -1,16 +1,15 @@
 """PyTorch's layers with filters and windows, and those that resize."""
 
 from math import prod
-from typing import Any
 
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Row
 from convcalc.core.layers import Window, per_axis
 from convcalc.exporters import common
 from convcalc.exporters.code import Brackets, Code, Const, Keyword, call, join
-from convcalc.exporters.common import overhangs, typed_bias
+from convcalc.exporters.common import overhangs
 from convcalc.exporters.pytorch.layers import STEPS, PyTorch
-from convcalc.exporters.translator import CodeStep, Steps, compact, nested, subscript
+from convcalc.exporters.translator import CodeStep, Steps, along_axes, compact, nested, subscript
 
 
 def _pools_alike(row: Row, layer: layers.Pool, windows: list[Window], ceil_mode: bool) -> bool:
@@ -28,70 +27,56 @@ def _pools_alike(row: Row, layer: layers.Pool, windows: list[Window], ceil_mode:
     return True
 
 
-def sliding(to: PyTorch, row: Row, windows: list[Window], stride: Any = 1) -> list[Code]:
-    """Return the arguments for the kernel, stride and dilation. `stride` is the default."""
-    return [
-        to.option("kernel_size", row, "kernel", compact([w.kernel for w in windows])),
-        to.option("stride", row, "stride", compact([w.stride for w in windows]), stride),
-        to.option("dilation", row, "dilation", compact([w.dilation for w in windows]), 1),
-    ]
+def sliding(to: PyTorch, windows: list[Window], *, is_pool: bool = False) -> list[Code]:
+    """Return the arguments for the kernel, stride and dilation. A pool's stride is its kernel."""
+    kernel = along_axes(windows, "kernel")
+    stride = to.option("stride", along_axes(windows, "stride"), kernel if is_pool else 1)
+    dilation = to.option("dilation", along_axes(windows, "dilation"), 1)
+    return [to.option("kernel_size", kernel), stride, dilation]
 
 
 def _conv_module(
-    to: PyTorch, row: Row, layer: layers.Convolution, has_bias: Code
+    to: PyTorch, layer: layers.Convolution, bias: Code | bool
 ) -> tuple[Steps, Brackets]:
     """Return any padding step that must come first, and the convolution module."""
-    channels = filters = groups = to.channels(row)
+    channels = filters = groups = to.channels()
     if isinstance(layer, layers.Conv):
-        filters, groups = to.key(row, "filters", layer.filters), to.key(row, "groups", layer.groups)
+        filters, groups = to.key("filters"), to.key("groups")
     elif (multiplier := getattr(layer, "multiplier", 1)) > 1:
         filters = Const(channels.literal * multiplier, "channels")
-    windows = layer.windows(row.arriving[0])
+    windows = layer.windows(to.input)
     sides = [(w.before, w.after) for w in windows]
-    padding, mode, steps = compact([w.before for w in windows]), layer.padding_mode, []
+    padding, mode, steps = along_axes(windows, "before"), layer.padding_mode, []
     if any(before != after for before, after in sides):
         padding, mode, steps = 0, "zeros", [to.padding(sides, "pad", mode)]
     elif layer.padding == "same" and max(layer.stride) == 1:
         padding = "same"
-    return steps, call(
-        f"nn.Conv{len(windows)}d",
-        channels,
-        filters,
-        *sliding(to, row, windows),
-        to.option("padding", row, "padding", padding, 0),
-        to.option("padding_mode", row, "padding_mode", mode, "zeros"),
-        Keyword("groups", groups, 1),
-        has_bias,
-    )
+    given = channels, filters, *sliding(to, windows)
+    padded = {"padding": to.key("padding", padding), "padding_mode": to.key("padding_mode", mode)}
+    return steps, to.new(f"nn.Conv{len(windows)}d", *given, **padded, groups=groups, bias=bias)
 
 
 @STEPS.of(layers.Conv, layers.DepthwiseConv)
-def convolution(to: PyTorch, row: Row, layer: layers.Conv | layers.DepthwiseConv) -> Steps:
-    shape, bias = row.arriving[0], typed_bias(layer, row.output.channels)
-    steps, module = _conv_module(to, row, layer, to.bias_option(row, layer))
-    order = [0, *(at + 1 for at in to.order(shape))]
-    weight = layer.weights and nested(layer.weights.flat, layer.filter_bank(shape), order)
-    return [*steps, to.weighted(layer, module, weight=weight, bias=bias)]
+def convolution(to: PyTorch, layer: layers.Conv | layers.DepthwiseConv) -> Steps:
+    steps, module = _conv_module(to, layer, to.has_bias)
+    order = [0, *(at + 1 for at in to.order(to.input))]
+    weight = layer.weights and nested(layer.weights.flat, layer.filter_bank(to.input), order)
+    return [*steps, to.weighted(module, weight=weight, bias=to.typed_bias)]
 
 
 @STEPS.of(layers.SeparableConv)
-def separable_conv(to: PyTorch, row: Row, layer: layers.SeparableConv) -> Steps:
-    has_bias = to.bias_option(row, layer)
-    first_bias = has_bias if layer.depthwise_bias else Keyword("bias", "False")
-    steps, depthwise = _conv_module(to, row, layer, first_bias)
-    middle, filters = depthwise.items[1], to.key(row, "filters", layer.filters)
-    pointwise = call(depthwise.head, middle, filters, "kernel_size=1", has_bias)
-    return [
-        *steps,
-        to.weighted(layer, depthwise, "depthwise"),
-        to.weighted(layer, pointwise, "pointwise", bias=typed_bias(layer, layer.filters)),
-    ]
+def separable_conv(to: PyTorch, layer: layers.SeparableConv) -> Steps:
+    steps, spread = _conv_module(to, layer, to.has_bias if layer.depthwise_bias else "False")
+    mix = to.new(
+        str(spread.head), spread.items[1], to.key("filters"), kernel_size="1", bias=to.has_bias
+    )
+    pointwise = to.weighted(mix, "pointwise", bias=to.typed_bias)
+    return [*steps, to.weighted(spread, "depthwise"), pointwise]
 
 
 @STEPS.of(layers.ConvTranspose)
-def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> Steps:
-    shape = row.arriving[0]
-    windows = layer.windows(shape)
+def conv_transpose(to: PyTorch, layer: layers.ConvTranspose) -> Steps:
+    windows = layer.windows(to.input)
     paddings, extras, cuts = [], [], []
     for w in windows:
         fits = 0 <= w.before - w.after < max(w.stride, w.dilation)
@@ -100,63 +85,50 @@ def conv_transpose(to: PyTorch, row: Row, layer: layers.ConvTranspose) -> Steps:
         paddings.append(padding)
         extras.append(extra)
         cuts.append((w.before - padding, w.after + extra - padding))
-    module = call(
-        f"nn.ConvTranspose{len(windows)}d",
-        to.channels(row),
-        to.key(row, "filters", layer.filters),
-        *sliding(to, row, windows),
-        to.option("padding", row, "padding", compact(paddings), 0),
-        to.option("output_padding", row, "output_padding", compact(extras), 0),
-        to.option("groups", row, "groups", layer.groups, 1),
-        to.bias_option(row, layer),
-    )
+    name = f"nn.ConvTranspose{len(windows)}d"
+    given = to.channels(), to.key("filters"), *sliding(to, windows)
+    padded = {"padding": compact(paddings), "output_padding": compact(extras)}
+    module = to.new(name, *given, **padded, groups=layer.groups, bias=to.has_bias)
     weight = None
     if layer.weights:
         # PyTorch holds, for each input channel, the filters of its group.
-        _, *one = layer.filter_bank(shape)
-        channel, *kernel = (at + 2 for at in to.order(shape))
+        _, *one = layer.filter_bank(to.input)
+        channel, *kernel = (at + 2 for at in to.order(to.input))
         grouped = layer.groups, layer.filters // layer.groups, *one
         groups = nested(layer.weights.flat, grouped, [0, channel, 1, *kernel])
         weight = [filters for group in groups for filters in group]
-    step = to.weighted(layer, module, weight=weight, bias=typed_bias(layer, layer.filters))
+    step = to.weighted(module, weight=weight, bias=to.typed_bias)
     return [step, to.cropping(cuts, "crop")] if any(map(any, cuts)) else [step]
 
 
 @STEPS.of(layers.Pool)
-def pool(to: PyTorch, row: Row, layer: layers.Pool) -> Steps:
-    windows = layer.windows(row.arriving[0])
+def pool(to: PyTorch, layer: layers.Pool) -> Steps:
+    windows = layer.windows(to.input)
     is_average, name = layer.summary == "mean", to.pool(layer, len(windows))
-    settings = sliding(to, row, windows, compact([w.kernel for w in windows]))
-    settings = settings[:2] if is_average else settings
+    window = sliding(to, windows, is_pool=True)[: 2 if is_average else 3]
     for ceil_mode in (layer.ceil_mode, not layer.ceil_mode):
-        if _pools_alike(row, layer, windows, ceil_mode):
-            padding = compact([w.before for w in windows])
-            skips_padding = is_average and padding != 0 and not layer.counts_padding
-            module = call(
-                name,
-                *settings,
-                to.option("padding", row, "padding", padding, 0),
-                to.option("ceil_mode", row, "ceil_mode", ceil_mode, False),
-                count_include_pad="False" if skips_padding else None,
-            )
-            return [CodeStep(layer=module)]
-    sides, step = overhangs(row, windows), CodeStep(layer=call(name, *settings))
+        if _pools_alike(to.row, layer, windows, ceil_mode):
+            settings = {"padding": along_axes(windows, "before"), "ceil_mode": ceil_mode}
+            if is_average and settings["padding"] != 0 and not layer.counts_padding:
+                settings["count_include_pad"] = "False"
+            return [to.step(name, *window, **settings)]
+    sides, step = overhangs(to.row, windows), to.step(name, *window)
     if isinstance(layer, layers.AvgPool):
-        return common.average_by_hand(to, row, layer, step)
+        return common.average_by_hand(to, layer, step)
     return [to.padding(sides, "pad", value="-torch.inf"), step]
 
 
 @STEPS.of(layers.GlobalPool)
-def global_pool(to: PyTorch, row: Row, layer: layers.GlobalPool) -> Steps:
-    step = CodeStep(layer=call(to.pool(layer, len(row.arriving[0].spatial), "Adaptive"), "1"))
+def global_pool(to: PyTorch, layer: layers.GlobalPool) -> Steps:
+    step = to.step(to.pool(layer, len(to.input.spatial), "Adaptive"), "1")
     return [step] if layer.keepdims else [step, to.flattened("flatten")]
 
 
 @STEPS.of(layers.Pad)
-def pad(to: PyTorch, row: Row, layer: layers.Pad) -> Steps:
-    sides = layer.sides(row.arriving[0])
+def pad(to: PyTorch, layer: layers.Pad) -> Steps:
+    sides = layer.sides(to.input)
     if layer.mode == "zeros":
-        value = to.key(row, "value", layer.value) if layer.value else None
+        value = to.key("value") if layer.value else None
         return [to.padding(sides, "", value=value)]
     cuts, margins = common.cuts_and_margins(sides)
     step = to.padding(margins, "", layer.mode)
@@ -164,28 +136,28 @@ def pad(to: PyTorch, row: Row, layer: layers.Pad) -> Steps:
 
 
 @STEPS.of(layers.Upsample)
-def upsample(to: PyTorch, row: Row, layer: layers.Upsample) -> Steps:
-    count = len(row.output.spatial)
+def upsample(to: PyTorch, layer: layers.Upsample) -> Steps:
+    count = len(to.output.spatial)
     corners = "True" if layer.align_corners and layer.mode != "nearest" else None
     if layer.mode == "cubic" and count != 2:
-        return _cubic(to, row, layer, corners)
-    if layer.size or len(row.arriving) > 1:
-        target = to.option("size", row, "size", compact(row.output.spatial))
+        return _cubic(to, layer, corners)
+    if layer.size or len(to.row.arriving) > 1:
+        target = to.option("size", compact(to.output.spatial))
     else:
         factors = [int(each) if each.is_integer() else each for each in layer.scale]
-        target = to.option("scale_factor", row, "scale", compact(factors))
+        target = to.option("scale_factor", compact(factors))
     prefix = "" if layer.mode == "nearest" else ("", "bi", "tri")[count - 1]
-    mode = to.option("mode", row, "mode", prefix + layer.mode, "nearest")
-    return [CodeStep(layer=call("nn.Upsample", target, mode, align_corners=corners))]
+    mode = to.key("mode", prefix + layer.mode)
+    return [to.step("nn.Upsample", target, mode=mode, align_corners=corners)]
 
 
-def _cubic(to: PyTorch, row: Row, layer: layers.Upsample, corners: Code | None) -> Steps:
+def _cubic(to: PyTorch, layer: layers.Upsample, corners: Code | None) -> Steps:
     """Resize one axis at a time as an image's height, since bicubic mode takes only images."""
-    sizes, steps = list(to.sizes(row.arriving[0])), []
-    for axis, wanted in enumerate(row.output.spatial, start=1):
+    sizes, steps = list(to.sizes(to.input)), []
+    for axis, wanted in enumerate(to.output.spatial, start=1):
         before, after = prod(sizes[:axis]), prod(sizes[axis + 1 :])
         target = Keyword("size", Const((wanted, after), "size"))
-        if not (layer.size or row.arriving[1:]):
+        if not (layer.size or to.row.arriving[1:]):
             factor = per_axis(layer.scale, len(sizes) - 1, "scale")[axis - 1]
             target = Keyword("scale_factor", Const((factor, 1.0), "scale"))
         module = call("nn.Upsample", target, mode='"bicubic"', align_corners=corners)
@@ -196,17 +168,18 @@ def _cubic(to: PyTorch, row: Row, layer: layers.Upsample, corners: Code | None) 
 
 
 @STEPS.of(layers.MaxUnpool)
-def max_unpool(to: PyTorch, row: Row, layer: layers.MaxUnpool) -> Steps:
-    source, undone = common.undone_pool(to, row)
+def max_unpool(to: PyTorch, layer: layers.MaxUnpool) -> Steps:
+    source, undone = common.undone_pool(to)
     windows = undone.windows(source.arriving[0])
     modes = [mode for mode in (False, True) if _pools_alike(source, undone, windows, mode)]
     # It takes an output size within a stride of (n - 1)·s - 2p + k.
-    axes = zip(windows, source.output.spatial, row.output.spatial, strict=True)
+    axes = zip(windows, source.output.spatial, to.output.spatial, strict=True)
     gaps = [(w._replace(dilation=1).overhang(size, n) - w.before, w.stride) for w, n, size in axes]
     if not modes or any(abs(gap) >= stride for gap, stride in gaps):
-        raise to.refusal(row, f"undoes {source.name}, whose windows PyTorch cannot undo")
-    kernel, stride, dilation = sliding(to, source, windows, compact([w.kernel for w in windows]))
-    padding = Keyword("padding", Const(compact([w.before for w in windows]), "padding"), 0)
+        raise to.refusal(f"undoes {source.name}, whose windows PyTorch cannot undo")
+    to.row, to.layer = source, undone  # the pool's keys set these arguments
+    kernel, stride, dilation = sliding(to, windows, is_pool=True)
+    padding = Keyword("padding", Const(along_axes(windows, "before"), "padding"), 0)
 
     def unpooled(x: Code, pooled: Code) -> Code:
         name, ceil_mode = f"pool{len(windows)}d", "True" if modes[0] else None
