@@ -281,17 +281,16 @@ class Translator:
         return Const(value, key, (self.row.position, key))
 
     def option(self, name: str, value: Any = ..., default: Any = ...) -> Keyword:
-        """Return the argument `name=value`. A value that is not code yet goes through `key`."""
+        """Return the argument `name=value`. Text is code, and other values go through `key`."""
         return Keyword(name, value if isinstance(value, Code) else self.key(name, value), default)
 
     def new(self, name: str, *given: Code | None, **settings: Any) -> Brackets:
         """Return the call of a class, without the settings that are None or at its defaults."""
         signature = self.signature(name.rpartition(".")[2])
         defaults = signature.defaults if signature else {}
-        named = (key for key in settings if settings[key] is not None)
-        return call(
-            name, *given, *(self.option(k, settings[k], defaults.get(k, ...)) for k in named)
-        )
+        named = {key: value for key, value in settings.items() if value is not None}
+        options = (self.option(key, named[key], defaults.get(key, ...)) for key in named)
+        return call(name, *given, *options)
 
     def step(self, name: str, *given: Code | None, **settings: Any) -> CodeStep:
         """Return the step of a layer that has no weights."""

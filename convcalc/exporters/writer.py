@@ -2,33 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from convcalc.core.engine.analysis import Analysis
 from convcalc.diagnostics import Diagnostic, Fix, SpecError
 from convcalc.diff.strides import kept_by_inputs
+from convcalc.exporters import code
 from convcalc.exporters.blocks import IN_CHANNELS, BlockPlan, parameterize
-from convcalc.exporters.code import (
-    LONGEST_ATTRIBUTE,
-    TAKEN_BY_PYTHON,
-    Brackets,
-    Code,
-    CodeLine,
-    Const,
-    Joined,
-    Names,
-    call,
-    def_line,
-    docstring,
-    identifier,
-    indented,
-    line,
-    list_of,
-    literal,
-    source,
-)
+from convcalc.exporters.code import Brackets, Code, CodeLine, Const, Names, call, identifier, line
 from convcalc.exporters.outline import Part, descendants, outline
 from convcalc.exporters.translator import CodeStep, Translator
 from convcalc.wording import counted, excerpt, format_shape, listed
@@ -58,7 +41,7 @@ class Body:
         return identifier(name, part.network.nodes[part.rows[-1]].layer.type)
 
     def member(self, name: str, suffix: str = "") -> str:
-        stem = name[: LONGEST_ATTRIBUTE - len(suffix) - 1]
+        stem = name[: code.LONGEST_ATTRIBUTE - len(suffix) - 1]
         return self.members.claim(f"{stem}_{suffix}" if suffix else name)
 
     def assign(self, target: str, value: Code, depth: int = 0) -> None:
@@ -68,10 +51,10 @@ class Body:
     def ending(self, start: str, marks: str) -> Lines:
         """Return the statements, then `start` and the result. Several results go in `marks`."""
         if len(self.results) > 1:
-            return [*self.lines, line(start, list_of(self.results, marks))]
+            return [*self.lines, line(start, code.list_of(self.results, marks))]
         [result] = self.results
         match self.lines[-1:]:
-            case [CodeLine(0, Joined((target, value)))] if target == f"{result} = ":
+            case [CodeLine(0, code.Joined((target, value)))] if target == f"{result} = ":
                 return [*self.lines[:-1], line(start, value)]
         return [*self.lines, line(start, result)]
 
@@ -105,7 +88,9 @@ class Writer:
     helpers: Mapping[str, str]
     imports: Mapping[str, str]
     """This maps a pattern in the code to the import line that it needs."""
+    block_name: Callable[[str], str]
     sole_input = "x"
+    nests_calls = True
 
     def __init__(self, analysis: Analysis) -> None:
         analysis = _with_pool_inputs(analysis)
@@ -119,7 +104,7 @@ class Writer:
         self.layers = self.translator(analysis, bound)
         self.steps = [self.layers.translate(row) for row in self.layers.rows]
         self.plan = BlockPlan(parts, self.steps, self.can_loop)
-        self.names = Names(TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
+        self.names = Names(code.TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
         self.calls: dict[Part, Brackets] = {}
         """For each use of a block, this holds the call of its class or function."""
         self.definitions: list[str] = []
@@ -134,9 +119,6 @@ class Writer:
     def reserved_members(self, use: Part | None) -> Container[str]:
         raise NotImplementedError
 
-    def block_name(self, name: str) -> str:
-        raise NotImplementedError
-
     def text(self, body: Body) -> Lines:
         """Return the lines of a block's definition, without its name and parameters."""
         raise NotImplementedError
@@ -144,7 +126,8 @@ class Writer:
     def definition(self, name: str, parameters: list[Code], body: Body, text: Lines) -> Lines:
         raise NotImplementedError
 
-    def write_layer(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
+    def stored(self, body: Body, row: int, name: str, step: CodeStep, made: Brackets) -> Code:
+        """Return how the code refers to the step's layer or tensor, which `made` makes."""
         raise NotImplementedError
 
     def write_use(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
@@ -181,13 +164,13 @@ class Writer:
         texts = [self.text(body) for _, body in alike]
         text, parameters = parameterize(uses, texts, first.variables, first.declared)
         declarations = [parameter.declaration for parameter in parameters]
-        self.definitions.append(source(self.definition(name, declarations, first, text)))
+        self.definitions.append(code.source(self.definition(name, declarations, first, text)))
         for number, use in enumerate(uses):
             self.calls[use] = call(name, *(each.argument(number) for each in parameters))
 
     def new_body(self, use: Part | None) -> Body:
-        members = Names(self.reserved_members(use), longest=LONGEST_ATTRIBUTE)
-        return Body(use, members, Names(TAKEN_BY_PYTHON, _SCRATCH, self.names))
+        members = Names(self.reserved_members(use), longest=code.LONGEST_ATTRIBUTE)
+        return Body(use, members, Names(code.TAKEN_BY_PYTHON, _SCRATCH, self.names))
 
     def body(self, use: Part | None) -> Body:
         """Write a body. Values go in `x`, in `y` while `x` is needed, or in a name of their own."""
@@ -207,11 +190,22 @@ class Writer:
             else:
                 holding[row] = "x" if x_needed_until <= place else "y"
             sources = part.sources if part.children else self.network.nodes[row].inputs
-            write = self.write_use if part.children else self.write_layer
+            write = self.write_use if part.children else self._write_layer
             # A parameter reads nothing, and takes the size of the batch from any tensor at hand.
             write(body, part, [holding[at] for at in sources] or [at_hand], holding[row])
         body.results = [holding[row] for row in outputs]
         return body
+
+    def _write_layer(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
+        [row], name = part.rows, body.name_of(part)
+        for number, step in enumerate(self.steps[row]):
+            if number and not (step.can_nest and self.nests_calls):
+                body.assign(target, inputs[0])
+                inputs = [target]
+            body.lines += map(line, step.comments)
+            made = step.tensor if step.function else step.layer
+            inputs = [step.applied_to(inputs, made and self.stored(body, row, name, step, made))]
+        body.assign(target, inputs[0])
 
     def _with_inputs(self, body: Body) -> list[Part]:
         """Name the body's inputs and arguments, and return the parts that are left to write."""
@@ -271,13 +265,13 @@ class Writer:
     def module(self, lines: Lines, model: Code, *standard_imports: str) -> str:
         """Return the module's text, whose `build()` runs `lines` and returns `model`."""
         helpers = [text for name, text in self.helpers.items() if name in self.layers.helpers]
-        function = source([def_line("build"), *indented([*lines, line("return ", model)])])
-        code = "\n\n\n".join([*map(str.strip, helpers), *self.definitions, function])
-        imports = "\n".join(text for used, text in self.imports.items() if re.search(used, code))
-        top = [self._docstring(), *standard_imports, imports]
+        build = [code.def_line("build"), *code.indented([*lines, line("return ", model)])]
+        program = "\n\n\n".join([*map(str.strip, helpers), *self.definitions, code.source(build)])
+        imports = (text for used, text in self.imports.items() if re.search(used, program))
+        top = [self._docstring(), *standard_imports, "\n".join(imports)]
         if classes := self.network.header.classes:
-            top.append(source([line("CLASSES = ", literal(list(classes)))]))
-        return "\n\n".join(top) + f"\n\n\n{code}\n"
+            top.append(code.source([line("CLASSES = ", code.literal(list(classes)))]))
+        return "\n\n".join(top) + f"\n\n\n{program}\n"
 
     def _docstring(self) -> str:
         header, rows, totals = self.network.header, self.layers.rows, self.analysis.totals
@@ -297,4 +291,4 @@ class Writer:
         about += f"and has {counted(count, 'trainable parameter')}."
         if header.unused_params:
             about += f" The source's {header.unused_params:,} unused parameters are left out."
-        return docstring(excerpt(self.network.name, 72), header.description or "", about)
+        return code.docstring(excerpt(self.network.name, 72), header.description or "", about)

@@ -2,21 +2,11 @@
 
 import re
 from collections.abc import Container
+from functools import partial
 
 from convcalc.core.engine.analysis import Analysis
-from convcalc.exporters.code import (
-    Brackets,
-    Code,
-    Const,
-    call,
-    def_line,
-    identifier,
-    indented,
-    line,
-    list_of,
-    literal,
-    one_line,
-)
+from convcalc.exporters import code
+from convcalc.exporters.code import Brackets, Code, Const, call, line, list_of, literal, one_line
 from convcalc.exporters.keras import windows  # noqa: F401  (it registers its layers)
 from convcalc.exporters.keras.helpers import HELPERS
 from convcalc.exporters.keras.layers import Keras
@@ -61,24 +51,24 @@ class _KerasWriter(Writer):
         r"\bnp\.": "import numpy as np",
         r"\blayers\.": "from keras import layers",
     }
+    block_name = staticmethod(partial(code.identifier, fallback="block"))
     sole_input = "inputs"
+    nests_calls = False
 
     def reserved_members(self, use: Part | None) -> Container[str]:
         has_operations = not use and any(step.function for row in self.steps for step in row)
         return _OperationNames() if has_operations else ()
 
     def write(self) -> str:
-        name = literal(identifier(self.network.name, "net"))
+        name = literal(code.identifier(self.network.name, "net"))
         if members := self._sequence():
             model = call("keras.Sequential", list_of(members, is_tall=True), name=name)
             return self.module([], model)
         body = self.body(None)
-        lines = [
-            line(f"{body.inputs[part.rows[0]]} = ", self._input(body, part))
-            for part in self.entries
-        ]
-        first, *more = body.inputs.values()
-        inputs = list_of([first, *more]) if more else first
+        names = list(body.inputs.values())
+        entries = zip(names, self.entries, strict=True)
+        lines = [line(f"{each} = ", self._input(body, part)) for each, part in entries]
+        inputs = list_of(names) if names[1:] else names[0]
         lines += body.ending("outputs = ", "[]")
         return self.module(lines, call("keras.Model", inputs, "outputs", name=name))
 
@@ -104,25 +94,13 @@ class _KerasWriter(Writer):
     def can_loop(self, step: CodeStep) -> bool:
         return step.tensor is None
 
-    def block_name(self, name: str) -> str:
-        return identifier(name, "block")
-
     def text(self, body: Body) -> Lines:
-        return indented(body.ending("return ", "[]"))
+        return code.indented(body.ending("return ", "[]"))
 
     def definition(self, name: str, parameters: list[Code], body: Body, text: Lines) -> Lines:
-        return [def_line(name, *body.inputs.values(), "name", *parameters), *text]
+        return [code.def_line(name, *body.inputs.values(), "name", *parameters), *text]
 
-    def write_layer(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        [row], name = part.rows, body.name_of(part)
-        for step in self.steps[row]:
-            body.lines += map(line, step.comments)
-            made = step.layer or step.tensor
-            layer = made and self._layer(body, row, name, step, made)
-            body.assign(target, step.applied_to(inputs, layer))
-            inputs = [target]
-
-    def _layer(self, body: Body, row: int, name: str, step: CodeStep, made: Brackets) -> Code:
+    def stored(self, body: Body, row: int, name: str, step: CodeStep, made: Brackets) -> Code:
         if owned := self.shared_step(body, row, step):
             rows = self.layers.rows
             owner = rows[self.plan.owners[row]]

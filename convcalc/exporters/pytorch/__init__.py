@@ -2,22 +2,8 @@
 
 from convcalc.core.engine.analysis import Analysis
 from convcalc.core.layers.facts import TRANSPOSED
-from convcalc.exporters.code import (
-    KEYWORDS,
-    Brackets,
-    Code,
-    Infix,
-    Keyword,
-    call,
-    class_name,
-    def_line,
-    indented,
-    join,
-    line,
-    literal,
-    one_line,
-    source,
-)
+from convcalc.exporters import code
+from convcalc.exporters.code import Brackets, Code, Infix, Keyword, call, join, line, one_line
 from convcalc.exporters.outline import Part
 from convcalc.exporters.pytorch import windows  # noqa: F401  (it registers its layers)
 from convcalc.exporters.pytorch.layers import BUFFER, PyTorch
@@ -36,7 +22,7 @@ _MODULE_ATTRIBUTES = """
     register_state_dict_post_hook register_state_dict_pre_hook set_extra_state set_submodule
     share_memory state_dict to to_empty train training type xpu zero_grad
 """
-_RESERVED_MEMBERS = KEYWORDS.union(_MODULE_ATTRIBUTES.split())
+_RESERVED_MEMBERS = code.KEYWORDS.union(_MODULE_ATTRIBUTES.split())
 
 _HELPERS = {
     "starting_from": '''
@@ -92,6 +78,7 @@ class _PyTorchWriter(Writer):
     translator = PyTorch
     globals = frozenset({"torch", "nn", "F", "OrderedDict", "CLASSES", "build"})
     helpers = _HELPERS
+    block_name = staticmethod(code.class_name)
     imports = {
         r"\btorch\.": "import torch",
         r"\bF\.": "import torch.nn.functional as F",
@@ -102,8 +89,8 @@ class _PyTorchWriter(Writer):
         if members := self._sequence():
             model = call("nn.Sequential", Brackets("OrderedDict", tuple(members), is_tall=True))
             return self.module([], model, "from collections import OrderedDict")
-        body, name = self.body(None), self.names.claim(class_name(self.network.name))
-        self.definitions.append(source(self.definition(name, [], body, self.text(body))))
+        body, name = self.body(None), self.names.claim(code.class_name(self.network.name))
+        self.definitions.append(code.source(self.definition(name, [], body, self.text(body))))
         return self.module([], call(name))
 
     def _sequence(self) -> list[Code]:
@@ -129,41 +116,25 @@ class _PyTorchWriter(Writer):
     def can_loop(self, step: CodeStep) -> bool:
         return step.layer is not None
 
-    def block_name(self, name: str) -> str:
-        return class_name(name)
-
     def text(self, body: Body) -> Lines:
-        forward = def_line("forward", "self", *body.inputs.values())
+        forward = code.def_line("forward", "self", *body.inputs.values())
         setup = _constructor_body(body.setup) if body.setup else []
-        return [*setup, forward, *indented(body.ending("return ", "()"))]
+        return [*setup, forward, *code.indented(body.ending("return ", "()"))]
 
     def definition(self, name: str, parameters: list[Code], body: Body, text: Lines) -> Lines:
         if parameters and not body.setup:
             text = _constructor_body([]) + text
         if parameters or body.setup:
-            text = [def_line("__init__", "self", *parameters), *text]
-        return [line(f"class {name}(nn.Module):"), *indented(text)]
+            text = [code.def_line("__init__", "self", *parameters), *text]
+        return [line(f"class {name}(nn.Module):"), *code.indented(text)]
 
     def _store(self, body: Body, name: str, made: Code) -> str:
         is_buffer = isinstance(made, Brackets) and made.head == BUFFER
-        registered = call("self.register_buffer", literal(name), made)
+        registered = call("self.register_buffer", code.literal(name), made)
         body.setup.append(line(registered) if is_buffer else line(f"self.{name} = ", made))
         return f"self.{name}"
 
-    def write_layer(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        [row], name = part.rows, body.name_of(part)
-        value: Code | None = None
-        for step in self.steps[row]:
-            if value is not None:
-                if not step.can_nest:
-                    body.assign(target, value)
-                inputs = [value if step.can_nest else target]
-            body.lines += map(line, step.comments)
-            stored = step.tensor if step.function else step.layer
-            value = step.applied_to(inputs, stored and self._member(body, row, name, step, stored))
-        body.assign(target, value or inputs[0])
-
-    def _member(self, body: Body, row: int, name: str, step: CodeStep, made: Code) -> str:
+    def stored(self, body: Body, row: int, name: str, step: CodeStep, made: Code) -> str:
         if owned := self.shared_step(body, row, step):
             if one_line(owned[1]) == one_line(made):
                 return owned[0]
@@ -190,12 +161,7 @@ class _PyTorchWriter(Writer):
         """Return a use of a block, or a repeat, as one module."""
         if not part.is_repeat:
             return self.calls[part]
-        modules = [
-            [self.calls[child]]
-            if child.block
-            else [step.layer for step in self.steps[child.rows[0]] if step.layer]
-            for child in part.children
-        ]
+        modules = [self._modules(child) for child in part.children]
         items: list[Code] = []
         texts = [" ".join(map(one_line, each)) for each in modules]
         # A few layers read better listed than in a Sequential within a Sequential.
@@ -208,7 +174,12 @@ class _PyTorchWriter(Writer):
                 items.append(Brackets("*", (Infix((module, join("for _ in ", numbers))),), "[]"))
         return call("nn.Sequential", *items)
 
+    def _modules(self, part: Part) -> list[Brackets]:
+        if part.block:
+            return [self.calls[part]]
+        return [step.layer for step in self.steps[part.rows[0]] if step.layer]
+
 
 def _constructor_body(statements: Lines) -> Lines:
     """Return the lines of `__init__`, and an empty one that the class will not indent."""
-    return [*indented([line("super().__init__()"), *statements]), line("", depth=-1)]
+    return [*code.indented([line("super().__init__()"), *statements]), line("", depth=-1)]

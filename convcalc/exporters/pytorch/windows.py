@@ -67,9 +67,8 @@ def convolution(to: PyTorch, layer: layers.Conv | layers.DepthwiseConv) -> Steps
 @STEPS.of(layers.SeparableConv)
 def separable_conv(to: PyTorch, layer: layers.SeparableConv) -> Steps:
     steps, spread = _conv_module(to, layer, to.has_bias if layer.depthwise_bias else "False")
-    mix = to.new(
-        str(spread.head), spread.items[1], to.key("filters"), kernel_size="1", bias=to.has_bias
-    )
+    sizes = spread.items[1], to.key("filters")
+    mix = to.new(f"nn.Conv{len(to.input.spatial)}d", *sizes, kernel_size="1", bias=to.has_bias)
     pointwise = to.weighted(mix, "pointwise", bias=to.typed_bias)
     return [*steps, to.weighted(spread, "depthwise"), pointwise]
 
