@@ -66,23 +66,16 @@ class Fix:
     set: Mapping[str, object] | None = None
     is_partial: bool = False
     """Whether it mends its error, but leaves or makes another."""
+    caveat: str = "a later layer then fails"
+    """What is said of it if it is partial."""
 
     @property
     def message(self) -> str:
-        return f"{self.action} (a later layer then fails)" if self.is_partial else self.action
+        return f"{self.action} ({self.caveat})" if self.is_partial else self.action
 
 
 class Lesson(str):
-    """A note that teaches. It reads `slip: …` or `right: …`, and keeps the two parts."""
-
-    kind: str
-    text: str
-
-    @classmethod
-    def of(cls, kind: Literal["slip", "right"], text: str) -> "Lesson":
-        made = cls(f"{kind}: {text}")
-        made.kind, made.text = kind, text
-        return made
+    """A note that teaches. It starts with its own label, `slip: ` or `right: `."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +118,9 @@ class SpecError(Exception):
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__("; ".join(diagnostic.message for diagnostic in diagnostics))
         self.diagnostics = diagnostics
+
+    def in_layer(self, name: str, uses: tuple[Span, ...]) -> list[Diagnostic]:
+        return [replace(found, layer=name, uses=uses) for found in self.diagnostics]
 
 
 class UsageError(Exception):

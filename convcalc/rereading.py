@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from convcalc.core.engine.walk import walk
+from convcalc.core.engine.analysis import compute
 from convcalc.core.layers import Shape, Slice, Sliding
 from convcalc.core.spec.build import build
 from convcalc.core.spec.document import Document, ImportedModel
@@ -53,12 +53,8 @@ def _has_layer(network: Network, key: str) -> bool:
 def _in_place_of(old: Document, new: Document) -> Document:
     """Return a model's new reading, with the settings of its old one."""
     gc.collect(0)  # the command runs without the collector, and each reading leaves cycles
-    return replace(
-        new,
-        settings=(*old.settings, *new.settings),
-        keeps_claims=old.keeps_claims,
-        call_reader=old.call_reader,
-    )
+    new = replace(new, keeps_claims=old.keeps_claims, call_reader=old.call_reader)
+    return replace(new, settings=(*old.settings, *new.settings))
 
 
 def _check_writable(network: Network) -> None:
@@ -107,6 +103,5 @@ def _check_cuts(network: Network) -> None:
             )
 
 
-def _shapes(network: Network) -> dict[str, Shape | None]:
-    outcomes = walk(network.nodes, network.context.channels_first)
-    return {node.name: each.shape for node, each in zip(network.nodes, outcomes, strict=True)}
+def _shapes(network: Network) -> dict[str, Shape]:
+    return {row.name: row.output for row in compute(network).rows}

@@ -11,6 +11,7 @@ from convcalc import output
 from convcalc.api import analyze
 from convcalc.ci.discovery import Target
 from convcalc.ci.update import Update, with_updated_claims
+from convcalc.core.checks.claims import format_figure
 from convcalc.core.checks.confirmation import ForwardMode
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.build import build
@@ -20,7 +21,7 @@ from convcalc.core.table.grid import escape_markdown, markdown_table
 from convcalc.core.table.styled import Line
 from convcalc.diagnostics import Diagnostic, Span, SpecError, UsageError, in_file
 from convcalc.sources import Overrides
-from convcalc.wording import counted, format_shape, listed, printable
+from convcalc.wording import counted, listed, printable
 
 _MOST_NAMED = 20
 _BUDGET = re.compile(r"budget(\.|$)")
@@ -83,10 +84,9 @@ class CheckReport:
     def details(self) -> Iterator[str]:
         """Yield a line for each figure that was updated, and for each reason to skip."""
         for claim, right, _ in self.updates:
-            subject = claim.subject.name if claim.subject else "the network"
-            both = claim.value, right
-            change = " → ".join(format_shape(n) if isinstance(n, tuple) else f"{n:,}" for n in both)
-            yield f"Updated {claim.span and place(claim.span)}: {claim.figure} of {subject}, {change}"
+            what = f"{claim.figure} of {claim.layer or 'the network'}"
+            change = f"{format_figure(claim.value)} → {format_figure(right)}"
+            yield f"Updated {claim.span and place(claim.span)}: {what}, {change}"
         for reason in dict.fromkeys(self.skipped.values()):
             names = [name for name, why in self.skipped.items() if why == reason]
             more = "; --json names them all" if len(names) > _MOST_NAMED else ""
@@ -101,17 +101,7 @@ class CheckReport:
             yield from ([(line, "")] for line in self.details())
 
     def to_json(self) -> dict[str, Any]:
-        updated = [
-            {
-                "file": claim.span and claim.span.source.name,
-                "line": claim.span and claim.span.line,
-                "layer": claim.subject.name if claim.subject else None,
-                "figure": claim.figure,
-                "before": claim.value,
-                "after": right,
-            }
-            for claim, right, _ in self.updates
-        ]
+        updated = list(map(_update_json, self.updates))
         skipped = {"skipped": len(self.skipped), "skipped_files": list(self.skipped)}
         return {"files": self.checked, **skipped, **({"updated": updated} if updated else {})}
 
@@ -138,6 +128,12 @@ def _with_strictest_budgets(network: Network) -> Network:
     budgets = [*network.budgets, *build(replace(document, settings=others)).budgets]
     strictest = {each.figure: each for each in sorted(budgets, key=lambda each: -each.value)}
     return replace(network, budgets=tuple(strictest.values()))
+
+
+def _update_json(update: Update) -> dict[str, Any]:
+    claim, span = update.claim, update.claim.span
+    where = {"file": span and span.source.name, "line": span and span.line, "layer": claim.layer}
+    return {**where, "figure": claim.figure, "before": claim.value, "after": update.right}
 
 
 def _markdown_row(found: Diagnostic) -> list[str]:

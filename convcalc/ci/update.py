@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from convcalc.core.checks.claims import claim_holds, right_value
@@ -76,8 +77,7 @@ def _harmless(groups: Sequence[list[Update]], network: Network, file: "_File") -
 
 
 def _changes_only_claims(updates: Sequence[Update], network: Network, file: "_File") -> bool:
-    def key(claim: Claim) -> tuple[str | None, str]:
-        return claim.subject.name if claim.subject else None, claim.figure
+    key = attrgetter("layer", "figure")
 
     def the_rest(network: Network) -> list[object]:
         return [
@@ -94,9 +94,8 @@ def _changes_only_claims(updates: Sequence[Update], network: Network, file: "_Fi
         after = build(replace(document, call_reader=network.document.call_reader))
     except (SpecError, UsageError):
         return False
-    return the_rest(after) == the_rest(network) and changed.isdisjoint(
-        key(claim) for claim, _ in _stale_claims(after)
-    )
+    still_stale = (key(claim) for claim, _ in _stale_claims(after))
+    return the_rest(after) == the_rest(network) and changed.isdisjoint(still_stale)
 
 
 class _File:

@@ -8,17 +8,9 @@ from typing import Any, cast
 
 from convcalc.core import layers
 from convcalc.core.layers import Layer, Shape
-from convcalc.diff import strides
+from convcalc.diff import pointwise, strides
 from convcalc.diff.graph import LayerSite, Op, OpView
-from convcalc.diff.pointwise import (
-    OP_RULES,
-    dropout,
-    pointwise_op,
-    rescaled,
-    settings_of,
-    unscaled,
-    weights_op,
-)
+from convcalc.diff.pointwise import OP_RULES, pointwise_op, rescaled, settings_of
 from convcalc.diff.strides import Loops
 
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
@@ -158,7 +150,9 @@ def _as_one_function(site: LayerSite, kind: str, x: OpView, other: OpView) -> Op
     if kind in ("add", "multiply") and source.kind == "parameter" and source.weights:
         own = sorted((-loops[0][1], at) for at, loops in enumerate(other.axes) if loops)
         if all(len(other.axes[at]) == 1 and other.sizes[at] == x.sizes[at] for _, at in own):
-            result = weights_op(site, x, kind, x.loops(at for _, at in own), source.weights)
+            result = pointwise.weights_op(
+                site, x, kind, x.loops(at for _, at in own), source.weights
+            )
             result.source.treats_cells_alike = False  # others may read the parameter too
             return result
     return None
@@ -227,7 +221,7 @@ def parameter(site: LayerSite, layer: layers.LearnedTensor) -> OpView:
 
 def product(site: LayerSite, a: OpView, b: OpView) -> OpView:
     """Add a matrix product over the last two axes."""
-    (a, left), (b, right) = unscaled(a), unscaled(b)
+    (a, left), (b, right) = pointwise.unscaled(a), pointwise.unscaled(b)
     rank = max(len(a.axes), len(b.axes))
     stacks = [_with_rank(x, rank, 0).axes[:-2] for x in (a, b)]
     all_loops, axes = strides.broadcast(stacks)
@@ -269,7 +263,7 @@ def attention(site: LayerSite, layer: layers.Attention, x: OpView, *context: OpV
     if layer.causal:
         scores = _causal(site, scores)
     shares = pointwise_op(site, scores, "softmax", along=scores.axes[-1])
-    shares = dropout(site, layers.Dropout(type="dropout", rate=layer.dropout), shares)
+    shares = pointwise.dropout(site, layers.Dropout(type="dropout", rate=layer.dropout), shares)
     mixed = product(site, shares, by_head(context[-1], value_dim, "value"))
     mixed = mixed.permuted([*range(last - 2), last - 1, last - 2, last])
     joined = mixed.reshaped(site, [*x.sizes[:-1], layer.heads * value_dim])
@@ -287,7 +281,7 @@ def as_written(site: LayerSite, layer: Layer, *inputs: OpView) -> OpView:
     shapes = site.shapes or [site.row.output.with_axes(())]
     layout = shapes[0].channels_first
     forms = [settings_of(form) for form in layer.canonical(*shapes)]
-    return _opaque_op(site, layer, (*forms, layout), inputs)
+    return _opaque_op(site, layer.type, (*forms, layout), inputs)
 
 
 @OP_RULES.of(layers.Custom)
@@ -302,7 +296,7 @@ def custom(site: LayerSite, layer: layers.Custom, *inputs: OpView) -> OpView:
 def in_any_layout(site: LayerSite, layer: Layer, *inputs: OpView) -> OpView:
     [form] = layer.canonical(*(site.shapes or [site.row.output.with_axes(())]))
     trainable = 0 if site.ignores("freezing") else site.owner.trainable
-    return _opaque_op(site, layer, (*settings_of(form, "shape"), trainable), inputs)
+    return _opaque_op(site, layer.type, (*settings_of(form, "shape"), trainable), inputs)
 
 
 @OP_RULES.of(layers.Recurrent)
@@ -312,22 +306,18 @@ def recurrent(site: LayerSite, layer: layers.Recurrent, x: OpView) -> OpView:
     if layer.return_sequences or layer.bidirectional:
         settings = *settings_of(layer, "recurrent_bias"), gated_bias
         steps = x.sizes[:-1] if layer.return_sequences else x.sizes[:-2]
-        return _opaque_op(site, layer, settings, [x], (*steps, site.row.shape[-1]))
+        return _opaque_op(site, layer.type, settings, [x], (*steps, site.row.shape[-1]))
     every_step, count = recurrent(site, layer.copy_with(return_sequences=True), x), x.sizes[-2]
     last = sliced(site, every_step, site.frames, range(count - 1, count))
     return last.reshaped(site, site.row.shape)
 
 
 def _opaque_op(
-    site: LayerSite,
-    layer: Layer,
-    settings: Any,
-    inputs: Sequence[OpView],
-    sizes: Sequence[int] = (),
+    site: LayerSite, kind: str, settings: Any, inputs: Sequence[OpView], sizes: Sequence[int] = ()
 ) -> OpView:
     sizes, operands = sizes or site.row.shape, [x.as_input() for x in inputs]
     geometry = site.frames, sizes, *(x.sizes for x in inputs)
     weights = site.weights("all") if site.owner.params else None
     axes = strides.row_major(sizes)
-    made = Op(site, layer.type, operands, strides.size(axes), settings, geometry, weights)
+    made = Op(site, kind, operands, strides.size(axes), settings, geometry, weights)
     return made.result(axes)

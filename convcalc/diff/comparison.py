@@ -134,10 +134,10 @@ def _loosened(before: Network, after: Network) -> Iterator[str]:
         return
     for kind in "budget", "claim":
         new: Sequence[Claim] = getattr(after, f"{kind}s")
-        by_layer = {(each.figure, each.subject and each.subject.name): each.value for each in new}
+        by_layer = {(each.figure, each.layer): each.value for each in new}
         on_any_layer = {(each.figure, each.value) for each in new if each.subject}
         for old in getattr(before, f"{kind}s"):
-            layer, was = old.subject and old.subject.name, format_figure(old.value)
+            layer, was = old.layer, format_figure(old.value)
             what = f"The {kind} on {layer or 'the network'}'s {FIGURE_NAMES[old.figure]}"
             now = by_layer.get((old.figure, layer))
             is_renamed = layer and (old.figure, old.value) in on_any_layer

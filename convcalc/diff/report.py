@@ -9,7 +9,7 @@ from convcalc.core.engine.analysis import Totals
 from convcalc.core.layers import KeyTag
 from convcalc.core.table.grid import Grid, escape_markdown
 from convcalc.core.table.rows import describe, shape_text
-from convcalc.core.table.styled import Line, wrapped
+from convcalc.core.table.styled import Line, paragraph
 from convcalc.diff.changes import DiffLayer, LayerChange
 from convcalc.diff.comparison import EXCEPTIONS, Comparison
 from convcalc.diff.pairs import SpecChange
@@ -138,7 +138,7 @@ def diff_lines(comparison: Comparison, width: int, title: str = "") -> Iterator[
             figures = [shape, params and f"{params} parameters", macs and f"{macs} MACs"]
             yield [(f"{mark} {name}", style)]
             for each in settings, ", ".join(filter(None, figures)):
-                yield from ([(f"    {part}", "")] for part in wrapped(each, width - 4))
+                yield from paragraph(each, width, indent=4)
         yield []
     heading, *texts = _without_rules(_grid(_TOTAL_HEADINGS, _total_rows(comparison), 1))
     yield [(heading, "bold")]
@@ -157,27 +157,20 @@ def _changes_markdown(comparison: Comparison) -> str:
     return "\n".join(parts)
 
 
-def _changes_json(comparison: Comparison | None) -> dict[str, Any]:
-    def layer(each: DiffLayer | None) -> dict[str, Any] | None:
-        if each is None:
-            return None
-        site = each.site
-        return {
-            "name": site.row.name,
-            "settings": _settings(each),
-            "shape": site.row.shape,
-            "params": site.params,
-            "macs": None if site.row.macs is None else site.macs,
-        }
+def _layer_json(layer: DiffLayer) -> dict[str, Any]:
+    site, row = layer.site, layer.site.row
+    about = {"name": row.name, "settings": _settings(layer), "shape": row.shape}
+    return {**about, "params": site.params, "macs": None if row.macs is None else site.macs}
 
-    return {
-        "changes": [
-            {"change": kind, "before": layer(before), "after": layer(after)}
-            for kind, before, after in (comparison.changes if comparison else ())
-        ],
-        "notes": comparison.notes if comparison else [],
-        "exceptions": comparison.exceptions if comparison else [],
-    }
+
+def _changes_json(comparison: Comparison | None) -> dict[str, Any]:
+    if comparison is None:
+        return {"changes": [], "notes": [], "exceptions": []}
+    changes = [
+        {"change": kind, "before": old and _layer_json(old), "after": new and _layer_json(new)}
+        for kind, old, new in comparison.changes
+    ]
+    return {"changes": changes, "notes": comparison.notes, "exceptions": comparison.exceptions}
 
 
 def _totals_json(before: Totals | None, after: Totals | None) -> dict[str, Any]:

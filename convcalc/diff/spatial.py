@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 from convcalc.core import layers
 from convcalc.core.layers import Layer, Shape
-from convcalc.core.layers.base import LayerDispatch
 from convcalc.core.layers.resize import Sides
 from convcalc.diff import strides
 from convcalc.diff.combining import axis_op, fixed_numbers, reduced, sliced
@@ -19,9 +18,6 @@ SpatialRule = TypeVar("SpatialRule", bound=Callable[..., OpView])
 _MONOTONIC = ("clip", "sigmoid", "tanh")
 # Along a longer axis, an average's divisors are not worth listing.
 _MOST_DIVISORS = 100_000
-
-_ABSORBS_PAD: LayerDispatch[Any] = LayerDispatch()
-"""A rule returns the layer with the pad before it as its own padding, or None if that differs."""
 
 
 class SpatialDetails(NamedTuple):
@@ -109,10 +105,6 @@ def _added(*sides: Sides) -> tuple[tuple[int, int], ...]:
     return tuple((a + c, b + d) for (a, b), (c, d) in zip(*sides, strict=True))
 
 
-def _pads_zeros(pad: layers.Pad) -> bool:
-    return (pad.mode, pad.value) == ("zeros", 0)
-
-
 def _window_settings(site: LayerSite, form: layers.Sliding, maps: OpView) -> tuple[Any, ...]:
     """Return the layer's settings, with stride 1 where the window fits only once."""
     strides = zip(form.stride, form.output_spatial(_one_frame(site, maps)), strict=True)
@@ -121,7 +113,7 @@ def _window_settings(site: LayerSite, form: layers.Sliding, maps: OpView) -> tup
 
 def _with_pads_absorbed(site: LayerSite, form: Any, maps: OpView) -> tuple[Any, OpView]:
     """Move the pads before a layer into its own padding, which must be given as numbers."""
-    while (pad := _pad_before(site, maps)) and (wider := _ABSORBS_PAD[form](form, *pad[:2])):
+    while (pad := _pad_before(site, maps)) and (wider := _with_own_padding(form, *pad[:2])):
         form, maps = wider, pad.source._replace(via=maps.via)
     return form.canonical(_one_frame(site, maps))[0], maps
 
@@ -143,32 +135,21 @@ def _conv_op(site: LayerSite, form: layers.Conv, maps: OpView) -> OpView:
     return _spatial_op(site, form, maps, settings, weights=site.weights("kernel"))
 
 
-@_ABSORBS_PAD.of(layers.Convolution)
-def _conv_with_pad(layer: Any, pad: layers.Pad, source: OpView) -> Layer | None:
-    is_alone = not (pad.value or any(map(any, layer.padding)))
-    fits = is_alone or (_pads_zeros(pad) and layer.padding_mode == "zeros")
-    sides = _added(layer.padding, pad.padding)
-    return layer.copy_with(padding=sides, padding_mode=pad.mode) if fits else None
-
-
-@_ABSORBS_PAD.of(layers.ConvTranspose)
-def _transposed_with_pad(layer: Any, pad: layers.Pad, source: OpView) -> Layer | None:
-    """Trim less, since a padded input gives a larger output."""
-    painted = [(-a * s, -b * s) for (a, b), s in zip(pad.padding, layer.stride, strict=True)]
-    return layer.copy_with(padding=_added(layer.padding, painted)) if _pads_zeros(pad) else None
-
-
-@_ABSORBS_PAD.of(layers.AvgPool)
-def _average_with_pad(layer: Any, pad: layers.Pad, source: OpView) -> Layer | None:
-    return layer.copy_with(padding=_added(layer.padding, pad.padding)) if _pads_zeros(pad) else None
-
-
-@_ABSORBS_PAD.of(layers.MaxPool)
-def _maximum_with_pad(layer: Any, pad: layers.Pad, source: OpView) -> Layer | None:
-    """Absorb a pad of -inf, or of zeros if each window also has a cell that is not negative."""
-    wider = layer.copy_with(padding=_added(layer.padding, pad.padding))
-    is_harmless = _pads_zeros(pad) and source.source.is_never_negative
-    return wider if pad.value == -inf or (is_harmless and _reads_cells(wider, source)) else None
+def _with_own_padding(layer: Any, pad: layers.Pad, source: OpView) -> Layer | None:
+    """Return the layer with the pad before it as its own padding, or None if that differs."""
+    sides, fits = pad.padding, (pad.mode, pad.value) == ("zeros", 0)
+    if layer.type == "conv_transpose":  # it trims less, since a padded input gives a larger output
+        sides = tuple((-a * s, -b * s) for (a, b), s in zip(sides, layer.stride, strict=True))
+    wider: Layer = layer.copy_with(padding=_added(layer.padding, sides))
+    if layer.type == "conv":
+        is_alone = not (pad.value or any(map(any, layer.padding)))
+        fits = is_alone or (fits and layer.padding_mode == "zeros")
+        wider = wider.copy_with(padding_mode=pad.mode)
+    elif layer.type == "maxpool":
+        # Zeros do no harm if each window also has a cell that is not negative.
+        is_harmless = fits and source.source.is_never_negative and _reads_cells(wider, source)
+        fits = is_harmless or pad.value == -inf
+    return wider if fits else None
 
 
 def _reads_cells(layer: Any, maps: OpView) -> bool:

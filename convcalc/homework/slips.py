@@ -261,9 +261,8 @@ def _count_formula(analysis: Analysis, row: Row, figure: str) -> tuple[Filters, 
     if filters and (is_operations or filters.total.value == row.params):
         if isinstance(layer, layers.Dense) and (layer.flattens or not shape.spatial):
             shape = _flattened_map(analysis, row)
-            filters = filters._replace(
-                kernel=term("", *shape.spatial), depth=term("", shape.channels)
-            )
+            kernel, depth = term("", *shape.spatial), term("", shape.channels)
+            filters = filters._replace(kernel=kernel, depth=depth)
         edits["one-filter"] = {"number": None}
         if filters.kernel:
             edits["groups-ignored"] = {"depth": term("", shape.channels)}
@@ -318,10 +317,9 @@ def _count_slips(
     if not (is_classic or given in _beyond_chance(results.values(), right)):
         return []
     slips = []
+    shows_numbers = len(rows) == 1 and figure not in ("weights", "biases")
     for names in (names for names, result in results.items() if result == given):
         numbers = _total(_edited(*formulas[0][:2], names)).numbers
-        says_more = (
-            len(rows) == 1 and figure not in ("weights", "biases") and numbers != f"{given:,}"
-        )
+        says_more = shows_numbers and numbers != f"{given:,}"
         slips.append(Slip(names, f"{numbers} = {given:,}" if says_more else ""))
     return slips

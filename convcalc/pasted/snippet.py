@@ -131,9 +131,7 @@ def as_typed(value: Any, span: Span | None) -> Any:
     if isinstance(value, dict):
         return Fields.at({key: as_typed(item, span) for key, item in value.items()}, span)
     if isinstance(value, tuple | list):
-        items = Items(as_typed(item, span) for item in value)
-        items.span = span
-        return items
+        return Items.at([as_typed(item, span) for item in value], span)
     return None if value is None else Text.at(str(value), span)
 
 

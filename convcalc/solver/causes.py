@@ -116,19 +116,16 @@ def _shrinking_notes(upstream: list[Row]) -> Iterator[str]:
     if len(steps) > 1 and start.spatial:
         sizes = [start.spatial, *(row.output.spatial for row in reversed(steps))]
         written = [str(each[0]) if len(set(each)) == 1 else format_shape(each) for each in sizes]
-        yield f"from {origin}: " + " → ".join(
-            written if len(written) <= 12 else [*written[:3], "…", *written[-8:]]
-        )
+        shown = written if len(written) <= 12 else [*written[:3], "…", *written[-8:]]
+        yield f"from {origin}: {' → '.join(shown)}"
 
 
 def _ancestors(nodes: Sequence[Node], position: int) -> set[int]:
     """Return `position` and every layer that feeds it."""
-    found, pending = {position}, [position]
-    while pending:
-        for source in nodes[pending.pop()].inputs:
-            if source not in found:
-                found.add(source)
-                pending.append(source)
+    found = {position}
+    for at in range(position, 0, -1):
+        if at in found:
+            found.update(nodes[at].inputs)
     return found
 
 
@@ -141,9 +138,8 @@ def branch_layers(nodes: Sequence[Node], position: int) -> list[int]:
 def _merge_causes(analysis: Analysis, position: int, sources: list[Row]) -> Iterator[str]:
     between = analysis.rows_in(branch_layers(analysis.network.nodes, position))
     if len({row.output.spatial for row in sources}) > 1:
-        changes = [
-            row for row in between if isinstance(row.layer, layers.Spatial) and _changes_size(row)
-        ]
+        spatial = (row for row in between if isinstance(row.layer, layers.Spatial))
+        changes = list(filter(_changes_size, spatial))
         if rounded := next(_roundings(changes), None):
             yield rounded
         else:

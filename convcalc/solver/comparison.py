@@ -24,7 +24,7 @@ from convcalc.core.table.documents import diagnostics_json, dumps, totals_json
 from convcalc.core.table.footer import at_least
 from convcalc.core.table.grid import Cell, Grid
 from convcalc.core.table.rows import shape_text
-from convcalc.core.table.styled import Line, width_of, wrapped
+from convcalc.core.table.styled import Line, line_width, wrapped
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError, in_file
 from convcalc.solver.variants import InputShape, Variants, full_key, input_axis
 
@@ -225,7 +225,7 @@ def as_grid(rows: Sequence[Compared], *, with_errors: bool = True) -> Grid:
 def as_lines(rows: Sequence[Compared], width: int) -> Iterator[Line]:
     """Lay out the rows for a terminal. If it is narrow, each name gets a line of its own."""
     grid = as_grid(rows, with_errors=False)
-    stacks_names = _width(next(grid.lines())) - 2 > width
+    stacks_names = line_width(next(grid.lines())) - 2 > width
     if stacks_names:
         grid = Grid(["", *grid.headings[1:]], grid.right, [["", *row[1:]] for row in grid.rows])
     headings, rule, *lines, _ = grid.lines()
@@ -235,17 +235,13 @@ def as_lines(rows: Sequence[Compared], width: int) -> Iterator[Line]:
         if stacks_names and name != above:
             yield [(above := name, "bold")]
         lead = line[: len(grid.headings) - len(_FIGURES) - 1]
-        indent = _width(lead)
+        indent = line_width(lead)
         if row.totals:
             yield line
         parts = wrapped(f"✗ {row.error}", max(width - indent, 20)) if row.error else []
         for number, part in enumerate(parts):
             yield [*([(" " * indent, "")] if number or row.totals else lead), (part, "red")]
     yield rule
-
-
-def _width(line: Line) -> int:
-    return sum(width_of(text) for text, _ in line)
 
 
 def as_csv(rows: Sequence[Compared]) -> str:

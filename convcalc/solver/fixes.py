@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Analysis
@@ -52,10 +52,8 @@ def _fixes(repair: Repair) -> list[Fix]:
     is_stale = "received" in repair.error.facts
     fixes = [*repair.verified(input_fixes.other_layout(repair))]
     keys = [*islice(repair.verified(key_fixes(repair)), _MOST_FIXES - 1)]
-    others = (
-        () if fixes else (*input_fixes.other_channels(repair), *input_fixes.other_sizes(repair))
-    )
-    inputs = [*repair.verified(others)]
+    others = chain(input_fixes.other_channels(repair), input_fixes.other_sizes(repair))
+    inputs = [] if fixes else [*repair.verified(list(others))]
     # A declared number is simply stale; otherwise the input is the likelier mistake.
     fixes += keys + inputs if is_stale or repair.error.code == "reshape-mismatch" else inputs + keys
     if repair.is_model:
@@ -93,9 +91,8 @@ def _advice(repair: Repair) -> Iterator[str]:
         yield f"move {node.title} before the dense layers, or put a `reshape` before it"
     elif error.code == "merge-mismatch" and _joins_maps(repair):
         # Of two equal maps, the earlier is the one that skipped.
-        ordered = sorted(
-            zip(arriving, node.inputs, strict=True), key=lambda each: (each[0].spatial, -each[1])
-        )
+        branches = zip(arriving, node.inputs, strict=True)
+        ordered = sorted(branches, key=lambda each: (each[0].spatial, -each[1]))
         (small, small_at), (large, large_at) = ordered[0], ordered[-1]
         smaller, larger = repair.nodes[small_at], repair.nodes[large_at]
         stride = repair.stride_between()

@@ -125,19 +125,14 @@ def _first_value(
 
 def _as_argument(repair: Repair, typed: object, value: Any) -> Iterator[Fix]:
     """Make the same change to the block's or spec's argument that a key has its value from."""
-    network = repair.trials.network
     if not isinstance(typed, PassedArgument):
         return
-    spec_args = {} if typed.scope.depth else typed.scope.args
-    names = [f"args.{name}" for name, held in spec_args.items() if held is typed]
-    for placed in network.placed.values():
-        names += [
-            f"{placed.name}.{name}"
-            for name, held in placed.keys.values.items()
-            if placed.block and held is typed
-        ]
-    # The outermost use is placed last.
-    name = (names[0] if names[0].startswith("args.") else names[-1]) if names else None
+    # The spec's own arguments come first, and then the outermost use, which is placed last.
+    uses = reversed([each for each in repair.trials.network.placed.values() if each.block])
+    owners = [] if typed.scope.depth else [("args", typed.scope.args)]
+    owners += [(use.name, use.keys.values) for use in uses]
+    names = (f"{owner}.{key}" for owner, args in owners for key in args if args[key] is typed)
+    name = next(names, None)
     if name and repair.mends(repair.trials.rebuilt({name: value}), whole=True):
         yield Fix(f"set the argument {name.removeprefix('args.')} to {value}", {name: value})
 
@@ -145,13 +140,9 @@ def _as_argument(repair: Repair, typed: object, value: Any) -> Iterator[Fix]:
 def _fix_if_mending(repair: Repair, changes: KeyChanges, message: str) -> Fix | None:
     facts, twins = repair.error.facts, repair.model_facts.repeated_calls
     placed = repair.trials.network.placed
-    network = repair.trials.patched(
-        {
-            placed[name].rows[-1]: keys
-            for at, keys in changes.items()
-            for name in calls_of_module(repair.nodes[at].name, twins)
-        }
-    )
+    calls = {at: calls_of_module(repair.nodes[at].name, twins) for at in changes}
+    of_each_call = {placed[name].rows[-1]: changes[at] for at in changes for name in calls[at]}
+    network = repair.trials.patched(of_each_call)
     if not repair.mends(network):
         return None
     output = repair.trials.run(network, repair.tolerated, repair.position).shapes[-1]
@@ -160,8 +151,7 @@ def _fix_if_mending(repair: Repair, changes: KeyChanges, message: str) -> Fix | 
     is_partial = bool(repair.model_facts.stop_reason) or not repair.mends(network, whole=True)
     named = {repair.nodes[at].name: keys for at, keys in changes.items()}
     if changes.keys() == {repair.position}:
-        calls = calls_of_module(repair.node.name, twins)
-        alike = (name for name in facts.get("twins", ()) if name not in calls)
+        alike = (name for name in facts.get("twins", ()) if name not in calls[repair.position])
         named |= dict.fromkeys(alike, changes[repair.position])
     settings = {
         f"{name}.{repair.nodes[placed[name].rows[-1]].entry.word_for(key)}": value

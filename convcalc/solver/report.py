@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import Any
 
-from convcalc.core.table.styled import Line, labelled, wrapped
+from convcalc.core.table.styled import Line, labelled, paragraph
 from convcalc.solver.search import MOST_FRACTION, PER_UNIT, Solution
 from convcalc.wording import counted, listed
 
@@ -62,7 +62,7 @@ def solution_lines(solution: Solution, width: int) -> Iterator[Line]:
         more = "; --max tries larger ones" if values[-1] == solution.most else ""
         if solution.outgrew_budget:
             more += f"; {_OUTGREW}"
-        yield from ([(part, "dim")] for part in wrapped(tally + more, width))
+        yield from paragraph(tally + more, width, "dim")
         return
     hint = _OUTGREW.capitalize() if solution.outgrew_budget else "--max tries larger ones"
     yield [(f"No value of {key} up to {solution.most:,} works.", "bold red"), (f" {hint}.", "dim")]

@@ -138,33 +138,30 @@ class _Unknown(int):
     """A number that marks every place that a setting reaches, through any number of block arguments."""
 
 
+def _filled(value: Any, number: int) -> Any:
+    if isinstance(value, dict):
+        return {name: _filled(item, number) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, number) for item in value]
+    return number if isinstance(value, _Unknown) else value
+
+
+def _holds_unknown(value: Any) -> bool:
+    return bool(_filled(value, 1) != _filled(value, 2))
+
+
 def _patching(trials: Trials, network: Network, key: str) -> Variant | None:
     """Return a variant that remakes only the layers that `key` reaches, if that is enough."""
-    unknown = _Unknown(1)
-    marked = build(network.document.with_settings({key: unknown}, keep_claims=True))
-
-    def holds(value: Any) -> bool:
-        if isinstance(value, list | dict):
-            return any(map(holds, value.values() if isinstance(value, dict) else value))
-        return value is unknown
-
-    def filled(value: Any, number: int) -> Any:
-        if isinstance(value, dict):
-            return {name: filled(item, number) for name, item in value.items()}
-        if isinstance(value, list):
-            return [filled(item, number) for item in value]
-        return number if value is unknown else value
-
+    marked = build(network.document.with_settings({key: _Unknown(1)}, keep_claims=True))
     reached = {}
     for position, node in enumerate(marked.nodes):
         values = node.entry.keys.values
-        if names := [name for name in values if name != "expect" and holds(values[name])]:
+        if names := [name for name in values if name != "expect" and _holds_unknown(values[name])]:
             reached[position] = {name: values[name] for name in names}
-    shapes_structure = any(holds(node.entry.typed_shape) for node in marked.nodes) or any(
-        holds(placed.keys.values.get("repeat")) for placed in marked.placed.values()
-    )
-    is_claimed = any(holds(claim.typed) for claim in marked.claims)
-    if shapes_structure or marked.budgets != network.budgets or (reached and is_claimed):
+    structure = [node.entry.typed_shape for node in marked.nodes]
+    structure += [placed.keys.values.get("repeat") for placed in marked.placed.values()]
+    is_claimed = _holds_unknown([claim.typed for claim in marked.claims])
+    if _holds_unknown(structure) or marked.budgets != network.budgets or (reached and is_claimed):
         return None
     if not reached:
         if problems := [found for node in marked.nodes for found in node.problems]:
@@ -173,4 +170,4 @@ def _patching(trials: Trials, network: Network, key: str) -> Variant | None:
     if (model := network.document.model) and model.read_with_settings:
         loose = enumerate(trials.network.nodes)
         marked = marked.with_nodes({at: node for at, node in loose if at not in reached})
-    return lambda number: trials.patched(filled(reached, number), marked)
+    return lambda number: trials.patched(_filled(reached, number), marked)

@@ -115,10 +115,9 @@ class Trials:
 
     def rebuilt(self, settings: Mapping[str, Any]) -> Network | None:
         """Return exactly what `--set` would give, or None if it would be refused."""
-        try:
+        with suppress(SpecError, UsageError):
             return rebuild(self.network, settings, keep_claims=True)
-        except (SpecError, UsageError):
-            return None
+        return None
 
     def patched(
         self, changes: Mapping[int, Mapping[str, Any]], network: Network | None = None
@@ -139,14 +138,6 @@ def with_layer(network: Network, position: int, **fields: Any) -> Network:
 def _stop_line(network: Network) -> int | None:
     stop = network.document.model_facts.stop_reason
     return (stop.span.line if stop.span else 0) if stop else None
-
-
-class _Unfinished(Fix):
-    """A fix after which the model still cannot be read to its end."""
-
-    @property
-    def message(self) -> str:
-        return f"{self.action} (later layers were not checked)"
 
 
 class Repair:
@@ -181,9 +172,8 @@ class Repair:
         position = network.placed[self.node.name].rows[-1]
         shapes, passed = self.trials.run(network, self.tolerated, None if whole else position)
         # Behind an earlier error, a framework's refusal can be mended without giving a shape.
-        return passed and (
-            shapes[position] is not None or len(self.arriving) < len(self.node.needs)
-        )
+        is_behind_error = len(self.arriving) < len(self.node.needs)
+        return passed and (shapes[position] is not None or is_behind_error)
 
     def verified(self, fixes: Iterable[Fix]) -> Iterator[Fix]:
         """Try each fix once more, just as `--set` would, because searches take short cuts."""
@@ -198,7 +188,7 @@ class Repair:
             return self._completed(fix, compute(failing)) or replace(fix, is_partial=True)
         # A model's reading stops at an error that is tolerated too.
         if network.document.model_facts.stop_reason and not self.tolerated:
-            return _Unfinished(fix.action, fix.set, is_partial=True)
+            return replace(fix, is_partial=True, caveat="later layers were not checked")
         return replace(fix, is_partial=False)
 
     def _failing_in_training(self, network: Network) -> Network | None:

@@ -47,10 +47,9 @@ class Variants:
             return rebuild(self.start, settings)
         if settings and self.name != "-":  # a pipe can be read only once
             keys = [key for key in settings if self.is_code and key.startswith(ARGUMENT)]
+            args = {key.removeprefix(ARGUMENT): settings[key] for key in keys}
             rest = {key: value for key, value in settings.items() if key not in keys}
-            self.start = self._read(
-                rest, {key.removeprefix(ARGUMENT): settings[key] for key in keys}
-            )
+            self.start = self._read(rest, args)
         return self.network
 
 
@@ -66,10 +65,8 @@ def layer_keys(network: Network, key: str) -> list[str]:
         and not placed.uses
         and placed.name not in later_calls
     }
-    typed = {
-        layer: name for layer, name in takers.items() if name in network.placed[layer].keys.values
-    }
-    return [f"{layer}.{name}" for layer, name in (typed if len(typed) == 1 else takers).items()]
+    typed = [layer for layer, name in takers.items() if name in network.placed[layer].keys.values]
+    return [f"{layer}.{takers[layer]}" for layer in (typed if len(typed) == 1 else takers)]
 
 
 def full_key(network: Network, key: str) -> str | None:
@@ -78,9 +75,8 @@ def full_key(network: Network, key: str) -> str | None:
         return key
     choices = layer_keys(network, key)
     if len(choices) > 1:
-        raise UsageError(
-            f"several layers have `{key}`: say which, as in {listed(choices, 'or', most=6)}"
-        )
+        examples = listed(choices, "or", most=6)
+        raise UsageError(f"several layers have `{key}`: say which, as in {examples}")
     return choices[0] if choices else None
 
 

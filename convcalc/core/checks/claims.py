@@ -37,6 +37,13 @@ def plain_figure(value: Any) -> Any:
     return value.axes if isinstance(value, Shape) else value
 
 
+def figure_data(value: Any) -> Any:
+    """Return a figure in numbers that JSON has. A jump may be a fraction."""
+    if not isinstance(value, tuple):
+        return value
+    return tuple(size if isinstance(size, int) else float(size) for size in plain_figure(value))
+
+
 def format_figure(value: Any) -> str:
     if value is None:
         return "unknown"
@@ -182,6 +189,11 @@ def why_unknown(rows: Sequence[Row]) -> str:
     return f"the MACs of `{name}` are not known" if name else "not all of the model could be read"
 
 
+def undecided_budget(budget: Claim, why: str) -> Diagnostic:
+    message = f"the network may be over its budget of {budget.value:,} {COUNT_NOUNS[budget.figure]}"
+    return Diagnostic("over-budget", message, budget.span, notes=(why,))
+
+
 def check_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
     if not analysis.network.budgets or not analysis.totals:
         return
@@ -189,9 +201,7 @@ def check_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
         figure, used = budget.figure, right_value(analysis, budget)
         noun = COUNT_NOUNS[figure]
         if used is None:
-            message = f"the network may be over its budget of {budget.value:,} {noun}"
-            why = why_unknown(analysis.rows)
-            yield Diagnostic("over-budget", message, budget.span, notes=(why,))
+            yield undecided_budget(budget, why_unknown(analysis.rows))
         if used is None or used <= budget.value:
             continue
         excess = used - budget.value

@@ -90,6 +90,8 @@ class ForwardContext:
     like: Layer | None = None
     """The layer that `like` names."""
     tensors: list[Array] = field(default_factory=list)
+    used: dict[Role, Array] = field(default_factory=dict)
+    """The last tensor of each role, even a fixed one."""
     counts: dict[str, int] = field(default_factory=lambda: defaultdict(int))
     """The cells of the tensors that the layer made, by their role, and its `macs`."""
 
@@ -104,17 +106,15 @@ class ForwardContext:
     ) -> Array:
         """Return the layer's next tensor, whether it is shared, `given` in the spec or drawn."""
         shape = tuple(shape)
-        if not counts:
-            return self.arrays.draw(role, shape, fan_in) if given is None else given
-        if self.shared is not None:
+        if counts and self.shared is not None:
             at = len(self.tensors)
             if at == len(self.shared) or self.shared[at].shape != shape:
                 raise ValueError("the shared weights do not fit")
-            tensor = self.shared[at]
-        else:
-            tensor = self.arrays.draw(role, shape, fan_in) if given is None else given
-            self.counts[role] += tensor.size
-        self.tensors.append(tensor)
+            given = self.shared[at]
+        tensor = self.used[role] = self.arrays.draw(role, shape, fan_in) if given is None else given
+        if counts:
+            self.tensors.append(tensor)
+            self.counts[role] += tensor.size if self.shared is None else 0
         return tensor
 
     def multiply(self, left: Array, right: Array) -> Array:

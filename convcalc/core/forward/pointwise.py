@@ -11,14 +11,12 @@ from convcalc.core.forward.spatial import slide
 
 
 def sigmoid(x: Array) -> Array:
-    result: Array = np.exp(-np.logaddexp(0, -x))
-    return result
+    return np.exp(-np.logaddexp(0, -x))
 
 
 def log_softmax(x: Array, axis: int) -> Array:
     shifted = x - x.max(axis, keepdims=True)
-    result: Array = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
-    return result
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis, keepdims=True)))
 
 
 def _elu(x: Array, alpha: float) -> Array:
@@ -68,8 +66,7 @@ _FUNCTIONS: dict[str, Callable[[Any, Array], Any]] = {
 
 @OPERATIONS.of(layers.Elementwise)
 def function(layer: layers.Elementwise, x: Array, context: ForwardContext) -> Array:
-    result: Array = _FUNCTIONS[layer.type](layer, x)
-    return result
+    return np.asarray(_FUNCTIONS[layer.type](layer, x))
 
 
 @OPERATIONS.of(layers.Softmax)
@@ -102,8 +99,7 @@ def _typed_along(values: Sequence[float], x: Array, axes: Sequence[int]) -> Arra
 @OPERATIONS.of(layers.Rescale)
 def rescale(layer: layers.Rescale, x: Array, context: ForwardContext) -> Array:
     axes = context.axes(x, layer.axis)
-    result: Array = x * _typed_along(layer.factor, x, axes) + _typed_along(layer.offset, x, axes)
-    return result
+    return np.asarray(x * _typed_along(layer.factor, x, axes) + _typed_along(layer.offset, x, axes))
 
 
 def _affine(layer: layers.Affine, x: Array, axes: Sequence[int], context: ForwardContext) -> Array:
@@ -116,8 +112,7 @@ def _affine(layer: layers.Affine, x: Array, axes: Sequence[int], context: Forwar
 
 def _standardized(x: Array, axes: Sequence[int], eps: float) -> Array:
     mean, variance = x.mean(tuple(axes), keepdims=True), x.var(tuple(axes), keepdims=True)
-    result: Array = (x - mean) / np.sqrt(variance + eps)
-    return result
+    return np.asarray((x - mean) / np.sqrt(variance + eps))
 
 
 @OPERATIONS.of(layers.Scale)
@@ -170,8 +165,7 @@ def lrn(layer: layers.LocalResponseNorm, x: Array, context: ForwardContext) -> A
     margin = (layer.size // 2, (layer.size - 1) // 2)
     squares = np.pad(x * x, [margin if each == axis else (0, 0) for each in range(x.ndim)])
     mean_square = slide(squares, axis, range(layer.size), 1).mean(-1)
-    result: Array = x / (layer.k + layer.alpha * mean_square) ** layer.beta
-    return result
+    return np.asarray(x / (layer.k + layer.alpha * mean_square) ** layer.beta)
 
 
 @OPERATIONS.of(layers.Normalize)
@@ -184,5 +178,4 @@ def normalize(layer: layers.Normalize, x: Array, context: ForwardContext) -> Arr
         mean = _weights_along("mean", x, axes, context)
         variance = _weights_along("variance", x, axes, context)
         context.take("count", ())
-    result: Array = (x - mean) / np.maximum(np.sqrt(variance), 1e-7)
-    return result
+    return np.asarray((x - mean) / np.maximum(np.sqrt(variance), 1e-7))

@@ -7,7 +7,7 @@ import numpy as np
 
 from convcalc.core import layers
 from convcalc.core.forward import arranging, pointwise, spatial, weighted  # noqa: F401  (they register)
-from convcalc.core.forward.context import OPERATIONS, Array, EmptyArrays, ForwardContext
+from convcalc.core.forward.context import OPERATIONS, Array, EmptyArrays, ForwardContext, Role
 from convcalc.core.layers.facts import CUSTOM
 from convcalc.core.spec.network import Network, Node
 
@@ -27,6 +27,8 @@ class LayerResult(NamedTuple):
     values: Array
     scores: Array
     """What the layer's last function received: its `activation`, or else the layer itself."""
+    tensors: dict[Role, Array]
+    """The weights and biases that it used. They are let go before the next layer runs."""
     figures: dict[str, int]
     """Counted on the arrays that the layer used, under the names that a row has for them."""
 
@@ -65,6 +67,7 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
         if network.readers[position]:
             alive[position] = result.values
         yield result
+        result.tensors.clear()
 
 
 def _run_layer(
@@ -83,7 +86,7 @@ def _run_layer(
                 scores = values
                 values = OPERATIONS[layer.activation](layer.activation, scores, context)
         if layer.family is CUSTOM:
-            return LayerResult(position, values, scores, {})
+            return LayerResult(position, values, scores, context.used, {})
         if context.shared is not None and len(context.tensors) != len(context.shared):
             raise ValueError("some of the shared weights have no use")
     except OverflowError as error:
@@ -97,4 +100,4 @@ def _run_layer(
     learned = counts["weight"] + counts["bias"] + counts["factor"] + counts["slope"]
     figures = {"params": sum(counts.values()), "biases": counts["bias"], "macs": macs}
     figures["trainable"] = learned if layer.trainable else 0
-    return LayerResult(position, values, scores, figures)
+    return LayerResult(position, values, scores, context.used, figures)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 from convcalc.core.layers import facts
 from convcalc.core.layers.base import Layer, Parameter, Shape, ShapeError
@@ -100,13 +101,10 @@ class PRelu(Cellwise):
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         if self.num_parameters not in (None, 1, shape.channels):
-            yield ShapeError(
-                "in-channels-mismatch",
-                f"has {self.num_parameters} slopes, but receives {counted(shape.channels, 'channel')}",
-                "num_parameters",
-                declared=self.num_parameters,
-                received=shape.channels,
-            )
+            arriving = counted(shape.channels, "channel")
+            problem = f"has {self.num_parameters} slopes, but receives {arriving}"
+            numbers: dict[str, Any] = {"declared": self.num_parameters, "received": shape.channels}
+            yield ShapeError("in-channels-mismatch", problem, "num_parameters", **numbers)
 
 
 class Dropout(Elementwise):

@@ -10,6 +10,7 @@ from convcalc.core.layers.base import Layer, Spatial
 from convcalc.core.layers.values import normalized
 
 _PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus softsign exp log abs identity"
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "average")
 
 ACTIVATIONS: dict[str, type[Layer]] = {
     **dict.fromkeys(_PLAIN_FUNCTIONS.split(), layers.Activation),
@@ -63,10 +64,7 @@ TYPES: dict[str, type[Layer]] = {
     "pad": layers.Pad,
     "crop": layers.Crop,
     "upsample": layers.Upsample,
-    **dict.fromkeys(
-        ["add", "subtract", "multiply", "divide", "maximum", "minimum", "average"],
-        layers.Arithmetic,
-    ),
+    **dict.fromkeys(_ARITHMETIC, layers.Arithmetic),
     "concat": layers.Concat,
     "matmul": layers.MatMul,
     "custom": layers.Custom,
@@ -173,21 +171,11 @@ class Spelling(NamedTuple):
     renames: Mapping[str, str] = {}
 
 
-NAMES: dict[str, Spelling] = {
-    **{normalized(name): Spelling(name) for name in TYPES},
-    **{
-        normalized(name): Spelling(kind, renames=_RENAMES.get(name, {}))
-        for kind, names in _OTHER_NAMES.items()
-        for name in names.split()
-    },
-    **{
-        name: Spelling(
-            kind, framework, preset=_PRESETS.get(name, {}), renames=_RENAMES.get(name, {})
-        )
-        for framework, kinds in _FRAMEWORK_NAMES.items()
-        for kind, names in kinds.items()
-        for name in names.lower().split()
-    },
+NAMES = {normalized(name): Spelling(name) for name in TYPES} | {
+    name: Spelling(kind, framework, preset=_PRESETS.get(name, {}), renames=_RENAMES.get(name, {}))
+    for framework, kinds in [(None, _OTHER_NAMES), *_FRAMEWORK_NAMES.items()]
+    for kind, names in kinds.items()
+    for name in map(normalized, names.split())
 }
 
 _MODULE = re.compile(r"(?:torch\.)?nn\.|(?:(?:tf\.)?keras\.)?layers\.")

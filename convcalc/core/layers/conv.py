@@ -4,24 +4,9 @@ from collections.abc import Iterator
 from math import prod
 from typing import ClassVar
 
-from convcalc.core.layers import facts
-from convcalc.core.layers.base import (
-    Layer,
-    Parameter,
-    Shape,
-    ShapeError,
-    per_axis,
-    wrong_channels,
-    wrong_numbers,
-)
-from convcalc.core.layers.facts import (
-    HiddenUncompared,
-    Inferable,
-    PerAxis,
-    Reach,
-    Uncompared,
-    Window,
-)
+from convcalc.core.layers import base, facts
+from convcalc.core.layers.base import Layer, Parameter, Shape, ShapeError, per_axis
+from convcalc.core.layers.facts import HiddenUncompared, Inferable, PerAxis, Uncompared
 from convcalc.core.layers.resize import check_pad_mode
 from convcalc.core.layers.values import Array, Bias, Count, Flag, PadMode, SizesOrZero
 from convcalc.core.layers.window import Sliding
@@ -76,16 +61,16 @@ class Convolution(Sliding):
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         if shape.spatial:
-            yield from wrong_channels(self.in_channels, shape.channels, shape)
-            yield from wrong_numbers("bias", self.bias, (self.filter_count(shape),))
+            yield from base.wrong_channels(self.in_channels, shape.channels, shape)
+            yield from base.wrong_numbers("bias", self.bias, (self.filter_count(shape),))
             if weights := self.__dict__.get("weights"):
-                yield from wrong_numbers("weights", weights, self.filter_bank(shape))
+                yield from base.wrong_numbers("weights", weights, self.filter_bank(shape))
 
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         patch = prod(self.kernel_sizes(shape)) * shape.channels
         return super().workspace(output, shape) + patch * prod(output.spatial[1:])
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
         reach = shape.through(self.windows(shape), self.window_kind)
         return [tuple(None if each and not each.window else each for each in reach)]
 
@@ -180,16 +165,13 @@ class ConvTranspose(Conv):
 
     output_padding: PerAxis[SizesOrZero | None] = None
 
-    def windows(self, shape: Shape) -> list[Window]:
+    def windows(self, shape: Shape) -> list[facts.Window]:
         """Return windows whose `before` and `after` are cells trimmed, less the output padding."""
         windows = super().windows(shape)
-        if self.output_padding is None:
-            extras: tuple[int | None, ...] = (None,) * len(windows)
-        else:
-            extras = per_axis(self.output_padding, len(windows), "output_padding")
+        extras = per_axis(self.output_padding or (None,), len(windows), "output_padding")
         return list(map(self._trimmed, windows, extras))
 
-    def _trimmed(self, window: Window, extra: int | None) -> Window:
+    def _trimmed(self, window: facts.Window, extra: int | None) -> facts.Window:
         extent, stride = window.extent, window.stride
         if self.padding == "same":
             # Keras: n·s, or (n - 1)·s + (f mod 2) + op when op is given.
@@ -200,16 +182,15 @@ class ConvTranspose(Conv):
             extra = max(stride - extent, 0) if self.padding == "valid" else 0
         return window._replace(after=window.after - extra)
 
-    def positions(self, size: int, window: Window) -> int:
+    def positions(self, size: int, window: facts.Window) -> int:
         return (size - 1) * window.stride + window.extent - window.before - window.after
 
     def unread_cells(self, shape: Shape) -> list[int]:
         return []
 
-    def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
-        full = format_shape(
-            (n - 1) * w.stride + w.extent for n, w in zip(shape.spatial, windows, strict=True)
-        )
+    def too_large(self, shape: Shape, windows: list[facts.Window]) -> ShapeError:
+        axes = zip(shape.spatial, windows, strict=True)
+        full = format_shape((size - 1) * window.stride + window.extent for size, window in axes)
         trimmed = format_shape(window.before + window.after for window in windows)
         problem = f"grows its input to {full}, and its padding trims {trimmed} away"
         return ShapeError("empty-output", problem, "padding")
@@ -230,8 +211,7 @@ class ConvTranspose(Conv):
 
 def check_groups(groups: int, channels: int) -> None:
     if channels % groups:
-        problem = (
-            f"has {groups} groups, which do not divide its {counted(channels, 'input channel')}"
-        )
+        arriving = counted(channels, "input channel")
+        problem = f"has {groups} groups, which do not divide its {arriving}"
         label = f"{channels} is not a multiple of {groups}"
         raise ShapeError("groups-mismatch", problem, "groups", label, groups=groups)

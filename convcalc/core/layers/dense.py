@@ -2,14 +2,8 @@
 
 from collections.abc import Iterator
 
-from convcalc.core.layers.base import (
-    Layer,
-    Parameter,
-    Shape,
-    ShapeError,
-    wrong_features,
-    wrong_numbers,
-)
+from convcalc.core.layers import base
+from convcalc.core.layers.base import Layer, Parameter, Shape, ShapeError
 from convcalc.core.layers.facts import DENSE, HiddenUncompared, Inferable, Reach, Uncompared
 from convcalc.core.layers.values import Array, Bias, Count, Flag
 
@@ -49,9 +43,9 @@ class Dense(Layer):
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         received = self.features(shape)
-        yield from wrong_features(self.in_features, received)
-        yield from wrong_numbers("weights", self.weights, (received, self.units))
-        yield from wrong_numbers("bias", self.bias, (self.units,))
+        yield from base.wrong_features(self.in_features, received)
+        yield from base.wrong_numbers("weights", self.weights, (received, self.units))
+        yield from base.wrong_numbers("bias", self.bias, (self.units,))
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [(None,) if self.flattens else shape.same_cells([len(shape.axes) - 1])]

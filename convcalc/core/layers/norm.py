@@ -107,13 +107,9 @@ class LayerNorm(Scale):
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         yield from super().mismatches(shape)
         if self.normalized_shape and self.normalized_shape != (received := self.features(shape)):
-            yield ShapeError(
-                "in-channels-mismatch",
-                f"declares normalized_shape {format_shape(self.normalized_shape)}, "
-                f"but receives {format_shape(received)} ({shape})",
-                "normalized_shape",
-                received=list(received),
-            )
+            key, declared = "normalized_shape", format_shape(self.normalized_shape)
+            problem = f"declares {key} {declared}, but receives {format_shape(received)} ({shape})"
+            yield ShapeError("in-channels-mismatch", problem, key, received=list(received))
 
     def mixed_axes(self, shape: Shape) -> Sequence[int]:
         return self.feature_axes(shape)

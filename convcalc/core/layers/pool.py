@@ -6,14 +6,7 @@ from pydantic import model_validator
 
 from convcalc.core.layers import facts
 from convcalc.core.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
-from convcalc.core.layers.facts import (
-    HiddenUncompared,
-    Inferable,
-    PerAxis,
-    Reach,
-    Shown,
-    Uncompared,
-)
+from convcalc.core.layers.facts import HiddenUncompared, Inferable, PerAxis, Shown, Uncompared
 from convcalc.core.layers.values import Flag, OpenSizes, Pairs, Sizes
 from convcalc.core.layers.window import Sliding, count_positions
 from convcalc.wording import format_shape
@@ -137,7 +130,7 @@ class MaxUnpool(Spatial):
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return 4 * output.size
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
         # Where a value lands depends on the values that the pool saw.
         return [(None,) * len(shape.axes)]
 
@@ -159,7 +152,7 @@ class GlobalPool(Pooling):
         sizes = self.spatial(shape)
         return shape.with_spatial([1] * len(sizes) if self.keepdims else [])
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
         return [(None,) * len(self.output_shape(shape).axes)]
 
 
@@ -175,7 +168,7 @@ class AdaptivePool(Pooling):
         wanted = per_axis(self.size, len(sizes), "size")
         return shape.with_spatial(new or old for new, old in zip(wanted, sizes, strict=True))
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
         sizes = list(zip(shape.spatial, self.output_shape(shape).spatial, strict=True))
         if all(new == 1 for _, new in sizes) or any(old % new for old, new in sizes):
             return [(None,) * len(shape.axes)]

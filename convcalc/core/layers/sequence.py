@@ -161,9 +161,8 @@ class Attention(SequenceLayer):
     def widths(self, shape: Shape) -> AttentionWidths:
         features = shape.axes[-1]
         if not self.key_dim and features % self.heads:
-            problem = (
-                f"has {self.heads} heads, which do not divide its {counted(features, 'feature')}"
-            )
+            arriving = counted(features, "feature")
+            problem = f"has {self.heads} heads, which do not divide its {arriving}"
             label = f"{features} is not a multiple of {self.heads}"
             raise ShapeError("heads-mismatch", problem, "heads", label)
         key_dim = self.key_dim or features // self.heads

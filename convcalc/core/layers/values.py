@@ -15,7 +15,8 @@ from convcalc.wording import excerpt, listed
 LARGEST_ARGUMENT = 2**31 - 1
 MOST_AXES = 8
 
-Padding = str | tuple[tuple[int, int], ...]
+AxisPairs = tuple[tuple[int, int], ...]
+"""The cells before and after, for each axis."""
 
 
 class BeyondLimit(ValueError):
@@ -135,9 +136,8 @@ def fraction(value: object) -> float:
     return number
 
 
-_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(
-    ["false", "no", "off", "0"], False
-)
+_FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 def flag(value: object) -> bool:
@@ -178,14 +178,11 @@ def items(value: object) -> list[Any]:
         return re.split("[x×*]", inner, flags=re.IGNORECASE)
     elif re.fullmatch(r"\d{1,3}(,\d{3})+", inner):
         # 1,024 is a count and 3,224,224 a shape, but 32,128 could be either.
-        if ",0" not in inner and inner.count(",") > 1:
-            return inner.split(",")
-        if ",0" not in inner:
-            raise ValueError(
-                f"is {excerpt(inner)}, which may be one number or several: write "
-                f"{excerpt(inner.replace(',', ''))} or {excerpt(inner.replace(',', 'x'))}"
-            )
-        return [inner]
+        if ",0" in inner:
+            return [inner]
+        if inner.count(",") == 1:
+            readings = f"{inner.replace(',', '')} or {inner.replace(',', 'x')}"
+            raise ValueError(f"is {inner}, which may be one number or several: write {readings}")
     return inner.split(",")
 
 
@@ -237,7 +234,7 @@ def axes(value: object) -> tuple[int, ...]:
     return () if value in ([], ()) else several(value, axis)
 
 
-def pairs(value: object, least: int = 0) -> tuple[tuple[int, int], ...]:
+def pairs(value: object, least: int = 0) -> AxisPairs:
     def pair(part: object) -> tuple[int, int]:
         sides = [argument(side, least) for side in items(part)]
         if len(sides) not in (1, 2):
@@ -250,14 +247,12 @@ def pairs(value: object, least: int = 0) -> tuple[tuple[int, int], ...]:
 _PADDING_WORDS = ("same", "valid", "full", "causal")
 
 
-def padding(value: object) -> Padding:
-    if isinstance(value, str) and value.strip().isalpha():
-        if normalized(value) not in _PADDING_WORDS:
-            raise ValueError(
-                f"must be a number, {listed(_PADDING_WORDS, 'or')}, not {excerpt(value)}"
-            )
-        return normalized(value)
-    return pairs(value)
+def padding(value: object) -> str | AxisPairs:
+    if not (isinstance(value, str) and value.strip().isalpha()):
+        return pairs(value)
+    if normalized(value) not in _PADDING_WORDS:
+        raise ValueError(f"must be a number, {listed(_PADDING_WORDS, 'or')}, not {excerpt(value)}")
+    return normalized(value)
 
 
 def numbers(value: object) -> Numbers:
@@ -312,12 +307,8 @@ class ValueReader:
         self.json_types = [*json_types.split(), "string", "null"]
 
     def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        # Networks say the same few things many times over.
-        read_once = lru_cache(maxsize=256, typed=True)(self.read)
-
         def read(value: Any) -> Any:
-            value = str(value) if isinstance(value, str) else value  # without its place
-            return read_once(value) if type(value) in (int, bool, str) else self.read(value)
+            return self.read(str(value) if isinstance(value, str) else value)  # without its place
 
         return core_schema.no_info_plain_validator_function(read)
 
@@ -341,12 +332,12 @@ def _reader_of_several(read: Callable[[Any], Any], json_type: str = "integer") -
     return ValueReader(partial(several, read=read), f"{json_type} array")
 
 
+_ONE_TO_THREE = choice("1", "2", "3")
+
 Count = Annotated[int, ValueReader(argument, "integer")]
 Total = Annotated[int, ValueReader(total, "integer")]
 Bytes = Annotated[int, ValueReader(byte_count, "integer")]
-Dims = Annotated[
-    int, ValueReader(lambda value: int(choice("1", "2", "3").read(str(value))), "integer")
-]
+Dims = Annotated[int, ValueReader(lambda value: int(_ONE_TO_THREE.read(str(value))), "integer")]
 Real = Annotated[float, ValueReader(real, "number")]
 Positive = Annotated[float, ValueReader(positive, "number")]
 Fraction = Annotated[float, ValueReader(fraction, "number")]
@@ -361,12 +352,11 @@ Factors = Annotated[tuple[float, ...], _reader_of_several(positive, "number")]
 Reals = Annotated[tuple[float, ...], ValueReader(reals, "number array")]
 Axis = Annotated[int, ValueReader(axis, "integer")]
 Axes = Annotated[tuple[int, ...], ValueReader(axes, "integer array")]
-Pairs = Annotated[tuple[tuple[int, int], ...], ValueReader(pairs, "integer array")]
+Pairs = Annotated[AxisPairs, ValueReader(pairs, "integer array")]
 SignedPairs = Annotated[
-    tuple[tuple[int, int], ...],
-    ValueReader(partial(pairs, least=-LARGEST_ARGUMENT), "integer array"),
+    AxisPairs, ValueReader(partial(pairs, least=-LARGEST_ARGUMENT), "integer array")
 ]
-WindowPadding = Annotated[Padding, ValueReader(padding, "integer array")]
+WindowPadding = Annotated[str | AxisPairs, ValueReader(padding, "integer array")]
 Range = Annotated[tuple[int | None, int | None], ValueReader(channel_range, "array")]
 Array = Annotated[Numbers, ValueReader(numbers, "number array")]
 Bias = Annotated[bool | Numbers, ValueReader(bias, "boolean array")]

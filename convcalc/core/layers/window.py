@@ -83,22 +83,21 @@ class Sliding(Spatial):
 
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         needed = format_shape(window.extent for window in windows)
-        padded = format_shape(
-            n + w.before + w.after for n, w in zip(shape.spatial, windows, strict=True)
-        )
-        has = format_shape(shape.spatial)
+        padded, has = format_shape(self.padded_sizes(shape)), format_shape(shape.spatial)
         dilated = " once dilated" if max(self.dilation) > 1 else ""
-        problem = (
-            f"has {with_article(needed)} kernel{dilated}, which is larger than its {has} input"
-        )
+        kernel = f"{with_article(needed)} kernel{dilated}"
+        problem = f"has {kernel}, which is larger than its {has} input"
         if padded != has:
             problem += f" ({padded} with padding)"
         label = f"needs {needed}, but the input is {has}"
         return ShapeError("kernel-too-large", problem, "kernel", label)
 
+    def padded_sizes(self, shape: Shape) -> list[int]:
+        axes = zip(shape.spatial, self.windows(shape), strict=True)
+        return [size + window.before + window.after for size, window in axes]
+
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
-        windows = zip(shape.spatial, self.windows(shape), strict=True)
-        return shape.channels * prod(n + w.before + w.after for n, w in windows)
+        return shape.channels * prod(self.padded_sizes(shape))
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.through(self.windows(shape))]

@@ -8,16 +8,9 @@ from typing import Any, NamedTuple
 
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.layers.values import argument, normalized
+from convcalc.core.spec import document
 from convcalc.core.spec.declarations import Wiring
-from convcalc.core.spec.document import (
-    MOST_LAYERS,
-    MOST_NESTING,
-    CallReader,
-    Fields,
-    RawLayer,
-    Text,
-    span_of,
-)
+from convcalc.core.spec.document import CallReader, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.keys import Keys, Override, read_keys, require_mapping
 from convcalc.core.spec.short_forms import read_layers, too_many_layers
 from convcalc.diagnostics import Span, refuse
@@ -66,9 +59,7 @@ class Scope:
         elif isinstance(value, list) and self.args:
             return [self.fill(item, passing=passing) for item in value]
         elif isinstance(value, list) and passing:
-            return [
-                self.fill(item, passing=True) if isinstance(item, str) else item for item in value
-            ]
+            return [self.fill(one, passing=True) if isinstance(one, str) else one for one in value]
         elif isinstance(value, dict):
             filled = {key: self.fill(item) for key, item in value.items()}
             return Fields.at(filled, span_of(value))
@@ -79,9 +70,8 @@ class Scope:
         if found[0] != value.strip():
             if name not in self.args:
                 return value
-            message = (
-                f"`{excerpt(value)}` is an expression, but `{found[0]}` can only be a whole value"
-            )
+            rule = f"`{found[0]}` can only be a whole value"
+            message = f"`{excerpt(value)}` is an expression, but {rule}"
             raise refuse("bad-value", message, span_of(value), "add an argument for the result")
         if name not in self.args:
             close = nearest(name, list(self.args))
@@ -152,7 +142,7 @@ def check_size(layers: list[RawLayer], blocks: Mapping[str, Block], *, repeats: 
                 check_depth(len(within), item.span)
                 sizes[name] = count(blocks[name].layers, [*within, name])
             total += sizes.get(name, 1) * (_typed_repeat(item) if repeats else 1)
-            if total > MOST_LAYERS:
+            if total > document.MOST_LAYERS:
                 raise too_many_layers(item.span)
         return total
 
@@ -168,5 +158,5 @@ def _typed_repeat(item: RawLayer) -> int:
 
 
 def check_depth(depth: int, span: Span | None) -> None:
-    if depth >= MOST_NESTING:
-        raise refuse("limit", f"blocks nest more than {MOST_NESTING} levels deep", span)
+    if depth >= document.MOST_NESTING:
+        raise refuse("limit", f"blocks nest more than {document.MOST_NESTING} levels deep", span)

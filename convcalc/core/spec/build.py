@@ -78,9 +78,7 @@ def build(document: Document) -> Network:
     problems: list[Diagnostic] = []
     claims = list(_layer_claims(expansion, problems))
     try:
-        claims += _claims(
-            scope.fill(header.expect), NetworkExpect, "`expect`", keys.place("expect")
-        )
+        claims += _claims(scope.fill(header.expect), NetworkExpect, keys.place("expect"))
     except SpecError as error:
         if not document.in_words:
             raise
@@ -93,7 +91,7 @@ def build(document: Document) -> Network:
         header=header,
         claims=tuple(claims),
         unreadable_claims=tuple(problems),
-        budgets=tuple(_claims(scope.fill(header.budget), Budget, "`budget`", keys.place("budget"))),
+        budgets=tuple(_claims(scope.fill(header.budget), Budget, keys.place("budget"))),
         placed=expansion.names.placed,
         document=document,
         named_outputs=_outputs(header, keys, expansion, scope),
@@ -223,24 +221,19 @@ def _with_shared_settings(entry: Entry, entries: list[Entry]) -> Entry:
 def _layer_claims(expansion: Expansion, problems: list[Diagnostic]) -> Iterator[Claim]:
     for placed in expansion.names.placed.values():
         if (expect := placed.keys.values.get("expect")) is not None:
-            owner, span = f"`expect` of {placed.name}", placed.keys.place("expect")
             try:
-                yield from _claims(expect, LayerExpect, owner, span, placed)
+                yield from _claims(expect, LayerExpect, placed.keys.place("expect"), placed)
             except SpecError as error:
-                problems += (
-                    replace(each, layer=placed.name, uses=placed.uses) for each in error.diagnostics
-                )
+                problems += error.in_layer(placed.name, placed.uses)
 
 
 def _claims(
-    value: Any,
-    schema: type[KeySchema],
-    owner: str,
-    span: Span | None,
-    subject: PlacedItem | None = None,
+    value: Any, schema: type[KeySchema], span: Span | None, subject: PlacedItem | None = None
 ) -> list[Claim]:
     if value is None:
         return []
+    key = "`budget`" if schema is Budget else "`expect`"
+    owner = f"{key} of {subject.name}" if subject else key
     keys = read_keys(value, schema.spellings(), owner, span)
     figures = keys.validate(schema)
     return [

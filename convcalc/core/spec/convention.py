@@ -1,6 +1,6 @@
 """The defaults and refusals of each convention: `textbook`, `pytorch` and `keras`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -34,12 +34,11 @@ _FIELDS: dict[str, dict[str, dict[str, Any]]] = {
 }
 
 
-def choose(frameworks: Iterable[str | None], *, channels_first: bool) -> str:
+def choose(frameworks: Container[str | None], *, channels_first: bool) -> str:
     """Return the convention for a spec that names none, from the frameworks of its type names."""
-    used = set(frameworks)
-    if "keras" in used:
+    if "keras" in frameworks:
         return "keras"
-    return "pytorch" if "pytorch" in used and channels_first else "textbook"
+    return "pytorch" if "pytorch" in frameworks and channels_first else "textbook"
 
 
 def is_channels_first(convention: str) -> bool:

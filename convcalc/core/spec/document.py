@@ -15,17 +15,23 @@ HOW_TO_WRITE = (
 )
 
 
-class Text(str):
-    """A scalar. It stays text until a key's type reads it, so YAML's guesses never apply."""
+class Located:
+    """A value of a spec that remembers its place."""
 
-    __slots__ = ("span",)
+    __slots__ = ()
     span: Span | None
 
     @classmethod
-    def at(cls, text: str, span: Span | None) -> Self:
-        made = cls(text)
-        made.span = span
+    def at(cls, content: Any, span: Span | None) -> Self:
+        made = cls(content)  # type: ignore[call-arg]
+        made.span = span  # type: ignore[misc]
         return made
+
+
+class Text(str, Located):
+    """A scalar. It stays text until a key's type reads it, so YAML's guesses never apply."""
+
+    __slots__ = ("span",)
 
     def abuts(self, other: object) -> bool:
         """Return whether only a comma lies between this text and `other`."""
@@ -45,24 +51,12 @@ class RepeatedKey(Text):
         return self is other
 
 
-class Items(list[Any]):
-    """A list in a spec, which remembers its place."""
-
+class Items(list[Any], Located):
     __slots__ = ("span",)
-    span: Span | None
 
 
-class Fields(dict[str, Any]):
-    """A mapping in a spec, which remembers its place."""
-
+class Fields(dict[str, Any], Located):
     __slots__ = ("span",)
-    span: Span | None
-
-    @classmethod
-    def at(cls, fields: Mapping[str, Any], span: Span | None) -> Self:
-        made = cls(fields)
-        made.span = span
-        return made
 
 
 def span_of(*values: object) -> Span | None:

@@ -26,14 +26,9 @@ _ORDERS = {
 }
 
 
-def check_bare_values(
-    keys: Keys,
-    layer_class: type[Layer],
-    spelling: Spelling,
-    raw: RawLayer,
-    call_reader: CallReader | None,
-) -> None:
+def _check_bare_values(entry: "Entry", call_reader: CallReader | None) -> None:
     """Allow one value without a key, and no more, as the frameworks order them differently."""
+    keys, layer_class, spelling, raw = entry.keys, entry.layer_class, entry.spelling, entry.raw
     values = [value for key, value in raw.pairs if key == POSITIONAL]
     main, kind, span = layer_class.main_key, spelling.type, span_of(values[-1])
     if main is None:
@@ -51,35 +46,30 @@ def check_bare_values(
         keys.complain("positional-arguments", message, span, advice, mistake="@")
         return
     if len(values) == 1 and isinstance(listed := values[0], list):
-        is_call = spelling.framework == "pytorch" and len(set(map(excerpt, listed))) > 1
-        if main in ("filters", "units", "in_channels", "groups") or (
-            is_call and issubclass(layer_class, Pool)
-        ):
+        is_pytorch_pool = spelling.framework == "pytorch" and issubclass(layer_class, Pool)
+        is_call = is_pytorch_pool and len(set(map(excerpt, listed))) > 1
+        if is_call or main in ("filters", "units", "in_channels", "groups"):
             values = listed
     if len(values) > 1:
         message = f"{kind} is given {len(values)} values without names, whose order is not certain"
         order = _frameworks_order(raw, keys, call_reader)
         order = order or _likely_order(main, raw, list(map(excerpt, values)))
-        named = _with_names(keys, order, spelling, raw, values)
-        advice = named or f"give each value its key, as in {main}=…"
+        advice = _with_names(entry, order, values) or f"give each value its key, as in {main}=…"
         keys.complain("positional-arguments", message, span, advice, mistake="bare values")
 
 
-def _with_names(
-    keys: Keys, order: list[str], spelling: Spelling, raw: RawLayer, values: list[Any]
-) -> str | None:
+def _with_names(entry: "Entry", order: list[str], values: list[Any]) -> str | None:
     """Return advice that gives the whole layer with named values, if they fit `order`."""
+    spelling, raw, names = entry.spelling, entry.raw, order[: len(values)]
     named = [pair for pair in raw.pairs if pair[0] != POSITIONAL]
-    taken = {keys.spellings.get(normalized(key)) for key, _ in named}
-    names = order[: len(values)]
-    if len(names) == len(values) and not taken & {*names}:
-        # A framework's name for the type also says its convention and dims.
-        is_plain_pool = normalized(raw.type).startswith("pool")
-        says_framework = (spelling.framework or spelling.dims) and not is_plain_pool
-        kind = raw.type.replace(" ", "_") if says_framework else spelling.type
-        if rewrite := as_words(kind, [*zip(names, values, strict=True), *named]):
-            return f"name them, as in `{rewrite}`"
-    return None
+    if len(names) < len(values) or entry.layer_class.keys_among(named) & {*names}:
+        return None
+    # A framework's name for the type also says its convention and dims.
+    is_plain_pool = normalized(raw.type).startswith("pool")
+    says_framework = (spelling.framework or spelling.dims) and not is_plain_pool
+    kind = raw.type.replace(" ", "_") if says_framework else spelling.type
+    rewrite = as_words(kind, [*zip(names, values, strict=True), *named])
+    return rewrite and f"name them, as in `{rewrite}`"
 
 
 def _frameworks_order(raw: RawLayer, keys: Keys, call_reader: CallReader | None) -> list[str]:
@@ -110,13 +100,9 @@ def check_bare_pad(keys: Keys, raw: RawLayer, before: Keys) -> None:
     is_same_line = here.line == there.line if here and there else raw.follows_words
     if is_bare_pad and lacks_padding and is_same_line:
         cells = excerpt(raw.pairs[0][1]).replace(" ", "")
-        keys.complain(
-            "positional-arguments",
-            f"`pad {cells}` may be the padding of {before.owner}, or a layer",
-            here,
-            f"write `p={cells}` for its padding",
-            f"write `pad padding={cells}` for a layer",
-        )
+        message = f"`pad {cells}` may be the padding of {before.owner}, or a layer"
+        advice = f"write `p={cells}` for its padding", f"write `pad padding={cells}` for a layer"
+        keys.complain("positional-arguments", message, here, *advice)
 
 
 def check_ambiguous_values(entry: "Entry", raw: RawLayer) -> None:
@@ -141,32 +127,26 @@ def _check_size_or_repeat(keys: Keys, key: str, found: re.Match[str], *, in_word
     # `5 x 5` and `5 x 5 x 3` are plainly sizes, and so is `1 x 7` as a YAML key's whole value.
     if is_evenly_spaced and (size == times or not size.isdecimal() or not in_words):
         return
-    keys.complain(
-        "positional-arguments",
-        f"`{excerpt(value)}` may be one size, or {excerpt(size)} and a repeat of the layer",
-        keys.place(key),
-        f"for {times} such layers, write `{key}={excerpt(size)} repeat={times}`",
-        f"for one size, leave out the spaces: `{excerpt(value.replace(' ', ''))}`",
-    )
+    message = f"`{excerpt(value)}` may be one size, or {excerpt(size)} and a repeat of the layer"
+    as_repeat = f"for {times} such layers, write `{key}={excerpt(size)} repeat={times}`"
+    as_size = f"for one size, leave out the spaces: `{excerpt(value.replace(' ', ''))}`"
+    keys.complain("positional-arguments", message, keys.place(key), as_repeat, as_size)
 
 
 def _check_f_and_k(keys: Keys) -> None:
     """Complain of `f: 32, k: 3`. CS231n's K is the filters, but elsewhere k is the kernel."""
     f, k = (excerpt(keys.values.get(key)) for key in ("kernel", "filters"))
     if f.isdecimal() and k.isdecimal() and int(f) > int(k):
-        keys.complain(
-            "positional-arguments",
-            f"`f` and `k` may be {f} filters of size {k}, or {k} of size {f}",
-            keys.place("kernel"),
-            f"for {f} filters, name the keys `filters: {f}` and `kernel: {k}`",
-            f"for {k}, name them `filters: {k}` and `kernel: {f}`",
-            mistake="f and k",
-        )
+        message = f"`f` and `k` may be {f} filters of size {k}, or {k} of size {f}"
+        span = keys.place("kernel")
+        many = f"for {f} filters, name the keys `filters: {f}` and `kernel: {k}`"
+        few = f"for {k}, name them `filters: {k}` and `kernel: {f}`"
+        keys.complain("positional-arguments", message, span, many, few, mistake="f and k")
 
 
 _AXES = ("height", "width", "depth", "length", "channels", "h", "w", "c")
-
-
+_NAME_A_MODE = ("mode", "pooltype", "type")
+_NAME_A_FUNCTION = (POSITIONAL, "activation", "function", "fn")
 _DECLARED_SIZES = {
     **dict.fromkeys(["num_features", "num_channels"], "in_channels"),
     **dict.fromkeys(["input_size", "embed_dim"], "in_features"),
@@ -261,14 +241,14 @@ def read_entry(
         layer_class = Dense
     if layer_class.main_key == "filters":
         pairs = with_filters_named(pairs)
-    elif layer_class is Input and (
-        axes := [pair for pair in pairs if normalized(pair[0]) in _AXES]
-    ):
+    elif layer_class is Input and (axes := [one for one in pairs if normalized(one[0]) in _AXES]):
         shape = Fields.at(dict(axes), span_of(axes[0][0]))
         pairs = [("shape", shape), *(pair for pair in pairs if pair not in axes)]
     keys = Keys(spelling.type, spellings_for(layer_class), raw.span, usual=_usual_keys(layer_class))
     if mains := [value for key, value in pairs if key == POSITIONAL]:
-        check_bare_values(keys, layer_class, spelling, raw._replace(pairs=pairs), call_reader)
+        _check_bare_values(
+            Entry(spelling, layer_class, keys, raw._replace(pairs=pairs)), call_reader
+        )
         main = Text.at(layer_class.main_key or "", span_of(mains[0]))
         pairs = [pair for pair in pairs if pair[0] != POSITIONAL]
         if not keys.problems:
@@ -304,9 +284,7 @@ def _with_type_from_key(
 ) -> tuple[Spelling, list[tuple[str, Any]]]:
     """Return the type that a pool's mode or an activation's function names, and the other keys."""
     is_pool = spelling.type == "pool"
-    names = (
-        ("mode", "pooltype", "type") if is_pool else (POSITIONAL, "activation", "function", "fn")
-    )
+    names = _NAME_A_MODE if is_pool else _NAME_A_FUNCTION
 
     def says_type(key: str, value: Any) -> bool:
         is_bare_mode = key == POSITIONAL and normalized(excerpt(value)) in POOL_MODES

@@ -7,16 +7,11 @@ from typing import Any, NamedTuple
 
 from convcalc.core.layers import Input
 from convcalc.core.layers.values import flag, normalized
+from convcalc.core.spec import entries
 from convcalc.core.spec.blocks import EVERY_USE, Block, PassedArgument, Scope, check_depth
 from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import MOST_LAYERS, POSITIONAL, Document, Fields, RawLayer, span_of
-from convcalc.core.spec.entries import (
-    Entry,
-    check_ambiguous_values,
-    check_bare_pad,
-    read_entry,
-    unreadable_entry,
-)
+from convcalc.core.spec.entries import Entry, read_entry, unreadable_entry
 from convcalc.core.spec.keys import Keys
 from convcalc.core.spec.overrides import Pairs
 from convcalc.core.spec.short_forms import too_many_layers
@@ -39,10 +34,8 @@ class Namer:
     """Names the layers of one list. Named layers count too, so naming one renames no other."""
 
     def __init__(self, layers: list[RawLayer]) -> None:
-        pairs = (pair for raw in layers for pair in raw.pairs)
-        self.taken = {
-            name for key, name in pairs if isinstance(name, str) and normalized(key) == "name"
-        }
+        names = (value for raw in layers for key, value in raw.pairs if normalized(key) == "name")
+        self.taken = {name for name in names if isinstance(name, str)}
         self.counts: Counter[str] = Counter()
 
     def name(self, kind: str, given: Any) -> str:
@@ -104,7 +97,7 @@ class NameIndex:
         raise refuse("unknown-layer", message, span_of(name) or span, *advice)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BlockUse:
     """A block with the keys of one of its uses."""
 
@@ -115,8 +108,7 @@ class BlockUse:
 Item = Entry | BlockUse
 
 
-@dataclass(frozen=True)
-class ItemReader:
+class ItemReader(NamedTuple):
     blocks: Mapping[str, Block]
     document: Document
 
@@ -132,12 +124,11 @@ class ItemReader:
             filled = ((key, scope.fill(value, passing=is_use)) for key, value in values.items())
             item.keys.values = {key: value for key, value in filled if value is not None}
             if isinstance(item, Entry):
-                check_ambiguous_values(item, raw)
+                entries.check_ambiguous_values(item, raw)
         except SpecError as error:
             item = unreadable_entry(raw.span, error.diagnostics)
-            item.keys.values.update(
-                ("name", value) for key, value in raw.pairs if normalized(key) == "name"
-            )
+            names = [("name", value) for key, value in raw.pairs if normalized(key) == "name"]
+            item.keys.values.update(names)
         return item
 
     def _read_as_typed(self, raw: RawLayer) -> Item:
@@ -217,7 +208,7 @@ class Expansion:
         for raw in layers:
             item = self.reader.read(raw, scope)
             if raw.in_words and self.entries:
-                check_bare_pad(item.keys, raw, self.entries[-1].keys)
+                entries.check_bare_pad(item.keys, raw, self.entries[-1].keys)
             kind = item.block.name if isinstance(item, BlockUse) else item.spelling.type
             name = scope.prefix + namer.name(kind, item.keys.values.get("name"))
             self._place(name, item, raw, scope, previous)

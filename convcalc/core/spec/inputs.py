@@ -144,10 +144,10 @@ def _frame_shape(entry: Entry, typed: TypedShape, hints: InputHints) -> tuple[in
         return axes[:1]
     if dims is None and len(axes) == 2 and axes[0] != axes[1]:
         length, channels = axes[::-1] if hints.channels_first else axes
+        image = f"an image of {format_shape(axes)} with one channel"
+        steps = f"a sequence of {length} steps with {counted(channels, 'channel')}"
         raise ambiguous(
-            "an image, or a sequence?",
-            Fix(f"an image of {format_shape(axes)} with one channel", {"dims": 2}),
-            Fix(f"a sequence of {length} steps with {counted(channels, 'channel')}", {"dims": 1}),
+            "an image, or a sequence?", Fix(image, {"dims": 2}), Fix(steps, {"dims": 1})
         )
     if dims is None and len(axes) == 4 and not typed.had_batch:
         volume = Fix("a volume, with three spatial axes", {"dims": 3})
@@ -156,10 +156,8 @@ def _frame_shape(entry: Entry, typed: TypedShape, hints: InputHints) -> tuple[in
     if len(axes) == dims:
         return with_channels(1)
     if len(axes) != dims + 1:
-        message = (
-            f"the shape {format_shape(axes)} has {len(axes)} numbers, "
-            f"but a {dims}-D input has {dims + 1} with its channels"
-        )
+        rule = f"a {dims}-D input has {dims + 1} with its channels"
+        message = f"the shape {format_shape(axes)} has {len(axes)} numbers, but {rule}"
         fixes = [without_batch()] if len(axes) == dims + 2 else []
         raise refuse("rank-mismatch", message, span, *fixes)
     if hints.channels_first is None and dims == 2 and looks_channels_first(axes):
@@ -189,9 +187,8 @@ def in_the_specs_layout(layer: Layer, context: Context) -> Layer:
     if isinstance(layer, Input) and layer.values:
         needed = (1, *layer.shape)
         if is_per_channel(layer.values, needed):
-            return layer.copy_with(
-                values=_channels_last(layer.values, needed)._replace(shape=layer.shape)
-            )
+            values = _channels_last(layer.values, needed)._replace(shape=layer.shape)
+            return layer.copy_with(values=values)
     elif isinstance(layer, Conv) and layer.weights:
         dims = layer.dims or context.dims
         kernel = layer.kernel * dims if len(layer.kernel) == 1 else layer.kernel
@@ -229,7 +226,7 @@ def resolve_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Co
     first = _input_hints(entries[0], readers.get(0), dims, None)._replace(dims=dims)
     layout = None if header.layout is None else header.layout == "channels_first"
     is_first = _looks_channels_first(entries, first) if layout is None else layout
-    frameworks = (entry.spelling.framework for entry in entries)
+    frameworks = {entry.spelling.framework for entry in entries}
     name = header.convention or convention.choose(frameworks, channels_first=is_first)
     pytorch_calls = [entry.layer_class for entry in entries if entry.raw.framework == "pytorch"]
     if layout is None and (header.convention or convention.is_channels_first(name)):

@@ -103,9 +103,8 @@ class Keys:
     def _unknown(self, key: str, value: Any) -> None:
         span = span_of(key)
         if value == "" and (glued := re.fullmatch(r"(\w+)\s*[:=]\s*(.+)", key)):
-            message = (
-                f"`{excerpt(key)}` is read as one key, as no colon and space follow `{glued[1]}`"
-            )
+            why = f"no colon and space follow `{glued[1]}`"
+            message = f"`{excerpt(key)}` is read as one key, as {why}"
             advice = f"write `{glued[1]}: {excerpt(glued[2])}`"
             self.complain("yaml-syntax", message, span, advice, mistake="colon")
         else:

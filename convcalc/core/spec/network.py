@@ -64,14 +64,11 @@ def explain_error(entry: Entry, error: ShapeError) -> Diagnostic:
     is_depth = error.key == "in_channels" and error.key not in entry.keys.values
     key = error.key or ""
     word = entry.word_for(key)
+    message = f"{entry.keys.owner} {error.problem.replace(key, word)}"
+    span = entry.keys.place("kernel" if is_depth else key)
+    facts = {"key": error.key, "word": word, **error.facts}
     return Diagnostic(
-        error.code,
-        f"{entry.keys.owner} {error.problem.replace(key, word)}",
-        entry.keys.place("kernel" if is_depth else error.key),
-        entry.name,
-        error.label,
-        uses=entry.uses,
-        facts={"key": error.key, "word": word, **error.facts},
+        error.code, message, span, entry.name, error.label, uses=entry.uses, facts=facts
     )
 
 
@@ -85,6 +82,10 @@ class Claim(NamedTuple):
     """The layer or block that it is about, or None for the whole network."""
     typed: Any = None
     """The value as it was written: 73M says less than 73000000."""
+
+    @property
+    def layer(self) -> str | None:
+        return self.subject.name if self.subject else None
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,11 +146,9 @@ def known_name(name: str, names: Mapping[str, object]) -> str:
     matches = [other for other in names if other.lower() == name.lower()]
     if len(matches) == 1:
         return matches[0]
-    by_lower_case = {other.lower(): other for other in names}
-    close = nearest(name.lower(), list(by_lower_case))
-    hint = (
-        f"did you mean `{by_lower_case[close]}`?" if close else "`convcalc table` lists the names"
-    )
+    real_names = {other.lower(): other for other in names}
+    close = nearest(name.lower(), list(real_names))
+    hint = f"did you mean `{real_names[close]}`?" if close else "`convcalc table` lists the names"
     raise UsageError(f"there is no layer named `{name}`; {hint}")
 
 

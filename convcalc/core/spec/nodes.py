@@ -23,13 +23,8 @@ RowId = TypeVar("RowId", bound=Hashable)
 
 ALONG_FEATURES = (layers.Softmax, layers.LayerNorm, layers.Concat)
 """Without an `axis`, these act on a sequence's features as they do on an image's channels."""
-_KEEP_STEPS = (
-    *ALONG_FEATURES,
-    layers.Cellwise,
-    layers.Dense,
-    layers.Arithmetic,
-    layers.LearnedTensor,
-)
+_ON_ANY_SHAPE = (layers.Cellwise, layers.Dense, layers.Arithmetic, layers.LearnedTensor)
+_KEEP_STEPS = ALONG_FEATURES + _ON_ANY_SHAPE
 
 
 def sequences_among(
@@ -60,9 +55,7 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
             except ShapeError as error:
                 problems = [explain_error(entry, error)]
             except SpecError as error:
-                problems = [
-                    replace(found, layer=entry.name, uses=entry.uses) for found in error.diagnostics
-                ]
+                problems = error.in_layer(entry.name, entry.uses)
         needs = entry.inputs if entry.like is None else (*entry.inputs, entry.like, *entry.undone)
         layer = layer or Layer(type=entry.spelling.type)
         yield Node(entry.name, layer, entry.inputs, needs, entry.shares, entry, tuple(problems))

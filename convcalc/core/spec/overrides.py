@@ -24,9 +24,7 @@ def typed_value(word: Text) -> Any:
         if isinstance(value, dict):
             return Fields.at({moved(key): moved(item) for key, item in value.items()}, word.span)
         if isinstance(value, list):
-            items = Items(map(moved, value))
-            items.span = word.span
-            return items
+            return Items.at(map(moved, value), word.span)
         return value and type(value).at(value, word.span)
 
     try:

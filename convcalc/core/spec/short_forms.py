@@ -5,15 +5,8 @@ from typing import Any
 
 from convcalc.core.layers.catalog import POOL_MODES, TYPES, spelling_of
 from convcalc.core.layers.values import normalized
-from convcalc.core.spec.document import (
-    MOST_LAYERS,
-    POSITIONAL,
-    CallReader,
-    Fields,
-    RawLayer,
-    Text,
-    span_of,
-)
+from convcalc.core.spec import document
+from convcalc.core.spec.document import POSITIONAL, CallReader, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.keys import as_one_mistake
 from convcalc.core.spec.words import read_line, type_named_by
 from convcalc.diagnostics import Span, SpecError, refuse
@@ -37,7 +30,7 @@ def read_layers(
         except SpecError as error:
             problems = as_one_mistake(error, str(error)).diagnostics
             raw.append(RawLayer(None, [], span_of(item) or span, problems))
-        if len(raw) > MOST_LAYERS:
+        if len(raw) > document.MOST_LAYERS:
             raise too_many_layers(span)
     if not raw:
         raise refuse("bad-value", "`layers` must list at least one layer", span_of(layers) or span)
@@ -47,7 +40,7 @@ def read_layers(
 
 
 def too_many_layers(span: Span | None) -> SpecError:
-    return refuse("limit", f"the spec expands to more than {MOST_LAYERS:,} layers", span)
+    return refuse("limit", f"the spec expands to more than {document.MOST_LAYERS:,} layers", span)
 
 
 def _items(layers: Any) -> Iterator[Any]:
@@ -80,9 +73,7 @@ def _type_pairs(item: dict[str, Any], blocks: Container[str]) -> list[tuple[str,
     if not pairs and not any(normalized(key) in blocks for key in item):
         pairs = [pair for pair in item.items() if normalized(pair[0]) in _OR_ELSE]
     # In a pool, `type: max` is the mode.
-    modes = [
-        pair for pair in pairs if isinstance(pair[1], str) and pair[1].lower() in ("max", "avg")
-    ]
+    modes = [pair for pair in pairs if excerpt(pair[1]).lower() in ("max", "avg")]
     if modes and any(map(_names_a_pool, item.values())):
         return [pair for pair in pairs if pair not in modes]
     return pairs

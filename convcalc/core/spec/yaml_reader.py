@@ -6,18 +6,8 @@ from typing import Any
 
 import yaml
 
-from convcalc.core.spec.document import (
-    HOW_TO_WRITE,
-    MOST_BYTES,
-    MOST_LAYERS,
-    MOST_NESTING,
-    Document,
-    Fields,
-    Items,
-    RepeatedKey,
-    Text,
-    span_of,
-)
+from convcalc.core.spec import document
+from convcalc.core.spec.document import Document, Fields, Items, RepeatedKey, Text, span_of
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.wording import excerpt, listed
 
@@ -31,7 +21,7 @@ _CAUSES = {
 
 
 def too_deep(span: Span) -> SpecError:
-    return refuse("limit", f"the spec nests more than {MOST_NESTING} levels deep", span)
+    return refuse("limit", f"the spec nests more than {document.MOST_NESTING} levels deep", span)
 
 
 def encoding_error(source: Source, error: yaml.reader.ReaderError) -> SpecError:
@@ -73,7 +63,7 @@ def syntax_error(source: Source, error: yaml.MarkedYAMLError) -> SpecError:
 
 
 # As many values as the largest file could spell out without aliases.
-_MOST_VALUES = MOST_BYTES // 2
+_MOST_VALUES = document.MOST_BYTES // 2
 _new_tuple = tuple.__new__  # skips Span's own Python constructor, once for every scalar
 _AFTER_COLONS = "put a space after each colon, as in `input: [32, 32, 3]`"
 _LONGEST_CALL = 1000
@@ -95,7 +85,7 @@ def read_yaml(source: Source, key: str = "") -> Document:
         root = Fields.at({"layers": root}, span_of(root))
     if not isinstance(root, dict):
         message = f"a spec is a mapping with `input` and `layers`, not the text {excerpt(root)}"
-        advice = _AFTER_COLONS if re.search(r"\w:\S", str(root)) else HOW_TO_WRITE
+        advice = _AFTER_COLONS if re.search(r"\w:\S", str(root)) else document.HOW_TO_WRITE
         raise refuse("bad-value", message, span_of(root), advice)
     return Document(root, source, key=key, anchor_keys=frozenset(reader.anchor_keys))
 
@@ -152,7 +142,7 @@ class _YamlReader:
         self.deepest = 0
 
     def read(self) -> Any:
-        if len(self.source.data) > MOST_BYTES:
+        if len(self.source.data) > document.MOST_BYTES:
             raise refuse("limit", "the spec is larger than 5 MB", Span(self.source))
         data = _SURROGATE_PAIR.sub(_as_one_escape, self.source.data)
         documents = []
@@ -210,7 +200,7 @@ class _YamlReader:
     def reach(self, depth: int, span: Span) -> None:
         if depth > self.deepest:
             self.deepest = depth
-            if depth > MOST_NESTING:
+            if depth > document.MOST_NESTING:
                 raise too_deep(span)
 
     def alias(self, event: Any, depth: int) -> Any:
@@ -236,8 +226,10 @@ class _YamlReader:
             if in_brackets and items and _is_cut_at_comma(items[-1], item):
                 item = _joined(items.pop(), item)
             items.append(item)
-            if len(items) > MOST_LAYERS:
-                raise refuse("limit", f"the list has more than {MOST_LAYERS:,} items", span)
+            if len(items) > document.MOST_LAYERS:
+                raise refuse(
+                    "limit", f"the list has more than {document.MOST_LAYERS:,} items", span
+                )
         return items
 
     def mapping(self, depth: int, span: Span, in_brackets: bool) -> Fields:
@@ -262,8 +254,10 @@ class _YamlReader:
             else:
                 last = RepeatedKey.at(key, key.span) if key in fields else key
                 fields[last] = value
-            if len(fields) > MOST_LAYERS:
-                raise refuse("limit", f"the mapping has more than {MOST_LAYERS:,} keys", span)
+            if len(fields) > document.MOST_LAYERS:
+                raise refuse(
+                    "limit", f"the mapping has more than {document.MOST_LAYERS:,} keys", span
+                )
         for other in merged:
             if not isinstance(other, dict):
                 raise refuse("yaml-syntax", f"`<<` merges mappings, not {excerpt(other)}", span)

@@ -14,6 +14,7 @@ from convcalc.core.table.view import Column, TableView
 from convcalc.diagnostics import Diagnostic, Span
 
 VERSION = 1
+_ROW_FIGURES = ("shape", "size", "params", "biases", "trainable", "macs", "receptive_field", "jump")
 
 
 def dumps(data: Mapping[str, Any]) -> str:
@@ -34,37 +35,25 @@ def _place(span: Span | None) -> dict[str, Any]:
     return {"file": span.source.name, "line": span.line or None, "column": span.column or None}
 
 
+def _diagnostic_json(found: Diagnostic) -> dict[str, Any]:
+    about = {"severity": found.severity, "code": found.code, "layer": found.layer}
+    fixes = [_filled(message=fix.message, set=fix.set) for fix in found.fixes]
+    extras = _filled(slip=found.slip, notes=found.notes, uses=[*map(_place, found.uses)])
+    return {**about, **_place(found.span), "message": found.message, "fixes": fixes, **extras}
+
+
+def _filled(**fields: object) -> dict[str, object]:
+    return {key: value for key, value in fields.items() if value}
+
+
 def diagnostics_json(diagnostics: Iterable[Diagnostic]) -> list[dict[str, Any]]:
-    return [
-        {
-            "severity": found.severity,
-            "code": found.code,
-            "layer": found.layer,
-            **_place(found.span),
-            "message": found.message,
-            "fixes": [
-                {"message": fix.message, **({"set": fix.set} if fix.set else {})}
-                for fix in found.fixes
-            ],
-            **({"slip": found.slip} if found.slip else {}),
-            **({"notes": found.notes} if found.notes else {}),
-            **({"uses": list(map(_place, found.uses))} if found.uses else {}),
-        }
-        for found in diagnostics
-    ]
+    return list(map(_diagnostic_json, diagnostics))
 
 
 def _row_json(row: ReportRow, *, blank: bool) -> dict[str, Any]:
     kind = "block" if row.is_folded else row.last.node.type
     about = {"name": row.name, "type": kind, "from": row.sources}
-    figures = {
-        "shape": row.last.shape,
-        "size": row.last.size,
-        **{figure: row.total(figure) for figure in ("params", "biases", "trainable")},
-        "macs": row.macs,
-        "receptive_field": row.receptive_field,
-        "jump": row.jump,
-    }
+    figures = {figure: row.figure(figure) for figure in _ROW_FIGURES}
     if not blank:
         return about | figures
     given = figures if row.last.layer.family is INPUT else dict.fromkeys(figures)

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 
-from convcalc.core.table.styled import Line, width_of, wrapped
+from convcalc.core.table.styled import Line, paragraph, width_of, wrapped
 from convcalc.diagnostics import Diagnostic, Fix, Lesson, Span
 
 _COLOURS = {"error": "bold red", "warning": "bold amber", "note": "bold blue"}
@@ -62,7 +62,7 @@ def _lines(found: Diagnostic, width: int, applying: Callable[[Fix], str]) -> Ite
     first, *rest = wrapped(f"{head}: {found.message}", width)
     emphasis = "" if found.severity == "note" else "bold"
     yield [(head, colour), (first[len(head) :], emphasis)]
-    yield from ([("  " + part, emphasis)] for part in wrapped(" ".join(rest), width - 2) if part)
+    yield from paragraph(" ".join(rest), width, emphasis, indent=2)
     margin = " " * len(str(span.line if span else 0))
     # Whoever has just typed a claim needs the lesson, not to be shown the claim.
     if span and (span.source.is_file or found.code != "claim-mismatch"):
@@ -71,7 +71,7 @@ def _lines(found: Diagnostic, width: int, applying: Callable[[Fix], str]) -> Ite
     for use in found.uses:
         yield from _aside(margin, "note", f"in the block used at {place(use)}", width)
     for note in found.notes:
-        kind, text = (note.kind, note.text) if isinstance(note, Lesson) else ("note", note)
+        kind, text = note.split(": ", 1) if isinstance(note, Lesson) else ("note", note)
         yield from _aside(margin, kind, text, width)
     for fix in found.fixes:
         yield from _aside(margin, "fix" if fix.set else "help", fix.message, width, applying(fix))

@@ -74,11 +74,8 @@ def latex_math(expression: str) -> str:
     """Return one of our own formulas in math mode. A user's text would not be safe here."""
     words = re.sub(r"\bn_c_prev\b", r"n_c^{\\mathrm{prev}}", expression)
     words = re.sub(r"_([a-z]{2,})", r"_{\\mathrm{\1}}", words)
-    words = re.sub(
-        r"(?<![\\{\w])[a-z]{2,}(?: [a-z]+)*(?![\w{])",
-        lambda found: rf"\mbox{{{' mod ' if found[0] == 'mod' else found[0]}}}",
-        words,
-    )
+    words = re.sub(r"(?<![\\{\w])[a-z]{2,}(?: [a-z]+)*(?![\w{])", r"\\mbox{\g<0>}", words)
+    words = words.replace("{mod}", "{ mod }")
     words = re.sub(r"(?<=\d),(?=\d)", "{,}", words)
     words = re.sub("[^\x00-\x7f]", lambda found: _MATH[found[0]] + " ", words)
     return f"${words.replace('  ', ' ')}$"

@@ -69,11 +69,8 @@ def table_html(view: TableView) -> str:
         parts.append("<pre>" + "\n".join(texts) + "</pre>")
     sheet = "".join(f"div.convcalc {selector}{{{rule}}}" for selector, rule in rules.items())
     # The other two classes keep MathJax from reading a name with dollar signs as a formula.
-    return (
-        f'<div class="convcalc tex2jax_ignore mathjax_ignore"><style>{sheet}</style>\n'
-        + "\n".join(parts)
-        + "</div>"
-    )
+    start = f'<div class="convcalc tex2jax_ignore mathjax_ignore"><style>{sheet}</style>'
+    return "\n".join([start, *parts]) + "</div>"
 
 
 def _styled(text: str, style: str = "") -> str:
@@ -104,10 +101,9 @@ class _HtmlTable:
         for title, rows in sections(top):
             colour = SECTION_COLOURS[title]
             if title:
-                bodies.append(
-                    f'<tr class="section"><td colspan="{len(self.columns)}" style="{_LEFT}">'
-                    f"{_styled(title, f'italic {colour}')}</td></tr>"
-                )
+                text = _styled(title, f"italic {colour}")
+                cell = f'<td colspan="{len(self.columns)}" style="{_LEFT}">{text}</td>'
+                bodies.append(f'<tr class="section">{cell}</tr>')
             for row in rows:
                 numbers = count()
                 bodies.append("\n".join(self._rows(row, [], numbers, colour)))

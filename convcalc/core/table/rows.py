@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple, Self, TypeVar
 
 from convcalc.core import layers
+from convcalc.core.checks.claims import figure_data, figure_of
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers import KeyTag, Layer
 from convcalc.core.layers.facts import CONVOLUTION, DENSE
@@ -147,10 +147,6 @@ def shape_text(axes: Sequence[int], convention: str) -> str:
     return f"({', '.join(map(format, axes))})"
 
 
-def whole_or_float(number: int | Fraction) -> float:
-    return number if isinstance(number, int) else float(number)
-
-
 @dataclass(eq=False)
 class ReportRow:
     """A row of the table, which stands for one layer or for several that are folded."""
@@ -187,28 +183,13 @@ class ReportRow:
             self._sums[figure] = sum(map(attrgetter(figure), self.members))
         return self._sums[figure]
 
-    @property
-    def macs(self) -> int | None:
-        is_known = all(row.macs is not None for row in self.members)
-        return self.total("least_macs") if is_known else None
-
-    @property
-    def jump(self) -> tuple[float, ...] | None:
-        """Return the stride on the input, which is below 1 where a map is finer than the input."""
-        steps = self.analysis.jumps[self.last.position]
-        return None if steps is None else tuple(map(whole_or_float, steps))
+    def figure(self, name: str) -> Any:
+        """Return a figure as a count or a size for each axis, or None if it is unknown."""
+        return figure_data(figure_of(self.analysis, name, self.members))
 
     @property
     def shape_text(self) -> str:
         return shape_text(self.last.shape, self.analysis.network.convention)
-
-    @property
-    def receptive_field(self) -> tuple[int, ...] | None:
-        return self.analysis.receptive_fields[self.last.position]
-
-    @property
-    def activation_bytes(self) -> int:
-        return self.analysis.activation_bytes(self.last)
 
     @cached_property
     def settings(self) -> str:

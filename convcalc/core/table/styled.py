@@ -47,6 +47,14 @@ def wrapped(text: str, width: int) -> list[str]:
     return lines
 
 
+def paragraph(text: str, width: int, style: str = "", indent: int = 0) -> Iterator[Line]:
+    return ([(" " * indent + part, style)] for part in wrapped(text, width - indent) if part)
+
+
+def line_width(line: Line) -> int:
+    return sum(width_of(text) for text, _ in line)
+
+
 def labelled(
     items: Sequence[tuple[str, str, str]], width: int, indent: str = "", label_style: str = "dim"
 ) -> Iterator[Line]:

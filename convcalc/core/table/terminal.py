@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from convcalc.core.table.footer import subtitle
 from convcalc.core.table.rows import ReportRow, sections
-from convcalc.core.table.styled import Line, Piece, labelled, padded, width_of, wrapped
+from convcalc.core.table.styled import Line, Piece, labelled, padded, paragraph, width_of, wrapped
 from convcalc.core.table.view import Column, TableView
 
 SECTION_COLOURS = {"": "blue", "Feature extraction": "blue", "Classification": "purple"}
@@ -67,7 +67,7 @@ def table_lines(view: TableView, width: int, unfold: str = "--depth all") -> Ite
         yield [(name, "bold"), ("  " + about, "dim")]
     else:
         yield [(name, "bold")]
-        yield from ([(part, "dim")] for part in wrapped(about, width))
+        yield from paragraph(about, width, "dim")
     parts: Sequence[tuple[str, Sequence[ReportRow]]]
     if view.room:
         from convcalc.core.table.folding import Tree, shown_rows
@@ -75,7 +75,7 @@ def table_lines(view: TableView, width: int, unfold: str = "--depth all") -> Ite
         top = Tree(analysis).folded(view.room)
         parts = [(title, [*shown_rows(rows)]) for title, rows in sections(top)]
         hint = f"{len(analysis.rows):,} rows, folded to fit: {unfold} shows them all"
-        yield from ([(part, "dim")] for part in wrapped(hint, width))
+        yield from paragraph(hint, width, "dim")
     else:
         parts = list(sections(view.rows))
     table = _FittedTable(view, [row for _, rows in parts for row in rows], width)
@@ -183,7 +183,7 @@ class _FittedTable:
         # With no column for the settings, a question sheet still needs them all.
         if "settings" in texts and not room:
             below = texts["settings"] if self.view.blank else row.reads
-            yield from ([("  " + part, "dim")] for part in wrapped(below, self.width - 2) if part)
+            yield from paragraph(below, self.width, "dim", indent=2)
 
     def _bar(self, params: int) -> str:
         if not (params and self.layout.bar):

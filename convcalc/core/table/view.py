@@ -27,37 +27,30 @@ _PER_MAC = {"macs": 1, "flops": 2}
 
 
 class Column(NamedTuple):
-    """A column's headings, and how it gets its value from a row."""
-
     key: str
     heading: str
     short_heading: str
-    value: Callable[[ReportRow], Value]
     is_number: bool = True
 
 
-def _summed(key: str, heading: str, short_heading: str = "") -> Column:
-    return Column(key, heading, short_heading or heading, lambda row: row.total(key))
-
-
-_NAME = Column("name", "Layer", "Layer", lambda row: row.branch + row.title, is_number=False)
+_NAME = Column("name", "Layer", "Layer", is_number=False)
 COLUMNS = {
     column.key: column
     for column in (
-        Column("settings", "Settings", "Settings", lambda row: row.description, is_number=False),
-        Column("shape", "Activation shape", "Shape", lambda row: row.shape_text, is_number=False),
-        Column("size", "Activation size", "Size", lambda row: row.last.size),
-        _summed("params", "Parameters", "Params"),
-        _summed("weights", "Weights"),
-        _summed("biases", "Biases"),
-        _summed("trainable", "Trainable"),
-        _summed("non_trainable", "Non-trainable"),
-        Column("macs", "MACs", "MACs", lambda row: row.macs),
-        Column("flops", "FLOPs (2×MACs)", "2×MACs", lambda row: row.macs and 2 * row.macs),
-        Column("receptive_field", "Receptive field", "Field", lambda row: row.receptive_field),
-        Column("jump", "Jump", "Jump", lambda row: row.jump),
-        _summed("weight_bytes", "Weight bytes", "Weight B"),
-        Column("activation_bytes", "Activation bytes", "Act. B", lambda row: row.activation_bytes),
+        Column("settings", "Settings", "Settings", is_number=False),
+        Column("shape", "Activation shape", "Shape", is_number=False),
+        Column("size", "Activation size", "Size"),
+        Column("params", "Parameters", "Params"),
+        Column("weights", "Weights", "Weights"),
+        Column("biases", "Biases", "Biases"),
+        Column("trainable", "Trainable", "Trainable"),
+        Column("non_trainable", "Non-trainable", "Non-trainable"),
+        Column("macs", "MACs", "MACs"),
+        Column("flops", "FLOPs (2×MACs)", "2×MACs"),
+        Column("receptive_field", "Receptive field", "Field"),
+        Column("jump", "Jump", "Jump"),
+        Column("weight_bytes", "Weight bytes", "Weight B"),
+        Column("activation_bytes", "Activation bytes", "Act. B"),
     )
 }
 _DEFAULT = ("settings", "shape", "size", "params")
@@ -134,11 +127,14 @@ class TableView:
         return abbreviated if self.human and not self.has_formulas else in_full
 
     def value(self, column: Column, row: ReportRow) -> Value:
-        if not self.blank or column is _NAME:
-            return column.value(row)
+        if column is _NAME:
+            return row.branch + row.title
         if column.key == "settings":
-            return f"{row.described(in_full=True)} {row.reads}".strip()
-        return column.value(row) if row.last.layer.family is INPUT else ""
+            settings = row.described(in_full=True) if self.blank else row.settings
+            return f"{settings} {row.reads}".strip()
+        if self.blank and row.last.layer.family is not INPUT:
+            return ""
+        return row.shape_text if column.key == "shape" else row.figure(column.key)
 
     def text(self, column: Column, row: ReportRow) -> str:
         """Return a cell as it is written for people."""
@@ -166,10 +162,8 @@ class TableView:
             sums[key] = at_least(count, self.number) if totals.macs is None else self.number(count)
         rows = {"(unused)": {"params": sums["unused_params"]}} if totals.unused_params else {}
         rows["Total"] = {} if self.blank else sums
-        return [
-            [name, *(texts.get(column.key, "") for column in self.columns[1:])]
-            for name, texts in rows.items()
-        ]
+        keys = [column.key for column in self.columns[1:]]
+        return [[name, *(texts.get(key, "") for key in keys)] for name, texts in rows.items()]
 
     @cached_property
     def footer_lines(self) -> list[FooterLine]:

@@ -9,17 +9,8 @@ from convcalc.core import layers
 from convcalc.core.engine.analysis import Row
 from convcalc.core.engine.walk import parameters_of
 from convcalc.core.layers import Shape
-from convcalc.homework.explain.equations import (
-    AXIS_LETTERS,
-    Equation,
-    Filters,
-    Step,
-    Term,
-    added,
-    multiplied,
-    term,
-    times,
-)
+from convcalc.homework.explain import equations
+from convcalc.homework.explain.equations import Equation, Filters, Term, added, multiplied, term
 from convcalc.wording import counted
 
 
@@ -83,14 +74,14 @@ def _of_filters(filters: Filters, positions: Term | None) -> CountTerms:
 
 def _kernel(layer: layers.Convolution, shape: Shape) -> Term | None:
     kernel = layer.kernel_sizes(shape)
-    letters = [f"f_{letter}" for letter in AXIS_LETTERS[len(kernel)]]
+    letters = [f"f_{letter}" for letter in equations.AXIS_LETTERS[len(kernel)]]
     return term("·".join(["f"] * len(kernel) if len(set(kernel)) == 1 else letters), *kernel)
 
 
 def _conv_filters(layer: layers.Conv, shape: Shape) -> Filters:
     depth = term("n_c_prev", shape.channels)
     if layer.groups > 1:
-        numbers = f"({times([shape.channels])}/{layer.groups:,})"
+        numbers = f"({equations.times([shape.channels])}/{layer.groups:,})"
         depth = Term("(n_c_prev/g)", numbers, layer.filter_depth(shape))
     return Filters(_kernel(layer, shape), depth, term("n_c", layer.filters), int(bool(layer.bias)))
 
@@ -132,7 +123,7 @@ def _parameter_equation(row: Row) -> Equation:
     return Equation("parameters", *added(*terms)[:2], row.params)
 
 
-def count_steps(row: Row) -> Iterator[Step]:
+def count_steps(row: Row) -> Iterator[equations.Step]:
     """Yield the arithmetic of a row's parameters, and then of its MACs and FLOPs."""
     if row.node.shares is not None:
         yield "It reuses another layer's weights, which are counted there."
@@ -165,4 +156,4 @@ def _parameter_remarks(row: Row) -> Iterator[str]:
 
 
 def flops_equation(macs: int) -> Equation:
-    return Equation("FLOPs", "2·MACs", times([2, macs]), 2 * macs)
+    return Equation("FLOPs", "2·MACs", equations.times([2, macs]), 2 * macs)

@@ -10,7 +10,7 @@ from convcalc.core.engine.receptive import directions, trace
 from convcalc.core.layers.facts import INPUT, TRANSPOSED
 from convcalc.core.table.grid import escape_latex, escape_markdown, latex_math
 from convcalc.core.table.rows import report_rows, shape_text
-from convcalc.core.table.styled import Line, labelled, padded, width_of, wrapped
+from convcalc.core.table.styled import Line, labelled, padded, paragraph, width_of, wrapped
 from convcalc.homework.explain.counts import count_steps, flops_equation
 from convcalc.homework.explain.equations import Equation, Step
 from convcalc.homework.explain.shapes import field_steps, shape_steps, size_steps
@@ -34,6 +34,10 @@ class Section(NamedTuple):
     lines: Sequence[Step] = ()
     lessons: Sequence[Paragraph] = ()
 
+    @property
+    def equations(self) -> list[Equation]:
+        return [line for line in self.lines if isinstance(line, Equation)]
+
 
 def explanation(
     analysis: Analysis, layer: str | None = None, *, letters: bool = False
@@ -44,10 +48,7 @@ def explanation(
     else:
         sections = _sections(analysis, layer, with_lessons=not letters)
     if letters:
-        sections = [
-            section._replace(lines=[line for line in section.lines if isinstance(line, Equation)])
-            for section in sections
-        ]
+        sections = [section._replace(lines=section.equations) for section in sections]
     labels = _labels(sections)
     used = (term for term in _TERMS if any(label.startswith(term) for label in labels))
     if lessons := [(term, _TERMS[term]) for term in used]:
@@ -56,7 +57,7 @@ def explanation(
 
 
 def _labels(sections: Sequence[Section]) -> set[str]:
-    return {line.label for each in sections for line in each.lines if isinstance(line, Equation)}
+    return {line.label for each in sections for line in each.equations}
 
 
 def _sections(analysis: Analysis, layer: str | None, *, with_lessons: bool) -> list[Section]:
@@ -191,8 +192,7 @@ def explain_lines(sections: Sequence[Section], width: int) -> Iterator[Line]:
         yield from ([(f"  {part}", "blue")] for part in rest)
         for line in section.lines:
             if isinstance(line, str):
-                for part in wrapped(line, width - margin):
-                    yield [(" " * margin + part, "italic")]
+                yield from paragraph(line, width, "italic", indent=margin)
             else:
                 yield from _equation_lines(line, margin, width)
         if section.lessons:
@@ -252,22 +252,16 @@ def explain_latex(sections: Sequence[Section]) -> str:
     return "\n".join([*lines, ""])
 
 
+def _equation_json(line: Equation) -> dict[str, Any]:
+    result = getattr(line.result, "for_sympy", line.result)
+    return {"label": line.label, "formula": line.formula, "numbers": line.numbers, "result": result}
+
+
 def explain_json(sections: Sequence[Section]) -> dict[str, Any]:
-    return {
-        "sections": [
-            {
-                "title": section.title,
-                "sums": [
-                    {
-                        **{key: getattr(line, key) for key in ("label", "formula", "numbers")},
-                        "result": getattr(line.result, "for_sympy", line.result),
-                    }
-                    for line in section.lines
-                    if isinstance(line, Equation)
-                ],
-                "remarks": [line for line in section.lines if isinstance(line, str)]
-                + [f"{topic}: {text}" for topic, text in section.lessons],
-            }
-            for section in sections
-        ]
-    }
+    items = []
+    for section in sections:
+        sums = list(map(_equation_json, section.equations))
+        remarks = [line for line in section.lines if isinstance(line, str)]
+        remarks += [f"{topic}: {text}" for topic, text in section.lessons]
+        items.append({"title": section.title, "sums": sums, "remarks": remarks})
+    return {"sections": items}

@@ -8,16 +8,8 @@ from typing import Any
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers import Window
-from convcalc.homework.explain.equations import (
-    AXIS_LETTERS,
-    AXIS_NAMES,
-    Equation,
-    OutputSize,
-    Step,
-    kernel_term,
-    padding_terms,
-    times,
-)
+from convcalc.homework.explain import equations
+from convcalc.homework.explain.equations import AXIS_NAMES, Equation, Step, kernel_term, times
 from convcalc.wording import counted, format_shape, listed
 
 
@@ -88,11 +80,9 @@ def shape_steps(row: Row) -> Iterator[Step]:
                 yield Equation("features", "directions·n", times([2, layer.units]), row.shape[-1])
         case layers.Attention():
             queries, keys = layer.steps(*row.arriving)
-            yield (
-                f"In each of {counted(layer.heads, 'head')}, "
-                f"each of {counted(queries, 'query', 'queries')} is compared with "
-                f"{counted(keys, 'key')} of {layer.widths(shape).key_dim:,} numbers."
-            )
+            heads, asking = counted(layer.heads, "head"), counted(queries, "query", "queries")
+            others = f"{counted(keys, 'key')} of {layer.widths(shape).key_dim:,} numbers"
+            yield f"In each of {heads}, each of {asking} is compared with {others}."
         case layers.PerFrame():
             frame, frames = row.one_frame, counted(row.frames, "frame")
             yield f"It acts on each of {frames} of {frame.arriving[0]} by itself."
@@ -107,7 +97,7 @@ def shape_steps(row: Row) -> Iterator[Step]:
 
 def size_steps(row: Row) -> Iterator[Equation]:
     if len(row.shape) > 1:
-        letters = [f"n_{letter}" for letter in AXIS_LETTERS.get(len(row.shape) - 1, "")]
+        letters = [f"n_{letter}" for letter in equations.AXIS_LETTERS.get(len(row.shape) - 1, "")]
         names = ["n_c", *letters] if row.output.channels_first else [*letters, "n_c"]
         yield Equation("size", "·".join(names) if letters else "", times(row.shape), row.size)
 
@@ -143,7 +133,7 @@ def _scaled_axis(size: int, result: int, scale: float) -> Iterator[Step]:
 
 def _sliding_axis(layer: layers.Sliding, size: int, result: int, window: Window) -> Iterator[Step]:
     padding, rounds_up = (window.before, window.after), getattr(layer, "ceil_mode", False)
-    total = OutputSize(size, padding, kernel_term(window), window.stride, rounds_up).total
+    total = equations.OutputSize(size, padding, kernel_term(window), window.stride, rounds_up).total
     dropped = " − 1" if rounds_up and result == total.value - 1 else ""
     yield Equation("", total.formula + dropped, total.numbers + dropped, result)
     if isinstance(layer.padding, str) and layer.padding != "valid":
@@ -176,7 +166,7 @@ def _transposed_axis(
 
 def _widened_axis(size: int, result: int, window: Window, extra: int = 0) -> Iterator[Step]:
     kernel = kernel_term(window)
-    letters, padding = padding_terms((window.before, window.after + extra), "−")
+    letters, padding = equations.padding_terms((window.before, window.after + extra), "−")
     formula = f"(n − 1)·s{letters} + {kernel.formula}"
     numbers = f"({size:,} − 1)·{window.stride:,}{padding} + {kernel.numbers}"
     if extra:
@@ -191,10 +181,8 @@ def field_steps(analysis: Analysis, row: Row) -> Iterator[Step]:
     before = [(fields[source], jumps[source]) for source in sources]
     if not field or all(each == (field, jump) for each in before):
         return
-    reach = row.layer.reach(*row.arriving)[0]
-    windows = [
-        each.window for each in reach if each and each.window and each.window_kind == "sliding"
-    ]
+    reach = filter(None, row.layer.reach(*row.arriving)[0])
+    windows = [each.window for each in reach if each.window and each.window_kind == "sliding"]
     axes: dict[tuple[Equation, ...], list[str]] = {}
     olds, steps = (each or () for each in before[0])
     names = AXIS_NAMES.get(len(field), [])

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import sympy
 
-from convcalc.core.checks.claims import COUNT_NOUNS, check_budgets, check_claims, right_value
+from convcalc.core.checks.claims import check_budgets, check_claims, right_value, undecided_budget
 from convcalc.core.checks.confirmation import DEFAULT_MAX_MEMORY, run_forward
 from convcalc.core.engine.analysis import Analysis, compute
 from convcalc.core.layers import Input
@@ -54,9 +54,9 @@ def _operators(
         if not (isinstance(left, int) and isinstance(right, int)):
             return NotImplemented
         result: Expression = (on_formulas or on_numbers)(_expression(left), _expression(right))
-        return (
-            int(result) if result.is_Integer else Formula(on_numbers(int(left), int(right)), result)
-        )
+        if result.is_Integer:
+            return int(result)
+        return Formula(on_numbers(int(left), int(right)), result)
 
     return forward, lambda right, left: forward(left, right)
 
@@ -197,20 +197,15 @@ class LetterAnalysis(NamedTuple):
 def _trials(letters: Letters) -> Iterator[Assignment]:
     """Yield the stand-ins, other numbers that divide well, and some with every remainder."""
 
-    def rank(letter: str) -> int:
-        """Return the letter's place among the keys that take small numbers, the kernel last."""
-        keys = letters.keys[letter]
-        return min(
-            (at for at, key in enumerate((*_SMALL_KEYS, "kernel")) if key in keys), default=99
-        )
-
-    small = sorted((letter for letter in letters.keys if rank(letter) < 99), key=rank)
+    given = letters.keys.items()
+    lower = dict.fromkeys(letter for key in _SMALL_KEYS for letter, keys in given if key in keys)
+    kernels = [letter for letter, keys in given if "kernel" in keys and letter not in lower]
+    small = [*lower, *kernels]
     sizes = [letter for letter in letters.keys if letter not in small]
-    kernels = {letter for letter in small if rank(letter) == len(_SMALL_KEYS)}
 
     def windows(more: int) -> Assignment:
         """Return a different number for each letter, with kernels above strides and paddings."""
-        lift = len(small) - len(kernels) + 1 + 2 * (more % 2)
+        lift = len(lower) + 1 + 2 * (more % 2)
         return {
             letter: at + 2 + (lift + more % 3 if letter in kernels else more % 2)
             for at, letter in enumerate(small)
@@ -253,7 +248,10 @@ def analyze_letters(letters: Letters, *, forward: bool = True) -> LetterAnalysis
         # A claim must hold for every set of numbers. Later sets are smaller, so they are quoted.
         for found in *with_slips(trial, check_claims(trial)), *check_budgets(trial):
             wrong[found.span, found.layer] = _naming_the_numbers(found, numbers)
-    wrong |= {(found.span, None): found for found in _undecided_budgets(result.analysis)}
+    for budget in network.budgets if result.analysis.totals else ():
+        if isinstance(used := right_value(result.analysis, budget), Formula):
+            why = f"it has {used:,}, which needs numbers for its letters"
+            wrong[budget.span, None] = undecided_budget(budget, why)
     result.analysis.diagnostics += [*network.document.notes, *wrong.values()]
     return result
 
@@ -266,14 +264,6 @@ def _naming_the_numbers(found: Diagnostic, numbers: Assignment) -> Diagnostic:
     if found.code != "claim-mismatch":
         return found
     return replace(found, message=f"for {format_assignment(numbers)}, {found.message}")
-
-
-def _undecided_budgets(analysis: Analysis) -> Iterator[Diagnostic]:
-    for budget in analysis.network.budgets if analysis.totals else ():
-        if isinstance(used := right_value(analysis, budget), Formula):
-            message = f"the network may be over its budget of {budget.value:,} {COUNT_NOUNS[budget.figure]}"
-            notes = (f"it has {used:,}, which needs numbers for its letters",)
-            yield Diagnostic("over-budget", message, budget.span, notes=notes)
 
 
 def _check_layout(analysis: Analysis) -> None:
@@ -314,9 +304,7 @@ def _check_formulas(analysis: Analysis, trial: Analysis, numbers: Assignment) ->
             fix = Fix("use numbers for its sizes")
             raise SpecError(row.node.diagnostic("no-formula", message, fixes=(fix,)))
         # These are found by listing cells, which a letter does not always survive.
-        for own, right in (
-            (analysis.receptive_fields, trial.receptive_fields),
-            (analysis.jumps, trial.jumps),
-        ):
+        for figure in "receptive_fields", "jumps":
+            own, right = getattr(analysis, figure), getattr(trial, figure)
             if evaluate(own[row.position]) != right[row.position]:
                 own[row.position] = None

@@ -43,13 +43,10 @@ class Letters:
         self._substituted((self.document.root, self.document.settings) if self._keys_at else (), {})
 
     def network(self, numbers: Mapping[str, int]) -> Network:
-        document = self.document
-        root = (
-            document.root if document.source.is_file else self._substituted(document.root, numbers)
-        )
-        return build(
-            replace(document, root=root, settings=self._substituted(document.settings, numbers))
-        )
+        root, settings = self.document.root, self._substituted(self.document.settings, numbers)
+        if not self.document.source.is_file:
+            root = self._substituted(root, numbers)
+        return build(replace(self.document, root=root, settings=settings))
 
     def _substituted(self, value: Any, numbers: Mapping[str, int]) -> Any:
         if isinstance(value, RawLayer):
@@ -59,7 +56,7 @@ class Letters:
             return Fields.at(fields, span_of(value))
         if isinstance(value, list | tuple):
             parts = [self._substituted(each, numbers) for each in value]
-            return _items_at(parts, span_of(value)) if isinstance(value, list) else tuple(parts)
+            return Items.at(parts, span_of(value)) if isinstance(value, list) else tuple(parts)
         if not (isinstance(value, Text) and value.span):
             return value
         if value.span in self._figures_at and numbers:
@@ -74,7 +71,7 @@ class Letters:
         for found in multiples:
             self.keys.setdefault(found[2], set()).add(self._keys_at[value.span])
         parts = [_number(word, numbers) for word in words]
-        return _items_at(parts, value.span) if len(parts) > 1 else parts[0]
+        return Items.at(parts, value.span) if len(parts) > 1 else parts[0]
 
 
 def _evaluated(formula: Text, figure: str, numbers: Mapping[str, int]) -> Any:
@@ -96,9 +93,3 @@ def _number(word: str, numbers: Mapping[str, int]) -> int | str:
     """Return what `K` or `2K` stands for. Any other word stays as it is."""
     found = _MULTIPLE.fullmatch(word)
     return int(found[1] or 1) * numbers[found[2]] if found and found[2] in numbers else word
-
-
-def _items_at(parts: list[Any], span: Span | None) -> Items:
-    items = Items(parts)
-    items.span = span
-    return items

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
-from convcalc.core.checks.claims import FIGURE_NAMES, format_figure, plain_figure
+from convcalc.core.checks.claims import FIGURE_NAMES, figure_data, format_figure
 from convcalc.core.table.grid import Cell, Grid, escape_latex, escape_markdown
-from convcalc.core.table.rows import whole_or_float
-from convcalc.core.table.styled import Line, labelled, width_of
+from convcalc.core.table.styled import Line, labelled, line_width
 from convcalc.homework.mark.verdicts import Mark, Verdict
 from convcalc.homework.slips import DESCRIPTIONS
 from convcalc.wording import counted
@@ -109,7 +108,7 @@ def _answer_lines(student: Student, width: int) -> Iterator[Line]:
     yield from [[(student.name, "bold")], [], head, rule]
     for mark, (*cells, (verdict, _)) in zip(student.marks, lines, strict=True):
         if mark.verdict == "follows":
-            fits = width_of("".join(text for text, _ in cells) + mark.reason) <= width
+            fits = line_width([*cells, (mark.reason, "")]) <= width
             verdict = mark.reason if fits else mark.verdict
         yield [*cells, (verdict, _STYLES[mark.verdict])]
         if remarks := _remarks(mark):
@@ -140,17 +139,13 @@ def marks_latex(students: Sequence[Student]) -> str:
     return text
 
 
-def _json_value(value: Any) -> Any:
-    return list(map(whole_or_float, plain_figure(value))) if isinstance(value, tuple) else value
-
-
 def _answer_json(mark: Mark) -> dict[str, Any]:
     claim = mark.claim
     return {
         "layer": _layer(mark),
         "figure": claim.figure,
-        "given": (claim.typed or None) if claim.value is None else _json_value(claim.value),
-        "expected": _json_value(mark.expected),
+        "given": (claim.typed or None) if claim.value is None else figure_data(claim.value),
+        "expected": figure_data(mark.expected),
         "verdict": mark.verdict,
         "slip": mark.slip,
         "working": mark.reason or None,

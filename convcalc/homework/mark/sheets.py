@@ -23,7 +23,7 @@ from convcalc.core.spec.network import Claim, Network
 from convcalc.core.table.view import COLUMNS
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
 from convcalc.homework.mark import spreadsheet
-from convcalc.homework.mark.spreadsheet import DASHES, LONGEST_CELL
+from convcalc.homework.mark.spreadsheet import DASHES, LONGEST_CELL, STRAY_BYTE
 from convcalc.wording import excerpt, nearest
 
 _MOST_ANSWERS = 250_000
@@ -87,9 +87,8 @@ class _Cell(NamedTuple):
 @lru_cache(maxsize=4096)
 def _bare(name: str) -> str:
     """Return a heading or a name without what adds nothing, as in `Number of parameters (N)`."""
-    return re.sub(
-        r"^(?:numberof|no\.of|whatis)|[#:*?]|\(.*\)$", "", normalized(name[:LONGEST_CELL])
-    )
+    word = normalized(name[:LONGEST_CELL])
+    return re.sub(r"^(?:numberof|no\.of|whatis)|[#:*?]|\(.*\)$", "", word)
 
 
 _TABLE_HEADINGS = LayerExpect.spellings() | {
@@ -169,14 +168,10 @@ class SheetReader:
         for student, cells in self._cells_by_student(default_student):
             submissions.append(self._submission(student, cells))
             self._check_size(len(submissions) * max(len(self.questions), len(self.analysis.rows)))
-            if re.search(spreadsheet.STRAY_BYTE, student) and (0, "") not in self.problems:
-                message = (
-                    f"{self.source.name} is not UTF-8, so a name is shown as {excerpt(student)}"
-                )
-                fixes = (Fix("save it as CSV UTF-8"),)
-                self.problems[0, ""] = Diagnostic(
-                    "not-utf8", message, Span(self.source), fixes=fixes
-                )
+        names = (each.student for each in submissions)
+        if garbled := next((name for name in names if re.search(STRAY_BYTE, name)), None):
+            message = f"{self.source.name} is not UTF-8, so a name is shown as {excerpt(garbled)}"
+            self._complain(0, "", message, "save it as CSV UTF-8", "not-utf8")
         own = (claim for each in submissions for claim in each.own)
         if not (self.questions or any(not claim.subject or claim.subject.rows for claim in own)):
             self._complain(0, "", f"{self.source.name} has no answers to mark")
@@ -191,10 +186,12 @@ class SheetReader:
     def _complain(
         self, line: int, cell: str, message: str, advice: str = "", code: str = "unreadable-answer"
     ) -> None:
-        if len(self.problems) < _MOST_PROBLEMS and (line, message) not in self.problems:
-            span = Span(self.source, line, self.source.lines[line - 1].find(cell) + 1, len(cell))
+        """Record a problem of a line, or with line 0 one of the whole file."""
+        if len(self.problems) < _MOST_PROBLEMS or not line:
+            column = line and self.source.lines[line - 1].find(cell) + 1
+            span = Span(self.source, line, column, len(cell))
             fixes = (Fix(advice),) if advice else ()
-            self.problems[line, message] = Diagnostic(code, message, span, fixes=fixes)
+            self.problems.setdefault((line, message), Diagnostic(code, message, span, fixes=fixes))
 
     def _find_header(self) -> tuple[str, int, list[str], list[str | None]]:
         """Find the first row that has a `layer` column and a figure, or a form's questions."""
@@ -234,13 +231,8 @@ class SheetReader:
         if found := placed.get(name) or placed.get(name.removeprefix("'")):
             return [found]
         word, spelling = _bare(name), spelling_of(_bare(name))
-        keys = (
-            f"{word}*{count}",
-            name.lower(),
-            normalized(name),
-            word,
-            spelling.type if spelling else "",
-        )
+        kind = spelling.type if spelling else ""
+        keys = f"{word}*{count}", name.lower(), normalized(name), word, kind
         return next(filter(None, map(self.layers.get, keys)), [])
 
     def _asked_by(self, heading: str) -> tuple[str, str] | None:
@@ -335,9 +327,8 @@ class SheetReader:
             answers[key] = self._unmarked(cell) if cell.is_cut else claim
             if not (self.is_form or key in self.questions or self._is_given(claim)):
                 self.questions[key] = claim._replace(value=None, typed="")
-        return Submission(
-            student, answers, [*answers.values(), *unmarked] if self.is_form else unmarked
-        )
+        own = [*answers.values(), *unmarked] if self.is_form else unmarked
+        return Submission(student, answers, own)
 
     def _is_unclear(
         self, student: str, cell: _Cell, layers: list[PlacedItem], is_repeat: bool
@@ -372,9 +363,8 @@ class SheetReader:
 
     def _claim(self, cell: _Cell, subject: PlacedItem | None, may_be_shape: bool) -> Claim | None:
         """Return the cell's claim, or None where the table itself has nothing."""
-        figure = (
-            "shape" if may_be_shape and spreadsheet.looks_like_shape(cell.text) else cell.figure
-        )
+        is_shape = may_be_shape and spreadsheet.looks_like_shape(cell.text)
+        figure = "shape" if is_shape else cell.figure
         is_summed = figure in COUNT_NOUNS and figure != "size"
         # A dash says that a layer has none of something, and is no answer to the rest.
         text = cell.text if is_summed or cell.text not in DASHES else ""
@@ -395,6 +385,5 @@ class SheetReader:
     def _is_given(self, claim: Claim) -> bool:
         """Tell whether this is the input's row, which is not asked unless someone has it wrong."""
         layer = claim.subject and self.analysis.network.nodes[claim.subject.rows[-1]].layer
-        return isinstance(layer, Input) and (
-            claim.value is None or claim_holds(self.analysis, claim)
-        )
+        is_input = isinstance(layer, Input)
+        return is_input and (claim.value is None or claim_holds(self.analysis, claim))

@@ -62,12 +62,12 @@ class Mark(NamedTuple):
     @property
     def notes(self) -> list[str]:
         """Return what a wrong claim's error says of its slips and of the right arithmetic."""
-        notes: list[str] = [Lesson.of("slip", str(slip)) for slip in self.slips]
+        notes: list[str] = [Lesson(f"slip: {slip}") for slip in self.slips]
         if self.verdict == "follows":
             given = format_figure(self.claim.value)
             notes.append(f"{given} {self.reason}, so it is no new mistake")
         elif self.reason and self.expected is not None:
-            notes.append(Lesson.of("right", self.reason))
+            notes.append(Lesson(f"right: {self.reason}"))
         return notes
 
 
@@ -142,9 +142,8 @@ class Grader:
 
 def with_slips(analysis: Analysis, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
     """Return `diagnostics`, with the slips and the right arithmetic on those of wrong claims."""
-    marks = {
-        id(mark.claim): mark for mark in Grader(analysis).mark(figures.checkable_claims(analysis))
-    }
+    claims = figures.checkable_claims(analysis)
+    marks = {id(mark.claim): mark for mark in Grader(analysis).mark(claims)}
     explained = []
     for found in diagnostics:
         if mark := marks.get(id(found.facts.get("claim"))):
@@ -156,7 +155,7 @@ def with_slips(analysis: Analysis, diagnostics: Iterable[Diagnostic]) -> list[Di
 def _basis_text(basis: Claim | str) -> str:
     if isinstance(basis, str):
         return basis
-    whose = basis.subject.name if basis.subject else "the network"
+    whose = basis.layer or "the network"
     return f"{format_figure(basis.value)} as the {FIGURE_NAMES[basis.figure]} of {whose}"
 
 

@@ -12,7 +12,7 @@ from convcalc.core.forward.context import Array
 from convcalc.core.layers import AvgPool, Convolution, Flatten, Layer
 from convcalc.core.layers.values import Numbers
 from convcalc.core.table.rows import report_rows
-from convcalc.core.table.styled import Line, labelled, wrapped
+from convcalc.core.table.styled import Line, labelled, paragraph
 from convcalc.homework.run.values import LayerOutput, OutputCell, Run
 from convcalc.wording import counted, format_shape
 
@@ -44,19 +44,19 @@ def run_lines(analysis: Analysis, run: Run, watched: Row | None, width: int) -> 
             yield []
         yield [(row.title, "bold"), ("  " + f"{row.description}  {row.shape_text}".strip(), "blue")]
         for note in _layout_notes(output.row, analysis):
-            yield from _indented(note, width, "amber")
+            yield from paragraph(note, width, "amber", indent=2)
         if output.row is watched and run.cells:
             yield from _cell_lines(output.row, run, width)
         values = output.values
         if values is None:
             stats = (f"{name} {_number(value)}" for name, value in output.stats.items())
-            yield from _indented(", ".join(stats), width)
+            yield from paragraph(", ".join(stats), width, indent=2)
         elif output.row is analysis.last_output and len(classes) == values.size:
             scores = zip(classes, values.ravel().tolist(), strict=True)
             named = [(name, _number(value), "") for name, value in scores]
             yield from labelled(named, width, "  ", label_style="")
         elif values.ndim == 1:
-            yield from _indented(_row_of(values), width)
+            yield from paragraph(_row_of(values), width, indent=2)
             yield from _other_order(output, run.outputs, width)
         else:
             yield from _grids(values, width, channels_first=output.row.output.channels_first)
@@ -129,13 +129,11 @@ def _cell_lines(row: Row, run: Run, width: int) -> Iterator[Line]:
     first = run.cells[0]
     if first.weights is not None:
         brackets = ", with a bracket for each input channel" if min(first.reads.shape) > 1 else ""
-        yield from _indented(f"Each term is a value · its weight{brackets}.", width, "dim")
+        yield from paragraph(
+            f"Each term is a value · its weight{brackets}.", width, "dim", indent=2
+        )
     yield from labelled(items, width, "  ")
     yield []
-
-
-def _indented(text: str, width: int, style: str = "") -> Iterator[Line]:
-    return ([(f"  {part}", style)] for part in wrapped(text, width - 2))
 
 
 def _other_order(output: LayerOutput, outputs: Sequence[LayerOutput], width: int) -> Iterator[Line]:
@@ -147,7 +145,7 @@ def _other_order(output: LayerOutput, outputs: Sequence[LayerOutput], width: int
         first = source.row.output.channels_first
         other = np.moveaxis(source.values, *((0, -1) if first else (-1, 0)))
         whose = "channels last, as in Keras" if first else "channels first, as in PyTorch"
-        yield from _indented(f"with {whose}: {_row_of(other)}", width, "dim")
+        yield from paragraph(f"with {whose}: {_row_of(other)}", width, "dim", indent=2)
 
 
 def _grids(values: Array, width: int, *, channels_first: bool) -> Iterator[Line]:
@@ -184,27 +182,20 @@ def _finite(value: Any) -> Any:
     return value if isfinite(value) else None
 
 
-def run_json(run: Run, watched: Row | None = None) -> dict[str, Any]:
-    cells = [
-        {
-            "index": cell.at,
-            "working": _arithmetic(watched.layer, cell),
-            "value": _finite(cell.value),
-        }
-        for cell in run.cells
-        if watched
-    ]
+def _output_json(output: LayerOutput) -> dict[str, Any]:
+    values = None if output.values is None else _finite(output.values.tolist())
+    stats = {name: _finite(value) for name, value in output.stats.items()}
+    return {"name": output.row.name, "shape": output.row.shape, "values": values, "stats": stats}
+
+
+def _cell_json(layer: Layer, cell: OutputCell) -> dict[str, Any]:
+    return {"index": cell.at, "working": _arithmetic(layer, cell), "value": _finite(cell.value)}
+
+
+def run_json(run: Run, watched: Row | None) -> dict[str, Any]:
     return {
-        **({"cells": cells} if watched else {}),
-        "layers": [
-            {
-                "name": output.row.name,
-                "shape": output.row.shape,
-                "values": None if output.values is None else _finite(output.values.tolist()),
-                "stats": {name: _finite(value) for name, value in output.stats.items()},
-            }
-            for output in run.outputs
-        ],
+        **({"cells": [_cell_json(watched.layer, cell) for cell in run.cells]} if watched else {}),
+        "layers": list(map(_output_json, run.outputs)),
         "losses": run.loss and _finite(run.loss.per_sample),
         "cost": run.loss and _finite(run.loss.cost),
     }

@@ -1,19 +1,14 @@
 """The forward pass on real values: what goes into each output cell, and the loss at the end."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from convcalc.core import layers
-from convcalc.core.checks.confirmation import (
-    DEFAULT_MAX_MEMORY,
-    Progress,
-    checked_forward,
-    memory_refusal,
-)
+from convcalc.core.checks.confirmation import Progress, checked_forward, memory_refusal
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.forward.context import Array, Role, SeededArrays, each_axis
 from convcalc.core.forward.pointwise import log_softmax
@@ -40,10 +35,6 @@ class OutputCell(NamedTuple):
     value: float
 
 
-_Operands = tuple[Array, Array | None, float]
-"""What a cell reads, the weights for that, and its bias."""
-
-
 def _can_show_cells(row: Row) -> bool:
     # A dense layer that keeps a map, and a transposed convolution, have no one window to show.
     if isinstance(row.layer, layers.Dense):
@@ -52,60 +43,37 @@ def _can_show_cells(row: Row) -> bool:
     return has_window and row.layer.family is not TRANSPOSED
 
 
-class CellRecorder(SeededArrays):
-    """Draws the pass's weights, and keeps the inputs and weights of one layer's cells."""
+def _channels_first(row: Row, values: Array) -> Array:
+    return values if row.output.channels_first else np.moveaxis(values, -1, 0)
 
-    def __init__(self, row: Row, rows: Sequence[Row], *drawing: Any) -> None:
-        super().__init__(*drawing)
-        self.row = row
-        self.owner = row if row.node.shares is None else rows[row.node.shares]
-        self.cells: list[OutputCell] = []
-        self._last_drawn: Array = np.empty(0)
 
-    def draw(self, role: Role, shape: tuple[int, ...], fan_in: int) -> Array:
-        drawn = super().draw(role, shape, fan_in)
-        if role == "weight":
-            self._last_drawn = drawn
-        return drawn
+def _cells(row: Row, reads: Array, result: LayerResult) -> Iterator[OutputCell]:
+    """Yield the first sample's cells, or only the first few of a large layer."""
+    values = _channels_first(row, result.values[0])
+    scores = _channels_first(row, result.scores[0]) if row.layer.activation else values
+    count = row.size if row.size <= _MOST_SHOWN else _CELLS_OF_A_LARGE_LAYER
+    for at in islice(np.ndindex(values.shape), count):
+        inputs, weights = _operands(row, reads, result.tensors, *at)
+        bias = result.tensors["bias"][at[0]] if "bias" in result.tensors else 0
+        yield OutputCell(at, inputs, weights, float(bias), float(scores[at]), float(values[at]))
 
-    def see(self, result: LayerResult) -> None:
-        row = self.row
-        if result.position == row.node.inputs[0]:
-            self.reads = result.values[0].copy()
-        if result.position == self.owner.position:
-            self.drawn = self._last_drawn
-        if result.position == row.position:
-            values = self.channels_first(result.values[0])
-            scores = self.channels_first(result.scores[0]) if row.layer.activation else values
-            count = row.size if row.size <= _MOST_SHOWN else _CELLS_OF_A_LARGE_LAYER
-            self.cells = [
-                OutputCell(at, *self._operands(*at), float(scores[at]), float(values[at]))
-                for at in islice(np.ndindex(values.shape), count)
-            ]
 
-    def channels_first(self, values: Array, axis: int = 0) -> Array:
-        return values if self.row.output.channels_first else np.moveaxis(values, -1, axis)
-
-    def _operands(self, channel: int, *place: int) -> _Operands:
-        layer, maps = self.row.layer, self.channels_first(self.reads)
-        if isinstance(layer, layers.Pool):
-            fill = 0.0 if layer.counts_padding else np.nan
-            window = _window(layer, maps[channel, None], place, fill=fill)
-            return window[~np.isnan(window)][None], None, 0.0
-        owner, weights = cast(layers.Dense | layers.Conv, self.owner.layer), self.drawn
-        bias = owner.bias.flat[channel] if isinstance(owner.bias, Numbers) else 0.0
-        if isinstance(owner, layers.Dense):
-            if owner.weights:
-                weights = np.reshape(owner.weights.flat, (self.reads.size, -1))
-            return self.reads.reshape(1, -1), weights.T[channel, None], bias
-        if owner.weights:
-            typed = np.reshape(owner.weights.flat, owner.filter_bank(self.owner.arriving[0]))
-            weights = self.channels_first(typed, 1)
-        assert isinstance(layer, layers.Convolution)
-        count, depth = weights.shape[:2]
-        first = channel // (count * depth // len(maps)) * depth
-        window = _window(layer, maps[first : first + depth], place, layer.padding_mode)
-        return window, weights[channel].reshape(window.shape), bias
+def _operands(
+    row: Row, reads: Array, tensors: Mapping[Role, Array], channel: int, *place: int
+) -> tuple[Array, Array | None]:
+    """Return the values that one output cell reads, and the weight of each."""
+    layer, maps = row.layer, _channels_first(row, reads)
+    if isinstance(layer, layers.Pool):
+        fill = 0.0 if layer.counts_padding else np.nan
+        window = _window(layer, maps[channel, None], place, fill=fill)
+        return window[~np.isnan(window)][None], None
+    weights = tensors["weight"]
+    if not isinstance(layer, layers.Convolution):
+        return reads.reshape(1, -1), weights.T[channel, None].copy()
+    count, depth = weights.shape[:2]
+    first = channel // (count * depth // len(maps)) * depth
+    window = _window(layer, maps[first : first + depth], place, layer.padding_mode)
+    return window, weights[channel].reshape(window.shape).copy()
 
 
 def _window(
@@ -235,7 +203,7 @@ def run(
     std: float | None = None,
     data: Path | None = None,
     labels: Sequence[str] = (),
-    max_memory: int = DEFAULT_MAX_MEMORY,
+    max_memory: int,
     progress: Progress | None = None,
     watched: Row | None = None,
 ) -> Run:
@@ -256,20 +224,18 @@ def run(
     count = 1 if samples is None else len(samples)
     if refusal := memory_refusal(analysis, max_memory, count, np.dtype(dtype).itemsize):
         raise SpecError(refusal)
-    outputs, loss = [], None
-    drawing = seed, std, samples, dtype
-    recorder = (
-        CellRecorder(watched, rows, *drawing) if watched and _can_show_cells(watched) else None
-    )
-    for result in checked_forward(analysis, recorder or SeededArrays(*drawing), progress):
+    outputs, cells, loss = [], [], None
+    shown = watched if watched and _can_show_cells(watched) else None
+    for result in checked_forward(analysis, SeededArrays(seed, std, samples, dtype), progress):
         if has_numbers:
-            result = result._replace(
-                values=_denoised(result.values), scores=_denoised(result.scores)
-            )
-        if recorder:
-            recorder.see(result)
+            values, scores = _denoised(result.values), _denoised(result.scores)
+            result = result._replace(values=values, scores=scores)
+        if shown and result.position == shown.node.inputs[0]:
+            reads = result.values[0].copy()
+        if shown and result.position == shown.position:
+            cells = [*_cells(shown, reads, result)]
         _check_token_ids(analysis, result)
         if labels and result.position == (last := analysis.last_output).position:
             loss = _loss(last.layer, result, labels, analysis.network.header.classes)
         outputs.append(_layer_output(rows[result.position], result.values[0]))
-    return Run(outputs, count, loss, recorder.cells if recorder else [])
+    return Run(outputs, count, loss, cells)
