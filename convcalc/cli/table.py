@@ -69,7 +69,7 @@ def command(
     ending.finish(
         analysis.diagnostics,
         format,
-        json=lambda: (formulas_json if lettered else documents.table_json)(view),
+        json=lambda: formulas_json(view) if lettered else documents.table_json(view),
         rich=lambda width: table_lines(view, width),
         csv=lambda: documents.table_csv(view),
         markdown=lambda: documents.table_markdown(view),

@@ -114,7 +114,8 @@ class ForwardContext:
         tensor = self.used[role] = self.arrays.draw(role, shape, fan_in) if given is None else given
         if counts:
             self.tensors.append(tensor)
-            self.counts[role] += tensor.size if self.shared is None else 0
+        if counts and self.shared is None:
+            self.counts[role] += tensor.size
         return tensor
 
     def multiply(self, left: Array, right: Array) -> Array:

@@ -145,7 +145,8 @@ class ModelFacts:
 _FACTS_OF_A_SPEC = ModelFacts()
 
 
-class ImportedModel(NamedTuple):
+@dataclass(frozen=True)
+class ImportedModel:
     """The PyTorch, Keras or ONNX model behind a Document, and the ways to read it again."""
 
     facts: ModelFacts = _FACTS_OF_A_SPEC
@@ -191,7 +192,7 @@ class Document:
 
     def with_model(self, **changes: Any) -> Self:
         """Return a copy with other values for some fields of `model`."""
-        return replace(self, model=(self.model or ImportedModel())._replace(**changes))
+        return replace(self, model=replace(self.model or ImportedModel(), **changes))
 
     def with_settings(self, settings: Mapping[str, Any], *, keep_claims: bool = False) -> Self:
         if not settings:

@@ -227,9 +227,8 @@ class _YamlReader:
                 item = _joined(items.pop(), item)
             items.append(item)
             if len(items) > document.MOST_LAYERS:
-                raise refuse(
-                    "limit", f"the list has more than {document.MOST_LAYERS:,} items", span
-                )
+                message = f"the list has more than {document.MOST_LAYERS:,} items"
+                raise refuse("limit", message, span)
         return items
 
     def mapping(self, depth: int, span: Span, in_brackets: bool) -> Fields:
@@ -255,9 +254,8 @@ class _YamlReader:
                 last = RepeatedKey.at(key, key.span) if key in fields else key
                 fields[last] = value
             if len(fields) > document.MOST_LAYERS:
-                raise refuse(
-                    "limit", f"the mapping has more than {document.MOST_LAYERS:,} keys", span
-                )
+                message = f"the mapping has more than {document.MOST_LAYERS:,} keys"
+                raise refuse("limit", message, span)
         for other in merged:
             if not isinstance(other, dict):
                 raise refuse("yaml-syntax", f"`<<` merges mappings, not {excerpt(other)}", span)
