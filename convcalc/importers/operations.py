@@ -8,6 +8,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
+from convcalc.importers.builder import Inexact
+
 T = TypeVar("T")
 """The importer's own kind of tensor."""
 LayerKeys = dict[str, Any]
@@ -50,7 +52,7 @@ class Operations(Generic[T]):
 
     def refusal(self, detail: str) -> BaseException:
         """Return the error to raise. `detail` continues a sentence after the operation's name."""
-        raise NotImplementedError
+        return Inexact()
 
     def unchanged(self, x: T) -> T:
         return x

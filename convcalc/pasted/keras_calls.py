@@ -12,10 +12,10 @@ from convcalc.core.spec.document import RawLayer, Text
 from convcalc.diagnostics import Source, SpecError, refuse
 from convcalc.importers.builder import Tensor, Unread, custom_keys
 from convcalc.importers.keras.layers import MERGES
-from convcalc.importers.keras.rows import KerasBuilder, Keys, digest
+from convcalc.importers.keras.rows import KerasBuilder, Keys, LayerCall, digest
 from convcalc.importers.keras.signatures import given_batch_shape
 from convcalc.importers.keras.structure import Arguments, LayerConfig
-from convcalc.importers.keras.translation import Nesting, run_call
+from convcalc.importers.keras.translation import run_call
 from convcalc.pasted.snippet import AS_A_SCRIPT, Spans, as_typed, input_keys
 
 # It holds a call's place until the shapes are known, and fits no input.
@@ -57,9 +57,11 @@ def _translated(
     if kind == "MultiHeadAttention":
         inputs = [inputs[0], inputs[-1]]
     arguments, layer = Arguments([inputs] if kind in MERGES else inputs, {}), config(kind, settings)
-    nesting = Nesting(kind, trainable=bool(layer.layers or settings.get("trainable", True)))
+    call = LayerCall(
+        builder, layer, kind, trainable=bool(layer.layers or settings.get("trainable", True))
+    )
     try:
-        return builder, run_call(builder, layer, arguments, nesting)
+        return builder, run_call(call, arguments)
     except (Unread, SpecError):
         return builder, []
 

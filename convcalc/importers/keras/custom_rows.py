@@ -9,10 +9,11 @@ from convcalc.diagnostics import Diagnostic, Fix
 from convcalc.importers.builder import Inexact, Tensor, Unread
 from convcalc.importers.keras import structure
 from convcalc.importers.keras.rows import Figures, Keys, LayerCall, digest, map_tensors, tensors_in
-from convcalc.importers.keras.structure import Arguments, KerasWeight, LayerConfig
+from convcalc.importers.keras.structure import Arguments, KerasWeight
 from convcalc.importers.options import fits, stated_figure, unknown_shape
 from convcalc.wording import excerpt
 
+Axes = tuple[int, ...]
 _MULTIPLIES = re.compile(
     r"lambda|attention|dot|matmul|einsum|conv(?!ert)|correlate|inner|outer|fft|spectrogram",
     re.IGNORECASE,
@@ -20,13 +21,13 @@ _MULTIPLIES = re.compile(
 
 
 def with_stored_weights(
-    call: LayerCall, layer: LayerConfig, arguments: Arguments, before: int, results: list[Any]
+    call: LayerCall, arguments: Arguments, before: int, results: list[Any]
 ) -> list[Any]:
     """Return `results` if the rows after the first `before` hold the weights that the layer has.
 
     Otherwise those rows give way to a `custom` row with the right weights.
     """
-    builder = call.builder
+    builder, layer = call.builder, call.layer
     is_quantized, rank = "_from_" in structure.policy_of(layer.config), call.get("lora_rank")
     weights = layer.weights if builder.has_own_input else None
     if is_quantized and not weights:
@@ -55,19 +56,14 @@ def _with_lora(call: LayerCall, plain: Figures) -> list[KerasWeight]:
     [rank, width] = call.sizes([call["lora_rank"], call.get("units", "filters", "output_dim")], 2)
     kernel, dtype = plain.params - plain.biases, structure.dtype_of(call.settings)
     factors = rank * (kernel // width + width)
-    return [
-        KerasWeight(kernel, dtype, is_trained=False),
-        KerasWeight(plain.biases + factors, dtype),
-    ]
+    trained = KerasWeight(plain.biases + factors, dtype)
+    return [KerasWeight(kernel, dtype, is_trained=False), trained]
 
 
-def add_custom_rows(
-    call: LayerCall, layer: LayerConfig, arguments: Arguments, number: int
-) -> list[Any]:
-    inputs = tensors_in(list(arguments))
-    arriving = [call.axes(x) for x in inputs]
-    shapes = layer.output_shapes.get(number) or {0: None}
-    saved_for = layer.input_shapes.get(number)
+def add_custom_rows(call: LayerCall, arguments: Arguments) -> list[Any]:
+    layer, arriving = call.layer, [call.axes(x) for x in tensors_in(list(arguments))]
+    shapes = layer.output_shapes.get(call.call_number) or {0: None}
+    saved_for = layer.input_shapes.get(call.call_number)
     if not (_fits(saved_for, arriving) if saved_for else call.builder.has_own_input):
         shapes = dict.fromkeys(shapes)
     is_known = all(isinstance(shape, list) and None not in shape[1:] for shape in shapes.values())
@@ -84,7 +80,7 @@ def add_custom_rows(
         name = f"{call.name}_{part}" if part else call.name
         axes = _shape(call, name, shape, arriving)
         if weights is None:
-            weights = [KerasWeight(_params(call, name), call.dtype or "float32")]
+            weights = [KerasWeight(_params(call, name), structure.dtype_of(layer.config))]
         results[position] = _with_weights(call, weights, axes, arguments, part=part, **keys)
         if not weights and part:
             call.builder.spare.add(results[position].name)
@@ -92,16 +88,14 @@ def add_custom_rows(
     return results
 
 
-def _fits(saved: Sequence[Any], arriving: Sequence[tuple[int, ...]]) -> bool:
+def _fits(saved: Sequence[Any], arriving: list[Axes]) -> bool:
     return len(saved) == len(arriving) and all(
         isinstance(shape, list) and fits(shape[1:] or [1], axes)
         for shape, axes in zip(saved, arriving, strict=True)
     )
 
 
-def _shape(
-    call: LayerCall, name: str, known: Any, arriving: list[tuple[int, ...]]
-) -> Sequence[int]:
+def _shape(call: LayerCall, name: str, known: Any, arriving: list[Axes]) -> Axes:
     if axes := stated_figure(call.builder.overrides, f"{name}.shape"):
         return tuple(axes)
     if call.kind == "Lambda" and not known and call.builder.has_own_input:
@@ -109,7 +103,7 @@ def _shape(
     if isinstance(known, list) and all(type(size) is int for size in known[1:]):
         if not known or known[0] not in (None, call.builder.batch):
             raise call.moves_batch()
-        return known[1:] or [1]
+        return tuple(known[1:] or [1])
     subject = f"`{name}` ({excerpt(call.kind)}) gives"
     subject += "" if call.builder.has_own_input else " for this input"
     example = arriving[0] if arriving else (8, 8, 16)
@@ -126,11 +120,7 @@ def _params(call: LayerCall, name: str) -> int:
 
 
 def _with_weights(
-    call: LayerCall,
-    weights: list[KerasWeight],
-    shape: Sequence[int],
-    arguments: Arguments,
-    **keys: Any,
+    call: LayerCall, weights: list[KerasWeight], shape: Axes, arguments: Arguments, **keys: Any
 ) -> Tensor:
     """Add a `custom` row. A row has one dtype, so weights of another get a row before it."""
     trainable = None if call.trainable and call.flag("trainable", True) else False

@@ -1,7 +1,6 @@
 """Keras's layer classes, as layers of a spec. `add_layer`, at the end, picks the translation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from math import prod
 from operator import lt, mod, mul
@@ -182,7 +181,7 @@ def _recurrent(call: LayerCall, arguments: Arguments) -> list[Tensor]:
 def _wrapped(call: LayerCall, entry: Any) -> LayerCall:
     match entry:
         case {"class_name": str(kind), "config": dict(settings)} if kind in _CELLS:
-            return replace(call, kind=kind, settings=settings)
+            return call.of_setting(kind, settings)
     raise Inexact
 
 

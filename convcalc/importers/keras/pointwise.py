@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from math import prod
@@ -21,9 +20,9 @@ _CELLWISE = """
 """.split()  # noqa: SIM905
 
 
-def _cellwise(call: LayerCall, name: str) -> list[Keys]:
+def _cellwise(settings: Keys, name: str) -> list[Keys]:
     """Return the step for a function that keeps the shape, and that no layer type stands for."""
-    numbers = {key: value for key, value in call.settings.items() if type(value) in (int, float)}
+    numbers = {key: value for key, value in settings.items() if type(value) in (int, float)}
     return [{"type": "custom", "operation": name, "arguments": digest(numbers), "cellwise": True}]
 
 
@@ -54,12 +53,12 @@ def steps_of(call: LayerCall, name: str) -> list[Keys] | None:
             return [clip_keys(-1, 1)]
         case "linear":
             return []
-    return _cellwise(call, word) if word in _CELLWISE else FUNCTIONS.get(word)
+    return _cellwise(call.settings, word) if word in _CELLWISE else FUNCTIONS.get(word)
 
 
 def _relu(call: LayerCall) -> list[Keys]:
     if call.number("threshold", default=0):
-        return _cellwise(call, "relu")
+        return _cellwise(call.settings, "relu")
     most = call.get("max_value")
     if slope := call.number("negative_slope", "alpha", default=0):
         capped = [] if most is None else [{"type": "clip", "max": most}]
@@ -82,18 +81,18 @@ def activation_of(call: LayerCall) -> list[Keys]:
         case str(name) | {"class_name": "function", "config": str(name)}:
             pass
         case {"class_name": "own function", "config": str(name)}:
-            return _cellwise(replace(call, settings={}), name)
+            return _cellwise({}, name)
         case {"class_name": "Activation", "config": dict(settings)}:
-            return activation_of(replace(call, settings=settings))
+            return activation_of(call.of_setting(call.kind, settings))
         case {"class_name": str(name), "config": dict(settings)}:
             pass
         case other:
             raise call.malformed(f"cannot have the activation {excerpt(other)}")
-    steps = steps_of(replace(call, settings=settings), name)
+    steps = steps_of(call.of_setting(call.kind, settings), name)
     if steps is None and (name == "glu" or settings):  # a layer may hold weights
         raise Inexact
     # Keras itself takes any other function to keep the shape.
-    return _cellwise(replace(call, settings={}), name) if steps is None else steps
+    return _cellwise({}, name) if steps is None else steps
 
 
 def add_steps(call: LayerCall, x: Tensor, steps: list[Keys]) -> Tensor:

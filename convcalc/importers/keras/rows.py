@@ -14,9 +14,9 @@ from convcalc.core.spec.document import RawLayer
 from convcalc.core.spec.entries import read_entry
 from convcalc.core.spec.nodes import make_layer
 from convcalc.core.spec.overrides import by_layer
-from convcalc.diagnostics import Diagnostic, Source, Span, SpecError
-from convcalc.importers.builder import Builder, Inexact, Tensor, Unread
-from convcalc.importers.keras.structure import LayerConfig, leaves, map_leaves
+from convcalc.diagnostics import Diagnostic, Source, SpecError
+from convcalc.importers.builder import Builder, Tensor, Unread
+from convcalc.importers.keras.structure import LayerConfig, dtype_of, leaves, map_leaves
 from convcalc.importers.operations import Operations
 from convcalc.wording import excerpt
 
@@ -132,22 +132,26 @@ def _may_have_weights(keys: Any) -> bool:
 
 @dataclass
 class LayerCall(Operations[Tensor]):
+    """One call of a layer, and where it stands among the models around it."""
+
     builder: KerasBuilder
-    name: str
-    kind: str
-    settings: Keys
-    identities: Sequence[Hashable]
+    layer: LayerConfig
+    path: str = ""
+    """Its name within the outermost model, which itself has none."""
+    identities: Sequence[Hashable] = (None,)
     """Calls that have one of these in common use the same weights."""
-    trainable: bool
-    span: Span
-    dtype: str | None = None
-    """The dtype of its weights, unless that is the model's."""
+    trainable: bool = True
+    call_number: int = 0
 
     def __post_init__(self) -> None:
         self.channels_first = self.builder.context.channels_first
+        self.name = self.path or self.layer.name
+        self.span = self.layer.span or self.builder.whole
+        self.kind, self.settings = self.layer.kind, self.layer.config
 
-    def refusal(self, detail: str) -> Inexact:
-        return Inexact()
+    def of_setting(self, kind: str, settings: Keys) -> "LayerCall":
+        """Return the call of what one of its settings holds, such as a function or a cell."""
+        return replace(self, layer=LayerConfig(self.name, kind, settings, span=self.span))
 
     def unchanged(self, x: Tensor) -> Tensor:
         """Add an `identity`, since every Keras layer gets a row."""
@@ -221,7 +225,7 @@ class LayerCall(Operations[Tensor]):
 
     def part(self, part: str) -> "LayerCall":
         identities = [(each, part) for each in self.identities]
-        return replace(self, name=f"{self.name}_{part}", identities=identities)
+        return replace(self, path=f"{self.name}_{part}", identities=identities)
 
     def add(self, kind: str, *inputs: Tensor, part: str = "", **keys: Any) -> Tensor:
         """Add a row with the layer's name. A step before or after it gets `part` added to that name."""
@@ -236,10 +240,11 @@ class LayerCall(Operations[Tensor]):
             rows.append(row.name)
             calls.update({(each, kind): rows for each in self.identities})
         if _may_have_weights(keys | {"type": kind}):
-            own = {"trainable": None if self.trainable else False, "dtype": self.dtype}
-            self.builder.layers[row.name].update(
-                (key, value) for key, value in own.items() if value is not None and key not in keys
-            )
+            written = self.builder.layers[row.name]
+            if not self.trainable:
+                written["trainable"] = False
+            if (dtype := dtype_of(self.layer.config)) != self.builder.dtype and "dtype" not in keys:
+                written["dtype"] = dtype
             self.builder.share(row.name, [(each, part) for each in self.identities])
         return row
 

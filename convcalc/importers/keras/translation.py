@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from graphlib import CycleError
-from typing import Any, NamedTuple
+from typing import Any
 
 from convcalc.core.spec.document import Document, ModelFacts, span_of
 from convcalc.core.spec.overrides import changes_a_layer
@@ -88,28 +88,15 @@ def _sample_axes(builder: KerasBuilder, name: str, batch_shape: Any) -> OpenShap
     return batch_shape[1:]
 
 
-class Nesting(NamedTuple):
-    """Where a call stands among the models around it."""
-
-    name: str = ""
-    identities: tuple[Hashable, ...] = (None,)
-    trainable: bool = True
-    number: int = 0
-    """Which of its layer's calls it is."""
-
-
-def _run_model(
-    builder: KerasBuilder, model: LayerConfig, inputs: Any, nesting: Nesting
-) -> list[Any]:
+def _run_model(call: LayerCall, model: LayerConfig, inputs: Any) -> list[Any]:
     if model.inputs is not None:
-        inputs = _run_graph(builder, model, inputs, nesting)
+        inputs = _run_graph(call, model, inputs)
     else:
         for position, layer in enumerate(model.layers or ()):
             outputs = [inputs]
             if layer.kind != "InputLayer":
-                inner = _nested(builder, model, nesting, position, 0)
-                outputs = run_call(builder, layer, Arguments([inputs], {}), inner)
-            _check_size_uses(builder, layer, outputs)
+                outputs = run_call(_inner_call(call, model, position, 0), Arguments([inputs], {}))
+            _check_size_uses(call.builder, layer, outputs)
             inputs = outputs if outputs[1:] else outputs[0]
     if model.failure:
         raise Unread(model.failure)
@@ -128,7 +115,7 @@ def _check_size_uses(builder: KerasBuilder, layer: LayerConfig, outputs: list[An
                 raise Unread(why)
 
 
-def _run_frames(call: LayerCall, wrapper: LayerConfig, inputs: Any, nesting: Nesting) -> list[Any]:
+def _run_frames(call: LayerCall, inputs: Any) -> list[Any]:
     builder, outside = call.builder, call.builder.frames
     tensors = rows.tensors_in(inputs)
     if not tensors or any(x.shape and len(x.shape.axes) < 2 for x in tensors):
@@ -136,15 +123,13 @@ def _run_frames(call: LayerCall, wrapper: LayerConfig, inputs: Any, nesting: Nes
     count = tensors[0].shape.axes[:1] if tensors[0].shape else (1,)
     frame = rows.map_tensors(inputs, lambda x: rows.without_frames(x, 1))
     builder.frames += count
-    outputs = _run_model(builder, wrapper, frame, nesting)
+    outputs = _run_model(call, call.layer, frame)
     builder.frames = outside
     return [rows.with_frames(x, count) for x in rows.tensors_in(outputs)]
 
 
-def _run_graph(
-    builder: KerasBuilder, model: LayerConfig, inputs: Any, nesting: Nesting
-) -> list[Any]:
-    span = builder.whole
+def _run_graph(call: LayerCall, model: LayerConfig, inputs: Any) -> list[Any]:
+    builder, span = call.builder, call.builder.whole
     ends = list(structure.leaves(model.inputs))
     if isinstance(inputs, dict) and not isinstance(model.inputs, dict):
         inputs = [inputs.get(end.layer) for end in ends]
@@ -167,9 +152,9 @@ def _run_graph(
 
     for position, layer, number in _in_order(model, span):
         arguments = Arguments(*structure.map_leaves(list(layer.calls[number]), resolved))
-        inner = _nested(builder, model, nesting, position, number)
-        results[layer.name, number] = run_call(builder, layer, arguments, inner)
-        _check_size_uses(builder, layer, results[layer.name, number])
+        outputs = run_call(_inner_call(call, model, position, number), arguments)
+        results[layer.name, number] = outputs
+        _check_size_uses(builder, layer, outputs)
     # The last call of a model that failed has no outputs to look up.
     return [] if model.failure else [resolved(end) for end in structure.leaves(model.outputs)]
 
@@ -189,53 +174,42 @@ def _in_order(model: LayerConfig, span: Span) -> list[tuple[int, LayerConfig, in
         raise structure.malformed(f"{name} depends on a loop of layers", span) from None
 
 
-def _nested(
-    builder: KerasBuilder, model: LayerConfig, outer: Nesting, position: int, number: int
-) -> Nesting:
+def _inner_call(outer: LayerCall, model: LayerConfig, position: int, number: int) -> LayerCall:
     layer = (model.layers or [])[position]
     name = layer.name if number == 0 else f"{layer.name}_call{number + 1}"
     # A wrapper around one layer, or a Lambda of one operator, lends that its name.
     is_lone = model.kind == "TimeDistributed" or (model.kind == "Lambda" and model.size == 2)
-    name = name if not outer.name else outer.name if is_lone else f"{outer.name}.{name}"
+    path = name if not outer.path else outer.path if is_lone else f"{outer.path}.{name}"
     # The latest of a model's identities is enough: a shared one replaces those from around it.
     identities: tuple[Hashable, ...] = (layer.identity or (outer.identities[-1], position),)
     if layer.shared_id is not None:
         identities += (layer.shared_id,)
     # In Keras 3 a layer can be thawed inside a frozen nested model; in Keras 2 it cannot.
-    passes_down = bool(layer.layers or layer.trace) and not builder.is_keras2
+    passes_down = bool(layer.layers or layer.trace) and not outer.builder.is_keras2
     trainable = outer.trainable and (passes_down or bool(layer.config.get("trainable", True)))
-    return Nesting(name, identities, trainable, number)
+    return LayerCall(outer.builder, layer, path, identities, trainable, number)
 
 
-def run_call(
-    builder: KerasBuilder, layer: LayerConfig, arguments: Arguments, nesting: Nesting
-) -> list[Any]:
+def run_call(call: LayerCall, arguments: Arguments) -> list[Any]:
     """Add a call's rows. Tensors with frames in their batch go through it frame by frame."""
+    builder = call.builder
     inputs = rows.tensors_in(list(arguments)) if builder.folded and not builder.frames else ()
     if not (frames := next(filter(None, (builder.folded.get(x.name) for x in inputs)), None)):
-        return _run_call(builder, layer, arguments, nesting)
+        return _run_call(call, arguments)
     builder.frames = frames
-    results = _run_call(builder, layer, arguments, nesting)
+    results = _run_call(call, arguments)
     if builder.frames:  # unless the call took them out again
         builder.folded.update(dict.fromkeys((x.name for x in rows.tensors_in(results)), frames))
     builder.frames = ()
     return results
 
 
-def _run_call(
-    builder: KerasBuilder, layer: LayerConfig, arguments: Arguments, nesting: Nesting
-) -> list[Any]:
+def _run_call(call: LayerCall, arguments: Arguments) -> list[Any]:
     """Add a call as layers where those are exact, and otherwise as `custom` rows."""
+    builder, layer = call.builder, call.layer
     if layer.identity in builder.refused:
         raise Unread(builder.refused[layer.identity])
-    span = layer.span or builder.whole
-    name = nesting.name or layer.name
-    builder.classes.setdefault(nesting.name, layer.kind)
-    call = LayerCall(
-        builder, name, layer.kind, layer.config, nesting.identities, nesting.trainable, span
-    )
-    if (dtype := structure.dtype_of(layer.config)) != builder.dtype:
-        call.dtype = dtype
+    builder.classes.setdefault(call.path, layer.kind)
     # A mask decides which steps count, and changes no figure.
     masks = [key for key in arguments.kwargs if key.endswith("mask") and key not in _REAL_MASKS]
     builder.spare.update(x.name for key in masks for x in rows.tensors_in(arguments.kwargs[key]))
@@ -243,25 +217,23 @@ def _run_call(
     first = next((key for key in ("inputs", "x", "sequences") if key in kwargs), "")
     plain = Arguments(arguments.args or [kwargs.pop(first, None)], kwargs)
     if layer.kind == "TimeDistributed" and layer.layers:
-        return _run_frames(call, layer, plain.args[0], nesting)
+        return _run_frames(call, plain.args[0])
     if layer.layers is not None:
-        return _run_model(builder, layer, plain.args[0], nesting)
+        return _run_model(call, layer, plain.args[0])
     before = len(builder.layers)
     try:
         if layer.trace:
-            return _run_traced(call, layer, arguments, nesting)
-        results = with_stored_weights(call, layer, plain, before, _add(call, layer, plain))
+            return _run_traced(call, arguments)
+        results = with_stored_weights(call, plain, before, _add(call, layer, plain))
     except Inexact:
         builder.forget_since(before)
-        results = add_custom_rows(call, layer, arguments, nesting.number)
+        results = add_custom_rows(call, arguments)
     builder.done.add(layer)
     return results
 
 
-def _run_traced(
-    call: LayerCall, layer: LayerConfig, arguments: Arguments, nesting: Nesting
-) -> list[Any]:
-    inputs, frames = rows.tensors_in(list(arguments)), call.builder.frames
+def _run_traced(call: LayerCall, arguments: Arguments) -> list[Any]:
+    layer, inputs, frames = call.layer, rows.tensors_in(list(arguments)), call.builder.frames
     for x in inputs:
         call.axes(x)
     if not (layer.trace and (model := layer.trace(arguments))):
@@ -269,7 +241,7 @@ def _run_traced(
     # If Keras runs the layer without an error, a failure here is ours, and gives a `custom` row.
     runs_in_keras = layer.measure and not (model.failure or call.builder.changes)
     try:
-        results = _run_model(call.builder, model, inputs, nesting)
+        results = _run_model(call, model, inputs)
     except (SpecError, Unread):
         if not runs_in_keras:
             raise
@@ -317,8 +289,8 @@ def translate(
     arguments = Arguments([_add_inputs(builder, model, input)], {})
     stop_reason, unused = None, []
     try:
-        top = Nesting(trainable=bool(model.config.get("trainable", True)))
-        outputs = rows.tensors_in(run_call(builder, model, arguments, top))
+        top = LayerCall(builder, model, trainable=bool(model.config.get("trainable", True)))
+        outputs = rows.tensors_in(run_call(top, arguments))
         for refusal in config.refused.values():  # the misspelt layer had no row of its own
             raise Unread(refusal)
         if folded := next((x.name for x in outputs if x.name in builder.folded), None):

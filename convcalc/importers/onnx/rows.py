@@ -98,9 +98,6 @@ class Rows(Operations[View]):
     def axes(self, x: View) -> Sequence[int]:
         return x.shape[1:]
 
-    def refusal(self, detail: str) -> Inexact:
-        return Inexact()
-
     def cellwise(self, x: View, keys: LayerKeys, part: str = "") -> View:
         return x._replace(row=super().cellwise(x, keys).row)
 

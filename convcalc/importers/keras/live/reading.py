@@ -17,7 +17,7 @@ from convcalc.importers import Reader
 from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.datasets import KERAS_SETS
 from convcalc.importers.keras import structure, wiring
-from convcalc.importers.keras.live.recorder import Keras2, Keras3, Recorder, failed_call
+from convcalc.importers.keras.live.recorder import Keras2, Recorder, failed_call
 from convcalc.importers.keras.rows import map_tensors, tensors_in
 from convcalc.importers.keras.signatures import KERAS_CLASSES, keras_signature
 from convcalc.importers.keras.standin import modules
@@ -82,7 +82,7 @@ class _Describer:
         if stock == "InputLayer":
             saved.batch_shape = wiring.as_saved(self.version.build_shape(layer))
         elif call == "Sequential.call" or stock == "Pipeline":
-            parts = self.version.sublayers(layer)[:1]
+            parts = _sublayers(layer)[:1]
             first = (each for each in parts if isinstance(each, self.keras.layers.InputLayer))
             saved.layers = [*map(self.describe, dict.fromkeys([*first, *layer.layers]))]
             for start in saved.layers[:1]:
@@ -112,7 +112,7 @@ class _Describer:
         saved.batch_shape = wiring.as_saved(self.version.build_shape(layer))
         if saved.is_custom or saved.kind == "Lambda":
             saved.trace = partial(self._trace, layer, saved)
-            for each in _all_sublayers(self.version, layer):
+            for each in _all_sublayers(layer):
                 layout = {"data_format": vars(each).get("data_format")}
                 saved.sublayers.append(LayerConfig("", type(each).__name__, layout))
 
@@ -193,10 +193,12 @@ def measure_recorded(package: str, saved: LayerConfig, call: Arguments) -> list[
     return [None]
 
 
-def _all_sublayers(version: Keras3, layer: Any) -> Iterator[Any]:
-    for each in version.sublayers(layer):
-        yield each
-        yield from _all_sublayers(version, each)
+def _sublayers(layer: Any) -> list[Any]:
+    return list(layer._flatten_layers(recursive=False, include_self=False))
+
+
+def _all_sublayers(layer: Any) -> list[Any]:
+    return [inner for each in _sublayers(layer) for inner in (each, *_all_sublayers(each))]
 
 
 def _settings(layer: Any) -> dict[str, Any]:

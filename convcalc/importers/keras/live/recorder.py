@@ -81,9 +81,6 @@ class Keras3:
     def inputs_and_outputs(self, model: Any) -> tuple[Any, Any]:
         return model._inputs_struct, model._outputs_struct
 
-    def sublayers(self, layer: Any) -> list[Any]:
-        return list(layer._layers)
-
     def build_shape(self, layer: Any) -> Any:
         """Return the batch shape, or the shapes, that the layer was built for."""
         shapes = [*(layer._build_shapes_dict or {}).values()]
@@ -129,9 +126,6 @@ class Keras2(Keras3):
     def inputs_and_outputs(self, model: Any) -> tuple[Any, Any]:
         return model._nested_inputs, model._nested_outputs
 
-    def sublayers(self, layer: Any) -> list[Any]:
-        return list(layer._flatten_layers(recursive=False, include_self=False))
-
     def build_shape(self, layer: Any) -> Any:
         return getattr(layer, "_batch_input_shape", None) or layer._build_input_shape
 
@@ -146,10 +140,6 @@ class Keras2(Keras3):
         return {
             id(w): KerasWeight(prod(w.shape), w.dtype.name, id(w) in trained) for w in layer.weights
         }
-
-
-def version_of(keras: Any) -> Keras3:
-    return Keras3(keras) if hasattr(keras, "Operation") else Keras2(keras)
 
 
 @contextmanager
@@ -264,7 +254,8 @@ def _place_before_autograph(error: BaseException) -> Place | None:
 
 class Recorder:
     def __init__(self, source: Source, keras: Any) -> None:
-        self.source, self.version = source, version_of(keras)
+        self.source = source
+        self.version = Keras3(keras) if hasattr(keras, "Operation") else Keras2(keras)
         self.places = Places(folder := Path(keras.__file__).parent, folder.with_name("tensorflow"))
         self.size_uses: dict[Any, list[SizeUse]] = defaultdict(list)
         self.misspellings = Misspellings(self.places)

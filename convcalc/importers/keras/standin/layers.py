@@ -7,16 +7,8 @@ from typing import Any, ClassVar
 from convcalc.importers.keras import signatures, wiring
 from convcalc.importers.keras.layers import MERGES, is_known
 from convcalc.importers.keras.signatures import Signature
-from convcalc.importers.keras.standin.symbols import (
-    ACTIVE,
-    KerasNode,
-    NeedsKeras,
-    Operation,
-    Placeholder,
-    Symbol,
-    check_count,
-    config_of,
-)
+from convcalc.importers.keras.standin import symbols
+from convcalc.importers.keras.standin.symbols import ACTIVE, KerasNode, NeedsKeras, Symbol
 from convcalc.importers.keras.structure import LayerConfig, map_leaves
 from convcalc.wording import counted, listed
 
@@ -27,7 +19,7 @@ _IGNORED_ATTRIBUTES = """
 """.split()  # noqa: SIM905
 
 
-class Layer(Operation):
+class Layer(symbols.Operation):
     _module = "keras.layers"
     _signature: ClassVar[Signature | None] = None
 
@@ -125,7 +117,7 @@ class Layer(Operation):
         if name in self._config:
             return tuple(value) if isinstance(value := self._config[name], list) else value
         if name in _IGNORED_ATTRIBUTES:
-            return Placeholder(f"`{name}`")
+            return symbols.Placeholder(f"`{name}`")
         raise NeedsKeras(f"`{name}` of a layer")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -137,8 +129,8 @@ class Layer(Operation):
             raise NeedsKeras(f"changing `{name}` of a layer")
 
 
-def _one_or_all(symbols: list[Any]) -> Any:
-    return symbols if symbols[1:] else symbols[0]
+def _one_or_all(tensors: list[Any]) -> Any:
+    return tensors if tensors[1:] else tensors[0]
 
 
 def _setting_as_saved(key: str, value: Any) -> Any:
@@ -149,7 +141,7 @@ def _setting_as_saved(key: str, value: Any) -> Any:
         return value.args[-1]  # one of Keras's functions is saved as its name
     if key.endswith("activation") and callable(value):
         return {"class_name": "own function", "config": getattr(value, "__name__", "function")}
-    return None if isinstance(value, Placeholder) else value
+    return None if isinstance(value, symbols.Placeholder) else value
 
 
 class InputLayer(Layer):
@@ -204,7 +196,7 @@ class Lambda(Layer):
 
     def to_config(self) -> LayerConfig:
         inputs, outputs = self._graph or ((), ())
-        return wiring.fill_functional(super().to_config(), inputs, outputs, config_of)
+        return wiring.fill_functional(super().to_config(), inputs, outputs, symbols.config_of)
 
 
 def _argument(symbol: Symbol) -> Any:
@@ -290,7 +282,7 @@ class Model(Layer):
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not wiring.symbols_in(inputs) and not isinstance(inputs, Layer):
             self.build(getattr(inputs, "shape", None))
-            return Placeholder(f"what `{self.name}` gives for values")
+            return symbols.Placeholder(f"what `{self.name}` gives for values")
         return super().__call__(inputs)
 
     def _record(self, args: Any, kwargs: Any) -> Any:
@@ -299,8 +291,9 @@ class Model(Layer):
         return _record_like(self, args, self.output)
 
     def to_config(self) -> LayerConfig:
-        saved = wiring.fill_functional(super().to_config(), self._inputs, self._outputs, config_of)
-        check_count(saved.size)
+        saved = super().to_config()
+        wiring.fill_functional(saved, self._inputs, self._outputs, symbols.config_of)
+        symbols.check_count(saved.size)
         return saved
 
 
@@ -372,5 +365,5 @@ class Sequential(Model):
         saved.layers = [each.to_config() for each in (self._first, *self._layers)]
         saved.batch_shape = saved.layers[0].batch_shape
         saved.size += sum(layer.size for layer in saved.layers)
-        check_count(saved.size)
+        symbols.check_count(saved.size)
         return saved

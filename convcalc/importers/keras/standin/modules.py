@@ -12,21 +12,8 @@ from typing import Any, NoReturn
 from convcalc.importers.datasets import KERAS_SETS
 from convcalc.importers.keras.layers import MERGES
 from convcalc.importers.keras.signatures import ACTIVATIONS, ALIASES, AUGMENTATIONS, KERAS_CLASSES
-from convcalc.importers.keras.standin.layers import (
-    InputLayer,
-    Lambda,
-    Layer,
-    Model,
-    Sequential,
-    layer_class,
-)
-from convcalc.importers.keras.standin.symbols import (
-    ACTIVE,
-    GlobalState,
-    NeedsKeras,
-    Placeholder,
-    operator,
-)
+from convcalc.importers.keras.standin import layers, symbols
+from convcalc.importers.keras.standin.symbols import ACTIVE, NeedsKeras, Placeholder
 from convcalc.importers.keras.structure import is_keras_own, map_leaves
 from convcalc.importers.keras.wiring import as_saved, is_symbol, symbols_in
 from convcalc.importers.scripts.failures import Refusal
@@ -153,14 +140,14 @@ def _apply(library: str, name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise NeedsKeras(f"this call of `{name}`")
     kind = "transpose" if name == "permute_dimensions" else name
     given = map_leaves(as_saved(given), lambda x: None if isinstance(x, Placeholder) else x)
-    return operator(kind, args[0], *operands, **given)
+    return symbols.operator(kind, args[0], *operands, **given)
 
 
 def _split(key: str, x: Any, parts: Any = None, axis: int = 0, **named: Any) -> Any:
     """Record a split. TensorFlow takes the parts' sizes, and Keras the positions between them."""
     parts = named.get(key, parts)
     count = parts if isinstance(parts, int) else len(parts) + (key == "indices_or_sections")
-    return operator("split", x, count=count, axis=axis, **{key: parts})
+    return symbols.operator("split", x, count=count, axis=axis, **{key: parts})
 
 
 def _shape_when_run(x: Any) -> Any:
@@ -218,18 +205,15 @@ def _set(key: str, value: Any) -> None:
 
 
 def _merge(kind: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-    made = layer_class(kind)
+    made = layers.layer_class(kind)
     assert made
     return made(*args, **kwargs)(inputs)
 
 
+_MODEL_CLASSES = layers.InputLayer, layers.Layer, layers.Lambda, layers.Model, layers.Sequential
 _MODEL_PARTS: dict[str, Any] = {
-    "Input": lambda *args, **kwargs: InputLayer(*args, **kwargs).output,
-    "InputLayer": InputLayer,
-    "Layer": Layer,
-    "Lambda": Lambda,
-    "Model": Model,
-    "Sequential": Sequential,
+    "Input": lambda *args, **kwargs: layers.InputLayer(*args, **kwargs).output,
+    **{kind.__name__: kind for kind in _MODEL_CLASSES},
 }
 _UTILITIES: dict[str, Any] = {
     "image_data_format": lambda: ACTIVE[-1].data_format,
@@ -246,7 +230,7 @@ _MERGING = {kind.lower(): partial(_merge, kind) for kind in MERGES}
 
 
 def _in_layers(name: str) -> Any:
-    if found := _MERGING.get(name) or layer_class(name):
+    if found := _MERGING.get(name) or layers.layer_class(name):
         return found
     if close := next((each for each in KERAS_CLASSES if each.lower() == name.lower()), None):
         return None if name.islower() else partial(_misspelt, name, close)
@@ -284,9 +268,9 @@ def _star_names(module: str) -> list[str]:
     if area in ("keras", "layers", "models"):
         names += _MODEL_PARTS
     if ".layers" in module:
-        layers = [*KERAS_CLASSES, *_MERGING, *AUGMENTATIONS, *_NEED_KERAS.split()]
-        aliases = (name.replace(own, alias) for name in layers for alias, own in ALIASES.items())
-        names += {*layers, *aliases}
+        kinds = [*KERAS_CLASSES, *_MERGING, *AUGMENTATIONS, *_NEED_KERAS.split()]
+        aliases = (name.replace(own, alias) for name in kinds for alias, own in ALIASES.items())
+        names += {*kinds, *aliases}
     return names
 
 
@@ -333,7 +317,7 @@ def _pop_modules() -> dict[str, ModuleType]:
 
 
 @contextmanager
-def standing_in(state: GlobalState) -> Iterator[None]:
+def standing_in(state: symbols.GlobalState) -> Iterator[None]:
     real = _pop_modules()
     ACTIVE.append(state)
     try:

@@ -10,10 +10,10 @@ from convcalc.core.spec.document import MOST_LAYERS
 from convcalc.diagnostics import Diagnostic, Source, SpecError
 from convcalc.importers.builder import Tensor, Unread
 from convcalc.importers.keras import structure
-from convcalc.importers.keras.rows import tensors_in
+from convcalc.importers.keras.rows import LayerCall, tensors_in
 from convcalc.importers.keras.signatures import Signature
 from convcalc.importers.keras.structure import Arguments, LayerConfig, SizeUse, TrackedShape
-from convcalc.importers.keras.translation import Nesting, new_builder, run_call
+from convcalc.importers.keras.translation import new_builder, run_call
 from convcalc.importers.keras.wiring import as_saved, is_symbol, node_of, nodes_before, symbols_in
 from convcalc.importers.scripts.failures import Interruption, Refusal
 from convcalc.importers.scripts.places import Places
@@ -149,8 +149,8 @@ class KerasNode:
             return Tensor(str(id(value)), shape)
 
         try:
-            call = Arguments(*structure.map_leaves(list(self.arguments), tensor))
-            results = tensors_in(run_call(builder, saved, call, Nesting(saved.name)))
+            arguments = Arguments(*structure.map_leaves(list(self.arguments), tensor))
+            results = tensors_in(run_call(LayerCall(builder, saved, saved.name), arguments))
         except (Unread, SpecError) as stop:
             if isinstance(stop, Unread) and stop.why.code != "bad-model":
                 raise NeedsKeras(f"the shape that `{saved.name}` gives") from None
