@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from convcalc.core.spec.network import Network
 from convcalc.exporters.code import Code, CodeLine, Const, Keyword, Names, one_line, with_values
-from convcalc.exporters.outline import Part, descendants
+from convcalc.exporters.outline import Part
 from convcalc.exporters.translator import CodeStep, Steps
 
 
@@ -12,29 +13,22 @@ class BlockPlan:
     """Decides which uses of blocks, and which repeats, stay whole in the code.
 
     A block becomes a function with one result and its own weights. So a use is written out, layer
-    by layer, if a later layer reads one of its inner layers or shares its weights.
-
-    A twin is a use that shares all the weights of an earlier use, and does the same with them.
-    The code calls that earlier one again.
+    by layer, if a layer outside it reads one of its inner layers or shares weights with it.
     """
 
     def __init__(
-        self, parts: list[Part], steps: Sequence[Steps], can_loop: Callable[[CodeStep], bool]
+        self, network: Network, steps: Sequence[Steps], can_loop: Callable[[CodeStep], bool]
     ) -> None:
-        self.parts, self.steps, self.can_loop = parts, steps, can_loop
-        self.nodes = parts[0].network.nodes
+        self.nodes, self.steps, self.can_loop = network.nodes, steps, can_loop
         read = {at: row for row, node in enumerate(self.nodes) for at in node.inputs}
-        self.outputs = parts[0].network.outputs
-        read |= dict.fromkeys(self.outputs, len(self.nodes))
+        read |= dict.fromkeys(network.outputs, len(self.nodes))
         self.last_reader = [read.get(row, row) for row in range(len(self.nodes))]
-        levels = [parts, *(part.children for part in descendants(parts))]
-        self.twins = {twin: owner for level in levels for twin, owner in self._twins(level)}
-        self._find_shares()
-        while broken := [x for x in self.twins.items() if not all(map(self._is_self_contained, x))]:
-            for twin, _ in broken:
-                del self.twins[twin]
-            self._find_shares()
-        self.called_again = set(self.twins.values())
+        self.owners = {
+            row: node.shares
+            for row, node in enumerate(self.nodes)
+            if node.shares is not None and any(step.has_weights for step in steps[row])
+        }
+        self.last_sharer = {owner: row for row, owner in self.owners.items()}
 
     def kept(self, parts: list[Part]) -> Iterator[Part]:
         """Yield the parts, with each one that cannot stay whole replaced by what is inside it."""
@@ -66,35 +60,6 @@ class BlockPlan:
             return False
         sharing = (each.get(row, row) for row in rows for each in (self.owners, self.last_sharer))
         return all(row in rows for row in sharing)
-
-    def _find_shares(self) -> None:
-        within_twins = {row for twin in self.twins for row in twin.rows}
-        self.owners = {
-            row: node.shares
-            for row, node in enumerate(self.nodes)
-            if node.shares is not None
-            and row not in within_twins
-            and any(step.has_weights for step in self.steps[row])
-        }
-        self.last_sharer = {owner: row for row, owner in self.owners.items()}
-
-    def _twins(self, siblings: list[Part]) -> Iterator[tuple[Part, Part]]:
-        uses = {part.rows.start: part for part in siblings if part.block and len(part.sources) == 1}
-        for part in uses.values():
-            shares = self.nodes[part.rows.start].shares
-            owner = None if shares is None else uses.get(shares)
-            if owner and self._behaviour(owner) == self._behaviour(part):
-                yield part, owner
-
-    def _behaviour(self, part: Part) -> list[object]:
-        [source], found = part.sources, list[object]()
-        for row in part.rows:
-            node = self.nodes[row]
-            inputs = [None if at == source else at - part.rows.start for at in node.inputs]
-            steps = enumerate(self.steps[row])
-            code = [step.signature(1 if at else len(inputs) or 1) for at, step in steps]
-            found.append((row if node.shares is None else node.shares, inputs, code))
-        return found
 
 
 Slot = tuple[Const, ...]

@@ -23,7 +23,7 @@ from convcalc.core.layers.resize import Sides
 from convcalc.core.layers.values import Numbers, normalized
 from convcalc.diagnostics import SpecError
 from convcalc.diff.strides import axis_order, kept_axes, kept_by_readers
-from convcalc.exporters.code import Brackets, Code, Comment, Const, Keyword, call, list_of, one_line
+from convcalc.exporters.code import Brackets, Code, Comment, Const, Keyword, call, list_of
 from convcalc.importers.keras.signatures import Signature
 from convcalc.wording import counted
 
@@ -57,11 +57,6 @@ class CodeStep(NamedTuple):
     def used_by(self, use: Callable[..., Code]) -> "CodeStep":
         """Return the step with `use(layer, *inputs)` in place of a plain call of its layer."""
         return self._replace(layer=None, tensor=self.layer, function=lambda *x: use(x[-1], *x[:-1]))
-
-    def signature(self, inputs: int) -> tuple[str, ...]:
-        """Return text that is the same for two steps only if they do the same."""
-        use = self.applied_to(["x"] * inputs, "layer")
-        return self.suffix, one_line(self.layer or self.tensor or ""), one_line(use)
 
 
 Steps = list[CodeStep]

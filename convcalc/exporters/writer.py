@@ -33,8 +33,8 @@ class Body:
     setup: Lines = field(default_factory=list)
     lines: Lines = field(default_factory=list)
     results: list[str] = field(default_factory=list)
-    reused: dict[object, tuple[str, Code]] = field(default_factory=dict)
-    """For each thing that is used again, this holds its name and the code that made it."""
+    reused: dict[tuple[int, str], tuple[str, Code]] = field(default_factory=dict)
+    """By its row and suffix, each layer that may be shared has its name and its code here."""
 
     def name_of(self, part: Part) -> str:
         name = part.placed.name.removeprefix(f"{self.use.placed.name}." if self.use else "")
@@ -103,7 +103,7 @@ class Writer:
         bound = {part.rows[0]: part.bound for part in in_blocks}
         self.layers = self.translator(analysis, bound)
         self.steps = [self.layers.translate(row) for row in self.layers.rows]
-        self.plan = BlockPlan(parts, self.steps, self.can_loop)
+        self.plan = BlockPlan(self.network, self.steps, self.can_loop)
         self.names = Names(code.TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
         self.calls: dict[Part, Brackets] = {}
         """For each use of a block, this holds the call of its class or function."""
@@ -141,7 +141,7 @@ class Writer:
         def height(parts: Iterable[Part]) -> int:
             most = 0
             for part in parts:
-                if part.children and part not in self.plan.twins:
+                if part.children:
                     inner = part.children if part.is_repeat else self.plan.kept(part.children)
                     own = height(inner) + bool(part.block)
                     most = max(most, own)
@@ -176,7 +176,7 @@ class Writer:
         """Write a body. Values go in `x`, in `y` while `x` is needed, or in a name of their own."""
         body = self.new_body(use)
         parts = self._with_inputs(body)
-        outputs = (use.rows[-1],) if use else self.plan.outputs
+        outputs = (use.rows[-1],) if use else self.network.outputs
         last_read = {at: place for place, part in enumerate(parts) for at in part.sources}
         last_read |= dict.fromkeys(outputs, len(parts))
         holding = dict(body.inputs)
@@ -226,8 +226,8 @@ class Writer:
 
     def is_chain(self) -> bool:
         """Return whether the network is a plain sequence of layers that share no weights."""
-        nodes, plan = self.network.nodes, self.plan
-        if plan.owners or plan.twins or self.steps[0] or plan.outputs != (len(nodes) - 1,):
+        nodes = self.network.nodes
+        if self.plan.owners or self.steps[0] or self.network.outputs != (len(nodes) - 1,):
             return False
         return all(
             nodes[part.rows[0]].inputs == (part.rows.start - 1,) and len(part.sources) == 1
@@ -287,7 +287,7 @@ class Writer:
         if all(kept and kept + 1 >= len(rows[at].shape) for at, kept in leading):
             layout = ","
         count = sum(row.trainable for row in rows) + self.layers.extra_trainable
-        about = f"It takes {batches(inputs)}{layout} gives {batches(self.plan.outputs)}, "
+        about = f"It takes {batches(inputs)}{layout} gives {batches(self.network.outputs)}, "
         about += f"and has {counted(count, 'trainable parameter')}."
         if header.unused_params:
             about += f" The source's {header.unused_params:,} unused parameters are left out."

@@ -6,7 +6,7 @@ from functools import partial
 
 from convcalc.core.engine.analysis import Analysis
 from convcalc.exporters import code
-from convcalc.exporters.code import Brackets, Code, Const, call, line, list_of, literal, one_line
+from convcalc.exporters.code import Brackets, Code, call, line, list_of, literal, one_line
 from convcalc.exporters.keras import windows  # noqa: F401  (it registers its layers)
 from convcalc.exporters.keras.helpers import HELPERS
 from convcalc.exporters.keras.layers import Keras
@@ -125,31 +125,14 @@ class _KerasWriter(Writer):
         return call(block.head, *inputs, name, *block.items)
 
     def write_use(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
+        member = body.member(body.name_of(part))
         if part.is_repeat:
-            self._write_repeat(body, part, inputs, target)
+            body.assign(target, inputs[0])
+            self._write_repeat(body, part, member, target)
         else:
-            body.assign(target, self._block_call(body, part, inputs))
+            body.assign(target, self._called(part, inputs, _full_name(body, member)))
 
-    def _block_call(self, body: Body, part: Part, inputs: list[Code]) -> Code:
-        """Return a use of a block. One that is called again becomes a model of its own first."""
-        if owner := self.plan.twins.get(part):
-            return call(body.reused[owner][0], *inputs)
-        member = body.member(body.name_of(part))
-        name = _full_name(body, member)
-        if part not in self.plan.called_again:
-            return self._called(part, inputs, name)
-        [row] = part.sources
-        entry, model = (body.variables.claim(f"{member[:18]}_{end}") for end in ("input", "model"))
-        shape = Const(self.layers.sizes(self.layers.rows[row].output), "shape")
-        body.assign(entry, call("keras.Input", shape=shape))
-        made = call("keras.Model", entry, self._called(part, [entry], name), name=name)
-        body.assign(model, made)
-        body.reused[part] = model, made
-        return call(model, *inputs)
-
-    def _write_repeat(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        member = body.member(body.name_of(part))
-
+    def _write_repeat(self, body: Body, part: Part, member: str, target: str) -> None:
         def once(child: Part, number: str) -> list[Code]:
             name = f"{member}-{number}"
             if child.block:
@@ -160,7 +143,6 @@ class _KerasWriter(Writer):
                 values.append(step.applied_to([target], step.layer and _named(step.layer, own)))
             return values
 
-        body.assign(target, inputs[0])
         texts = [" ".join(map(one_line, once(child, ""))) for child in part.children]
         for first, numbers in self.runs(part, texts, 2):
             if numbers:

@@ -149,12 +149,7 @@ class _PyTorchWriter(Writer):
         return member
 
     def write_use(self, body: Body, part: Part, inputs: list[Code], target: str) -> None:
-        if owner := self.plan.twins.get(part):
-            member = body.reused[owner][0]
-        else:
-            made = self._as_module(part)
-            member = self._store(body, body.member(body.name_of(part)), made)
-            body.reused[part] = member, made
+        member = self._store(body, body.member(body.name_of(part)), self._as_module(part))
         body.assign(target, call(member, *inputs))
 
     def _as_module(self, part: Part) -> Code:
