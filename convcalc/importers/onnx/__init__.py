@@ -13,7 +13,6 @@ from convcalc.importers.builder import Builder
 from convcalc.importers.onnx.file import Malformed, TooLarge, no_values, read_model
 from convcalc.importers.onnx.graph import COPIES, RECURRENT, RESHAPES, GraphValue, OnnxGraph
 from convcalc.importers.onnx.rows import NoBatch, Rows
-from convcalc.importers.onnx.views import View
 from convcalc.importers.onnx.walk import GraphWalk
 from convcalc.importers.onnx.weights import SourceModel, takes_weights
 from convcalc.importers.options import OpenShape, fits, input_shapes, with_settings
@@ -81,9 +80,9 @@ def _sample_axes(graph: OnnxGraph, entry: GraphValue, batch: int) -> OpenShape:
     return sizes or (1,)
 
 
-def input_rows(rows: Rows, inputs: list[GraphValue], given: Any) -> dict[str, View]:
+def add_inputs(rows: Rows, inputs: list[GraphValue], given: Any) -> None:
     """Add a row for each input. `given` is the value of `--input`."""
-    graph, views = rows.graph, {}
+    graph = rows.graph
     own = {entry.name: _sample_axes(graph, entry, rows.batch) for entry in inputs}
     shapes = input_shapes(rows.builder, own, given)
     for entry in inputs:
@@ -102,8 +101,7 @@ def input_rows(rows: Rows, inputs: list[GraphValue], given: Any) -> dict[str, Vi
             x = rows.viewed(x, [x.shape[0] * x.shape[1], *x.shape[2:]][: len(entry.sizes)])
         elif _has_steps_first(graph, entry) and (entry.sizes or ())[1] in (None, rows.batch):
             x = x.transposed([1, 0, *range(2, x.rank)])
-        views[entry.name] = x
-    return views
+        rows.values[entry.name] = x
 
 
 def is_channels_last(graph: OnnxGraph, first: GraphValue) -> bool:
@@ -165,15 +163,15 @@ def _document(
     model = SourceModel(graph, is_from_keras=is_from_keras)
     rows = Rows(builder, model, batch_size(graph, first) if has_batch else 1, settings)
     tensors = graph.tensors | {each.name: no_values(each.shape or ()) for each in weights}
-    values: dict[str, Any] = {name: model.stored(name, array) for name, array in tensors.items()}
-    values |= input_rows(rows, inputs, input)
+    rows.values |= {name: model.stored(name, array) for name, array in tensors.items()}
+    add_inputs(rows, inputs, input)
     if not has_batch:
         message = "the model works along its input's first axis, so all of the input is one sample"
         builder.notes.append(Diagnostic("no-batch-axis", message))
     if model.may_lack_batchnorms():
         message = "the total leaves out any batch norm that the exporter folded into another layer"
         builder.notes.append(Diagnostic("folded-batchnorm", message))
-    unfinished = GraphWalk(rows, values).run()
+    unfinished = GraphWalk(rows).run()
     if model.unread:
         message = f"the fixed numbers of `{min(model.unread)}` could not be read"
         builder.notes.append(Diagnostic("unread-tensor", message))

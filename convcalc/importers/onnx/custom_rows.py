@@ -14,14 +14,7 @@ from convcalc.diagnostics import UsageError
 from convcalc.importers.builder import Inexact, custom_keys
 from convcalc.importers.onnx.constants import MOST_VALUES, POINTWISE, Constant, NodeCall, derived
 from convcalc.importers.onnx.file import FLOAT, Malformed, dtype_name, has_values, no_values
-from convcalc.importers.onnx.graph import (
-    COPIES,
-    RECURRENT,
-    WEIGHT_LAYERS,
-    GraphValue,
-    OnnxGraph,
-    OnnxNode,
-)
+from convcalc.importers.onnx.graph import COPIES, KERNEL_OPS, GraphValue, OnnxGraph, OnnxNode
 from convcalc.importers.onnx.ops.weighted import weight_in_arithmetic
 from convcalc.importers.onnx.rows import CannotFollow, NoBatch, PerSample, Rows, batch_view
 from convcalc.importers.onnx.views import Values, View
@@ -116,7 +109,7 @@ def _onnx_inference(graph: OnnxGraph, node: OnnxNode, operands: Values) -> dict[
 
 
 _ALSO_POINTWISE = "Sin Cos Tan Sign Celu Selu Swish ThresholdedRelu Shrink PRelu Sum Mean Cast"
-_PRODUCTS = (*WEIGHT_LAYERS, *RECURRENT, "DeformConv", "Einsum", "Attention")
+_PRODUCTS = (*KERNEL_OPS, "DeformConv", "Einsum", "Attention")
 # Only these inputs can hold weights. The others hold settings or statistics.
 _WEIGHT_SLOTS = {
     "BatchNormalization": slice(3),
@@ -167,7 +160,7 @@ def custom_rows(
         )
         y = rows.add("custom", *inputs, aside=not has_figures, **keys)
         if has_figures:
-            for number, weight in enumerate(weights_of(rows, node, needs)):
+            for number, weight in enumerate(weights_of(rows, node)):
                 rows.add_weight(y.row, f"weight {number}", weight)
             rows.builder.layers[y.row].setdefault("macs", 0)
         made[name] = as_output(y)
@@ -217,10 +210,10 @@ def _arguments(call: NodeCall[View], operands: Values, output: int) -> str:
     return ", ".join([*words, f"output {output + 1}"] if output else words)
 
 
-def weights_of(rows: Rows, node: OnnxNode, operands: Values) -> Iterator[OnnxWeight]:
+def weights_of(rows: Rows, node: OnnxNode) -> Iterator[OnnxWeight]:
     """Yield the weights of a node that has no layer, by the same rules as for a layer."""
     model, names = rows.model, node.needs[_WEIGHT_SLOTS.get(node.op, slice(None))]
-    constants = {name: each for name in names if isinstance(each := operands.get(name), Constant)}
+    constants = {name: x for name in names if isinstance(x := rows.values.get(name), Constant)}
     weights: list[OnnxWeight | None] = []
     # PyTorch's group norm has its weights in the nodes after this one.
     is_for_groups = (node.op, model.function(node)) == ("InstanceNormalization", "group_norm")

@@ -11,32 +11,22 @@ from typing import Any, NamedTuple
 from convcalc.core.layers.values import DTYPE_BITS
 from convcalc.core.spec.document import MOST_LAYERS
 from convcalc.importers.builder import running_order
-from convcalc.importers.onnx.file import (
-    FLOAT,
-    Array,
-    LargeTensors,
-    Malformed,
-    TooLarge,
-    array_of,
-    dtype_name,
-    has_values,
-    metadata,
-    no_values,
-    text,
-)
+from convcalc.importers.onnx import file
+from convcalc.importers.onnx.file import FLOAT, Array, Malformed, dtype_name, no_values, text
 
 COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 SPLITS = ("Split", "SplitAt")
 RECURRENT = ("RNN", "GRU", "LSTM")
 WEIGHT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+KERNEL_OPS = (*WEIGHT_LAYERS, *RECURRENT)
 
 # Each type of attribute, by its number, has its value in another field.
 _ATTRIBUTE_READERS: dict[int, Callable[[Any], Any]] = {
     1: lambda attribute: attribute.f,
     2: lambda attribute: attribute.i,
     3: lambda attribute: text(attribute.s),
-    4: lambda attribute: array_of(attribute.t),
+    4: lambda attribute: file.array_of(attribute.t),
     5: lambda attribute: attribute.g,
     6: lambda attribute: list(attribute.floats),
     7: lambda attribute: list(attribute.ints),
@@ -86,7 +76,7 @@ class OnnxNode:
         op, name = domain + text(node.op_type), text(node.name)
         inputs, outputs = list(map(text, node.input)), list(map(text, node.output))
         attributes = {text(each.name): _attribute(each) for each in node.attribute}
-        return cls(op, name, inputs, outputs, attributes, metadata(node), position, node)
+        return cls(op, name, inputs, outputs, attributes, file.metadata(node), position, node)
 
     @property
     def is_rewritten(self) -> bool:
@@ -241,27 +231,26 @@ class OnnxGraph:
     """A model's stored tensors and the nodes that lead to its outputs, in running order."""
 
     def __init__(self, model: Any, path: Path) -> None:
-        self._large = LargeTensors(path)
+        self._large = file.LargeTensors(path)
         graph = self._message = model.graph
         if not (model.HasField("graph") and model.opset_import):
             raise Malformed("is cut short, or not an ONNX model: it lacks a graph or an opset")
         if not graph.output:
             raise Malformed("has no output")
         if len(graph.node) > MOST_LAYERS:
-            raise TooLarge(f"has more than {MOST_LAYERS:,} nodes")
+            raise file.TooLarge(f"has more than {MOST_LAYERS:,} nodes")
         self.opsets = {text(each.domain): int(each.version) for each in model.opset_import}
         self.opset = self.opsets.get("", self.opsets.get("ai.onnx", 1))
         self.producer = text(model.producer_name)
-        self.metadata = metadata(graph)
-        self.tensors = {text(tensor.name): array_of(tensor) for tensor in graph.initializer}
+        self.metadata = file.metadata(graph)
+        self.tensors = {text(tensor.name): file.array_of(tensor) for tensor in graph.initializer}
         self.types = {text(tensor.name): int(tensor.data_type) for tensor in graph.initializer}
         """This holds the ONNX type of each value, as far as the types are known."""
         for sparse in graph.sparse_initializer:
             self.tensors[text(sparse.values.name)] = no_values(max(size, 0) for size in sparse.dims)
             self.types[text(sparse.values.name)] = sparse.values.data_type
-        self.tensor_metadata = {
-            value.name: metadata(value) for value in graph.value_info if value.name in self.tensors
-        }
+        stored = (value for value in graph.value_info if value.name in self.tensors)
+        self.tensor_metadata = {value.name: file.metadata(value) for value in stored}
         self.outputs = dict.fromkeys(text(value.name) for value in graph.output)
         nodes = [OnnxNode.of(node, at) for at, node in enumerate(graph.node)]
         nodes = in_running_order(nodes, {*self.tensors, *(text(each.name) for each in graph.input)})
@@ -321,9 +310,9 @@ class OnnxGraph:
 
     def with_values(self, name: str, array: Array) -> Array:
         """Return a stored tensor with its values, however large, if they can be read."""
-        tensor = None if has_values(array) else self._tensor_messages.get(name)
+        tensor = None if file.has_values(array) else self._tensor_messages.get(name)
         raw = tensor and self._large.bytes_of(tensor)
-        return array_of(tensor, raw) if raw else array
+        return file.array_of(tensor, raw) if raw else array
 
     @cached_property
     def precision(self) -> str:

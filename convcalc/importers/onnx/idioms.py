@@ -17,11 +17,11 @@ from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx import constants
 from convcalc.importers.onnx.constants import POINTWISE, Constant, NodeCall, axis_in, decimal, fold
 from convcalc.importers.onnx.file import Array, has_values
-from convcalc.importers.onnx.graph import COPIES, RESHAPES, OnnxGraph, OnnxNode
+from convcalc.importers.onnx.graph import COPIES, RESHAPES, OnnxNode
 from convcalc.importers.onnx.ops.spatial import pool
 from convcalc.importers.onnx.ops.weighted import normalised, prelu, with_constant
 from convcalc.importers.onnx.rows import Images, Rows
-from convcalc.importers.onnx.views import Values, View
+from convcalc.importers.onnx.views import View
 
 Labels = tuple[int | None, ...]
 
@@ -53,9 +53,9 @@ class TestValue:
 class TrialRun:
     """Runs the nodes after `source` on a few test numbers, to see what they compute."""
 
-    def __init__(self, graph: OnnxGraph, values: Values, source: str, numbers: Array) -> None:
-        self.graph, self.values, self.source = graph, values, source
-        self.sizes = values[source].shape
+    def __init__(self, rows: Rows, source: str, numbers: Array) -> None:
+        self.graph, self.values, self.source = rows.graph, rows.values, source
+        self.sizes = rows.values[source].shape
         labels = tuple(at if size > 1 else None for at, size in enumerate(self.sizes))
         self.known: dict[str, TestValue | Constant] = {source: TestValue(numbers, labels)}
 
@@ -237,14 +237,14 @@ class Match(NamedTuple):
     """These are the shapes of the values inside the layer, as far as they are known."""
 
 
-def recognise(rows: Rows, node: OnnxNode, values: Values) -> Match | None:
+def recognise(rows: Rows, node: OnnxNode) -> Match | None:
     """Write the layer that starts at `node`, if there is one."""
-    sources = {name for name in node.inputs if isinstance(values.get(name), View)}
-    x = values[source := sources.pop()] if len(sources) == 1 else None
+    sources = {name for name in node.inputs if isinstance(rows.values.get(name), View)}
+    x = rows.values[source := sources.pop()] if len(sources) == 1 else None
     if not isinstance(x, View):
         return None
     finders = _norm, _function, _lrn, _uneven_pool, _window_mean
-    return next(filter(None, (find(rows, node, source, x, values) for find in finders)), None)
+    return next(filter(None, (find(rows, node, source, x) for find in finders)), None)
 
 
 def _match(trial: TrialRun, last: OnnxNode, tested: TestValue, y: View) -> Match:
@@ -260,13 +260,13 @@ def _starts(start: OnnxNode, tested: TestValue) -> bool:
     return start in tested.nodes and all(node.op in MOVES for node in earlier)
 
 
-def _norm(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Match | None:
+def _norm(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     may_start = start.op in (*SUMS, "Mul", "Pow", "Transpose") and 1 < x.rank <= 6
     if not (may_start and any(each.op in SUMS for each in rows.graph.readers[source][:8])):
         return None
     sizes = [min(size, 3) for size in x.shape]
     numbers = np.sin(np.arange(np.prod(sizes)) ** 2.0).reshape(sizes)
-    trial = TrialRun(rows.graph, values, source, numbers)
+    trial = TrialRun(rows, source, numbers)
     for last, tested in trial.groups():
         if _starts(start, tested) and _is_norm(tested, numbers):
             rows.node = last
@@ -288,10 +288,10 @@ def _is_norm(tested: TestValue, numbers: Array) -> bool:
     return _is_close(tested, norm * factor + offset, 1e-6)
 
 
-def _function(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Match | None:
+def _function(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     if start.op not in POINTWISE and start.op != "Transpose":
         return None
-    trial = TrialRun(rows.graph, values, source, _X)
+    trial = TrialRun(rows, source, _X)
     # A quantized constant comes back as an integer times a scale, with its last digit off.
     tolerance = 1e-6 if rows.graph.quantized else 1e-12
     # A hard sigmoid may be the start of a hard swish, so the function that ends last wins.
@@ -325,7 +325,7 @@ def _is_close(tested: TestValue, expected: Array, tolerance: float) -> bool:
     return tested.array.shape == expected.shape and bool(is_near.all())
 
 
-def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Match | None:
+def _lrn(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     """Recognise PyTorch's LRN: x / (k + α·(the mean of x² over neighbouring channels))^β."""
     if start.op != "Mul" or start.inputs != [source, source]:
         return None
@@ -338,7 +338,7 @@ def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> M
     if [node.op for node in steps] != ["AveragePool", "Mul", "Add", "Pow", "Div"]:
         return None
     size, *others = steps[0].attributes["kernel_shape"]
-    settings = [values.get(node.inputs[1]) for node in steps[1:4]]
+    settings = [rows.values.get(node.inputs[1]) for node in steps[1:4]]
     numbers = [decimal(each.values.item()) for each in settings if isinstance(each, Constant)]
     is_across_channels = len(others) == min(x.rank - 2, 2) and set(others) == {1}
     if len(numbers) < 3 or steps[-1].inputs[0] != source or not is_across_channels:
@@ -347,11 +347,11 @@ def _lrn(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> M
     return Match(chain, chain[-1].outputs[0], y)
 
 
-def _uneven_pool(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Match | None:
+def _uneven_pool(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     """Recognise PyTorch's adaptive pool with uneven windows, which gathers, adds and divides."""
     is_start = start.op == "Transpose" and start.attributes.get("perm") == [2, 3, 0, 1]
     node = rows.graph.only_reader(start.outputs[0]) if is_start else None
-    cells = values.get(node.inputs[-1]) if node and node.op == "GatherND" else None
+    cells = rows.values.get(node.inputs[-1]) if node and node.op == "GatherND" else None
     if not (node and isinstance(cells, Constant) and len(cells.shape) == 5):
         return None
     nodes, waiting = {start, node}, [node]
@@ -368,10 +368,14 @@ def _uneven_pool(rows: Rows, start: OnnxNode, source: str, x: View, values: Valu
     return Match(nodes, ends[0].outputs[0], y)
 
 
-def _window_mean(rows: Rows, start: OnnxNode, source: str, x: View, values: Values) -> Match | None:
+def _window_mean(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     """Recognise JAX's average pool: a convolution with ones, divided by each window's size."""
     graph = rows.graph
-    ones = values.get(start.inputs[1]) if start.op == "Conv" and x.rank > len(x.whole) + 1 else None
+    ones = (
+        rows.values.get(start.inputs[1])
+        if start.op == "Conv" and x.rank > len(x.whole) + 1
+        else None
+    )
     if not (isinstance(ones, Constant) and ones.uniform == 1 and ones.shape[:2] == (1, 1)):
         return None
     squeeze = graph.only_reader(start.outputs[0])
@@ -379,10 +383,10 @@ def _window_mean(rows: Rows, start: OnnxNode, source: str, x: View, values: Valu
     if not (squeeze and divide and divide.op == "Div"):
         return None
     nodes, divisor = [start, squeeze, divide], divide.inputs[1]
-    while divisor not in values and graph.writers[divisor].op in ("Squeeze", "Conv"):
+    while divisor not in rows.values and graph.writers[divisor].op in ("Squeeze", "Conv"):
         nodes.append(graph.writers[divisor])
         divisor = nodes[-1].inputs[0]
-    if not isinstance(values.get(divisor), Constant):
+    if not isinstance(rows.values.get(divisor), Constant):
         return None
     settings = {**start.attributes, "kernel_shape": list(ones.shape[2:])}
     as_pool = replace(start, op="AveragePool", attributes=settings)

@@ -43,6 +43,8 @@ class Rows(Operations[View]):
         self.settings = settings
         """These are the values that `--set` gave."""
         self.batch = batch
+        self.values: dict[str, View | Constant] = {}
+        """This holds each of the graph's values that is known so far, by its name."""
         self.channels_first = builder.context.channels_first
         self.node = OnnxNode("", "", [], [], {})
         """This is the node being translated."""

@@ -21,8 +21,8 @@ _BAD_NODE_ERRORS = (ValueError, TypeError, LookupError, ArithmeticError, Attribu
 
 
 class GraphWalk:
-    def __init__(self, rows: Rows, values: dict[str, View | Constant]) -> None:
-        self.rows, self.graph, self.values = rows, rows.graph, values
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.graph, self.values = rows, rows.graph, rows.values
         self._done: set[OnnxNode] = set()
         self._absorbed: set[str] = set()
         """These are the values inside a recognised layer, and those computed from them."""
@@ -39,9 +39,7 @@ class GraphWalk:
                 builder.end_short()
                 return stop.why
             left = (node for node in self.graph.nodes if node not in self._done)
-            counter.count_without_rows(
-                weight for node in left for weight in weights_of(self.rows, node, self.values)
-            )
+            counter.count_without_rows(w for node in left for w in weights_of(self.rows, node))
             builder.end_short(stop.why)
         else:
             counter.count_rows()
@@ -108,7 +106,7 @@ class GraphWalk:
 
     def _idiom(self, node: OnnxNode) -> Match | None:
         with suppress(Inexact), self.rows.attempt():
-            return recognise(self.rows, node, self.values)
+            return recognise(self.rows, node)
         self.rows.node = node
         return None
 
@@ -178,7 +176,7 @@ class GraphWalk:
             if not operands or node.subgraphs:
                 raise Inexact
             return fold(call.of_constants())
-        return write_layers(self.rows, call, views[0], self.values)
+        return write_layers(self.rows, call, views[0])
 
     def _branch(self, call: NodeCall[View]) -> Outputs:
         """Follow an If whose condition is a constant, as PyTorch writes for `squeeze`."""

@@ -7,11 +7,13 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from convcalc.core.layers import Shape
 from convcalc.importers.builder import Builder, custom_keys
 from convcalc.importers.onnx.constants import Constant, digest
 from convcalc.importers.onnx.file import Array, has_values
-from convcalc.importers.onnx.graph import COPIES, RECURRENT, WEIGHT_LAYERS, OnnxGraph, OnnxNode
+from convcalc.importers.onnx.graph import COPIES, KERNEL_OPS, WEIGHT_LAYERS, OnnxGraph, OnnxNode
 
 Role = Literal["weight", "bias"]
 
@@ -100,11 +102,23 @@ class SourceModel:
             learned = "/Constant" not in name and self._is_read_as_weight(name)
         elif self.is_torchscript and array.size == 1:
             learned = bool(array.ndim or not _MADE_UP_NAME.match(name))
+        elif self.is_torchscript and self._is_mask(name, array):
+            learned = False
         is_weight = learned or (learned is None and array.size > 1)
         if not is_weight:
             return replace(self._fixed(name, array), learned=learned, dtype=dtype)
         parts = frozenset([(root, array.size)])
         return Constant(array, name, root, learned, (), parts, formula, dtype)
+
+    def _is_mask(self, name: str, array: Array) -> bool:
+        """Return whether it is no layer's own tensor, and holds only the two values of a mask."""
+        is_named = name.endswith(("weight", "bias")) and array.ndim <= 2  # a GPT's mask is `bias`
+        has_product = any(node.op in KERNEL_OPS for node in self.graph.readers[name])
+        if is_named or has_product or self._is_read_as_weight(name):
+            return False
+        array = self.graph.with_values(name, array)
+        # A mask that is added to scores has -100 or less where it hides one.
+        return has_values(array) and {*np.unique(np.maximum(array, -100.0))} in ({0, 1}, {0, -100})
 
     def _is_read_as_weight(self, name: str) -> bool:
         readers = self.graph.readers[name]
@@ -183,7 +197,7 @@ class SourceModel:
         is_folded = self.lists_parameters and self.has_folded_batchnorm(node)
         if constant.learned is False and not is_folded:
             return None
-        is_kernel = role == "weight" and node.op in (*WEIGHT_LAYERS, *RECURRENT)
+        is_kernel = role == "weight" and node.op in KERNEL_OPS
         return self.stored_weight(node, constant, is_kernel=is_kernel)
 
     def stored_weight(self, node: OnnxNode, constant: Constant, *, is_kernel: bool) -> OnnxWeight:
@@ -206,7 +220,7 @@ class SourceModel:
             return not _WEIGHT_NAME.search(constant.name)
         scope = self._scopes.get(node, "")
         is_layer = bool(scope) and scope not in self._parents
-        return not (is_layer and (takes_weights(node) or node.op in RECURRENT))
+        return not (is_layer and (takes_weights(node) or node.op in KERNEL_OPS))
 
     def _checksum(self, constant: Constant) -> str:
         names = {constant.root, *dict(constant.parts)} & self.graph.tensors.keys()

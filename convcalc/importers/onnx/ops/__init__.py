@@ -5,13 +5,13 @@ from typing import Any
 
 from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx.constants import SELU_ALPHA, SELU_GAMMA, Constant, NodeCall, unrounded
-from convcalc.importers.onnx.graph import COPIES, RECURRENT, RESHAPES, SPLITS
+from convcalc.importers.onnx.graph import COPIES, RESHAPES
 from convcalc.importers.onnx.ops import arranging, pointwise, spatial, weighted
 from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.views import Values, View
+from convcalc.importers.onnx.views import View
 
 Outputs = Sequence[View | Constant | None]
-_Handler = Callable[[Rows, NodeCall[View], View], View | Constant]
+_Handler = Callable[[Rows, NodeCall[View], View], View | Constant | list[View | None]]
 
 _FAMILIES: dict[str, _Handler] = {
     "Identity QuantizeLinear DequantizeLinear": lambda rows, call, x: x,
@@ -21,6 +21,8 @@ _FAMILIES: dict[str, _Handler] = {
     "GlobalAveragePool GlobalMaxPool": spatial.global_pool,
     "MaxUnpool": spatial.unpool,
     "Pad": spatial.pad,
+    "Resize Upsample": spatial.resize,
+    "RNN GRU LSTM": weighted.recurrent,
     "Gemm MatMul": weighted.product,
     "BatchNormalization InstanceNormalization GroupNormalization": weighted.channel_norm,
     "LayerNormalization": weighted.layer_norm,
@@ -36,6 +38,7 @@ _FAMILIES: dict[str, _Handler] = {
     "Tile Expand": arranging.repeat,
     "Concat": arranging.concat,
     "Slice": arranging.slice_,
+    "Split SplitAt": arranging.split,
     "Gather": arranging.gather,
     " ".join(arranging.REDUCTIONS): arranging.reduce,
 }
@@ -57,31 +60,19 @@ _IGNORED = {
 }
 
 
-def write_layers(rows: Rows, call: NodeCall[View], x: View, values: Values) -> Outputs:
+def write_layers(rows: Rows, call: NodeCall[View], x: View) -> Outputs:
     """Write the node's layers and return its outputs. `x` is its first non-constant input."""
-    results = _layers(rows, call, x, values)
-    if not all(_is_accounted_for(call, *pair) for pair in call.node.attributes.items()):
-        raise Inexact  # with no shape, as the attribute may change it
-    return results
-
-
-def _layers(rows: Rows, call: NodeCall[View], x: View, values: Values) -> Outputs:
     op, first = call.node.op, call.operands[0]
     if op == "Gather" and isinstance(first, Constant):
         return [weighted.embedding(rows, call, first, x)]
-    if first is not x and op not in _ANY_SLOT:
+    if op not in _HANDLERS or (first is not x and op not in _ANY_SLOT):
         raise Inexact
     if op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):
         rows.last_moves[x.row] = call.node
-    if op in SPLITS:
-        return arranging.split(rows, call, x)
-    if op in RECURRENT:
-        return weighted.recurrent(rows, call, x)
-    if op in ("Resize", "Upsample"):
-        return [spatial.resize(rows, call, x, values)]
-    if op not in _HANDLERS:
-        raise Inexact
-    return [_HANDLERS[op](rows, call, x)]
+    result = _HANDLERS[op](rows, call, x)
+    if not all(_is_accounted_for(call, *pair) for pair in call.node.attributes.items()):
+        raise Inexact  # with no shape, as the attribute may change it
+    return result if isinstance(result, list) else [result]
 
 
 def _is_accounted_for(call: NodeCall[View], attribute: str, value: Any) -> bool:

@@ -10,7 +10,7 @@ from convcalc.importers.onnx.constants import NodeCall, axis_in, decimal
 from convcalc.importers.onnx.file import Malformed
 from convcalc.importers.onnx.ops.weighted import add_kernel
 from convcalc.importers.onnx.rows import Images, Rows
-from convcalc.importers.onnx.views import Values, View
+from convcalc.importers.onnx.views import View
 from convcalc.importers.operations import LayerKeys
 
 Sides = list[list[int]]
@@ -197,7 +197,7 @@ def pad(rows: Rows, call: NodeCall[View], x: View) -> View:
     return y.untransposed(order)
 
 
-def resize(rows: Rows, call: NodeCall[View], x: View, values: Values) -> View:
+def resize(rows: Rows, call: NodeCall[View], x: View) -> View:
     transform = call.get("coordinate_transformation_mode", "half_pixel")
     if transform == "tf_crop_and_resize":
         raise Inexact
@@ -224,7 +224,7 @@ def resize(rows: Rows, call: NodeCall[View], x: View, values: Values) -> View:
     old, new = [x.shape[axis] for axis in spatial], [wanted[axis] for axis in spatial]
     factors = dict(zip(axes, map(decimal, scales), strict=False))
     target = call.constant(3)
-    sources = map(values.get, target.shape_sources if target else ())
+    sources = map(rows.values.get, target.shape_sources if target else ())
     measured = [each for each in sources if isinstance(each, View)]
     size = _target(rows, x, old, new, [factors.get(axis, 1.0) for axis in spatial], measured)
     mode, x = call.get("mode", "nearest"), rows.as_row(x.transposed(order))

@@ -481,6 +481,33 @@ def test_a_tensor_that_is_subtracted_before_a_scaling_is_told_by_its_name(name, 
     assert analyze(export(model, (3, 7, 9), tmp_path, False)).totals.params == parameters(model)
 
 
+MASKED = {
+    "mask": (torch.ones(6, 6).tril(), lambda x, mask: x * mask),
+    "keep": (torch.arange(6.0) % 2, lambda x, mask: x * mask + (1 - mask)),
+    "future": (torch.full((6, 6), -torch.inf).triu(1), lambda x, mask: (x + mask).softmax(-1)),
+    "bias": (
+        torch.ones(1, 200, 200).tril(),
+        lambda x, mask: x.masked_fill(mask[:, : x.size(1), : x.size(1)] == 0, -1e4),
+    ),
+}
+
+
+@pytest.mark.parametrize("folds", [True, False])
+@pytest.mark.parametrize("name", MASKED)
+def test_a_fixed_mask_is_no_weight(name, folds, tmp_path):
+    mask, apply = MASKED[name]
+    model = Net(
+        lambda net, x: apply(net.fc(x @ net.turn) * net.gain, getattr(net, name)),
+        fc=nn.Linear(6, 6),
+        turn=nn.Parameter(torch.eye(6)),
+        gain=nn.Parameter(torch.ones(6)),
+    )
+    model.fc.bias.data = torch.tensor([1.0, 0, 0, 0, 1, 0])  # as a spatial transformer starts
+    model.register_buffer(name, mask)
+    path = export(model, (6, 6), tmp_path, dynamo=False, do_constant_folding=folds)
+    assert analyze(path).totals.params == parameters(model)
+
+
 def test_spectral_norm_adds_no_parameters(tmp_path):
     model = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(8, 256, 7)))
     path = export(model, (8, 9, 9), tmp_path, dynamo=True)
