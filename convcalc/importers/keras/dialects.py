@@ -57,6 +57,19 @@ def _mark_first_copies(model: LayerConfig) -> None:
                 first.shared_id = layer.shared_id
 
 
+def check_no_twins(model: LayerConfig, span: Span) -> None:
+    """Refuse equal layers with weights that have one name, as JSON does not mark a shared layer."""
+    seen = set()
+    for layer in model.walk():
+        has_weights = layer.kind == "Bidirectional" or "_initializer" in " ".join(layer.config)
+        twin = repr([layer.name, _plain_settings(layer), layer.input_shapes])
+        if has_weights and layer.shared_id is None and twin in seen:
+            doubt = "JSON does not say whether that is one shared layer or two"
+            message = f"the layer `{excerpt(layer.name)}` is in the model twice, and {doubt}"
+            raise refuse("bad-model", message, span, "give the .keras file, or the script")
+        seen.add(twin)
+
+
 def _plain_settings(layer: LayerConfig) -> dict[str, Any]:
     """Return the settings without objects such as initializers, whose ids differ between copies."""
     settings = layer.config.items()

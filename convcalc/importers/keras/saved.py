@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple
 from convcalc.core.spec.document import MOST_BYTES, Document
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.importers import Reader
-from convcalc.importers.keras.dialects import read_config
+from convcalc.importers.keras.dialects import check_no_twins, read_config
 from convcalc.importers.keras.structure import KerasWeight, LayerConfig, snake_case, unwrapped
 from convcalc.importers.keras.translation import translate
 from convcalc.importers.options import with_settings
@@ -26,6 +26,7 @@ MOST_CONFIG_BYTES = 16 * 2**20
 # Parsed JSON can take 40 times its size, so its parts are bounded too.
 _MOST_CONTAINERS = 500_000
 _MOST_VALUES = 1_000_000
+_ARCHIVES = (".keras", ".h5", ".hdf5")
 _SAVE_WHOLE = 'save the whole model, with model.save("model.keras")'
 
 
@@ -49,7 +50,7 @@ def config_bytes(path: Path) -> bytes:
     with io.BufferedReader(_BoundedFile(path)) as file:
         start = file.peek(4)[:4]
         if start not in (b"PK\x03\x04", b"\x89HDF"):
-            if path.suffix.lower() in (".keras", ".h5", ".hdf5") and not start.startswith(b"{"):
+            if path.suffix.lower() in _ARCHIVES and not start.startswith(b"{"):
                 message = "the file is neither a .keras archive nor an HDF5 file"
                 raise refuse("bad-model", message, span, _SAVE_WHOLE)
             return file.read(MOST_CONFIG_BYTES + 1)
@@ -262,6 +263,8 @@ def read_file(source: Source) -> Reader:
         config = read_config(parse(config_bytes(path) if path else source.data, span), span)
     except RecursionError:
         raise too_deep from None
+    if not source.name.lower().endswith(_ARCHIVES):
+        check_no_twins(config.model, span)
     if path:
         read_stored_weights(config.model, path)
     # Only the file's own input shows which classes of an .h5 file are not what their names say.

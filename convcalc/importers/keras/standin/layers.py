@@ -358,12 +358,3 @@ class Sequential(Model):
     @property
     def _outputs(self) -> Any:
         return self._connect()
-
-    def to_config(self) -> LayerConfig:
-        self._connect()
-        saved = Layer.to_config(self)
-        saved.layers = [each.to_config() for each in (self._first, *self._layers)]
-        saved.batch_shape = saved.layers[0].batch_shape
-        saved.size += sum(layer.size for layer in saved.layers)
-        symbols.check_count(saved.size)
-        return saved

@@ -336,3 +336,19 @@ def test_a_convolutional_lstm_has_two_convolutions_for_each_gate():
 def test_an_operator_on_the_batch_is_refused(code, tmp_path):
     with pytest.raises(SpecError, match="cannot express"):
         analyze(make.save(built(IMAGE, code), tmp_path / "model.json"))
+
+
+@pytest.mark.parametrize("wrap", [L.TimeDistributed, lambda layer: keras.Sequential([layer])])
+def test_json_is_refused_where_a_layer_may_be_shared(wrap, tmp_path):
+    def model(first, second):
+        x = keras.Input(SEQUENCE)
+        return keras.Model(x, wrap(second)(wrap(first)(x)))
+
+    shared = model(dense := L.Dense(4, name="both"), dense)
+    with pytest.raises(SpecError, match="`both` is in the model twice"):
+        analyze(make.save(shared, tmp_path / "shared.json"))
+    apart = model(L.Dense(4), L.Dense(4))
+    unlike = model(L.Dense(5, name="one"), L.Dense(5, name="one"))  # the inputs differ in width
+    for each, suffix in (shared, "keras"), (apart, "json"), (unlike, "json"):
+        totals = analyze(make.save(each, tmp_path / f"model.{suffix}")).totals
+        assert totals.params == each.count_params()
