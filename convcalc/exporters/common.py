@@ -86,11 +86,9 @@ def reshape(to: Translator, layer: layers.Reshape) -> Steps:
     usual, order = _flattening_orders(to, to.output)
     if _gives_any_order(to, to.rows[to.row.node.inputs[0]]):
         order = usual
-    return [
-        *to.reordered(*_flattening_orders(to, to.input), "permute"),
-        to.reshaped([to.output.axes[at] for at in order], ""),
-        *to.reordered(order, usual, "restore"),
-    ]
+    before = to.reordered(*_flattening_orders(to, to.input), "permute")
+    step = to.reshaped([to.output.axes[at] for at in order], "")
+    return [*before, step, *to.reordered(order, usual, "restore")]
 
 
 @COMMON_STEPS.of(layers.Permute)
@@ -199,9 +197,8 @@ def matmul(to: Translator, layer: Layer) -> Steps:
     ]
     product = CodeStep(function=lambda a, b: to.applied("matmul", a, b))
     steps = to.after_each_input(before, [product])
-    return (
-        steps if len(to.output.axes) == rank else [*steps, to.reshaped(to.output.axes, "squeeze")]
-    )
+    wanted = to.output.axes
+    return steps if len(wanted) == rank else [*steps, to.reshaped(wanted, "squeeze")]
 
 
 def over_steps(to: Translator, *steps: CodeStep) -> Steps:

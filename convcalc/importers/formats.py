@@ -91,6 +91,7 @@ FORMATS = (
 )
 
 _TO_ONNX = "give the .onnx file"
+_REWRITE = f"write its layers as a spec, or convert it to ONNX and {_TO_ONNX}"
 # Each has what such a file is, and what to give instead.
 _NOT_READ = {
     ".pt .pth .pkl .pickle .ckpt .bin .joblib": (
@@ -110,14 +111,8 @@ _NOT_READ = {
         "a TensorFlow graph or SavedModel, which convcalc does not read",
         f"save the Keras model as model.keras, or convert it with tf2onnx and {_TO_ONNX}",
     ),
-    ".cfg .weights": (
-        "a Darknet model, which convcalc does not read",
-        f"write its layers as a spec, or convert it to ONNX and {_TO_ONNX}",
-    ),
-    ".prototxt .caffemodel": (
-        "a Caffe model, which convcalc does not read",
-        f"write its layers as a spec, or convert it to ONNX and {_TO_ONNX}",
-    ),
+    ".cfg .weights": ("a Darknet model, which convcalc does not read", _REWRITE),
+    ".prototxt .caffemodel": ("a Caffe model, which convcalc does not read", _REWRITE),
     ".mlmodel .mlpackage .engine .trt .plan .pte .ptl .torchscript": (
         "a model compiled for deployment, which convcalc does not read",
         "give the PyTorch code, Keras model or ONNX file that it came from",

@@ -39,10 +39,6 @@ def _lacks_forward(unknown: str, span: Span | None, *advice: str) -> SpecError:
     return refuse("bad-wiring", message, span, AS_A_SCRIPT, _AS_A_SEQUENTIAL, *advice)
 
 
-def _is_printed(code: Snippet) -> bool:
-    return any(map(_LABEL.match, code.lines))
-
-
 def _read_printed(code: Snippet) -> list[RawLayer]:
     layers: list[RawLayer] = []
     within: list[str] = []
@@ -100,7 +96,8 @@ def read_pasted(source: Source) -> Document:
     starts = [Span(source, number, 1) for number in range(1, len(source.lines) + 1)]
     code = Snippet(source.lines, starts)
     _check_not_a_summary(code)
-    root = {"layers": _read_printed(code)} if _is_printed(code) else read_code(code)
+    is_printed = any(map(_LABEL.match, code.lines))
+    root = {"layers": _read_printed(code)} if is_printed else read_code(code)
     return Document(Fields.at(root, Span(source)), source)
 
 

@@ -280,37 +280,29 @@ def batchnorm(to: Keras, layer: layers.BatchNorm) -> Steps:
     return [step] if len(positions) == 1 else common.as_channels(to, positions, step)
 
 
-@STEPS.of(layers.LayerNorm)
-def layernorm(to: Keras, layer: layers.LayerNorm) -> Steps:
+@STEPS.of(layers.LayerNorm, layers.GroupNorm, layers.InstanceNorm)
+def sample_norm(to: Keras, layer: layers.Affine) -> Steps:
+    if isinstance(layer, layers.GroupNorm | layers.InstanceNorm):
+        return [norm(to, layer, "Group", groups=getattr(layer, "groups", "-1"))]
     if positions := layer.feature_axes(to.input):
         return [norm(to, layer, "Layer", axis=to.axis(positions))]
     return common.as_channels(to, [], norm(to, layer, "Layer"))
 
 
-@STEPS.of(layers.GroupNorm, layers.InstanceNorm)
-def groupnorm(to: Keras, layer: layers.Affine) -> Steps:
-    groups = layer.groups if isinstance(layer, layers.GroupNorm) else "-1"
-    return [norm(to, layer, "Group", groups=groups)]
-
-
 @STEPS.of(layers.LocalResponseNorm)
 def lrn(to: Keras, layer: layers.LocalResponseNorm) -> Steps:
-    return [
-        to.step(to.helper("LocalResponseNorm"), *map(to.option, ("size", "alpha", "beta", "k")))
-    ]
+    settings = map(to.option, ("size", "alpha", "beta", "k"))
+    return [to.step(to.helper("LocalResponseNorm"), *settings)]
 
 
-@STEPS.of(layers.Arithmetic)
-def arithmetic(to: Keras, layer: layers.Arithmetic) -> Steps:
+@STEPS.of(layers.Arithmetic, layers.Concat)
+def merge(to: Keras, layer: Layer) -> Steps:
+    if isinstance(layer, layers.Concat):
+        return [to.step("layers.Concatenate", axis=to.axis([to.input.position(layer.axis)]))]
     if layer.type in _MERGES or (layer.type == "subtract" and len(to.row.arriving) == 2):
         return [to.step(f"layers.{layer.type.title()}")]
     operator, row = {"subtract": "-", "divide": "/"}[layer.type], to.row
     return [CodeStep(function=lambda *inputs: infix(operator, *common.operands(to, row, inputs)))]
-
-
-@STEPS.of(layers.Concat)
-def concat(to: Keras, layer: layers.Concat) -> Steps:
-    return [to.step("layers.Concatenate", axis=to.axis([to.input.position(layer.axis)]))]
 
 
 @STEPS.of(layers.Embedding)

@@ -1,6 +1,7 @@
-"""Keras's layer classes, as layers of a spec. `add_layer`, at the end, picks the translation."""
+"""Keras's layer classes, as layers of a spec. `add_layer` picks the translation."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from operator import lt, mod, mul
@@ -14,26 +15,24 @@ from convcalc.importers.keras.rows import Keys, LayerCall, tensors_in
 from convcalc.importers.keras.signatures import AUGMENTATIONS
 from convcalc.importers.keras.structure import EXPORTED, Arguments, leaves
 
-_ARITHMETIC = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
-MERGES = (*_ARITHMETIC, "Concatenate", "Dot")
-_ACTIVATION_LAYERS = ("ReLU", "LeakyReLU", "ELU", "PReLU", "Softmax", "ThresholdedReLU")
-_NOISY_DROPOUTS = ("GaussianDropout", "AlphaDropout")
-_DROPOUTS = ("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D")
+MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Dot")
+_DROPOUTS = re.compile(r"(Gaussian|Alpha)?Dropout|SpatialDropout[123]D")
 _CELLS = {"SimpleRNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
+_SPATIAL = re.compile(r"(\w+)([123])D(Transpose|)")
 _SPATIAL_TYPES = {
-    "Conv#": "conv",
-    "DepthwiseConv#": "depthwise_conv",
-    "SeparableConv#": "separable_conv",
-    "Conv#Transpose": "conv_transpose",
-    "MaxPooling#": "maxpool",
-    "AveragePooling#": "avgpool",
-    "GlobalMaxPooling#": "global_maxpool",
-    "GlobalAveragePooling#": "global_avgpool",
-    "AdaptiveMaxPooling#": "adaptive_maxpool",
-    "AdaptiveAveragePooling#": "adaptive_avgpool",
-    "ZeroPadding#": "pad",
-    "Cropping#": "crop",
-    "UpSampling#": "upsample",
+    "Conv": "conv",
+    "DepthwiseConv": "depthwise_conv",
+    "SeparableConv": "separable_conv",
+    "ConvTranspose": "conv_transpose",
+    "MaxPooling": "maxpool",
+    "AveragePooling": "avgpool",
+    "GlobalMaxPooling": "global_maxpool",
+    "GlobalAveragePooling": "global_avgpool",
+    "AdaptiveMaxPooling": "adaptive_maxpool",
+    "AdaptiveAveragePooling": "adaptive_avgpool",
+    "ZeroPadding": "pad",
+    "Cropping": "crop",
+    "UpSampling": "upsample",
 }
 
 
@@ -88,8 +87,6 @@ def _custom_resize(call: LayerCall, x: Tensor, size: list[int]) -> Tensor:
 
 
 def _upsampled_image(call: LayerCall, x: Tensor) -> Tensor:
-    if call.get("interpolation", default="nearest") in ("nearest", "bilinear"):
-        return _spatial("upsample", 2, call, x)
     scale = call.integers(call["size"], "size") * 2
     return call.in_layout(
         x, 2, lambda x: _custom_resize(call, x, [*map(mul, _image_size(call, x), scale)])
@@ -152,7 +149,7 @@ def _cell(call: LayerCall) -> Keys:
     }
 
 
-def _recurrent(call: LayerCall, arguments: Arguments) -> list[Tensor]:
+def _recurrent(call: LayerCall, inputs: list[Tensor]) -> list[Tensor]:
     cell, is_both_ways = call, call.kind == "Bidirectional"
     if is_both_ways:
         cell = _wrapped(call, call["layer"])
@@ -162,7 +159,6 @@ def _recurrent(call: LayerCall, arguments: Arguments) -> list[Tensor]:
     merging = call.settings.get("merge_mode", "concat")
     if merging is None or cell.flag("time_major"):
         raise Inexact
-    inputs = tensors_in(list(arguments))
     function = cell.settings.get("activation", "tanh")
     has_usual_gates = cell.get("recurrent_activation", default="sigmoid") == "sigmoid"
     runs_as_usual = merging == "concat" and not (cell.flag("go_backwards") or inputs[1:])
@@ -185,9 +181,9 @@ def _wrapped(call: LayerCall, entry: Any) -> LayerCall:
     raise Inexact
 
 
-def _conv_lstm(dims: int, call: LayerCall, arguments: Arguments) -> list[Tensor]:
+def _conv_lstm(call: LayerCall, inputs: list[Tensor], dims: int) -> list[Tensor]:
     """Add a ConvLSTM. Each of four gates has a convolution of the frame, and one of the state."""
-    inputs, before = tensors_in(list(arguments)), len(call.builder.layers)
+    before = len(call.builder.layers)
     if not call.has_spec_layout or call.builder.frames:
         raise Inexact
     keys = {**_spatial_keys("conv", call, dims), "dims": dims, "per_frame": 1}
@@ -243,48 +239,36 @@ def _attention(call: LayerCall, arguments: Arguments) -> list[Tensor]:
     return _with_extras(call, row, [scores], "scores")
 
 
-_SEQUENCE_LAYERS: dict[str, Callable[[LayerCall, Arguments], list[Tensor]]] = {
-    **dict.fromkeys([*_CELLS, "Bidirectional"], _recurrent),
-    **{f"ConvLSTM{dims}D": partial(_conv_lstm, dims) for dims in (1, 2, 3)},
-    "MultiHeadAttention": _attention,
-}
-
-
-def _affine(call: LayerCall) -> Keys:
-    switches = {"scale": call.flag("scale", True), "bias": call.flag("center", True)}
-    return {"eps": call.get("epsilon"), **{k: v for k, v in switches.items() if v is not True}}
-
-
 def _axis(call: LayerCall, x: Tensor) -> Any:
     return call.axis(x, call.get("axis", default=-1))
 
 
-def _batch_norm(call: LayerCall, x: Tensor) -> Tensor:
-    statistics = {"momentum": call.get("momentum"), "renorm": call.flag("renorm") or None}
-    return call.add("batchnorm", x, axis=_axis(call, x), **statistics, **_affine(call))
-
-
-def _layer_norm(call: LayerCall, x: Tensor) -> Tensor:
-    if call.flag("rms_scaling"):
-        raise Inexact
-    return call.add("layernorm", x, axis=_axis(call, x), **_affine(call))
-
-
-def _group_norm(call: LayerCall, x: Tensor) -> Tensor:
-    if _axis(call, x) is not None:  # it is not along the channels
-        raise Inexact
-    if (groups := call.get("groups")) != -1:
-        return call.add("groupnorm", x, groups=groups, **_affine(call))
-    if len(call.axes(x)) == 1:
-        return call.add("groupnorm", x, groups=call.axes(x)[0], **_affine(call))
-    return call.add("instancenorm", x, **_affine(call))
-
-
-def _normalization(call: LayerCall, x: Tensor) -> Tensor:
-    if call.flag("invert"):
-        raise Inexact
-    axis = call.axis(x, call.get("axis", default=[]) if "axis" in call.settings else -1)
-    return call.add("normalize", x, axis=axis, mean=call.get("mean"), variance=call.get("variance"))
+def _norm(call: LayerCall, x: Tensor) -> Tensor:
+    scale, bias = (None if call.flag(key, True) else False for key in ("scale", "center"))
+    affine = {"eps": call.get("epsilon"), "scale": scale, "bias": bias}
+    match call.kind.removesuffix("Normalization"):
+        case "Batch" | "SyncBatch":
+            statistics = {"momentum": call.get("momentum"), "renorm": call.flag("renorm") or None}
+            return call.add("batchnorm", x, axis=_axis(call, x), **statistics, **affine)
+        case "Layer" if not call.flag("rms_scaling"):
+            return call.add("layernorm", x, axis=_axis(call, x), **affine)
+        case "Group" if _axis(call, x) is None:  # it is along the channels
+            if (groups := call.get("groups")) == -1 and len(call.axes(x)) > 1:
+                return call.add("instancenorm", x, **affine)
+            count = call.axes(x)[0] if groups == -1 else groups
+            return call.add("groupnorm", x, groups=count, **affine)
+        case "Unit":
+            return unit_length(call, x)
+        case "RMS":
+            given = call.integers(call.get("axis", default=-1), "axis")
+            axes = [call.position(axis, len(call.axes(x))) + 1 for axis in given]
+            divided = call.by_root_mean_square(x, axes, call.get("epsilon", default=1e-6))
+            return call.add("scale", divided, axis=call.axis(x, given))
+        case "" if not call.flag("invert"):
+            axis = call.axis(x, call.get("axis", default=[]) if "axis" in call.settings else -1)
+            fixed = {"mean": call.get("mean"), "variance": call.get("variance")}
+            return call.add("normalize", x, axis=axis, **fixed)
+    raise Inexact
 
 
 def unit_length(call: LayerCall, x: Tensor) -> Tensor:
@@ -292,29 +276,6 @@ def unit_length(call: LayerCall, x: Tensor) -> Tensor:
     keys = {"axis": _axis(call, x), "mode": "l2", "keepdims": True, "activation": floor}
     length = call.add("reduce", x, part="length", **keys)
     return call.add("divide", x, length)
-
-
-def _root_mean_square(call: LayerCall, x: Tensor) -> Tensor:
-    given = call.integers(call.get("axis", default=-1), "axis")
-    axes = [call.position(axis, len(call.axes(x))) + 1 for axis in given]
-    divided = call.by_root_mean_square(x, axes, call.get("epsilon", default=1e-6))
-    return call.add("scale", divided, axis=call.axis(x, given))
-
-
-def _dense(call: LayerCall, x: Tensor) -> Tensor:
-    dense = {"type": "dense", "units": call["units"], "bias": call.flag("use_bias", True) and None}
-    return pointwise.add_steps(call, x, [dense, *pointwise.activation_of(call)])
-
-
-def _activation_layer(call: LayerCall, x: Tensor) -> Tensor:
-    return pointwise.add_steps(call, x, pointwise.steps_of(call, call.kind) or [])
-
-
-def _dropout(call: LayerCall, x: Tensor) -> Tensor:
-    if call.get("noise_shape") or call.kind in _NOISY_DROPOUTS:
-        return call.custom(call.axes(x), x, cellwise=True)
-    whole = call.kind.startswith("Spatial") or None
-    return call.add("dropout", x, rate=call["rate"], whole_channels=whole)
 
 
 def _rescaling(call: LayerCall, x: Tensor) -> Tensor:
@@ -335,99 +296,86 @@ def _rescaling(call: LayerCall, x: Tensor) -> Tensor:
     return call.add("rescale", x, axis=call.axis(x, axes), **keys)
 
 
-def _flatten(call: LayerCall, x: Tensor) -> Tensor:
-    if call.get("data_format") == "channels_first" and (rank := len(call.axes(x))) > 1:
-        x = call.add("permute", x, part="in", axes=[*range(2, rank + 1), 1])
-    return call.add("flatten", x)
-
-
-def _repeat_vector(call: LayerCall, x: Tensor) -> Tensor:
-    step = call.add("reshape", x, part="step", shape=[1, -1])
-    return call.in_layout(step, 1, lambda x: call.add("upsample", x, scale=call["n"], dims=1))
-
-
-def _layer_scale(call: LayerCall, x: Tensor) -> Tensor:
-    if call.get("projection_dim") is None:
-        raise Inexact  # someone else's class of that name
-    return call.add("scale", x, axis=call.axis(x, -1), in_channels=call["projection_dim"])
-
-
-def _stochastic_depth(call: LayerCall, x: Tensor) -> Tensor:
-    if call.get("drop_path_rate") is None:
-        raise Inexact
-    return call.add("dropout", x, rate=call["drop_path_rate"])
-
-
-_LAYERS: dict[str, Callable[[LayerCall, Tensor], Tensor]] = {
-    **{
-        name.replace("#", f"{dims}D"): partial(_spatial, kind, dims)
-        for name, kind in _SPATIAL_TYPES.items()
-        for dims in (1, 2, 3)
-    },
-    "UpSampling2D": _upsampled_image,
-    "Resizing": resize,
-    "CenterCrop": _crop_to_size,
-    "RandomCrop": _crop_to_size,
-    "BatchNormalization": _batch_norm,
-    "SyncBatchNormalization": _batch_norm,
-    "LayerNormalization": _layer_norm,
-    "GroupNormalization": _group_norm,
-    "Normalization": _normalization,
-    "UnitNormalization": unit_length,
-    "RMSNormalization": _root_mean_square,
-    **dict.fromkeys(AUGMENTATIONS, lambda call, x: call.add("identity", x)),
-    **dict.fromkeys(_DROPOUTS + _NOISY_DROPOUTS, _dropout),
-    **dict.fromkeys(_ACTIVATION_LAYERS, _activation_layer),
-    "Activation": lambda call, x: pointwise.add_steps(call, x, pointwise.activation_of(call)),
-    "Dense": _dense,
-    "Flatten": _flatten,
-    "Reshape": lambda call, x: call.add("reshape", x, shape=call["target_shape"]),
-    "Permute": lambda call, x: call.add("permute", x, axes=call["dims"]),
-    "RepeatVector": _repeat_vector,
-    "Rescaling": _rescaling,
-    "Embedding": lambda call, x: call.add(
-        "embedding", x, units=call["output_dim"], vocabulary=call["input_dim"]
-    ),
-    # ConvNeXt has these two.
-    "LayerScale": _layer_scale,
-    "StochasticDepth": _stochastic_depth,
-}
+def _with_one_input(call: LayerCall, x: Tensor) -> Tensor:
+    match kind := call.kind:
+        case "UpSampling2D" if call.get("interpolation") not in (None, "nearest", "bilinear"):
+            return _upsampled_image(call, x)
+        case _ if (found := _SPATIAL.fullmatch(kind)) and found[1] + found[3] in _SPATIAL_TYPES:
+            return _spatial(_SPATIAL_TYPES[found[1] + found[3]], int(found[2]), call, x)
+        case "Resizing":
+            return resize(call, x)
+        case "CenterCrop" | "RandomCrop":
+            return _crop_to_size(call, x)
+        case "Dense":
+            bias = call.flag("use_bias", True) and None
+            dense = {"type": "dense", "units": call["units"], "bias": bias}
+            return pointwise.add_steps(call, x, [dense, *pointwise.activation_of(call)])
+        case "Embedding":
+            return call.add("embedding", x, units=call["output_dim"], vocabulary=call["input_dim"])
+        case "Activation":
+            return pointwise.add_steps(call, x, pointwise.activation_of(call))
+        case "ReLU" | "LeakyReLU" | "ELU" | "PReLU" | "Softmax" | "ThresholdedReLU":
+            return pointwise.add_steps(call, x, pointwise.steps_of(call, kind) or [])
+        case "Rescaling":
+            return _rescaling(call, x)
+        case _ if _DROPOUTS.fullmatch(kind):
+            if call.get("noise_shape") or kind.startswith(("Gaussian", "Alpha")):
+                return call.custom(call.axes(x), x, cellwise=True)
+            whole = kind.startswith("Spatial") or None
+            return call.add("dropout", x, rate=call["rate"], whole_channels=whole)
+        case _ if kind in AUGMENTATIONS:
+            return call.add("identity", x)
+        case "Flatten":
+            if call.get("data_format") == "channels_first" and (rank := len(call.axes(x))) > 1:
+                x = call.add("permute", x, part="in", axes=[*range(2, rank + 1), 1])
+            return call.add("flatten", x)
+        case "Reshape":
+            return call.add("reshape", x, shape=call["target_shape"])
+        case "Permute":
+            return call.add("permute", x, axes=call["dims"])
+        case "RepeatVector":
+            step = call.add("reshape", x, part="step", shape=[1, -1])
+            return call.in_layout(step, 1, partial(call.add, "upsample", scale=call["n"], dims=1))
+        # ConvNeXt has these two. Someone else's class of that name has other settings.
+        case "LayerScale" if call.get("projection_dim") is not None:
+            return call.add("scale", x, axis=call.axis(x, -1), in_channels=call["projection_dim"])
+        case "StochasticDepth" if call.get("drop_path_rate") is not None:
+            return call.add("dropout", x, rate=call["drop_path_rate"])
+        case _ if kind.endswith("Normalization"):
+            return _norm(call, x)
+    raise Inexact
 
 
 def add_layer(call: LayerCall, arguments: Arguments) -> list[Tensor]:
-    inputs = tensors_in(list(arguments))
-    if not inputs:
+    if not (inputs := tensors_in(list(arguments))):
         raise call.malformed("is called without a tensor")
-    if call.kind in _SEQUENCE_LAYERS:
-        return _SEQUENCE_LAYERS[call.kind](call, arguments)
-    return [_add_single(call, inputs)]
-
-
-def _add_single(call: LayerCall, inputs: list[Tensor]) -> Tensor:
-    if (kind := call.kind.removeprefix(EXPORTED)) != call.kind and kind in TYPES:
-        return _exported_helper(call, kind, inputs)
-    if call.kind in _ARITHMETIC:
-        return pointwise.arithmetic(call, call.kind.lower(), inputs)
-    if call.kind == "Concatenate":
-        return pointwise.concatenate(call, inputs, call.get("axis", default=-1))
-    if call.kind == "Dot":
-        return pointwise.dot(call, inputs)
-    if call.kind == "CustomScaleLayer" and len(inputs) == 2:  # InceptionResNetV2 has it
-        scaled = call.add("rescale", inputs[1], part="scaled", factor=call["scale"])
-        return call.add("add", inputs[0], scaled)
-    if call.kind not in _LAYERS or len(inputs) > 1:
+    match kind := call.kind:
+        case "SimpleRNN" | "GRU" | "LSTM" | "Bidirectional":
+            return _recurrent(call, inputs)
+        case "ConvLSTM1D" | "ConvLSTM2D" | "ConvLSTM3D":
+            return _conv_lstm(call, inputs, dims=int(kind[-2]))
+        case "MultiHeadAttention":
+            return _attention(call, arguments)
+        case "Concatenate":
+            return [pointwise.concatenate(call, inputs, call.get("axis", default=-1))]
+        case "Dot":
+            return [pointwise.dot(call, inputs)]
+        case _ if kind in MERGES:
+            return [pointwise.arithmetic(call, kind.lower(), inputs)]
+        case "CustomScaleLayer" if len(inputs) == 2:  # InceptionResNetV2 has it
+            scaled = call.add("rescale", inputs[1], part="scaled", factor=call["scale"])
+            return [call.add("add", inputs[0], scaled)]
+        case _ if kind.startswith(EXPORTED) and kind.removeprefix(EXPORTED) in TYPES:
+            return [_exported_helper(call, kind.removeprefix(EXPORTED), inputs)]
+    if len(inputs) > 1:
         raise Inexact
-    return _LAYERS[call.kind](call, inputs[0])
+    return [_with_one_input(call, inputs[0])]
 
 
 def varies_training(kind: str, settings: dict[str, Any]) -> bool:
     """Return whether the layer does something in training that its rows leave out."""
     rates = "recurrent_dropout", "drop_path_rate", "" if "Attention" in kind else "dropout"
     return (kind in AUGMENTATIONS and kind != "Identity") or any(map(settings.get, rates))
-
-
-def is_known(kind: str) -> bool:
-    return kind in _LAYERS or kind in _SEQUENCE_LAYERS or kind in MERGES
 
 
 def _exported_helper(call: LayerCall, kind: str, inputs: list[Tensor]) -> Tensor:

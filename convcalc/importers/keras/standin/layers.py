@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 from convcalc.importers.keras import signatures, wiring
-from convcalc.importers.keras.layers import MERGES, is_known
+from convcalc.importers.keras.layers import MERGES
 from convcalc.importers.keras.signatures import Signature
 from convcalc.importers.keras.standin import symbols
 from convcalc.importers.keras.standin.symbols import ACTIVE, KerasNode, NeedsKeras, Symbol
@@ -217,8 +217,7 @@ def layer_class(name: str) -> type[Layer] | None:
     signature = signatures.keras_signature(name)
     if signature and signature.name != name:
         return layer_class(signature.name)
-    is_translated = signature and (is_known(name) or name == "TimeDistributed")
-    if not (is_translated or name in signatures.AUGMENTATIONS):
+    if not (signature or name in signatures.AUGMENTATIONS):
         return None
     return type(name, (Layer,), {"_signature": signature, "__module__": __name__})
 
