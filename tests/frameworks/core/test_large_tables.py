@@ -81,7 +81,7 @@ def test_shared_weights_count_once_and_their_macs_each_time():
         count(stage),
         count(model) - count(stage),
     )
-    assert first.macs == second.macs == counter.get_total_flops() // 2
+    assert first.figure("macs") == second.figure("macs") == counter.get_total_flops() // 2
     assert second.settings == "Unit × 10, shared weights"
 
 
