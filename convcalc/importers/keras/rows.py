@@ -110,6 +110,7 @@ def without_frames(x: Tensor, count: int) -> Tensor:
 def digest(value: Any) -> str:
     """Return a short text that is equal for equal settings."""
     text = json.dumps(value, sort_keys=True, default=lambda each: type(each).__name__)
+    text = re.sub(r', "shared_object_id": \d+', "", text)  # an address, which differs in each file
     return f"#{zlib.crc32(text.encode()):08x}"
 
 

@@ -352,3 +352,12 @@ def test_json_is_refused_where_a_layer_may_be_shared(wrap, tmp_path):
     for each, suffix in (shared, "keras"), (apart, "json"), (unlike, "json"):
         totals = analyze(make.save(each, tmp_path / f"model.{suffix}")).totals
         assert totals.params == each.count_params()
+
+
+def test_two_files_of_one_model_with_a_custom_row_are_the_same(cli, tmp_path):
+    models = {name: built(SEQUENCE, "L.LSTM(3, go_backwards=True)(x)") for name in "ab"}
+    models["other"] = built(SEQUENCE, "L.LSTM(3, 'relu', go_backwards=True)(x)")
+    for name, model in models.items():
+        make.save(model, tmp_path / f"{name}.keras")
+    assert cli("diff a.keras b.keras --exit-code").code == 0
+    assert cli("diff a.keras other.keras --exit-code").code == 1
