@@ -1,7 +1,6 @@
 """Errors, warnings and notes as data, with their places in the source."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -46,7 +45,9 @@ class Source:
     @cached_property
     def lines(self) -> list[str]:
         text = self.data.decode(json.detect_encoding(self.data), errors="replace")
-        return re.split("\r\n|[\n\r\x85\u2028\u2029]", text)
+        for line_end in "\r\n", "\r", "\x85", "\u2028", "\u2029":
+            text = text.replace(line_end, "\n")
+        return text.split("\n")
 
 
 class Span(NamedTuple):

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from graphlib import TopologicalSorter
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -15,10 +14,10 @@ from convcalc.core.layers.catalog import TYPES
 from convcalc.core.layers.values import sizes
 from convcalc.core.spec.build import build
 from convcalc.core.spec.declarations import WIRING_KEYS
-from convcalc.core.spec.document import Document, Fields, RawLayer
-from convcalc.core.spec.entries import read_entry
+from convcalc.core.spec.document import Document, Fields
+from convcalc.core.spec.keys import HashedKeys
 from convcalc.core.spec.network import Context
-from convcalc.core.spec.nodes import ALONG_FEATURES, make_layer, sequences_among
+from convcalc.core.spec.nodes import ALONG_FEATURES, imported_entry, make_layer, sequences_among
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, refuse
 
 K = TypeVar("K")
@@ -73,7 +72,10 @@ def running_order(needs: Mapping[K, Iterable[K]]) -> list[K]:
 
 def descriptor(kind: str, keys: dict[str, Any], context: Context, *, has_like: bool) -> Layer:
     """Return the layer that these keys give. Raises SpecError if they are wrong."""
-    return _descriptor(kind, HashedKeys({**keys, "like": "other"} if has_like else keys), context)
+    entry = imported_entry(
+        context, kind, HashedKeys(keys, like="other") if has_like else HashedKeys(keys)
+    )
+    return entry.layer or make_layer(entry, context._replace(dims=3))
 
 
 def shapes_for(
@@ -83,21 +85,6 @@ def shapes_for(
     the layer that it is sized like. A layer that undoes another needs that one's input too."""
     others = like[: 2 if layer.frame_layer.undoes else 1]
     return [*inputs, *others] or [Shape((), context.channels_first)]
-
-
-class HashedKeys(dict[str, Any]):
-    """A layer's keys, hashed by their text so that a cache can hold them."""
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(repr(self))
-
-
-@lru_cache(maxsize=4096)
-def _descriptor(kind: str, keys: HashedKeys, context: Context) -> Layer:
-    # A kernel of three numbers is 3-D here, never a claim of its depth.
-    return make_layer(
-        read_entry(RawLayer(kind, list(keys.items()), None)), context._replace(dims=3)
-    )
 
 
 def custom_keys(
@@ -198,10 +185,10 @@ class Builder:
         like: Tensor | None = None,
     ) -> Tensor:
         """Add a row without working out its shape."""
-        wiring: dict[str, Any] = {"from": [tensor.name for tensor in inputs]}
+        row: dict[str, Any] = {"type": kind, "from": [tensor.name for tensor in inputs]}
         if like:
-            wiring["like"] = like.name
-        return self._append(name, {"type": kind, **wiring, **keys}, span)
+            row["like"] = like.name
+        return self._append(name, row | keys, span)
 
     def layer(self, name: str) -> Layer:
         """Return the layer of a row that was added. Raises SpecError if its keys are wrong."""
@@ -236,7 +223,8 @@ class Builder:
 
     def _append(self, name: str, keys: dict[str, Any], span: Span | None) -> Tensor:
         unique = self.free_name(name)
-        self.layers[unique] = Fields.at({"name": unique, **keys}, span or self.whole)
+        row = self.layers[unique] = Fields({"name": unique, **keys})
+        row.span = span or self.whole
         return Tensor(unique, None)
 
     @property

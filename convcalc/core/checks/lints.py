@@ -128,11 +128,13 @@ def _unused_layer(analysis: Analysis) -> Iterator[Diagnostic]:
         return  # a layer that could not be read may be the one that reads it
     outputs, are_named = set(network.outputs), bool(network.named_outputs)
     for row in analysis.rows:
+        if network.readers[row.position]:
+            continue
         is_meant = row.position in outputs and (
             are_named or row.position == network.outputs[-1] or _is_plausible_output(row)
         )
-        is_meant |= getattr(row.layer, "operation", "") == "weights"  # it only counts unused ones
-        if not (network.readers[row.position] or is_meant):
+        # Such a row only counts unused weights.
+        if not is_meant and getattr(row.layer, "operation", "") != "weights":
             verdict = "it is not an output" if are_named else "it does not look like an output"
             advice = "name it in a later layer's `from` or in `outputs`, or remove it"
             message = f"nothing reads {row.title}, and {verdict}"

@@ -1,12 +1,13 @@
 """What every layer has: declared fields, a shape rule, parameter shapes and MACs."""
 
 import builtins
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from math import prod
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict
 
 from convcalc.core.layers.facts import (
     Family,
@@ -162,6 +163,34 @@ class KeySchema(BaseModel):
     def keys_tagged(cls, tag: KeyTag) -> frozenset[str]:
         return frozenset(key for key, field in cls.model_fields.items() if tag in field.metadata)
 
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> Self:
+        """Validate `keys`. pydantic's schema is slow to build, so it only reports the mistakes."""
+        blank, required, readers = cls._fields()
+        with suppress(KeyError, ValueError):
+            read = {}
+            for key, value in keys.items():
+                name, reader = readers[key]
+                is_unset = value is None and getattr(blank, name) is None
+                read[name] = reader.validated(value) if reader and not is_unset else value
+            if all(read[name] is not None for name in required):
+                return blank.model_copy(update=read)
+        return cls.model_validate(keys)
+
+    @classmethod
+    @cache
+    def _fields(cls) -> tuple[Self, list[str], dict[str, tuple[str, ValueReader | None]]]:
+        """Return an instance with no key set, the required fields, and each key's field and reader."""
+        required, readers = [], {}
+        for name, field in cls.model_fields.items():
+            # In `Count | None`, the reader is among the annotations of the first type.
+            inner = [note for each in get_args(field.annotation)[:1] for note in get_args(each)]
+            found = (each for each in (*field.metadata, *inner) if isinstance(each, ValueReader))
+            readers[field.alias or name] = name, next(found, None)
+            if field.is_required():
+                required.append(name)
+        return cls.model_construct(set(), **dict.fromkeys(required)), required, readers
+
 
 class Layer(KeySchema):
     """A layer that keeps its input's shape and has no parameters, until a subclass says more.
@@ -201,10 +230,11 @@ class Layer(KeySchema):
     output_dtype: HiddenUncompared[Dtype | None] = None
     per_frame: Hidden[FrameAxes] = 0
 
-    @model_validator(mode="after")
-    def _over_frames(self) -> "Layer":
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> Any:
         """Wrap a layer that has `per_frame`, so that no rule but PerFrame's knows of frames."""
-        return PerFrame.around(self, self.per_frame) if self.per_frame else self
+        layer = super().from_keys(keys)
+        return PerFrame.around(layer, layer.per_frame) if layer.per_frame else layer
 
     @property
     def frame_layer(self) -> "Layer":

@@ -1,8 +1,7 @@
 """The maximum or the average over windows, over all of each map, or down to a given size."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
-
-from pydantic import model_validator
 
 from convcalc.core.layers import facts
 from convcalc.core.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
@@ -30,10 +29,10 @@ class Pool(Sliding, Pooling):
     refuses_small: bool = False
     """A 3-D input smaller than the kernel is refused, whatever the padding."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _stride_defaults_to_kernel(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        return {"stride": keys.get("kernel", 2), **keys}
+    def from_keys(cls, keys: Mapping[str, Any]) -> Any:
+        """The stride defaults to the kernel."""
+        return super().from_keys({"stride": keys.get("kernel", 2), **keys})
 
     @property
     def counts_padding(self) -> bool:

@@ -303,14 +303,17 @@ class ValueReader:
 
     def __init__(self, read: Callable[[Any], Any], json_types: str = "") -> None:
         self.read = read
+        # Networks say the same few things many times over.
+        self._read_once = lru_cache(maxsize=256, typed=True)(read)
         # Text is always among them: `50k`, `5x5` and `$name` are text.
         self.json_types = [*json_types.split(), "string", "null"]
 
-    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        def read(value: Any) -> Any:
-            return self.read(str(value) if isinstance(value, str) else value)  # without its place
+    def validated(self, value: Any) -> Any:
+        value = str(value) if isinstance(value, str) else value  # without its place
+        return self._read_once(value) if type(value) in (int, bool, str) else self.read(value)
 
-        return core_schema.no_info_plain_validator_function(read)
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.validated)
 
     def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
         return {"type": self.json_types}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from pathlib import PurePath
 from typing import Any
@@ -17,8 +18,8 @@ from convcalc.core.spec.entries import Entry
 from convcalc.core.spec.expansion import Expansion, ItemReader, PlacedItem, no_input
 from convcalc.core.spec.inputs import resize, resolve_inputs
 from convcalc.core.spec.keys import Keys, read_keys
-from convcalc.core.spec.network import Claim, Network, known_name
-from convcalc.core.spec.nodes import make_nodes, sequences_among, with_calls_settled
+from convcalc.core.spec.network import Claim, Context, Network, known_name
+from convcalc.core.spec.nodes import imported_entry, make_nodes, sequences_among, with_calls_settled
 from convcalc.core.spec.overrides import Pairs, by_layer
 from convcalc.core.spec.short_forms import read_item, read_layers
 from convcalc.core.spec.words import type_named_by
@@ -44,7 +45,8 @@ def build(document: Document) -> Network:
     def expand() -> Expansion:
         expansion = Expansion(ItemReader(blocks, document), scope, overrides)
         if document.model and not document.settings:
-            expansion.place_imported(header.layers)
+            context = Context(header.convention or "textbook", header.layout == "channels_first")
+            expansion.place_imported(header.layers, partial(imported_entry, context))
             return expansion
         layers = []  # words may give an input alone
         if header.layers != [] or document.source.is_file:

@@ -172,6 +172,8 @@ class Entry:
     """What the layer that `like` names reads, if this layer undoes it."""
     features_last: bool = False
     """Whether it works on a sequence, in a spec whose channels come first."""
+    layer: Layer | None = None
+    """The layer of these keys, if an importer has made it already."""
 
     @property
     def may_read_nothing(self) -> bool:

@@ -1,7 +1,7 @@
 """Blocks and repeats, written out as one list of named and wired layers."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from convcalc.core.spec.blocks import EVERY_USE, Block, PassedArgument, Scope, c
 from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import MOST_LAYERS, POSITIONAL, Document, Fields, RawLayer, span_of
 from convcalc.core.spec.entries import Entry, read_entry, unreadable_entry
-from convcalc.core.spec.keys import Keys
+from convcalc.core.spec.keys import HashedKeys, Keys
 from convcalc.core.spec.overrides import Pairs
 from convcalc.core.spec.short_forms import too_many_layers
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
@@ -214,23 +214,29 @@ class Expansion:
             self._place(name, item, raw, scope, previous)
             previous = (len(self.entries) - 1,)
 
-    def place_imported(self, rows: list[Fields]) -> None:
-        """Place an importer's rows. They are named and wired, and most repeat another's keys."""
-        known: dict[str, Entry] = {}
+    def place_imported(self, rows: list[Fields], read: Callable[[str, HashedKeys], Entry]) -> None:
+        """Place an importer's rows, which are named and wired. `read` takes a type and its keys."""
+        placed = self.names.placed
         for row in rows:
-            name, at, pairs = row["name"], len(self.entries), dict(row)
-            raw = RawLayer(pairs.pop("type"), [*pairs.items()], row.span)
-            wiring = {key: row[key] for key in WIRING_KEYS.intersection(row)}
-            settings = repr(row | dict.fromkeys(wiring))
+            name, at, own = row["name"], len(self.entries), HashedKeys(row)
+            kind = own.pop("type")
+            raw = RawLayer(kind, [*own.items()], row.span)
+            wiring = {key: own.pop(key) for key in WIRING_KEYS.intersection(own)}
+            if "like" in wiring:
+                own["like"] = "other"
             try:
-                first = known[settings] = known.get(settings) or read_entry(raw)
-                first.keys.checked()
-                title = layer_title(name, self.reader.document)
-                keys = Keys(title, first.keys.spellings, row.span, first.keys.values | wiring)
-                entry = Entry(first.spelling, first.layer_class, keys, raw)
-                reads = row.get("from") or not entry.may_read_nothing
-                inputs = self.names.sources(keys, self.top) if reads else ()
-                self._add(name, entry, self.top, inputs)
+                first = read(kind, own)
+                values, title = first.keys.checked().values, layer_title(name, self.reader.document)
+                keys = Keys(title, first.keys.spellings, row.span, values | wiring, {}, [])
+                entry = Entry(first.spelling, first.layer_class, keys, raw, name, layer=first.layer)
+                sources = [placed.get(each) for each in row.get("from", ())]
+                if len(wiring) == 2 and all(sources) and len(sources) in entry.layer_class.arity:
+                    entry.inputs = tuple([each.rows[-1] for each in sources if each])
+                    self._append(name, entry, self.top)
+                else:
+                    reads = sources or not entry.may_read_nothing
+                    inputs = self.names.sources(keys, self.top) if reads else ()
+                    self._add(name, entry, self.top, inputs)
                 self.names.add(PlacedItem(name, range(at, at + 1), keys, (), raw, None))
             except SpecError:
                 self.expand([raw], self.top)  # which keeps a broken layer in its place

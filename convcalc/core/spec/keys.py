@@ -140,7 +140,7 @@ class Keys:
     def validate(self, schema: type[Schema], values: Mapping[str, Any] | None = None) -> Schema:
         """Return the schema with these values, or raise SpecError with each problem once."""
         try:
-            made = schema.model_validate(self.values if values is None else values)
+            made = schema.from_keys(self.values if values is None else values)
         except ValidationError as error:
             found = filter(None, map(self._problem, error.errors()))
             raise SpecError(*self.problems, *found) from None
@@ -179,6 +179,13 @@ class Override(RepeatedKey):
     """A key that `--set` put into a nested mapping, where it replaces what was typed."""
 
     __slots__ = ()
+
+
+class HashedKeys(dict[str, Any]):
+    """A layer's keys, hashed by their text so that a cache can hold them."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(repr(self))
 
 
 def require_mapping(value: Any, owner: str, span: Span | None = None) -> Mapping[str, Any]:

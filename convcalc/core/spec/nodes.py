@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeVar
 
@@ -12,8 +13,10 @@ from convcalc.core.layers.catalog import ACTIVATIONS
 from convcalc.core.layers.values import MOST_AXES, normalized, sizes
 from convcalc.core.spec import convention
 from convcalc.core.spec.declarations import WIRING_KEYS
+from convcalc.core.spec.document import RawLayer
 from convcalc.core.spec.entries import Entry, read_entry
 from convcalc.core.spec.inputs import in_the_specs_layout
+from convcalc.core.spec.keys import HashedKeys
 from convcalc.core.spec.network import Context, Node, explain_error
 from convcalc.core.spec.short_forms import read_item
 from convcalc.diagnostics import SpecError, refuse
@@ -39,6 +42,20 @@ def sequences_among(
     return found
 
 
+@lru_cache(maxsize=4096)
+def imported_entry(context: Context, kind: str, keys: HashedKeys) -> Entry:
+    """Return the entry of an importer's row, with its layer if the keys are right.
+
+    The importer and then the build both need it, and a model has the same few rows many times.
+    """
+    entry = read_entry(RawLayer(kind, list(keys.items()), None))
+    if entry.layer_class is not layers.Input:
+        with suppress(SpecError):
+            # A kernel of three numbers is 3-D here, never a claim of its depth.
+            entry.layer = make_layer(entry, context._replace(dims=3))
+    return entry
+
+
 def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
     """Yield a node for each entry. A broken layer keeps its place, so the rest can be analysed.
 
@@ -46,10 +63,11 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
     """
     made: dict[Hashable, Layer] = {}
     for entry in entries:
-        layer_key, problems = _layer_key(entry), []
+        known, problems = None if entry.features_last else entry.layer, []
+        layer_key = id(known) if known else _layer_key(entry)
         if (layer := made.get(layer_key)) is None:
             try:
-                layer = make_layer(entry, context)
+                layer = known or make_layer(entry, context)
                 convention.check(context.convention, layer, context.dims)
                 made[layer_key] = layer
             except ShapeError as error:
@@ -129,7 +147,7 @@ def make_layer(entry: Entry, context: Context, *, fused: bool = False) -> Layer:
     if "activation" in values:
         values["activation"] = _activation(entry, values["activation"], context)
     layer = keys.validate(layer_class, values)
-    dims = getattr(layer, "dims", None) or context.dims
+    dims = vars(layer).get("dims") or context.dims
     if isinstance(layer, layers.Pad | layers.Crop) and dims == 1:
         return _with_before_and_after(layer)
     if isinstance(layer, layers.Convolution) and len(layer.kernel) == 3 and dims == 2:

@@ -286,7 +286,7 @@ def with_filters_named(pairs: list[tuple[str, object]]) -> list[tuple[str, objec
     if len(bare) == 2 and len(kernels) == 1:
         return [("kernel" if value is kernels[0] else key, value) for key, value in pairs]
     keys = [normalized(key) for key, _ in pairs]
-    if bare or "filters" in Conv.keys_among(pairs) or "k" not in keys or "f" not in keys:
+    if bare or "k" not in keys or "f" not in keys or "filters" in Conv.keys_among(pairs):
         return pairs
     return [
         (Text.at("filters", span_of(key)) if normalized(key) == "k" else key, value)

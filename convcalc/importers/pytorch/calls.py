@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from enum import Enum, auto
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -47,11 +47,10 @@ def with_tensors(value: Any, change: Callable[[Any], Any], kind: Any = torch.Ten
         return change(value)
     if not isinstance(value, (tuple, list, dict)):
         return value
-    items = []
-    for each in value.values() if isinstance(value, dict) else value:
-        if not (type(each) in _PLAIN or (type(each) is tuple and {*map(type, each)} <= _PLAIN)):
-            each = change(each) if isinstance(each, kind) else with_tensors(each, change, kind)
-        items.append(each)
+    items = [
+        each if type(each) in _PLAIN else with_tensors(each, change, kind)
+        for each in (value.values() if isinstance(value, dict) else value)
+    ]
     if isinstance(value, dict):
         return dict(zip(value, items, strict=True))
     return getattr(value, "_make", type(value))(items)
@@ -62,25 +61,22 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def changed(self, change: Callable[[torch.Tensor], Any]) -> tuple[Any, dict[str, Any]]:
-        """Return the positional and keyword arguments, with `change` made to each tensor."""
-        args = with_tensors(self.args, change)
-        return args, with_tensors(self.kwargs, change) if self.kwargs else {}
+    def changed(self, change: Callable[[torch.Tensor], Any]) -> "Call":
+        """Return the call with `change` made to each tensor."""
+        return Call(self.func, *with_tensors(self[1:], change))
 
-    def run(self, change: Callable[[torch.Tensor], Any]) -> Any:
-        """Return the result, with `change` made to each tensor first."""
-        args, kwargs = changed = self.changed(change)
+    def run(self) -> Any:
         try:
-            return self.func(*args, **kwargs)
+            return self.func(*self.args, **self.kwargs)
         except RuntimeError:
             # The CPU lacks some kernels for half precision that the model's own device has.
-            types = {each.dtype for each in tensors_in(changed)}
+            types = {each.dtype for each in tensors_in(self)}
             floats = {each.to_real() for each in types if each.is_floating_point or each.is_complex}
             if floats not in ({torch.float16}, {torch.bfloat16}):
                 raise
         narrow = {torch.float32: floats.pop(), torch.complex64: torch.complex32}
         wide = {half: single for single, half in narrow.items()}
-        args, kwargs = _converted(changed, wide)
+        args, kwargs = _converted(self[1:], wide)
         return _converted(self.func(*args, **kwargs), narrow)
 
 
@@ -88,12 +84,8 @@ def _converted(value: Any, types: dict[torch.dtype, torch.dtype]) -> Any:
     return with_tensors(value, lambda each: each.to(types.get(each.dtype, each.dtype)))
 
 
-def stand_in_maker(like: torch.Tensor) -> Callable[[], torch.Tensor]:
-    return partial(torch.empty_strided, like.shape, like.stride(), dtype=like.dtype, device=META)
-
-
 def on_meta(tensor: torch.Tensor) -> torch.Tensor:
-    return stand_in_maker(tensor)()
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
 
 
 def is_extension_op(func: object) -> bool:

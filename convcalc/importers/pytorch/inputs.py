@@ -16,6 +16,7 @@ from convcalc.core.spec.inputs import OneSample
 from convcalc.diagnostics import Source, SpecError, UsageError
 from convcalc.importers.builder import Builder
 from convcalc.importers.pytorch.calls import tensors_in, with_tensors
+from convcalc.importers.pytorch.graph import Modules
 from convcalc.wording import listed
 
 
@@ -72,9 +73,10 @@ def open_shapes(model: nn.Module) -> list[tuple[int | None, ...]]:
 
 
 def input_guesses(
-    model: nn.Module, input: Any, arguments: Mapping[str, Any], source: Source
+    modules: Modules, input: Any, arguments: Mapping[str, Any], source: Source
 ) -> tuple[list[InputGuess], SpecError | None]:
     """Return the ways to understand `input`, likeliest first, and why the usual one fails."""
+    model = modules[0][1]
     known = forward_parameters(model.forward)
     if hasattr(input, "__array__") and not isinstance(input, torch.Tensor):
         input = torch.as_tensor(input)
@@ -82,10 +84,9 @@ def input_guesses(
     parameters = {name: known[name] for name in known if name not in arguments}
     keywords = _other_keywords(model.forward, input, parameters)
     given = _by_name(input, parameters | dict.fromkeys(keywords, False))
-    modules = list(model.modules())
     # Recurrent layers and attention take the batch second, unless they are told otherwise.
-    axes = (1, 0) if any(vars(each).get("batch_first") is False for each in modules) else (0,)
-    convolutions = (each for each in modules if isinstance(each, nn.modules.conv._ConvNd))
+    axes = (1, 0) if any(vars(each).get("batch_first") is False for _, each in modules) else (0,)
+    convolutions = (each for _, each in modules if isinstance(each, nn.modules.conv._ConvNd))
     first = next(convolutions, None)
     dims = None if first is None else len(first.kernel_size)
     if tensors_in(input):

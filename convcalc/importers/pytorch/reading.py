@@ -17,7 +17,7 @@ from convcalc.importers.builder import Builder, Tensor
 from convcalc.importers.pytorch.build import loading
 from convcalc.importers.pytorch.build.libraries import usual_input
 from convcalc.importers.pytorch.build.loading import Build, Built, is_stock, made_at
-from convcalc.importers.pytorch.graph import Graph
+from convcalc.importers.pytorch.graph import Graph, Modules
 from convcalc.importers.pytorch.graph.custom_rows import dtype_name
 from convcalc.importers.pytorch.graph.values import GraphRow
 from convcalc.importers.pytorch.inputs import input_guesses, new_builder, open_shapes
@@ -87,8 +87,9 @@ class ModelReader:
 
     def read(self, input: Any) -> Document:
         with _TURN:
-            self._refuse_if_sharded()
-            attempt = self._attempt(input)
+            modules = list(self.built[0].named_modules(remove_duplicate=False))
+            self._refuse_if_sharded(modules)
+            attempt = self._attempt(modules, input)
             document, names = self._document(attempt, span_of(input))
         shapes = [list(each.axes) for each in attempt.guess.samples]
         is_single = len(shapes) == 1
@@ -115,11 +116,11 @@ class ModelReader:
         needs.open_shapes = open_shapes(self.built[0])
         return needs
 
-    def _refuse_if_sharded(self) -> None:
+    def _refuse_if_sharded(self, modules: Modules) -> None:
         """Refuse a sharded model, which would gather its weights in a way that nothing undoes."""
-        modules = [module for _, module in self.built[0].named_modules()]
-        parameters = [each for module in modules for each in module._parameters.values()]
-        kinds = {*map(type, modules), *map(type, parameters)}
+        kinds = {
+            type(each) for _, module in modules for each in (module, *module._parameters.values())
+        }
         names = {base.__name__ for kind in kinds for base in kind.__mro__}
         if found := names & {"FSDPModule", "FullyShardedDataParallel", "DTensor"}:
             raise refuse(
@@ -129,10 +130,13 @@ class ModelReader:
                 "give the model before it is sharded",
             )
 
-    def _attempt(self, input: Any) -> Attempt:
-        model, arguments = self.built
-        ways, problem = input_guesses(model, input, arguments, self.source)
-        runner, failed = PlanRunner(model, self.edits, self.run_code, self.places, self.source), []
+    def _attempt(self, modules: Modules, input: Any) -> Attempt:
+        _, arguments = self.built
+        ways, problem = input_guesses(modules, input, arguments, self.source)
+        runner, failed = (
+            PlanRunner(modules, self.edits, self.run_code, self.places, self.source),
+            [],
+        )
         for guess in ways:
             attempt = runner.best(guess)
             if not attempt.works:
@@ -149,7 +153,7 @@ class ModelReader:
         attempt = max(failed, key=_rank_of_failure)
         if swapped := _with_channels_first(attempt.graph):
             axes = attempt.graph.rows[0].axes
-            [first, *_], _ = input_guesses(model, swapped, arguments, self.source)
+            [first, *_], _ = input_guesses(modules, swapped, arguments, self.source)
             runs = runner.best(first).works
             raise refuse(
                 "channels-last-input",

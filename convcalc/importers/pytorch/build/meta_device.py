@@ -104,7 +104,7 @@ class MetaWeights(TorchFunctionMode):
             except (RuntimeError, TypeError):
                 if not any(map(_is_meta, tensors_in((args, kwargs)))):
                     raise
-        return Call(func, args, kwargs).run(_with_values)
+        return Call(func, args, kwargs).changed(_with_values).run()
 
 
 def _no_weights(*args: Any, **kwargs: Any) -> dict[str, Any]:

@@ -12,9 +12,10 @@ from torch import nn
 
 from convcalc.core.layers import Shape, ShapeError
 from convcalc.core.spec import convention
+from convcalc.core.spec.keys import HashedKeys
 from convcalc.core.spec.network import Context
 from convcalc.diagnostics import SpecError
-from convcalc.importers.builder import HashedKeys, Inexact, WeightOwners, descriptor, shapes_for
+from convcalc.importers.builder import Inexact, WeightOwners, descriptor, shapes_for
 from convcalc.importers.operations import Operations
 from convcalc.importers.pytorch.graph.values import (
     Batching,
@@ -25,10 +26,12 @@ from convcalc.importers.pytorch.graph.values import (
     NeedsBatch,
     Traced,
     TracedSize,
+    origins_of,
 )
 
 Modules = Sequence[tuple[str, nn.Module]]
 _RUNS = count()
+_PLAIN = {int, bool, str, float}
 
 
 class Weights:
@@ -88,6 +91,12 @@ class Weights:
     def owner(self, parameter: torch.Tensor) -> GraphRow | None:
         return self.owners.get(id(parameter))
 
+    def is_uncounted(self, tensor: torch.Tensor) -> bool:
+        """Return whether it is a parameter with a size of its own that no row counts yet."""
+        key = id(tensor)
+        is_new = key in self._named and key not in self.owners and key not in self._lazy
+        return is_new and tensor.layout is torch.strided
+
     def count(self, row: GraphRow, parameters: Iterable[torch.Tensor]) -> None:
         for each in parameters:
             self.owners.setdefault(id(each), row)
@@ -95,9 +104,10 @@ class Weights:
 
     def name(self, parameter: torch.Tensor, call: ModuleCall) -> str:
         """Return the parameter's path. A module's `weight` goes by the path of the module."""
-        own = [name for name, each in call.module._parameters.items() if each is parameter]
-        path = f"{call.path}.{own[0]}" if own else f".{self._named[id(parameter)][0]}"
-        return path.removesuffix(".weight").lstrip(".")
+        for name, each in call.module._parameters.items():
+            if each is parameter:
+                return f"{call.path}.{name}".removesuffix(".weight").lstrip(".")
+        return f".{self._named[id(parameter)][0]}".removesuffix(".weight").lstrip(".")
 
     def unused(self) -> list[torch.Tensor]:
         """Return the parameters that no row counts, except lazy ones, which have no size."""
@@ -177,6 +187,10 @@ class Graph(Operations[Traced]):
         self.has_made_up_input = False
         """Whether it runs on values that are no example of the user's."""
         self.reads_sizes = plan.on_values
+        self.is_repeatable = False
+        """Whether the rows of the running call may follow from its signature alone."""
+        self.kinds_asked: set[str] = set()
+        """The kinds of row that its translation would look into."""
 
     @property
     def is_broken(self) -> bool:
@@ -201,10 +215,16 @@ class Graph(Operations[Traced]):
         """Add a layer. If it is broken, the model goes on with `likely`, or the input's shape."""
         rows = tuple([each.row for each in inputs])
         others = tuple([row.axes for row in (like, *like.inputs)]) if like else ()
-        plain = HashedKeys({key: _plain(value) for key, value in keys.items() if value is not None})
+        plain = HashedKeys(
+            {
+                key: value if type(value) in _PLAIN else _plain(value)
+                for key, value in keys.items()
+                if value is not None
+            }
+        )
         outcome = _engine_result(kind, plain, tuple([row.axes for row in rows]), others)
         axes = outcome.axes or tuple(max(int(n), 1) for n in likely or rows[0].axes)
-        row = self.append(kind, dict(plain), rows, axes)
+        row = self.append(kind, plain, rows, axes)
         row.like, row.is_broken, row.params = like, not outcome.is_sound, outcome.params
         is_scalar = axes == (1,) and inputs and not any(each.axes for each in inputs)
         return Traced(row, () if is_scalar else axes, batching or inputs[0].batching)
@@ -212,9 +232,31 @@ class Graph(Operations[Traced]):
     def append(
         self, kind: str, keys: dict[str, Any], inputs: tuple[GraphRow, ...], axes: tuple[int, ...]
     ) -> GraphRow:
-        row = GraphRow(kind, keys, inputs, None, axes, self.calls[-1], self.site, self.operation)
+        row = GraphRow(kind, keys, inputs, axes, self.calls[-1], self.site, self.operation)
         self.rows.append(row)
         return row
+
+    def hold_weights(self, row: GraphRow, use: object, parameters: Sequence[torch.Tensor]) -> None:
+        """Have the row count or share the parameters, and go by the name of the first."""
+        row.is_kept, row.weights_key = True, (use, tuple(map(id, parameters)))
+        row.name = self.weights.name(parameters[0], self.calls[-1])
+        self.weights.count(row, parameters)
+
+    def looks_into(self, row: GraphRow, *kinds: str) -> bool:
+        """Return whether an operand's row is of one of `kinds`. A translation must ask this before
+        it reads more of a row than its axes, as the rest is no part of the call's signature."""
+        self.kinds_asked.update(kinds)
+        return row.kind in kinds
+
+    def is_zeros(self, x: Traced) -> bool:
+        may_be = self.looks_into(x.row, "custom", "rescale")
+        return may_be and x.row.operation in ("zeros", "new_zeros", "zeros_like")
+
+    def rows_measured(self, *sizes: object) -> set[GraphRow]:
+        """Return the rows whose shapes the sizes were computed from."""
+        rows = {row for row, _ in origins_of(*sizes)}
+        self.is_repeatable &= not rows
+        return rows
 
     def forget_since(self, count: int) -> None:
         """Remove all rows after the first `count`."""
@@ -236,6 +278,7 @@ class Graph(Operations[Traced]):
         is_narrow = (
             before != after and before.is_floating_point and after.itemsize <= before.itemsize
         )
+        self.is_repeatable &= not is_narrow
         return is_narrow and all(each.dtype != after for each in self.weights.parameters)
 
     def mixes_samples(self) -> None:
@@ -288,7 +331,7 @@ def _engine_result(
 
 def _plain(value: Any) -> Any:
     """Return a key's value as a spec would hold it."""
-    if type(value) is int or value is None or isinstance(value, (bool, str, float, dict)):
+    if value is None or isinstance(value, (bool, str, float, dict)):
         return value
     if isinstance(value, (list, tuple)):
         return [item if type(item) is int else _plain(item) for item in value]

@@ -53,7 +53,7 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
 
             with FlopCounterMode(display=False) as counter:
                 # The lengths of packed sequences are read, so they keep their values.
-                call.run(lambda each: on_meta(each) if each.is_floating_point() else each)
+                call.changed(lambda each: on_meta(each) if each.is_floating_point() else each).run()
             return int(counter.get_total_flops()) // 2
     except Exception:
         return None

@@ -53,26 +53,26 @@ class GraphRow:
     kind: str
     keys: dict[str, Any]
     inputs: tuple["GraphRow", ...]
-    like: "GraphRow | None"
     axes: tuple[int, ...]
     """The output shape. For a broken layer, it is a guess with which the model can go on."""
     call: ModuleCall
     site: CallSite | None
     operation: str
     """PyTorch's name for the call that it came from."""
+    is_kept: bool = False
+    """Whether it is written even if nothing reads it, as inputs and rows with counts are."""
+    is_claim: bool = False
+    """Whether it is a reshape to numbers that the user wrote, which another input may not fit."""
+    is_from_shape: bool = False
+    """Whether it is a pad whose amounts were computed from a shape."""
+    like: "GraphRow | None" = None
     is_broken: bool = False
     params: int = 0
     """How many parameters the engine counts in a layer."""
     name: str | None = None
     """It is set for an input, and for a layer that goes by the name of its weights."""
-    is_kept: bool = False
-    """Whether it is written even if nothing reads it, as inputs and rows with counts are."""
-    weights_key: object = None
+    weights_key: Any = None
     """A key for the parameters that it counts. Layers with equal keys share their weights."""
-    is_claim: bool = False
-    """Whether it is a reshape to numbers that the user wrote, which another input may not fit."""
-    is_from_shape: bool = False
-    """Whether it is a pad whose amounts were computed from a shape."""
     is_final_state: bool = False
     """Whether it is the state in which its input, a recurrent layer, ends."""
 
@@ -80,10 +80,6 @@ class GraphRow:
     def is_by_product(self) -> bool:
         """Return whether it is a call's extra result, such as a pool's positions."""
         return self.kind == "custom" and self.keys["operation"] != self.operation
-
-    @property
-    def is_zeros(self) -> bool:
-        return self.operation in ("zeros", "new_zeros", "zeros_like")
 
 
 Origin = tuple[GraphRow, int]
@@ -140,9 +136,9 @@ class Batching(NamedTuple):
     """It is 0 if the axis holds nothing else. If frames or windows are folded into it, it is
     how many of them lie between one sample and the next."""
 
-    def full(self, axes: Sequence[int]) -> tuple[int, ...]:
-        """Return the shape of the whole batch, given one sample's."""
-        size, at, inner = self
+    def full(self, axes: Sequence[int], size: int) -> tuple[int, ...]:
+        """Return the shape of a batch of `size` samples, given one sample's."""
+        _, at, inner = self
         if inner:
             return (*axes[:at], axes[at] * size, *axes[at + 1 :]) if axes else ()
         return (*axes[:at], size, *axes[at:]) if at else (size, *axes)
@@ -178,7 +174,7 @@ class Traced:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self.batching.full(self.axes)
+        return self.batching.full(self.axes, self.batching.size)
 
     @property
     def shape(self) -> list[TracedSize]:

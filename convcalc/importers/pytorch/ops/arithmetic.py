@@ -169,19 +169,19 @@ def _merged(graph: Graph, kind: str, input: Traced, other: Traced) -> Traced:
     if not input.is_batched_like(other):
         raise Inexact
     if kind != "add":  # where a broadcast would be taken for a mistake
-        other = _unexpanded(other, input)
-        input = _unexpanded(input, other)
-    elif input.row.is_zeros and input.axes == other.axes:  # a sum that starts from nothing
+        other = _unexpanded(graph, other, input)
+        input = _unexpanded(graph, input, other)
+    elif graph.is_zeros(input) and input.axes == other.axes:  # a sum that starts from nothing
         return other
     return graph.add(kind, input, other)
 
 
-def _unexpanded(tensor: Traced, beside: Traced) -> Traced:
+def _unexpanded(graph: Graph, tensor: Traced, beside: Traced) -> Traced:
     """Undo the expansion of one cell to the size of `beside`, as broadcasting does the same."""
     row = tensor.row
-    if row.kind == "upsample" and row.like is beside.row and prod(row.inputs[0].axes[1:]) == 1:
-        return tensor.of(row.inputs[0])
-    return tensor
+    is_sized_like = graph.looks_into(row, "upsample") and row.like is beside.row
+    is_one_cell = is_sized_like and prod(row.inputs[0].axes[1:]) == 1
+    return tensor.of(row.inputs[0]) if is_one_cell else tensor
 
 
 @translates("rsub", kind="subtract")
@@ -211,7 +211,7 @@ def _reduce(
     if at in dims:
         raise Inexact
     batching = input.batching._replace(at=at if keepdim else at - sum(each < at for each in dims))
-    if (parts := _stacked(input, axes)) and mode in _MERGES and not keepdim:
+    if (parts := _stacked(graph, input, axes)) and mode in _MERGES and not keepdim:
         row = graph.add(_MERGES[mode], *parts).row
     elif inner and not at and axes == [*range(3, len(input.axes) + 1)] and mode == "mean":
         row = graph.add("global_avgpool", input, keepdims=keepdim or None, per_frame=True).row
@@ -220,10 +220,10 @@ def _reduce(
     return Traced(row, row.axes if keepdim or len(axes) < len(input.axes) else (), batching)
 
 
-def _stacked(input: Traced, axes: list[int]) -> list[Traced]:
+def _stacked(graph: Graph, input: Traced, axes: list[int]) -> list[Traced]:
     """Return the outputs that were stacked in front of the batch, if `axes` is that new axis."""
     row = input.row
-    is_stack = row.kind == "concat" and row.operation == "stack"
+    is_stack = graph.looks_into(row, "concat") and row.operation == "stack"
     if not (is_stack and axes == [input.batching.at] == [1]):
         return []
     parts = [part.inputs[0] for part in row.inputs if part.kind == "reshape"]

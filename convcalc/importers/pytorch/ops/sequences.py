@@ -57,7 +57,7 @@ def _recurrent(
     states, directions = states if kind == "lstm" else [states], 1 + bidirectional
     tensors_each = directions * (4 if has_biases else 2)
     starts_at_rest = all(
-        each.row.is_zeros
+        graph.is_zeros(each)
         if isinstance(each, Traced)
         else not (graph.weights.derivation(each) or each.any())
         for each in states

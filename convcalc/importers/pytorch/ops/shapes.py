@@ -43,6 +43,7 @@ def reshaped(graph: Graph, input: Traced, *sizes: Any, shape: Any = (), size: An
         raise AcrossBatch if fits else Inexact
     axes, at = batching.sample(full), batching.at
     frames = [-1 if asked[at] == -1 else axes[at]] if batching.inner and axes else []
+    axes = tuple(map(int, axes))
     row = _reshape_row(graph, input, [*asked[:at], *frames, *asked[at + 1 :]], axes)
     return Traced(row, axes, batching)
 
@@ -78,16 +79,17 @@ def _misfits_sample(
         return False
     # PyTorch runs it, and makes several rows of each sample. Some models mean that.
     is_meant = origins_of(*rest) or prod(rest) == 1 or tuple(rest) == input.axes[-len(rest) :]
-    is_meant = is_meant or (input.row.kind == "permute" and input.axes[-1] % prod(rest) == 0)
+    is_turned = graph.looks_into(input.row, "permute")
+    is_meant = is_meant or (is_turned and input.axes[-1] % prod(rest) == 0)
     graph.rejected_a_fold |= not is_meant
     return not is_meant
 
 
 def _reshape_row(graph: Graph, input: Traced, asked: list[int], axes: tuple[int, ...]) -> GraphRow:
     """Return the row that reshapes a sample to `axes`, which the model wrote as `asked`."""
-    row, wanted = input.row, tuple(map(int, axes or [1]))
+    row, wanted = input.row, axes or (1,)
     is_claim = -1 not in asked and not origins_of(*asked) and graph.operation in ("view", "reshape")
-    if shuffled := _as_shuffle(row, wanted):
+    if graph.looks_into(row, "reshape", "permute") and (shuffled := _as_shuffle(row, wanted)):
         return graph.add("channel_shuffle", input.of(shuffled[0]), groups=shuffled[1]).row
     # A module that has returned keeps its last reshape, which gives it its shape in the table.
     while row.kind == "reshape" and row.call in graph.calls and not (row.is_claim or row.is_broken):
@@ -221,7 +223,7 @@ def _unbind(graph: Graph, input: Traced, dim: int = 0) -> tuple[Traced, ...]:
 def _getitem(graph: Graph, input: Traced, index: Any) -> Traced:
     whole = Traced(input.row, input.sizes[1:], input.batching)  # frames may share the batch's axis
     items = graph.written_out(whole, index if isinstance(index, tuple) else [index])
-    if like := _cropped_like(input, items):
+    if like := _cropped_like(graph, input, items):
         return graph.add("crop", input, like=like)
     sizes = input.sizes
     for dim, item in enumerate(item for item in items if item is not None):
@@ -239,22 +241,23 @@ def _getitem(graph: Graph, input: Traced, index: Any) -> Traced:
 
 def _cell(graph: Graph, input: Traced, axis: int, index: int) -> Traced:
     row = input.row
-    is_stack = row.kind == "concat" and row.keys.get("axis", 1) == axis
+    is_stack = graph.looks_into(row, "concat") and row.keys.get("axis", 1) == axis
     if is_stack and len(row.inputs) == input.axes[axis - 1] and not row.is_broken:
         return input.of(row.inputs[index])
-    if row.kind == "reshape" and input.axes[axis - 1] == 1 and row.inputs[0].is_final_state:
+    is_state = graph.looks_into(row, "reshape") and row.inputs[0].is_final_state
+    if is_state and input.axes[axis - 1] == 1:
         return input
     return graph.add(
         "slice", input, channels=[index, index + 1 or None], axis=graph.axis_key(input, axis)
     )
 
 
-def _cropped_like(input: Traced, parts: list[Any]) -> GraphRow | None:
+def _cropped_like(graph: Graph, input: Traced, parts: list[Any]) -> GraphRow | None:
     """Return the other row, if the slices in `parts` keep a centre that is as large as it."""
     if not all(isinstance(part, slice) and part.step is None for part in parts):
         return None
     bounds = [bound for part in parts[2:] for bound in (part.start, part.stop)]
-    others = {row for row, _ in origins_of(*bounds)} - {input.row}
+    others = graph.rows_measured(*bounds) - {input.row}
     if len(others) != 1 or parts[:2] != [_ALL, _ALL] or input.batching[1:] != (0, 0):
         return None
     (like,) = others

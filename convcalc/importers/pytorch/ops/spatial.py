@@ -58,7 +58,7 @@ def _max_unpool(
     *,
     dims: int,
 ) -> Traced:
-    if indices.row.keys.get("operation") != "positions":
+    if not graph.looks_into(indices.row, "custom") or indices.row.keys["operation"] != "positions":
         raise Inexact
     (pool,) = indices.row.inputs
     window = {"kernel": kernel_size, "stride": stride, "padding": padding}
@@ -128,7 +128,7 @@ def _pad(
 
 def _resized(graph: Graph, input: Traced, size: Sequence[int], **keys: Any) -> Traced:
     """Resize to another layer's size, or by a factor, if the model computed `size` that way."""
-    rows, keys["per_frame"] = {row for row, _ in origins_of(*size)}, input.frames
+    rows, keys["per_frame"] = graph.rows_measured(*size), input.frames
     if len(rows) == 1 and all(isinstance(each, TracedSize) for each in size) and not input.frames:
         (row,) = rows
         if row.axes[1:] == tuple(size):

@@ -27,7 +27,7 @@ def explicit_dims(input: Traced, dims: int) -> int | None:
 def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any]) -> Traced:
     """Move the module's own `pad` into `keys` if possible, and return the input to use."""
     pad, call = input.row, graph.calls[-1]
-    is_own_pad = pad.kind == "pad" and pad.call is call and not pad.is_broken
+    is_own_pad = graph.looks_into(pad, "pad") and pad.call is call and not pad.is_broken
     if not is_own_pad or keys["padding"] != 0 or input.frames:
         return input
     source = input.of(pad.inputs[0])
@@ -41,7 +41,8 @@ def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any])
     window: dict[str, Any] = {
         key: per_axis(keys[key], dims) for key in ("kernel", "stride", "dilation") if keys.get(key)
     }
-    same = MaxPool(type="maxpool", padding="same", **window).windows(Shape(source.axes, True))
+    pool = MaxPool.from_keys({"type": "maxpool", "padding": "same", **window})
+    same = pool.windows(Shape(source.axes, True))
     if pad.keys["padding"] != [[each.before, each.after] for each in same] or keys.get("ceil_mode"):
         return input
     keys["padding"] = "same"
@@ -86,22 +87,21 @@ def row_with_weights(
     if not held:
         return graph.add(kind, *inputs, **keys)
     main, sizes = held[0], () if kind == "scale" else given[0].shape
-    weights_key = kind, form, sizes, keys.get("scale"), *map(id, held)
+    use = kind, form, sizes, keys.get("scale")
     # A layer shares or freezes all of its parameters, or none.
     if len({(weights.owner(each), each.requires_grad) for each in held}) > 1:
         raise Inexact
-    if (owner := weights.owner(main)) and owner.weights_key != weights_key:
+    if (owner := weights.owner(main)) and owner.weights_key != (use, tuple(map(id, held))):
         raise Inexact
-    keys["dtype"] = dtype_name(main.dtype)
+    if main.dtype != torch.float32:
+        keys["dtype"] = dtype_name(main.dtype)
     if held[-1].dtype != main.dtype:
         keys["bias_dtype"] = dtype_name(held[-1].dtype)
     output = graph.add(kind, *inputs, **keys, trainable=None if main.requires_grad else False)
     row = output.row
     if not row.is_broken and row.params != sum([each.numel() for each in held]):
         raise Inexact
-    row.is_kept, row.weights_key = True, weights_key
-    row.name = weights.name(main, graph.calls[-1])
-    weights.count(row, held)
+    graph.hold_weights(row, use, held)
     return output
 
 

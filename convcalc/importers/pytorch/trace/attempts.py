@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
 from traceback import clear_frames, format_exception_only
 from typing import Any
@@ -27,8 +28,10 @@ from convcalc.importers.pytorch.graph.values import (
 )
 from convcalc.importers.pytorch.inputs import InputGuess, Sample
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits
+from convcalc.importers.pytorch.trace.operands import Operands
 from convcalc.importers.pytorch.trace.patches import FAILED_IN, module_caller, patch_pytorch
 from convcalc.importers.pytorch.trace.snapshot import Snapshot
+from convcalc.importers.pytorch.trace.stock_layers import STOCK, call_stock_layer
 from convcalc.importers.pytorch.trace.strict import StrictTracer
 from convcalc.importers.pytorch.trace.tracer import REFUSED, Tracer
 from convcalc.importers.scripts.failures import FAILURES, Refusal, explained
@@ -88,7 +91,7 @@ class Attempt:
 class PlanRunner:
     """Runs a model under one plan after another."""
 
-    model: nn.Module
+    modules: Modules
     edits: ArgumentEdits
     run_code: CodeRunner
     """Runs the user's code."""
@@ -148,8 +151,8 @@ class PlanRunner:
         return attempt
 
     def _run_once(self, guess: InputGuess, plan: RunPlan) -> Attempt:
-        model, training = self.model, self.edits.training
-        modules = list(model.named_modules(remove_duplicate=False))
+        modules, training = self.modules, self.edits.training
+        model = modules[0][1]
         snapshot, attempt = Snapshot(model), Attempt(guess, Graph(modules, plan, training))
         tracer = (Tracer if training is None else StrictTracer)(attempt.graph, snapshot, self.edits)
 
@@ -160,7 +163,11 @@ class PlanRunner:
             for _, module in modules:
                 vars(module).pop("_compiled_call_impl", None)  # `module.compile()` sets it
             args, kwargs = _arguments(guess, tracer)
-            call_module = module_caller(modules, attempt.graph, tracer.call_script)
+            is_plain = training is None and not (plan.on_values or self.edits.arguments)
+            short_ways = dict.fromkeys(
+                STOCK if is_plain and plan.batch > 1 else (), partial(call_stock_layer, tracer)
+            )
+            call_module = module_caller(modules, attempt.graph, tracer.call_script, short_ways)
             patch_pytorch(snapshot, call_module, tracer.call_script)
             before = None if training is None else snapshot.random_state()
             with torch.set_grad_enabled(bool(training)), tracer:
@@ -235,7 +242,7 @@ def _arguments(guess: InputGuess, tracer: Tracer) -> Any:
             return given[torch.arange(plan.batch) % len(given)].reshape(traced.sizes)
 
         tensor = values() if plan.on_values else torch.empty(traced.sizes, dtype=dtype, device=META)
-        tracer.tape.record(Call(values, (), {}), tensor)
+        tracer.tape.record(Operands(graph, Call(values, (), {}), tracer.labels.traced), tensor)
         return tracer.labels.attach(tensor, traced)
 
     return with_tensors((guess.args, guess.kwargs), batch_of, Sample)

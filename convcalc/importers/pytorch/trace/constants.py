@@ -43,7 +43,8 @@ class Constants:
             # Any call may write to a buffer without saying so, as a quantization observer does.
             if updates or tensor is target or not isinstance(tensor, torch.nn.Parameter):
                 self.snapshot.before_writing(tensor)
-        return call.run(self.random.any_values)
+        is_ready = all(each.is_cpu for each in tensors)
+        return (call if is_ready else call.changed(self.random.any_values)).run()
 
     def result(self, operation: OpInfo, call: Call, tensors: list[torch.Tensor]) -> Any:
         name, (func, args, kwargs) = operation.name, call
@@ -61,7 +62,7 @@ class Constants:
         elif self.graph.plan.on_values or not any(each.is_meta for each in tensors):
             result = self.on_values(call, tensors, target)
         else:
-            result = probe_full_size(name, call, lambda each: not each.is_meta)
+            result = probe_full_size(operation, call, lambda each: not each.is_meta)
         if target is not None and result is not None:
             result = target
         if not name.endswith("_like"):

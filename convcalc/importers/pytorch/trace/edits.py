@@ -55,8 +55,6 @@ class ArgumentEdits:
             _construct_again(modules[path], self.arguments[path])
 
     def rewritten(self, graph: Graph, call: Call) -> Call:
-        if not self.arguments:
-            return call
         where = _place_of(graph.site, graph.operation, graph.calls[-1].module)
         if where not in self.arguments:
             return call

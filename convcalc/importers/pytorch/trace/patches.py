@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial, partialmethod
 from inspect import getattr_static
 from threading import get_ident
@@ -43,7 +43,7 @@ def site_of(frame: FrameType | None, outer: CallSite | None = None) -> CallSite 
 
 
 def module_caller(
-    modules: Modules, graph: Graph, call_script: Callable[..., Any]
+    modules: Modules, graph: Graph, call_script: Callable[..., Any], short_ways: Mapping[type, Any]
 ) -> Callable[..., Any]:
     """Return a replacement for `Module._call_impl` that keeps `graph.calls` up to date."""
     original: Callable[..., Any] = nn.Module._call_impl
@@ -54,10 +54,12 @@ def module_caller(
     def path_from(caller: str, paths: list[str]) -> str:
         """Return a module's path. One that has several goes by the one inside its caller."""
         inside = f"{caller}." if caller else ""
+        if len(paths) == 1 and paths[0].startswith(inside):
+            return paths[0]
         own = [path for path in paths if path.startswith(inside)]
         if not own:
             return inside + paths[0].rpartition(".")[2]
-        path = min(own, key=lambda path: (path.count("."), uses[path])) if own[1:] else own[0]
+        path = min(own, key=lambda path: (path.count("."), uses[path]))
         uses[path] += 1
         return path
 
@@ -71,6 +73,14 @@ def module_caller(
         outer_site, call.site, count = call.site, site, len(graph.rows)
         calls.append(call)
         try:
+            short_way = short_ways.get(type(module))
+            if (
+                short_way
+                and len(args) == 1
+                and not kwargs
+                and (result := short_way(module, *args)) is not None
+            ):
+                return result
             if isinstance(module, torch.jit.ScriptModule):
                 return call_script(module.forward, args, kwargs, list(module.parameters()))
             return original(module, *args, **kwargs)
@@ -96,7 +106,8 @@ class _InThisThread:
 
     def __get__(self, instance: object, owner: type) -> Any:
         # A module that is imported meanwhile may keep what it finds on the class.
-        value = self._original if instance is None else self._value()
+        is_ours = instance is not None and get_ident() == self._thread
+        value = self._replacement if is_ours else self._original
         return value.__get__(instance, owner) if hasattr(value, "__get__") else value
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -6,9 +6,7 @@ tensors that were kept become what an ordinary call of the model would have left
 
 import gc
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import zip_longest
 from math import prod
 from typing import Any
@@ -16,7 +14,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from convcalc.importers.pytorch.calls import Call, tensors_in, with_tensors
+from convcalc.importers.pytorch.calls import tensors_in, with_tensors
+from convcalc.importers.pytorch.trace.operands import Operands
 
 
 class PrivateGenerator(TorchDispatchMode):
@@ -53,36 +52,31 @@ class PrivateGenerator(TorchDispatchMode):
         return empty.uniform_(-bound, bound, generator=self.generator)
 
 
-@dataclass(slots=True)
-class _Reference:
-    """Names a stand-in without keeping it alive."""
-
-    id: int
-
-
 class Tape:
     """The calls of one run, and weak references to the tensors that they gave."""
 
     def __init__(self, random: PrivateGenerator, *, has_stand_ins: bool) -> None:
         self._random, self._has_stand_ins = random, has_stand_ins
-        self._steps: list[tuple[Callable[..., Any], Any, list[int]]] = []
+        self._steps: list[tuple[Any, Any, list[weakref.ref[torch.Tensor]]]] = []
         self._made: dict[int, weakref.ref[torch.Tensor]] = {}
 
-    def record(self, call: Call, result: Any) -> None:
-        tensors = tensors_in(result)
-        results = {id(each): weakref.ref(each) for each in tensors}
-
-        def reference(tensor: torch.Tensor) -> Any:
-            made = self._made.get(id(tensor))
-            if made and made() is tensor:
-                return _Reference(id(tensor)) if tensor.is_meta else tensor
-            results.pop(id(tensor), None)  # the call may give back one of the model's own
-            return tensor
-
-        arguments = call.changed(reference)
-        self._made |= results
+    def record(self, operands: Operands, result: Any) -> None:
+        made, weak = self._made, {}
+        for each in operands.tensors:
+            if (known := made.get(id(each))) and known() is each and each.is_meta:
+                weak[id(each)] = known
+        results = []
+        for each in [result] if isinstance(result, torch.Tensor) else tensors_in(result):
+            results.append(weakref.ref(each))
+            if id(each) not in map(id, operands.tensors):  # it may be one of the model's own
+                made[id(each)] = results[-1]
         if self._has_stand_ins:
-            self._steps.append((call.func, arguments, [*map(id, tensors)]))
+            self._steps.append((operands.call.func, operands.replaced(weak), results))
+
+    def record_layer(self, func: Any, input: torch.Tensor, args: list[Any], result: Any) -> None:
+        """Record a call whose only stand-ins are its first argument and its result."""
+        made = self._made[id(result)] = weakref.ref(result)
+        self._steps.append((func, ((weakref.ref(input), *args), {}), [made]))
 
     def _survivors(self) -> list[torch.Tensor]:
         return [each for made in self._made.values() if (each := made()) is not None]
@@ -94,27 +88,28 @@ class Tape:
                 gc.collect(generation)
         survivors = self._survivors()
         values = self._replay() if any(each.is_meta for each in survivors) else {}
-        self._steps.clear()
         for tensor in survivors:
             vars(tensor).pop(label, None)
             if tensor.is_meta:
-                real = values.get(id(tensor))
+                real = values.get(id(weakref.ref(tensor)))
                 if real is None or real.shape != tensor.shape:  # the model is broken before it
                     real = torch.zeros(tensor.shape, dtype=tensor.dtype)
                 torch._C._swap_tensor_impl(tensor, real.detach().to(device, copy=True))
+        self._steps.clear()
 
     def _replay(self) -> dict[int, torch.Tensor]:
+        """Return each result's values, by the id of the one weak reference that it has."""
         values: dict[int, Any] = {}
 
         def real(operand: Any) -> Any:
-            if isinstance(operand, _Reference):
-                return values[operand.id]
+            if isinstance(operand, weakref.ref):
+                return values[id(operand)]
             return self._random.any_values(operand).clone()  # the call may write to it
 
         for func, arguments, results in self._steps:
             made = []
             with suppress(Exception), torch.no_grad(), self._random:
-                args, kwargs = with_tensors(arguments, real, (torch.Tensor, _Reference))
+                args, kwargs = with_tensors(arguments, real, (torch.Tensor, weakref.ref))
                 made = tensors_in(func(*args, **kwargs))
-            values.update(zip_longest(results, made[: len(results)]))
+            values.update(zip_longest(map(id, results), made[: len(results)]))
         return values

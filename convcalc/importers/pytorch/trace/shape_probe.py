@@ -5,9 +5,8 @@ than the CPU does. So a call that became a layer is tried on the CPU on a batch 
 any other small call on zeros.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import zip_longest
 from math import prod
 from typing import Any
@@ -23,18 +22,18 @@ from convcalc.importers.pytorch.calls import (
     is_training,
     is_view,
     on_meta,
-    stand_in_maker,
     tensors_in,
     with_tensors,
 )
-from convcalc.importers.pytorch.graph.values import Batching, NeedsValues, Traced
+from convcalc.importers.pytorch.graph.values import NeedsValues, Traced
+from convcalc.importers.pytorch.trace.operands import Operands
 
 Tensors = list[torch.Tensor]
 
 _SMALL, _MOST_CELLS = 2**20, 2**28
-# A model makes the same few calls many times over, and a solver reads a model many times.
-_ANSWERS: dict[object, Any] = {}
-_MOST_ANSWERS = 10_000
+# These write to no operand, so they can have the model's own.
+_READ_WEIGHTS = {"conv1d", "conv2d", "conv3d", "linear", "layer_norm"}
+_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 # The size of their result depends on values.
 _DATA_DEPENDENT = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
@@ -46,55 +45,37 @@ _GROWING = {
 }
 
 
-def _signature(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(
-        [
-            (each.shape, each.dtype)
-            if isinstance(each, torch.Tensor)
-            else _signature(each)
-            if type(each) in (list, tuple) and each and type(each[0]) is not int
-            else repr(each)
-            for each in values
-        ]
-    )
-
-
-def _asked_once(call: Call, details: object, ask: Callable[[], Any]) -> Any:
-    """Return what `ask` says, which depends only on the call's signature and on `details`."""
-    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-    signature = _signature([*call.args, *call.kwargs.values()])
-    key = call.func, signature, *call.kwargs, details, autocast, torch.get_default_dtype()
-    if (answer := _ANSWERS.get(key)) is None:
-        if len(_ANSWERS) > _MOST_ANSWERS:
-            _ANSWERS.clear()
-        answer = _ANSWERS[key] = ask()
-    return answer
-
-
-def probe_few_samples(
-    call: Call, tensors: Tensors, traced: dict[int, Traced], made: Traced, is_broken: bool
+def _probe_few_samples(
+    operation: OpInfo, operands: Operands, made: Traced, is_broken: bool
 ) -> torch.dtype | None:
     """Return the result's type if PyTorch gives the shape of `made`. Raise what PyTorch does."""
+    call, traced, stand_ins = operands.call, operands.traced, {}
+    # A batch norm in training updates its statistics.
+    is_fixed_norm = operation.name == "batch_norm" and call.kwargs.get("training") is False
+    only_reads, dtypes = is_fixed_norm or operation.name in _READ_WEIGHTS, {}
+    for tensor in operands.tensors:
+        dtypes[id(tensor)] = tensor.dtype
+        if id(tensor) in traced or (only_reads and type(tensor) in _ORDINARY and tensor.is_cpu):
+            continue
+        if tensor.numel() > _MOST_CELLS:
+            return None
+        is_number = tensor.dim() == 0 and not tensor.is_meta
+        stand_ins[id(tensor)] = (
+            tensor.cpu().clone() if is_number else torch.empty(tensor.shape, dtype=tensor.dtype)
+        )
 
     def tried(samples: int) -> torch.dtype | None:
-        def sizes(each: Traced) -> tuple[int, ...]:
-            return Batching(samples, *each.batching[1:]).full(each.axes)
+        new = torch.zeros if samples else torch.empty
+        for key, each in traced.items():
+            stand_ins[key] = new(each.batching.full(each.axes, samples), dtype=dtypes[key])
+        result = Call(call.func, *operands.replaced(stand_ins)).run()
+        expected = made.batching.full(made.axes, samples)
+        return (
+            result.dtype if isinstance(result, torch.Tensor) and result.shape == expected else None
+        )
 
-        def stand_in(tensor: torch.Tensor) -> torch.Tensor:
-            if each := traced.get(id(tensor)):
-                return torch.zeros(sizes(each), dtype=tensor.dtype)
-            if tensor.dim() == 0 and not tensor.is_meta:
-                return tensor.cpu().clone()
-            return torch.empty(tensor.shape, dtype=tensor.dtype)
-
-        result = call.run(stand_in)
-        is_same = isinstance(result, torch.Tensor) and result.shape == sizes(made)
-        return result.dtype if is_same else None
-
-    if any(each.numel() > _MOST_CELLS for each in tensors if id(each) not in traced):
-        return None
     # With no samples, PyTorch leaves out some of its checks, and refuses some calls.
-    if not is_broken and len({each.dtype for each in tensors}) == 1:
+    if not is_broken and len({*dtypes.values()}) == 1:
         with suppress(Exception):
             if answer := tried(0):
                 return answer
@@ -103,14 +84,18 @@ def probe_few_samples(
     return tried(min(made.batching.size, 2))
 
 
-def probe_full_size(name: str, call: Call, is_known: Callable[[torch.Tensor], bool]) -> Any:
+def probe_full_size(operation: OpInfo, call: Call, is_known: Callable[[torch.Tensor], bool]) -> Any:
     """Return stand-ins for the result, or raise NeedsValues or what PyTorch does.
 
     `is_known` tells which tensors have their values.
     """
-    tensors = tensors_in(call)
+    name, tensors = operation.name, tensors_in(call)
     if name in _DATA_DEPENDENT or _selects_by_value(name, call, is_known):
         raise NeedsValues
+    is_attention = name == "scaled_dot_product_attention" and not call.kwargs.get("enable_gqa")
+    if operation.kind is OpKind.CELLWISE or is_attention:
+        with suppress(Exception):  # a refusal is to quote the true sizes
+            return _probe_miniature(call, tensors)
 
     def for_cpu(tensor: torch.Tensor) -> torch.Tensor:
         if is_known(tensor):
@@ -127,18 +112,35 @@ def probe_full_size(name: str, call: Call, is_known: Callable[[torch.Tensor], bo
     is_small = cells <= _SMALL and not (_may_grow(name, tensors) or is_extension_op(call.func))
     first, second = (for_cpu, for_meta) if is_small else (for_meta, for_cpu)
     try:
-        result = call.run(first)
+        result = call.changed(first).run()
     except Exception as error:
         if cells > _MOST_CELLS:
             raise
         try:
-            call.run(second)
+            call.changed(second).run()
         except Exception as other:
             raise (error if is_small else other) from None
         raise NeedsValues from None
     if result is not None and not tensors_in(result):
         raise NeedsValues
     return with_tensors(result, on_meta)
+
+
+def _probe_miniature(call: Call, tensors: Tensors) -> torch.Tensor:
+    """Probe a call that only asks which sizes are equal, with a small number for each size."""
+    sizes = sorted({0, 1}.union(*[each.shape for each in tensors]))
+
+    def miniature(tensor: torch.Tensor) -> torch.Tensor:
+        shape = [*map(sizes.index, tensor.shape)]
+        return torch.empty_strided(shape, tensor.stride(), dtype=tensor.dtype).zero_()
+
+    result = call.changed(miniature).run()
+    return _laid_out_like(result, [sizes[number] for number in result.shape], result.dtype)
+
+
+def _laid_out_like(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    order = sorted(range(like.dim()), key=like.stride().__getitem__, reverse=True)
+    return torch.empty_permuted(shape, order, dtype=dtype, device=META)
 
 
 def _may_grow(name: str, tensors: Sequence[torch.Tensor]) -> bool:
@@ -164,39 +166,24 @@ def _selects_by_value(name: str, call: Call, is_known: Callable[[torch.Tensor], 
     )
 
 
-def stand_in_result(
-    operation: OpInfo,
-    call: Call,
-    tensors: Tensors,
-    traced: dict[int, Traced],
-    made: Any,
-    *,
-    is_broken: bool,
-) -> Any:
+def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_broken: bool) -> Any:
     """Return stand-ins with the strides of the real result, on which `view` depends."""
-    kind = operation.kind
+    kind, call, tensors, traced = operation.kind, operands.call, operands.tensors, operands.traced
     if is_view(operation, call):
         return call.func(*call.args, **call.kwargs)
     if isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
-        loose = [each for each in tensors if not each.is_contiguous()]
-        details = made.axes, is_broken, *[each.batching for each in traced.values()]
-        probe = partial(probe_few_samples, call, tensors, traced, made, is_broken)
-        if (not loose or kind is not OpKind.OTHER) and (dtype := _asked_once(call, details, probe)):
+        loose = not all(map(torch.Tensor.is_contiguous, tensors))
+        is_layout_known = not loose or kind is not OpKind.OTHER
+        if is_layout_known and (dtype := _probe_few_samples(operation, operands, made, is_broken)):
             if "dropout" in operation.name and not is_training(call):
                 return call.args[0]
             like = _layout_source(operation, call, made.sizes) if loose else None
             if like is None:
                 return torch.empty(made.sizes, dtype=dtype, device=META)
-            order = sorted(range(like.dim()), key=like.stride().__getitem__, reverse=True)
-            return torch.empty_permuted(made.sizes, order, dtype=dtype, device=META)
-    known = {id(each) for each in tensors if id(each) not in traced and not each.is_meta}
-    probe = partial(probe_full_size, operation.name, call, lambda each: id(each) in known)
-    if kind is not OpKind.CELLWISE or not all(each.is_floating_point() for each in tensors):
-        return probe()
-    # No value can change the shape of such a call's result.
-    layouts = tuple([(each.stride(), id(each) in known) for each in tensors])
-    makers = _asked_once(call, layouts, lambda: with_tensors(probe(), stand_in_maker))
-    return with_tensors(makers, lambda make: make(), partial)
+            return _laid_out_like(like, made.sizes, dtype)
+    return probe_full_size(
+        operation, call, lambda each: id(each) not in traced and not each.is_meta
+    )
 
 
 def _layout_source(operation: OpInfo, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:

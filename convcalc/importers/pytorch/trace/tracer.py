@@ -4,7 +4,6 @@ otherwise. PyTorch has the last word on whether it runs, and on its shape."""
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -35,7 +34,9 @@ from convcalc.importers.pytorch.ops import sequences, spatial, translation_keywo
 from convcalc.importers.pytorch.ops.shapes import reshaped
 from convcalc.importers.pytorch.trace.constants import Constants, per_sample_row
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits
+from convcalc.importers.pytorch.trace.operands import Operands
 from convcalc.importers.pytorch.trace.patches import adapted, is_users, site_of, zero_gradients
+from convcalc.importers.pytorch.trace.recipes import RECIPES, keep_recipe
 from convcalc.importers.pytorch.trace.replay import PrivateGenerator, Tape
 from convcalc.importers.pytorch.trace.shape_probe import stand_in_result
 from convcalc.importers.pytorch.trace.snapshot import Snapshot
@@ -113,7 +114,11 @@ class TensorLabels:
             )
         if is_new and self.label in result.__dict__:
             result = result.detach()  # such as dropout, which gives back its input
-        setattr(result, self.label, Traced(made.row, *made.form, len(self._writes(result))))
+        setattr(
+            result,
+            self.label,
+            Traced(made.row, made.axes, made.batching, len(self._writes(result))),
+        )
         return result
 
 
@@ -144,12 +149,16 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.autograd.grad:
-            return self.follow(_GRADIENT, Call(zero_gradients, args[:2], {}))
-        operation = op_info(func)
+        operation = _GRADIENT if func is torch.autograd.grad else op_info(func)
         if operation.kind is OpKind.METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
         call = Call(func, args, kwargs or {})
+        if operation.kind is OpKind.SIZE:
+            return self._size_or_device(operation.name, call)
+        if operation.kind is not OpKind.OTHER:
+            return self.follow(operation, call)
+        if operation is _GRADIENT:
+            return self.follow(operation, Call(zero_gradients, args[:2], {}))
         if operation.name in ("assert_async", "retain_grad"):  # they change no result
             return None
         if operation.name.endswith("_hook"):  # a hook on a tensor only serves the backward pass
@@ -159,8 +168,6 @@ class Tracer(TorchFunctionMode):
         if operation.name == "backward":
             message = "`forward` calls `backward`, which would change the model's gradients"
             raise Refusal("unsupported-operation", message, "give the model that it wraps")
-        if operation.kind is OpKind.SIZE:
-            return self._size_or_device(operation.name, call)
         return self.follow(operation, call)
 
     def _size_or_device(self, name: str, call: Call) -> Any:
@@ -184,10 +191,15 @@ class Tracer(TorchFunctionMode):
         graph.operation = operation.name
         graph.site = site_of(sys._getframe(2), graph.calls[-1].site)
         try:
-            call = adapted(graph, self.edits.rewritten(graph, call))
-            with self.random if may_draw(operation, call) else nullcontext():
-                result = self._follow(operation, call)
-            self.tape.record(call, result)
+            if self.edits.arguments:
+                call = self.edits.rewritten(graph, call)
+            call = adapted(graph, call)
+            operands = Operands(graph, call, self.labels.traced)
+            if (recipe := RECIPES.get(operands.signature)) and recipe.fits(operands):
+                result = self._labelled(operation, call, *recipe.repeat(graph, operands))
+            else:
+                result = self._work_out(operation, operands)
+            self.tape.record(operands, result)
             return result
         except Exception as error:
             if hasattr(error, REFUSED):
@@ -198,16 +210,23 @@ class Tracer(TorchFunctionMode):
             advice = "this is a fault in convcalc, not in the model"
             raise Refusal("unsupported-operation", message, advice) from error
 
-    def _follow(self, operation: OpInfo, call: Call) -> Any:
-        graph, tensors, traced = self.graph, list[torch.Tensor](), dict[int, Traced]()
+    def _work_out(self, operation: OpInfo, operands: Operands) -> Any:
+        graph, draws = self.graph, may_draw(operation, operands.call)
+        # An unknown function counts as one that draws, and so gets no recipe either.
+        graph.is_repeatable, graph.kinds_asked = bool(operands.signature) and not draws, set()
+        # Its recipe has to know whether this very call reads sizes.
+        has_read_sizes, graph.reads_sizes = graph.reads_sizes, False
+        try:
+            if not draws:
+                return self._follow(operation, operands)
+            with self.random:
+                return self._follow(operation, operands)
+        finally:
+            graph.reads_sizes |= has_read_sizes
 
-        def known(tensor: torch.Tensor) -> Any:
-            tensors.append(tensor)
-            if found := self.labels.traced(tensor):
-                traced[id(tensor)] = found
-            return found or tensor
-
-        args, kwargs = call.changed(known)
+    def _follow(self, operation: OpInfo, operands: Operands) -> Any:
+        graph, call, tensors, traced = self.graph, operands.call, operands.tensors, operands.traced
+        args, kwargs = operands.replaced(traced)
         if not traced or _reads_only_metadata(operation.name, args):
             try:
                 result = self.constants.result(operation, call, tensors)
@@ -225,9 +244,7 @@ class Tracer(TorchFunctionMode):
             if graph.plan.on_values:
                 result = self.constants.on_values(call, tensors, target)
             else:
-                result = stand_in_result(
-                    operation, call, tensors, traced, made, is_broken=bool(broken)
-                )
+                result = stand_in_result(operation, operands, made, is_broken=bool(broken))
         except NeedsValues as stop:
             vars(stop)[REFUSED] = RefusedCall(operation.name, list(traced.values()))
             raise
@@ -244,6 +261,12 @@ class Tracer(TorchFunctionMode):
         if broken or not _agrees(graph, made, given, operation, tensors[0].dtype):
             graph.forget_since(count)
             made = self._custom_rows(operation, call, args, kwargs, given)
+        keep_recipe(graph, operation, operands, graph.rows[count:], made, given)
+        return self._labelled(operation, call, result, made)
+
+    def _labelled(self, operation: OpInfo, call: Call, result: Any, made: Any) -> Any:
+        """Return what the model gets from the call, labelled with the rows in `made`."""
+        target = target_of(operation, call)
         if target is None or operation.kind is OpKind.VIEW:
             return self.labels.attach(result, made, is_new=target is None)
         self.labels.write(target, made if isinstance(made, Traced) else made[0])
@@ -263,7 +286,7 @@ class Tracer(TorchFunctionMode):
         if not operation.translation or is_loose:
             return None, None
         try:
-            made = operation.translation(graph, *args, **translation_keywords(kwargs))
+            made = operation.translation(graph, *args, **(kwargs and translation_keywords(kwargs)))
             if batch > 1:
                 return made, None
             is_single = isinstance(made, Traced)
