@@ -1,16 +1,14 @@
 """`convcalc.summary`: `table`, called from a script, a prompt or a notebook."""
 
 import dis
-import gc
 import sys
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from traceback import walk_stack
 from types import FrameType
 from typing import Any, Literal
 
-from convcalc import output
+from convcalc import _without_collecting, output
 from convcalc.api import Summary, analyze, load
 from convcalc.core.checks.confirmation import DEFAULT_MAX_MEMORY, ForwardMode
 from convcalc.core.layers.values import byte_count
@@ -112,18 +110,6 @@ def _goes_to_print(caller: FrameType) -> bool:
         step.argval == "print" and (at.lineno, at.col_offset) == (place.lineno, place.col_offset)
         for step, at in steps
     )
-
-
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Pause garbage collection, which with a framework loaded takes as long as the whole call."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _show(analysis: Summary) -> None:

@@ -17,7 +17,6 @@ from convcalc.core.spec.document import HOW_TO_WRITE, MOST_BYTES, CallReader, Do
 from convcalc.core.spec.network import Network
 from convcalc.core.spec.overrides import changes_a_layer
 from convcalc.core.spec.words import COMMENT, looks_like_words, read_words, read_words_in
-from convcalc.core.spec.yaml_reader import read_yaml
 from convcalc.diagnostics import Diagnostic, Source, SpecError, UsageError
 from convcalc.importers import NeedsInput, Reader
 from convcalc.importers.formats import (
@@ -188,9 +187,9 @@ def read_source(source: str, overrides: Overrides, *, bundled: bool = True) -> N
         return _read_file(Path(source), overrides)
     if part := PART_OF_FILE.fullmatch(source):
         path = Path(part[1])
-        return overrides.applied(read_yaml(Source(str(path), read_bytes(path)), part[2]))
+        return overrides.applied(_read_yaml(Source(str(path), read_bytes(path)), part[2]))
     if found:
-        document = read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
+        document = _read_yaml(Source(f"{found.name} (bundled)", found.read_bytes()))
         note = Diagnostic("bundled-spec", f"no file {source} here; using the bundled spec")
         return overrides.applied(replace(document, notes=(note,)))
     if looks_like_words(source) or re.fullmatch(_CALLS, source):
@@ -296,7 +295,13 @@ def _read_text(source: Source, overrides: Overrides) -> Network:
             f"{source.name} is a Hydra configuration, which only names code; give that code and "
             f"its arguments, as in `convcalc {':'.join(target)} --arg NAME=VALUE`"
         )
-    return overrides.applied(read_yaml(source))
+    return overrides.applied(_read_yaml(source))
+
+
+def _read_yaml(source: Source, key: str = "") -> Document:
+    from convcalc.core.spec.yaml_reader import read_yaml  # a model needs no PyYAML
+
+    return read_yaml(source, key)
 
 
 def bundled_specs() -> dict[str, Path]:

@@ -51,7 +51,7 @@ def _run_code(request: ReadRequest) -> Reader:
         raise UsageError(f"{script.source} needs {script.where}: run pip install {script.where}")
     if not find_spec("torch"):
         raise missing_extra("pytorch", "reading a PyTorch model")
-    from convcalc.importers.pytorch.reading import script_reader
+    from convcalc.importers.pytorch.build.loading import script_reader
 
     return script_reader(script, request.args)
 

@@ -33,16 +33,6 @@ def _warning(row: Row, code: str, message: str, advice: str, key: str | None = N
     return row.node.diagnostic(code, message, key, fixes=(Fix(advice),))
 
 
-def _beyond_convnet(analysis: Analysis) -> set[int]:
-    """Return the rows from an embedding, attention or the like onward, which hold no images."""
-    found: set[int] = set()
-    for row in analysis.rows:
-        is_plain = row.layer.family.is_convnet and analysis.origins[row.position]
-        if not (is_plain and found.isdisjoint(row.node.inputs)):
-            found.add(row.position)
-    return found
-
-
 def _last_weight_layer(analysis: Analysis) -> Row | None:
     return next((row for row in reversed(analysis.rows) if row.is_weight_layer), None)
 
@@ -77,7 +67,7 @@ def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _broadcast_add(analysis: Analysis) -> Iterator[Diagnostic]:
-    beyond = _beyond_convnet(analysis)
+    beyond = analysis.beyond_convnet
     for row in analysis.rows:
         if row.layer.type != "add" or row.position in beyond:
             continue
@@ -97,7 +87,7 @@ def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
     if (
         last.output.spatial
         and not last.layer.per_frame
-        and last.position not in _beyond_convnet(analysis)
+        and last.position not in analysis.beyond_convnet
         and analysis.last_output.output == last.output
         and not any(row.node.inputs[1:] for row in analysis.rows[last.position :])
     ):
@@ -151,7 +141,7 @@ def _is_permuted_first(analysis: Analysis, row: Row) -> bool:
 
 
 def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
-    network, beyond = analysis.network, _beyond_convnet(analysis)
+    network, beyond = analysis.network, analysis.beyond_convnet
     for row in analysis.rows:
         shape = row.output
         starts_maps = row.layer.family is INPUT or (
@@ -175,7 +165,7 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
     last = _last_weight_layer(analysis)
-    outputs, beyond = set(analysis.network.outputs), _beyond_convnet(analysis)
+    outputs, beyond = set(analysis.network.outputs), analysis.beyond_convnet
     for row in analysis.rows:
         before = row.arriving[0].size if row.arriving else 0
         if row.position in beyond or before <= _STEEPEST_DROP * row.size:

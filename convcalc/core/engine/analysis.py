@@ -215,6 +215,16 @@ class Analysis:
                 found[row.position] |= found[source]
         return found
 
+    @cached_property
+    def beyond_convnet(self) -> set[int]:
+        """Return the rows from an embedding, attention or the like onward, which hold no images."""
+        found: set[int] = set()
+        for row in self.rows:
+            is_plain = row.layer.family.is_convnet and self.origins[row.position]
+            if not (is_plain and found.isdisjoint(row.node.inputs)):
+                found.add(row.position)
+        return found
+
     def activation_bytes(self, row: Row) -> int:
         """Return a row's bytes for the whole batch. A learned tensor counts as weights instead."""
         layer = row.layer

@@ -8,6 +8,7 @@ from math import prod
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import PydanticUndefined
 
 from convcalc.core.layers.facts import (
     Family,
@@ -166,30 +167,36 @@ class KeySchema(BaseModel):
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> Self:
         """Validate `keys`. pydantic's schema is slow to build, so it only reports the mistakes."""
-        blank, required, readers = cls._fields()
+        defaults, readers = cls._fields()
         with suppress(KeyError, ValueError):
             read = {}
             for key, value in keys.items():
                 name, reader = readers[key]
-                is_unset = value is None and getattr(blank, name) is None
+                is_unset = value is None and defaults[name] is None
                 read[name] = reader.validated(value) if reader and not is_unset else value
-            if all(read[name] is not None for name in required):
-                return blank.model_copy(update=read)
+            if id(PydanticUndefined) not in map(id, (fields := defaults | read).values()):
+                made, state = (
+                    cls.__new__(cls),
+                    {"__dict__": fields, "__pydantic_fields_set__": {*read}},
+                )
+                made.__setstate__(
+                    state | {"__pydantic_extra__": None, "__pydantic_private__": None}
+                )
+                return made
         return cls.model_validate(keys)
 
     @classmethod
     @cache
-    def _fields(cls) -> tuple[Self, list[str], dict[str, tuple[str, ValueReader | None]]]:
-        """Return an instance with no key set, the required fields, and each key's field and reader."""
-        required, readers = [], {}
+    def _fields(cls) -> tuple[dict[str, Any], dict[str, tuple[str, ValueReader | None]]]:
+        """Return each field's default, and each key's field and reader."""
+        defaults, readers = {}, {}
         for name, field in cls.model_fields.items():
             # In `Count | None`, the reader is among the annotations of the first type.
-            inner = [note for each in get_args(field.annotation)[:1] for note in get_args(each)]
-            found = (each for each in (*field.metadata, *inner) if isinstance(each, ValueReader))
-            readers[field.alias or name] = name, next(found, None)
-            if field.is_required():
-                required.append(name)
-        return cls.model_construct(set(), **dict.fromkeys(required)), required, readers
+            first, *_ = get_args(field.annotation) or [None]
+            notes = *field.metadata, *get_args(first)
+            reader = next((each for each in notes if isinstance(each, ValueReader)), None)
+            defaults[name], readers[field.alias or name] = field.default, (name, reader)
+        return defaults, readers
 
 
 class Layer(KeySchema):

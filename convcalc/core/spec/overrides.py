@@ -8,7 +8,6 @@ from typing import Any
 
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.document import Fields, Items, Text
-from convcalc.core.spec.yaml_reader import read_value
 from convcalc.diagnostics import Source, Span, SpecError, UsageError
 
 Pairs = list[tuple[str, Any]]
@@ -19,6 +18,7 @@ _OF_A_LAYER = re.compile(r"(?!description=|layers=)(.*\.[A-Za-z_][\w-]*+\s*+)=",
 
 def typed_value(word: Text) -> Any:
     """Return the YAML value in a word. An error in any part of it points at the whole word."""
+    from convcalc.core.spec.yaml_reader import read_value
 
     def moved(value: Any) -> Any:
         if isinstance(value, dict):

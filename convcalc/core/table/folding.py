@@ -7,9 +7,9 @@ blocks that hold most of the network are opened for as long as there is room.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, takewhile
+from string import digits
 
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers.facts import ARRANGING, INPUT
@@ -28,7 +28,6 @@ _LEAST_ROOM = 12
 _FEW = 3
 
 
-@dataclass(eq=False)
 class TreeRow(ReportRow):
     """A layer, a block, or a run of neighbours that share a row."""
 
@@ -40,7 +39,7 @@ class TreeRow(ReportRow):
     """A block's class, if it has one."""
     pattern: re.Pattern[str] = _DOTTED_PART
     """Matches the next part of a member's name."""
-    run: list["TreeRow"] = field(default_factory=list)
+    run: Sequence["TreeRow"] = ()
     """The neighbours that share this row."""
 
     @cached_property
@@ -83,10 +82,13 @@ class Tree:
         self.analysis = analysis
         self.root = TreeRow(analysis, "", analysis.rows)
         self.flagged = set(_flagged_positions(analysis))
+        self._insides: dict[TreeRow, list[TreeRow]] = {}
 
     def inside(self, row: TreeRow) -> list[TreeRow]:
         """Return the rows one level below `row`, with no neighbours joined."""
-        return row.run or self._split(row.members, row.prefix, row.pattern)
+        if not row.run and row not in self._insides:
+            self._insides[row] = self._split(row.members, row.prefix, row.pattern)
+        return [*row.run] or self._insides[row]
 
     def folded(self, room: int) -> list[TreeRow]:
         """Return the top rows, opened as far as fits `room` rows in all."""
@@ -145,12 +147,12 @@ class Tree:
     ) -> TreeRow:
         if len(members) == 1:
             name = members[0].name
-            return TreeRow(self.analysis, name[len(parent) :] or name, members, parent=parent)
+            return self._new_row(name[len(parent) :] or name, members, parent)
         # A container that holds a single module shares its row, as in `layer3.0`.
         shared, network = _shared_prefix([row.node.name for row in members]), self.analysis.network
         while (kind := block_kind(network, prefix[:-1])) in _CONTAINERS and shared[len(prefix) :]:
             prefix = shared[: shared.index(".", len(prefix)) + 1]
-        row = TreeRow(self.analysis, prefix[len(parent) : -1], members, parent=parent)
+        row = self._new_row(prefix[len(parent) : -1], members, parent)
         row.prefix, row.pattern, row.label = prefix, pattern, kind
         # A spec's repeat is a container of its copies, though it goes by their block.
         row.kind = "" if " × " in kind else kind
@@ -159,6 +161,11 @@ class Tree:
             if first.run and not others:
                 row.run, row.label = first.run, first.label
         row.label = row.label or _counted_layers(members)
+        return row
+
+    def _new_row(self, name: str, members: list[Row], parent: str) -> TreeRow:
+        row = TreeRow(self.analysis, name, members)
+        row.parent = parent
         return row
 
     def _fitted(self, rows: list[TreeRow], room: int) -> list[TreeRow]:
@@ -193,7 +200,8 @@ class Tree:
 
     def _run_row(self, run: list[TreeRow]) -> TreeRow:
         members = [member for row in run for member in row.members]
-        row = TreeRow(self.analysis, _range_name(run), members, parent=run[0].parent, run=run)
+        row = self._new_row(_range_name(run), members, run[0].parent)
+        row.run = run
         label, *others = {each.label or each.settings for each in run}
         if not others:
             row.label = f"{len(run):,} × {label}" if " " in label else f"{label} × {len(run):,}"
@@ -246,9 +254,11 @@ def _map_sizes(rows: list[TreeRow]) -> dict[TreeRow, object]:
 def _range_name(run: list[TreeRow]) -> str:
     """Return a name such as `block1 to 5`."""
     first, last = run[0].name, run[-1].name
-    numbers = re.fullmatch(r"(.*?)(\d{1,9}) \1(\d{1,9})", f"{first} {last}")
-    if numbers and int(numbers[2]) < int(numbers[3]):
-        last = numbers[3]
+    stem = first.rstrip(digits)
+    numbers = first[len(stem) :], last[len(stem) :]
+    are_numbered = last.startswith(stem) and all(n.isdecimal() and len(n) < 10 for n in numbers)
+    if are_numbered and int(numbers[0]) < int(numbers[1]):
+        last = numbers[1]
     return f"{first} to {last}" if run[2:] else f"{first}, {last}"
 
 

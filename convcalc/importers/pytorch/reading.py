@@ -14,13 +14,18 @@ from convcalc.core.spec.overrides import split_key
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
 from convcalc.importers import NeedsInput, Reader
 from convcalc.importers.builder import Builder, Tensor
-from convcalc.importers.pytorch.build import loading
-from convcalc.importers.pytorch.build.libraries import usual_input
-from convcalc.importers.pytorch.build.loading import Build, Built, is_stock, made_at
 from convcalc.importers.pytorch.graph import Graph, Modules
 from convcalc.importers.pytorch.graph.custom_rows import dtype_name
-from convcalc.importers.pytorch.graph.values import GraphRow
+from convcalc.importers.pytorch.graph.values import CallSite, GraphRow
 from convcalc.importers.pytorch.inputs import input_guesses, new_builder, open_shapes
+from convcalc.importers.pytorch.modules import (
+    Build,
+    Built,
+    is_stock,
+    made_at,
+    new_places,
+    unwrapped,
+)
 from convcalc.importers.pytorch.trace.attempts import (
     Attempt,
     CodeRunner,
@@ -29,9 +34,7 @@ from convcalc.importers.pytorch.trace.attempts import (
     run_live,
 )
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits, repeat_key
-from convcalc.importers.scripts.inputs import input_clues
 from convcalc.importers.scripts.places import Places
-from convcalc.importers.scripts.session import Script, Session
 from convcalc.wording import counted, format_shape
 
 # These keys change no call of the model's, so they are set in the spec alone.
@@ -40,29 +43,12 @@ _NOT_IN_CODE = {"activation", "trainable", "dtype", "bias_dtype", "output_dtype"
 _TURN = RLock()
 
 
-def script_reader(script: Script, args: Mapping[str, Any]) -> Reader:
-    """Build the model once, with `args`, and return what reads it for any input."""
-    session = Session(script, loading.new_places())
-    make, name, source = loading.model_maker(session, args), session.name, script.source
-    model = ModelReader(name, Source(source), session.places, session.call, make, args, make(args))
-    usual = usual_input(script.where, name, model.built[0])
-
-    def read(input: Any) -> Document:
-        if input is None and usual is None:
-            needs = model.needs_input(f"convcalc table {source} --input 3x224x224")
-            needs.clues = input_clues(script.file, name, source)
-            raise needs
-        return model.read(usual if input is None else input)
-
-    return partial(session.with_data_files, read)
-
-
 def live_reader(module: Any, args: Mapping[str, Any]) -> Reader:
     """Return what reads a module and leaves it as it was. `args` go to its `forward`."""
-    make = partial(loading.with_arguments, module, type(module).__name__)
+    make = partial(unwrapped, module, type(module).__name__)
     built = make(args)
     source = Source(type(built[0]).__name__, is_file=False)
-    model = ModelReader(source.name, source, loading.new_places(), run_live, make, args, built)
+    model = ModelReader(source.name, source, new_places(), run_live, make, args, built)
 
     def read(input: Any) -> Document:
         if input is None:
@@ -280,7 +266,8 @@ def _write_rows(
     readers = Counter([*outputs, *(row for row in rows if row.is_kept or row.is_broken)])
     for row in reversed(rows):
         if row in readers:
-            readers.update(filter(None, (*row.inputs, row.like)))
+            for source in (*row.inputs, row.like) if row.like else row.inputs:
+                readers[source] = readers.get(source, 0) + 1
     # A recurrent layer of which only the final state is read gives just that.
     absorbed = {
         row.inputs[0]: row
@@ -290,22 +277,25 @@ def _write_rows(
     left = [row for row in rows if row in readers and row not in absorbed.values()]
     made_by = Counter(row.call for row in left)
     written: dict[GraphRow | None, Tensor] = {}
-    span_of_place = cache(places.span)
+
+    @cache
+    def span_at(site: CallSite | None) -> Span | None:
+        return site and places.span(places.at(site.code, site.instruction))
+
     for row in left:
         call, keys = row.call, dict(row.keys)
         is_alone = not call.has_inner_rows and made_by[call] == 1
         label = keys["operation"] if row.kind == "custom" else row.kind
         name = row.name or (is_alone and call.path) or f"{call.path}.{label}".lstrip(".")
         # A row that stands for a whole module has the line that constructed it.
-        is_whole_module = row.name == call.path or (is_alone and is_stock(call.module))
-        place = made_at(call.module) if is_whole_module else None
-        if not place and row.site:
-            place = places.at(row.site.code, row.site.instruction)
-        span = span_of_place(place) or printed_span(call, builder.source)
+        place = made_at(call.module)
+        is_whole_module = place and (row.name == call.path or (is_alone and is_stock(call.module)))
+        span = places.span(place) if is_whole_module else span_at(row.site)
+        span = span or printed_span(call, builder.source)
         if row.kind == "input":
             made = builder.input(name, row.axes, input_span)
         else:
-            if keys.get("dtype") == builder.dtype:
+            if "dtype" in keys and keys["dtype"] == builder.dtype:
                 del keys["dtype"]
             if row in absorbed:
                 keys["return_sequences"] = False

@@ -1,53 +1,54 @@
-"""From `model.py:Net`, `lab.ipynb` or `package.module:factory` to the live model."""
+"""From `model.py:Net`, `lab.ipynb` or `package.module:factory` to what reads its model."""
 
 import inspect
 import sys
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import nn
 
-from convcalc.diagnostics import UsageError
+from convcalc.core.spec.document import Document
+from convcalc.diagnostics import Source, UsageError
+from convcalc.importers import Reader
 from convcalc.importers.datasets import WITHOUT_DATA
-from convcalc.importers.pytorch.build.libraries import defer_the_compiler, listed_model
+from convcalc.importers.pytorch.build.libraries import defer_the_compiler, listed_model, usual_input
 from convcalc.importers.pytorch.build.meta_device import WITHOUT_WEIGHTS, MetaWeights
 from convcalc.importers.pytorch.inputs import forward_parameters
-from convcalc.importers.scripts.places import Place, Places, callers, is_library
+from convcalc.importers.pytorch.modules import (
+    MADE_AT,
+    WROTE_STRIDE,
+    Build,
+    Built,
+    new_places,
+    unwrapped,
+)
+from convcalc.importers.pytorch.reading import ModelReader
+from convcalc.importers.scripts.inputs import input_clues
+from convcalc.importers.scripts.places import callers
 from convcalc.importers.scripts.run.patches import install
-from convcalc.importers.scripts.session import Session, check_arguments
-
-Built = tuple[nn.Module, Mapping[str, Any]]
-"""A model, and the arguments for its `forward` that are no inputs."""
-Build = Callable[[Mapping[str, Any]], Built]
-_MADE_AT, _WROTE_STRIDE = "_convcalc_made_at", "_convcalc_wrote_stride"
-_WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel")
+from convcalc.importers.scripts.session import Script, Session, check_arguments
 
 
-def made_at(module: nn.Module) -> Place | None:
-    """Return the place of the call that made a script's module."""
-    return vars(module).get(_MADE_AT)
+def script_reader(script: Script, args: Mapping[str, Any]) -> Reader:
+    """Build the model once, with `args`, and return what reads it for any input."""
+    session = Session(script, new_places())
+    make, name, source = _model_maker(session, args), session.name, script.source
+    model = ModelReader(name, Source(source), session.places, session.call, make, args, make(args))
+    usual = usual_input(script.where, name, model.built[0])
+
+    def read(input: Any) -> Document:
+        if input is None and usual is None:
+            needs = model.needs_input(f"convcalc table {source} --input 3x224x224")
+            needs.clues = input_clues(script.file, name, source)
+            raise needs
+        return model.read(usual if input is None else input)
+
+    return partial(session.with_data_files, read)
 
 
-def is_stock(module: nn.Module) -> bool:
-    """Return whether its `forward` is a library's, so that its only line is where it was made."""
-    code = getattr(module.forward, "__code__", None)
-    return code is None or is_library(code.co_filename)
-
-
-def stride_was_written(pool: nn.Module) -> bool:
-    """Return whether a pool was given a stride. PyTorch fills in the kernel, and so cannot tell."""
-    return bool(vars(pool).get(_WROTE_STRIDE, True))
-
-
-def new_places() -> Places:
-    return Places(Path(torch.__file__).parent)
-
-
-def model_maker(session: Session, args: Mapping[str, Any]) -> Build:
+def _model_maker(session: Session, args: Mapping[str, Any]) -> Build:
     """Run the script's statements once, and return what makes its model for any arguments."""
     _prepare_pytorch()
     with MetaWeights(session.guard):
@@ -71,10 +72,10 @@ def _prepare_pytorch() -> None:
         original(module, *args, **kwargs)
         frame: FrameType | None = sys._getframe(1)
         if frame and "Pool" in type(module).__name__:
-            vars(module)[_WROTE_STRIDE] = frame.f_locals.get("stride") is not None
+            vars(module)[WROTE_STRIDE] = frame.f_locals.get("stride") is not None
         while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
             frame = frame.f_back
-        vars(module)[_MADE_AT] = places.among(callers(frame))
+        vars(module)[MADE_AT] = places.among(callers(frame))
 
     nn.Module.__init__ = init_with_place  # type: ignore[method-assign, assignment]
     install({**WITHOUT_WEIGHTS, **WITHOUT_DATA})
@@ -89,19 +90,7 @@ def with_arguments(found: object, name: str, args: Mapping[str, Any]) -> Built:
         found, rest = found(**taken), {key: args[key] for key in args if key not in taken}
     if not isinstance(found, nn.Module):
         raise UsageError(f"`{name}` gives a {type(found).__name__}, not a torch.nn.Module")
-    while _is_wrapper(type(found)):
-        found = next(found.children())
-    if unknown := rest and rest.keys() - forward_parameters(found.forward).keys():
-        raise UsageError(
-            f"neither making `{name}` nor its `forward` takes an argument {min(unknown)!r}"
-        )
-    return found, rest
-
-
-def _is_wrapper(kind: type) -> bool:
-    """Return whether the class only wraps a model. To call Ultralytics' `YOLO` is to predict."""
-    is_yolo = any(base.__module__ == "ultralytics.engine.model" for base in kind.__mro__)
-    return is_yolo or kind.__name__ in _WRAPPERS
+    return unwrapped(found, name, rest)
 
 
 def _for_constructor(

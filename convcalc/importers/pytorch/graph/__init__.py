@@ -62,7 +62,8 @@ class Weights:
         return [each for _, each in self._named.values()]
 
     def owns(self, tensor: object) -> bool:
-        if id(tensor) not in self._named and isinstance(tensor, nn.Parameter):
+        is_known = id(tensor) in self._named or type(tensor) is torch.Tensor
+        if not is_known and isinstance(tensor, nn.Parameter):
             self._named |= _named_parameters(list(self._model.named_modules()))  # made in `forward`
         return id(tensor) in self._named
 

@@ -121,11 +121,12 @@ def _merged(sources: Sequence[Derived]) -> Derived:
 
 def derived(graph: Graph, name: str, call: Call, result: Any) -> Derived | None:
     """Describe the result of a call on weights and constants, unless it is fixed numbers."""
-    made = _merged(sources := _sources(graph, call))
-    if macs := macs_of(name, call, result, has_weights=bool(made.parameters)):
-        made.products[object()] = macs
+    sources, macs = _sources(graph, call), macs_of(name, call, result, has_weights=False)
     if not (sources or macs or name in DRAWS):
         return None
+    made = _merged(sources)
+    if macs:
+        made.products[object()] = macs
     made.recipe = f"{name}({_arguments_text(graph, call.args, call.kwargs)})"
     return made
 

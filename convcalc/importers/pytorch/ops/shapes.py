@@ -256,9 +256,10 @@ def _cropped_like(graph: Graph, input: Traced, parts: list[Any]) -> GraphRow | N
     """Return the other row, if the slices in `parts` keep a centre that is as large as it."""
     if not all(isinstance(part, slice) and part.step is None for part in parts):
         return None
+    if parts[:2] != [_ALL, _ALL] or input.batching[1:] != (0, 0):
+        return None
     bounds = [bound for part in parts[2:] for bound in (part.start, part.stop)]
-    others = graph.rows_measured(*bounds) - {input.row}
-    if len(others) != 1 or parts[:2] != [_ALL, _ALL] or input.batching[1:] != (0, 0):
+    if len(others := graph.rows_measured(*bounds) - {input.row}) != 1:
         return None
     (like,) = others
     sizes = list(zip(input.axes[1:], like.axes[1:], strict=False))

@@ -14,7 +14,6 @@ import torch
 from torch import nn
 
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError
-from convcalc.importers.pytorch.build.loading import is_stock, made_at
 from convcalc.importers.pytorch.calls import META, Call, with_tensors
 from convcalc.importers.pytorch.graph import OTHER_BATCH, USUAL_BATCH, Graph, Modules, RunPlan
 from convcalc.importers.pytorch.graph.values import (
@@ -27,11 +26,12 @@ from convcalc.importers.pytorch.graph.values import (
     upstream_rows,
 )
 from convcalc.importers.pytorch.inputs import InputGuess, Sample
+from convcalc.importers.pytorch.modules import is_stock, made_at
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits
 from convcalc.importers.pytorch.trace.operands import Operands
 from convcalc.importers.pytorch.trace.patches import FAILED_IN, module_caller, patch_pytorch
 from convcalc.importers.pytorch.trace.snapshot import Snapshot
-from convcalc.importers.pytorch.trace.stock_layers import STOCK, call_stock_layer
+from convcalc.importers.pytorch.trace.stock_layers import STOCK
 from convcalc.importers.pytorch.trace.strict import StrictTracer
 from convcalc.importers.pytorch.trace.tracer import REFUSED, Tracer
 from convcalc.importers.scripts.failures import FAILURES, Refusal, explained
@@ -164,9 +164,8 @@ class PlanRunner:
                 vars(module).pop("_compiled_call_impl", None)  # `module.compile()` sets it
             args, kwargs = _arguments(guess, tracer)
             is_plain = training is None and not (plan.on_values or self.edits.arguments)
-            short_ways = dict.fromkeys(
-                STOCK if is_plain and plan.batch > 1 else (), partial(call_stock_layer, tracer)
-            )
+            stock = STOCK if is_plain and plan.batch > 1 else {}
+            short_ways = {kind: partial(layer.call, tracer) for kind, layer in stock.items()}
             call_module = module_caller(modules, attempt.graph, tracer.call_script, short_ways)
             patch_pytorch(snapshot, call_module, tracer.call_script)
             before = None if training is None else snapshot.random_state()

@@ -7,7 +7,15 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.calls import META, Call, OpInfo, is_view, target_of, tensors_in
+from convcalc.importers.pytorch.calls import (
+    META,
+    Call,
+    OpInfo,
+    OpKind,
+    is_view,
+    target_of,
+    tensors_in,
+)
 from convcalc.importers.pytorch.graph import OTHER_BATCH, USUAL_BATCH, Graph
 from convcalc.importers.pytorch.graph.custom_rows import DRAWS, custom_row, derived
 from convcalc.importers.pytorch.graph.values import Batching, Derived, Traced, follows_batch
@@ -34,14 +42,16 @@ class Constants:
     def __init__(self, graph: Graph, snapshot: Snapshot, random: PrivateGenerator) -> None:
         self.graph, self.snapshot, self.random = graph, snapshot, random
 
-    def on_values(
-        self, call: Call, tensors: list[torch.Tensor], target: torch.Tensor | None
-    ) -> Any:
+    def on_values(self, operation: OpInfo, call: Call, tensors: list[torch.Tensor]) -> Any:
+        target = target_of(operation, call)
         # A norm in training updates its statistics, and `max_norm` an embedding's table.
         updates = any(call.kwargs.get(key) for key in ("training", "use_input_stats", "max_norm"))
-        for tensor in tensors:
-            # Any call may write to a buffer without saying so, as a quantization observer does.
-            if updates or tensor is target or not isinstance(tensor, torch.nn.Parameter):
+        # A call may write to a buffer without saying so, as a quantization observer does.
+        may_write = operation.kind not in (OpKind.VIEW, OpKind.CELLWISE)
+        for at, tensor in enumerate(tensors):
+            is_at_risk = updates or (may_write and not isinstance(tensor, torch.nn.Parameter))
+            is_layers_input = at == 0 and operation.translation
+            if tensor is target or (is_at_risk and not is_layers_input):
                 self.snapshot.before_writing(tensor)
         is_ready = all(each.is_cpu for each in tensors)
         return (call if is_ready else call.changed(self.random.any_values)).run()
@@ -60,7 +70,7 @@ class Constants:
                 self.snapshot.before_writing(target)
             result = func(*args, **kwargs)
         elif self.graph.plan.on_values or not any(each.is_meta for each in tensors):
-            result = self.on_values(call, tensors, target)
+            result = self.on_values(operation, call, tensors)
         else:
             result = probe_full_size(operation, call, lambda each: not each.is_meta)
         if target is not None and result is not None:

@@ -10,10 +10,10 @@ from torch import nn
 from convcalc.core.layers import Layer
 from convcalc.core.layers.values import normalized
 from convcalc.diagnostics import UsageError
-from convcalc.importers.pytorch.build.loading import stride_was_written
 from convcalc.importers.pytorch.calls import Call
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow
+from convcalc.importers.pytorch.modules import stride_was_written
 from convcalc.importers.pytorch.ops import TRANSLATIONS, compact, unpacked
 
 # A call may have only one of the two.

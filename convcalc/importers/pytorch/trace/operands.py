@@ -12,8 +12,10 @@ from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced, TracedSize
 
 _EXACT = {int, type(None)}
+_BOUNDS = {*_EXACT, TracedSize}
 # These go by their text, as 1, 1.0 and True are equal.
 _BY_TEXT = {float, bool, str, type(...), torch.dtype}
+_RESHAPES = {"view", "reshape", "flatten", "getitem", "unbind"}
 
 
 class Operands:
@@ -27,6 +29,9 @@ class Operands:
         self.traced: dict[int, Traced] = {}
         """Those of `tensors` that are made from the input, by their ids."""
         self.rows: list[GraphRow] = []
+        """The rows that the call's own may read."""
+        self.kinds: set[str] = set()
+        """The kinds of those of which the signature has only the axes."""
         self.parameters: list[Tensor] = []
         """Those of `tensors` that are parameters which no row counts yet."""
         self._is_flat, self._has_signature = True, not graph.plan.on_values
@@ -59,27 +64,28 @@ class Operands:
                 count = len(self.tensors)
                 parts.append((kind, self._walk(each.items() if isinstance(each, dict) else each)))
                 self._is_flat &= len(self.tensors) == count
-            elif kind is slice:
-                parts.append((kind, ends := (each.start, each.stop, each.step)))
-                self._has_signature &= _EXACT.issuperset(map(type, ends))
+            elif kind is slice and {type(each.start), type(each.stop), type(each.step)} <= _BOUNDS:
+                parts.append((kind, self._walk((each.start, each.stop, each.step))))
             else:
                 self._has_signature = False
         return tuple(parts)
 
     def _note_tensor(self, tensor: Tensor) -> Hashable:
         self.tensors.append(tensor)
-        if found := self._label_of(tensor):
-            self.traced[id(tensor)] = found
-            self._has_signature &= found.row not in self.rows and tensor.layout is torch.strided
-            self.rows.append(found.row)
-            return self._has_signature and (
-                found.axes,
-                found.batching,
-                tensor.stride(),
-                tensor.dtype,
-            )
-        self._has_signature &= self._graph.operation == "batch_norm"  # these are its statistics
-        return self._has_signature and (tensor.shape, tensor.dtype)
+        if not (found := self._label_of(tensor)):
+            self._has_signature &= self._graph.operation == "batch_norm"  # these are its statistics
+            return self._has_signature and (tensor.shape, tensor.dtype)
+        self.traced[id(tensor)], row, trail = found, found.row, []
+        self._has_signature &= row not in self.rows and tensor.layout is torch.strided
+        self.rows.append(row)
+        # A reshape may merge with the reshapes and permutes before it.
+        while row.kind in ("reshape", "permute") and self._graph.operation in _RESHAPES:
+            facts = repr(row.keys), row.is_claim, row.is_broken, row.call in self._graph.calls
+            self.rows.append(row := row.inputs[0])
+            trail.append((facts, row.axes, row.is_final_state))
+        self.kinds.add(row.kind)
+        layout = self._has_signature and (tensor.stride(), tensor.dtype, tensor.is_meta)
+        return found.axes, found.batching, layout, *trail
 
     def replaced(self, others: Mapping[int, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the arguments with `others` in the place of the tensors that have those ids."""

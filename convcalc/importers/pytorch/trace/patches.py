@@ -17,10 +17,10 @@ from torch.nn import RNNBase
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils import _pytree as pytree
 
-from convcalc.importers.pytorch.build.loading import new_places
 from convcalc.importers.pytorch.calls import Call
 from convcalc.importers.pytorch.graph import Graph, Modules
 from convcalc.importers.pytorch.graph.values import CallSite, ModuleCall
+from convcalc.importers.pytorch.modules import new_places
 from convcalc.importers.pytorch.trace.snapshot import Snapshot
 
 FAILED_IN = "_convcalc_failed_in"
@@ -45,7 +45,10 @@ def site_of(frame: FrameType | None, outer: CallSite | None = None) -> CallSite 
 def module_caller(
     modules: Modules, graph: Graph, call_script: Callable[..., Any], short_ways: Mapping[type, Any]
 ) -> Callable[..., Any]:
-    """Return a replacement for `Module._call_impl` that keeps `graph.calls` up to date."""
+    """Return a replacement for `Module._call_impl` that keeps `graph.calls` up to date.
+
+    `short_ways` has, for some classes, a function that may give a module's result without running it.
+    """
     original: Callable[..., Any] = nn.Module._call_impl
     calls, uses, paths_of = graph.calls, Counter[str](), defaultdict(list)
     for path, module in modules[1:]:
@@ -73,13 +76,8 @@ def module_caller(
         outer_site, call.site, count = call.site, site, len(graph.rows)
         calls.append(call)
         try:
-            short_way = short_ways.get(type(module))
-            if (
-                short_way
-                and len(args) == 1
-                and not kwargs
-                and (result := short_way(module, *args)) is not None
-            ):
+            short_way = len(args) == 1 and not kwargs and short_ways.get(type(module))
+            if short_way and (result := short_way(module, *args)) is not None:
                 return result
             if isinstance(module, torch.jit.ScriptModule):
                 return call_script(module.forward, args, kwargs, list(module.parameters()))

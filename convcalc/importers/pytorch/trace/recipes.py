@@ -12,7 +12,7 @@ from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced
 from convcalc.importers.pytorch.trace.operands import Operands
 
-RECIPES: dict[Hashable, "Recipe"] = {}
+RECIPES: dict[Hashable, Any] = {}
 """The recipes by the signatures of their calls."""
 _MOST_RECIPES = 10_000
 _FACTS = attrgetter("operation", "is_kept", "is_claim", "is_from_shape")
@@ -25,11 +25,11 @@ class Recipe:
     def __init__(
         self,
         graph: Graph,
-        operation: OpInfo,
         operands: Operands,
         rows: list[GraphRow],
         made: Any,
         result: Any,
+        gives_view: bool,
     ) -> None:
         place = [*operands.rows, *rows].index
         self._rows = [
@@ -39,13 +39,12 @@ class Recipe:
         self._is_single = isinstance(made, Traced)
         outputs = [made] if self._is_single else made
         self._outputs = [(place(each.row), each.axes, each.batching) for each in outputs]
-        self._kinds_asked, self._reads_sizes = frozenset(graph.kinds_asked), graph.reads_sizes
-        self._is_view = is_view(operation, operands.call)
-        is_new = not self._is_view and result is not operands.tensors[0]
+        self._reads_sizes = graph.reads_sizes
+        self.kinds_asked = frozenset(graph.kinds_asked)
+        """It does not hold for an operand that comes from a row of one of these kinds."""
+        self._is_view = gives_view
+        is_new = not gives_view and result is not operands.tensors[0]
         self._layout = is_new and (result.shape, result.stride(), result.dtype)
-
-    def fits(self, operands: Operands) -> bool:
-        return self._kinds_asked.isdisjoint([row.kind for row in operands.rows])
 
     def repeat(self, graph: Graph, operands: Operands) -> tuple[Any, Any]:
         """Add the same rows after these operands. Return the stand-ins and their rows."""
@@ -75,14 +74,21 @@ def keep_recipe(
     result: Any,
 ) -> None:
     """Keep the recipe of a call that became `rows`, if its signature is all that they rest on."""
-    if not graph.is_repeatable or any(row.kind in graph.kinds_asked for row in operands.rows):
+    if not graph.is_repeatable or not graph.kinds_asked.isdisjoint(operands.kinds):
         return
-    if len(operands.tensors) > len(operands.rows):  # then it must be one layer with its weights
+    if len(operands.tensors) > len(operands.traced):  # then it must be one layer with its weights
         key = rows[0].weights_key if len(rows) == 1 else None
         holds_all = isinstance(key, tuple) and key[1] == tuple(map(id, operands.parameters))
         if not holds_all or operation.kind is OpKind.SEQUENCE:
             return
-    if isinstance(result, torch.Tensor) or is_view(operation, operands.call):
-        if len(RECIPES) > _MOST_RECIPES:
-            RECIPES.clear()
-        RECIPES[operands.signature] = Recipe(graph, operation, operands, rows, made, result)
+    gives_view = is_view(operation, operands.call)
+    if operation.name in ("reshape", "contiguous") and result.is_meta:  # these may give a copy
+        gives_view = result.untyped_storage() is operands.tensors[0].untyped_storage()
+    if gives_view or isinstance(result, torch.Tensor):
+        remember(operands.signature, Recipe(graph, operands, rows, made, result, gives_view))
+
+
+def remember(signature: Hashable, recipe: object) -> None:
+    if len(RECIPES) > _MOST_RECIPES:
+        RECIPES.clear()
+    RECIPES[signature] = recipe

@@ -2,7 +2,7 @@
 
 The meta device answers without computing, but its first use takes a second, and it checks less
 than the CPU does. So a call that became a layer is tried on the CPU on a batch of no samples, and
-any other small call on zeros.
+any other call in miniature, or on zeros if it is small.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,6 +39,8 @@ _DATA_DEPENDENT = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
     *("pack_padded_sequence", "pad_packed_sequence"),
 }
+# Like cellwise calls, these only ask which sizes of their operands are equal.
+_SIZELESS = {"scaled_dot_product_attention", "normalize", "mean", "sum", "var", "std", "cumsum"}
 _GROWING = {
     *("one_hot", "repeat", "tile", "repeat_interleave", "interpolate"),
     *("outer", "kron", "cdist"),
@@ -92,8 +94,8 @@ def probe_full_size(operation: OpInfo, call: Call, is_known: Callable[[torch.Ten
     name, tensors = operation.name, tensors_in(call)
     if name in _DATA_DEPENDENT or _selects_by_value(name, call, is_known):
         raise NeedsValues
-    is_attention = name == "scaled_dot_product_attention" and not call.kwargs.get("enable_gqa")
-    if operation.kind is OpKind.CELLWISE or is_attention:
+    is_sizeless = operation.kind is OpKind.CELLWISE or name in _SIZELESS
+    if is_sizeless and not call.kwargs.get("enable_gqa"):
         with suppress(Exception):  # a refusal is to quote the true sizes
             return _probe_miniature(call, tensors)
 
@@ -127,12 +129,14 @@ def probe_full_size(operation: OpInfo, call: Call, is_known: Callable[[torch.Ten
 
 
 def _probe_miniature(call: Call, tensors: Tensors) -> torch.Tensor:
-    """Probe a call that only asks which sizes are equal, with a small number for each size."""
+    """Probe the call with a small number in the place of each size."""
     sizes = sorted({0, 1}.union(*[each.shape for each in tensors]))
 
     def miniature(tensor: torch.Tensor) -> torch.Tensor:
         shape = [*map(sizes.index, tensor.shape)]
-        return torch.empty_strided(shape, tensor.stride(), dtype=tensor.dtype).zero_()
+        steps = sorted({0, 1, *tensor.stride()})  # the order of the axes in memory is kept too
+        strides = [step and len(sizes) ** (steps.index(step) - 1) for step in tensor.stride()]
+        return torch.empty_strided(shape, strides, dtype=tensor.dtype).zero_()
 
     result = call.changed(miniature).run()
     return _laid_out_like(result, [sizes[number] for number in result.shape], result.dtype)

@@ -4,11 +4,10 @@ Such a module only passes its attributes to one function. So its row can be adde
 its `forward`, if nothing has been hooked or patched. Anything unusual goes the tracer's long way.
 """
 
-from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from inspect import isbuiltin
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,158 +18,140 @@ from convcalc.importers.pytorch.calls import META
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced
 from convcalc.importers.pytorch.ops import TRANSLATIONS
+from convcalc.importers.pytorch.trace.recipes import RECIPES, remember
 from convcalc.importers.pytorch.trace.tracer import Tracer
 
 _CONV = "weight bias stride padding dilation groups"
 _NORM = "running_mean running_var weight bias training momentum eps"
 # Each class's function, and the attributes that it passes after the input.
-_CALLS: dict[type, tuple[str, str]] = {
-    nn.Conv1d: ("conv1d", _CONV),
-    nn.Conv2d: ("conv2d", _CONV),
-    nn.Linear: ("linear", "weight bias"),
-    nn.BatchNorm1d: ("batch_norm", _NORM),
-    nn.BatchNorm2d: ("batch_norm", _NORM),
-    nn.LayerNorm: ("layer_norm", "normalized_shape weight bias eps"),
-    nn.Dropout: ("dropout", "p training"),
-    nn.LeakyReLU: ("leaky_relu", "negative_slope"),
-    nn.ReLU6: ("hardtanh", "min_val max_val"),
-    **{
-        kind: (kind.__name__.lower(), "")
-        for kind in (nn.ReLU, nn.SiLU, nn.Hardswish, nn.Hardsigmoid)
-    },
+_CALLS: dict[type, str] = {
+    nn.Conv1d: f"conv1d {_CONV}",
+    nn.Conv2d: f"conv2d {_CONV}",
+    nn.Linear: "linear weight bias",
+    nn.BatchNorm1d: f"batch_norm {_NORM}",
+    nn.BatchNorm2d: f"batch_norm {_NORM}",
+    nn.LayerNorm: "layer_norm normalized_shape weight bias eps",
+    nn.Dropout: "dropout p training",
+    nn.ReLU: "relu",
+    nn.ReLU6: "hardtanh min_val max_val",
+    nn.LeakyReLU: "leaky_relu negative_slope",
+    nn.SiLU: "silu",
+    nn.Hardswish: "hardswish",
+    nn.Hardsigmoid: "hardsigmoid",
 }
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _own_hooks, _global_hooks = itemgetter(*_HOOKS), attrgetter(*(f"_global{name}" for name in _HOOKS))
 _METHODS = ("forward", "_conv_forward", "_check_input_dim")
 
 
-class _Stock(NamedTuple):
-    name: str
-    attributes: list[str]
-    methods: Callable[[type], Any]
-    code: tuple[Any, Any]
-    """The class's methods and its function, as PyTorch has them."""
+class StockLayer:
+    """A class of torch.nn, with its code as it was when convcalc was imported."""
 
+    def __init__(self, kind: type) -> None:
+        self.name, *self._attributes = _CALLS[kind].split()
+        names = [name for name in _METHODS if hasattr(kind, name)]
+        self._methods_of, self._function = attrgetter(*names), getattr(functional, self.name)
+        self._methods = self._methods_of(kind)
+        code = [self._function, *(getattr(kind, name) for name in names)]
+        scopes = [getattr(each, "__globals__", {}) for each in code if not isbuiltin(each)]
+        self.is_pytorchs = all(each.get("__name__", "").startswith("torch.nn.") for each in scopes)
 
-def _unpatched_classes() -> dict[type, _Stock]:
-    found = {}
-    for kind, (name, attributes) in _CALLS.items():
-        names, function = (
-            [each for each in _METHODS if hasattr(kind, each)],
-            getattr(functional, name),
+    def call(self, tracer: Tracer, module: nn.Module, input: Any) -> Tensor | None:
+        """Add the module's row and return its result, or return None to have the module run."""
+        own = vars(module)
+        is_changed = (
+            self._methods_of(type(module)) != self._methods
+            or getattr(functional, self.name) is not self._function
+            or not own.keys().isdisjoint(_METHODS)
+            or any(_own_hooks(own) + _global_hooks(nn.modules.module))
+            or _get_current_function_mode() is not tracer  # type: ignore[no-untyped-call]
         )
-        code = [function, *(getattr(kind, each) for each in names)]
-        homes = [
-            getattr(each, "__globals__", {}).get("__name__", "")
-            for each in code
-            if not isbuiltin(each)
-        ]
-        if all(home.startswith("torch.nn.") for home in homes):
-            methods = attrgetter(*names)
-            found[kind] = _Stock(name, attributes.split(), methods, (methods(kind), function))
-    return found
-
-
-STOCK = _unpatched_classes()
-_KNOWN: dict[Hashable, tuple[Any, ...]] = {}
-_MOST_KNOWN = 10_000
-
-
-def call_stock_layer(tracer: Tracer, module: nn.Module, input: Any) -> Tensor | None:
-    """Add the module's row and return its result, or return None to have the module run."""
-    kind, own = type(module), vars(module)
-    stock = STOCK[kind]
-    is_changed = (
-        (stock.methods(kind), getattr(functional, stock.name)) != stock.code
-        or not own.keys().isdisjoint(_METHODS)
-        or any(_own_hooks(own) + _global_hooks(nn.modules.module))
-    )
-    is_usual = not own["training"] and own.get("padding_mode", "zeros") == "zeros"
-    if (
-        is_changed
-        or not is_usual
-        or type(input) is not Tensor
-        or _get_current_function_mode() is not tracer  # type: ignore[no-untyped-call]
-    ):
-        return None
-    with torch._C.DisableTorchFunction():
-        return _add_row(tracer, stock, module, input)
-
-
-def _add_row(tracer: Tracer, stock: _Stock, module: nn.Module, input: Tensor) -> Tensor | None:
-    graph, labels, own, dtype = tracer.graph, tracer.labels, vars(module), input.dtype
-    graph.operation, graph.site = stock.name, graph.calls[-1].site
-    x = labels.traced(input)
-    if not (x and input.is_meta and input.is_contiguous()) or torch.is_autocast_enabled("cpu"):
-        return None
-    if x.row.kind == "pad" or x.batching.size != graph.plan.batch:
-        return None
-    args = [*map((own["_parameters"] | own["_buffers"] | own).get, stock.attributes)]
-    parameters, key = [], [type(module), x.axes, x.batching, dtype]
-    for each in args:
-        if not isinstance(each, Tensor):
-            key.append(repr(each))
-            continue
-        if type(each) is nn.Parameter and graph.weights.is_uncounted(each):
-            parameters.append(each)
-        elif type(each) is not Tensor or stock.name != "batch_norm" or labels.traced(each):
+        is_usual = own.get("padding_mode", "zeros") == "zeros" and own.get("track_running_stats", 1)
+        if is_changed or not is_usual or own["training"] or type(input) is not Tensor:
             return None
-        if each.dtype is not dtype or not each.is_contiguous():
+        with torch._C.DisableTorchFunction():
+            tracer.graph.operation, tracer.graph.site = self.name, tracer.graph.calls[-1].site
+            x = self._plain_input(tracer, input)
+            return self._result(tracer, module, input, x) if x else None
+
+    def _plain_input(self, tracer: Tracer, input: Tensor) -> Traced | None:
+        # The other layers' results would lie in memory as their inputs do.
+        takes_any_layout = self.name in ("linear", "layer_norm", "dropout")
+        is_plain = (
+            input.is_meta and input.is_floating_point() and not torch.is_autocast_enabled("cpu")
+        )
+        x = (
+            tracer.labels.traced(input)
+            if is_plain and (takes_any_layout or input.is_contiguous())
+            else None
+        )
+        return (
+            x if x and x.row.kind != "pad" and x.batching.size == tracer.graph.plan.batch else None
+        )
+
+    def _result(self, tracer: Tracer, module: nn.Module, input: Tensor, x: Traced) -> Tensor | None:
+        graph, labels, own, dtype = tracer.graph, tracer.labels, vars(module), input.dtype
+        args = [*map((own["_parameters"] | own["_buffers"] | own).get, self._attributes)]
+        parameters, parts = list[Tensor](), [type(module), x.axes, x.batching, dtype]
+        for each in args:
+            if not isinstance(each, Tensor):
+                parts.append(repr(each))
+                continue
+            if type(each) is nn.Parameter and graph.weights.is_uncounted(each):
+                parameters.append(each)
+            elif type(each) is not Tensor or self.name != "batch_norm" or labels.traced(each):
+                return None
+            if each.dtype is not dtype or not each.is_contiguous():
+                return None
+            parts.append((type(each), each.shape, each.requires_grad))
+        if recipe := RECIPES.get(signature := tuple(parts)):
+            kind, keys, axes, use = recipe
+            graph.rows.append(
+                row := GraphRow(kind, keys, (x.row,), axes, graph.calls[-1], graph.site, self.name)
+            )
+            if use:
+                graph.hold_weights(row, use, parameters)
+        elif self._add_checked_row(graph, module, x, dtype, args):
+            row = graph.rows[-1]
+            remember(signature, (row.kind, row.keys, row.axes, parameters and row.weights_key[0]))
+        else:
             return None
-        key.append((type(each), each.shape, each.requires_grad))
-    row: GraphRow | None
-    if known := _KNOWN.get(tuple(key)):
-        kind, keys, axes, use, sizes = known
-        row = GraphRow(kind, keys, (x.row,), axes, graph.calls[-1], graph.site, stock.name)
-        graph.rows.append(row)
-        if use:
-            graph.hold_weights(row, use, parameters)
-    elif row := _worked_out(graph, stock, module, x, dtype, args, parameters):
-        if len(_KNOWN) > _MOST_KNOWN:
-            _KNOWN.clear()
-        sizes = x.batching.full(row.axes, x.batching.size)
-        _KNOWN[tuple(key)] = row.kind, row.keys, row.axes, parameters and row.weights_key[0], sizes
-    else:
-        return None
-    made = Traced(row, row.axes, x.batching)
-    if own.get("inplace"):
-        labels.write(result := input, made)
-    elif stock.name == "dropout":
-        result = labels.attach(input, made)
-    else:
-        result = torch.empty(sizes, dtype=dtype, device=META)
-        setattr(result, labels.label, made)
-    tracer.tape.record_layer(stock.code[1], input, args, result)
-    return result
+        made = Traced(row, row.axes, x.batching)
+        if own.get("inplace"):
+            labels.write(result := input, made)
+        elif self.name == "dropout":
+            result = labels.attach(input, made)
+        else:
+            result = torch.empty(made.sizes, dtype=dtype, device=META)
+            setattr(result, labels.label, made)
+        tracer.tape.record_layer(self._function, input, args, result)
+        return result
+
+    def _add_checked_row(
+        self, graph: Graph, module: Any, x: Traced, dtype: torch.dtype, args: list[Any]
+    ) -> bool:
+        """Add the call's row if it is one sound layer, and PyTorch gives its shape on no samples."""
+        count, parameters = (
+            len(graph.rows),
+            [id(each) for each in args if type(each) is nn.Parameter],
+        )
+        with suppress(Exception):
+            row = TRANSLATIONS[self.name](graph, x, *args).row
+            samples = torch.empty(x.batching.full(x.axes, 0), dtype=dtype)
+            if self.name == "batch_norm":
+                module._check_input_dim(samples)
+            result = self._function(samples, *map(_on_cpu, args))
+            held = row.weights_key[1] if row.weights_key else ()
+            is_whole = graph.rows[count:] == [row] and [*held] == parameters and not row.is_broken
+            if is_whole and (result.shape, result.dtype) == (x.batching.full(row.axes, 0), dtype):
+                return True
+        graph.forget_since(count)
+        return False
 
 
-def _worked_out(
-    graph: Graph,
-    stock: _Stock,
-    module: nn.Module,
-    x: Traced,
-    dtype: torch.dtype,
-    args: list[Any],
-    parameters: Sequence[Tensor],
-) -> GraphRow | None:
-    """Add and return the call's row, if it is one sound layer whose shape PyTorch confirms."""
-    count = len(graph.rows)
-    with suppress(Exception):
-        row: GraphRow = TRANSLATIONS[stock.name](graph, x, *args).row
-        samples = torch.empty(x.batching.full(x.axes, 0), dtype=dtype)
-        if stock.name == "batch_norm":
-            module._check_input_dim(samples)  # type: ignore[operator]
-        on_cpu = [
-            torch.empty(each.shape, dtype=dtype)
-            if isinstance(each, Tensor) and not each.is_cpu
-            else each
-            for each in args
-        ]
-        result = stock.code[1](samples, *on_cpu)
-        held = row.weights_key[1] if row.weights_key else ()
-        is_whole = graph.rows[count:] == [row] and held == tuple(map(id, parameters))
-        is_same = result.shape == x.batching.full(row.axes, 0) and result.dtype is dtype
-        if is_whole and is_same and not row.is_broken:
-            return row
-    graph.forget_since(count)
-    return None
+def _on_cpu(value: Any) -> Any:
+    is_elsewhere = isinstance(value, Tensor) and not value.is_cpu
+    return torch.empty(value.shape, dtype=value.dtype) if is_elsewhere else value
+
+
+STOCK = {kind: layer for kind in _CALLS if (layer := StockLayer(kind)).is_pytorchs}

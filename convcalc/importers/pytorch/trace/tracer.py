@@ -161,6 +161,8 @@ class Tracer(TorchFunctionMode):
             return self.follow(operation, Call(zero_gradients, args[:2], {}))
         if operation.name in ("assert_async", "retain_grad"):  # they change no result
             return None
+        if operation.name == "assert" and args[0] is True:
+            return None
         if operation.name.endswith("_hook"):  # a hook on a tensor only serves the backward pass
             if self.graph.training:
                 self.graph.note_unwritten("has a backward pass of its own")
@@ -195,7 +197,8 @@ class Tracer(TorchFunctionMode):
                 call = self.edits.rewritten(graph, call)
             call = adapted(graph, call)
             operands = Operands(graph, call, self.labels.traced)
-            if (recipe := RECIPES.get(operands.signature)) and recipe.fits(operands):
+            recipe = RECIPES.get(operands.signature)
+            if recipe and recipe.kinds_asked.isdisjoint(operands.kinds):
                 result = self._labelled(operation, call, *recipe.repeat(graph, operands))
             else:
                 result = self._work_out(operation, operands)
@@ -242,7 +245,7 @@ class Tracer(TorchFunctionMode):
         target = target_of(operation, call)
         try:
             if graph.plan.on_values:
-                result = self.constants.on_values(call, tensors, target)
+                result = self.constants.on_values(operation, call, tensors)
             else:
                 result = stand_in_result(operation, operands, made, is_broken=bool(broken))
         except NeedsValues as stop:

@@ -74,6 +74,11 @@ LOOKALIKES = {
     "in place": lambda: Net(
         lambda x, a: a(x[:, :2]).sum() * a(x[:, 2:]).sum() + x, a=nn.ReLU(True)
     ),
+    "whole numbers": lambda: Net(lambda x, a: a(a(x).long()).float(), a=nn.ReLU()),
+    "no statistics": lambda: nn.Sequential(nn.BatchNorm2d(4, track_running_stats=False)),
+    "reshape in a module": lambda: Net(
+        lambda x, a: a(x).view(-1, 2, 72).relu() + x.flatten(1).view(-1, 2, 72), a=nn.Flatten()
+    ),
     "custom": lambda: Net(lambda x: x.sin().sin().erf()),
 }
 
