@@ -72,7 +72,7 @@ class Constants:
         elif self.graph.plan.on_values or not any(each.is_meta for each in tensors):
             result = self.on_values(operation, call, tensors)
         else:
-            result = probe_full_size(operation, call, lambda each: not each.is_meta)
+            result = probe_full_size(operation, call)
         if target is not None and result is not None:
             result = target
         if not name.endswith("_like"):

@@ -5,7 +5,7 @@ than the CPU does. So a call that became a layer is tried on the CPU on a batch 
 any other call in miniature, or on zeros if it is small.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from math import prod
@@ -61,10 +61,10 @@ def _probe_few_samples(
             continue
         if tensor.numel() > _MOST_CELLS:
             return None
-        is_number = tensor.dim() == 0 and not tensor.is_meta
-        stand_ins[id(tensor)] = (
-            tensor.cpu().clone() if is_number else torch.empty(tensor.shape, dtype=tensor.dtype)
-        )
+        if tensor.dim() == 0 and not tensor.is_meta:
+            stand_ins[id(tensor)] = tensor.cpu().clone()
+        else:
+            stand_ins[id(tensor)] = torch.empty(tensor.shape, dtype=tensor.dtype)
 
     def tried(samples: int) -> torch.dtype | None:
         new = torch.zeros if samples else torch.empty
@@ -72,9 +72,8 @@ def _probe_few_samples(
             stand_ins[key] = new(each.batching.full(each.axes, samples), dtype=dtypes[key])
         result = Call(call.func, *operands.replaced(stand_ins)).run()
         expected = made.batching.full(made.axes, samples)
-        return (
-            result.dtype if isinstance(result, torch.Tensor) and result.shape == expected else None
-        )
+        is_same = isinstance(result, torch.Tensor) and result.shape == expected
+        return result.dtype if is_same else None
 
     # With no samples, PyTorch leaves out some of its checks, and refuses some calls.
     if not is_broken and len({*dtypes.values()}) == 1:
@@ -86,12 +85,13 @@ def _probe_few_samples(
     return tried(min(made.batching.size, 2))
 
 
-def probe_full_size(operation: OpInfo, call: Call, is_known: Callable[[torch.Tensor], bool]) -> Any:
-    """Return stand-ins for the result, or raise NeedsValues or what PyTorch does.
-
-    `is_known` tells which tensors have their values.
-    """
+def probe_full_size(operation: OpInfo, call: Call, traced: Container[int] = ()) -> Any:
+    """Return stand-ins for the result, or raise NeedsValues or what PyTorch does."""
     name, tensors = operation.name, tensors_in(call)
+
+    def is_known(tensor: torch.Tensor) -> bool:
+        return id(tensor) not in traced and not tensor.is_meta
+
     if name in _DATA_DEPENDENT or _selects_by_value(name, call, is_known):
         raise NeedsValues
     is_sizeless = operation.kind is OpKind.CELLWISE or name in _SIZELESS
@@ -133,6 +133,8 @@ def _probe_miniature(call: Call, tensors: Tensors) -> torch.Tensor:
     sizes = sorted({0, 1}.union(*[each.shape for each in tensors]))
 
     def miniature(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.numel() == 1 and not tensor.is_meta:  # it may name an axis
+            return tensor.detach().cpu().clone()
         shape = [*map(sizes.index, tensor.shape)]
         steps = sorted({0, 1, *tensor.stride()})  # the order of the axes in memory is kept too
         strides = [step and len(sizes) ** (steps.index(step) - 1) for step in tensor.stride()]
@@ -185,9 +187,7 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
             if like is None:
                 return torch.empty(made.sizes, dtype=dtype, device=META)
             return _laid_out_like(like, made.sizes, dtype)
-    return probe_full_size(
-        operation, call, lambda each: id(each) not in traced and not each.is_meta
-    )
+    return probe_full_size(operation, call, traced)
 
 
 def _layout_source(operation: OpInfo, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:

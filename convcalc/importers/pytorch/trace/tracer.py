@@ -4,6 +4,7 @@ otherwise. PyTorch has the last word on whether it runs, and on its shape."""
 import sys
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -114,11 +115,8 @@ class TensorLabels:
             )
         if is_new and self.label in result.__dict__:
             result = result.detach()  # such as dropout, which gives back its input
-        setattr(
-            result,
-            self.label,
-            Traced(made.row, made.axes, made.batching, len(self._writes(result))),
-        )
+        writes = len(self._writes(result))
+        setattr(result, self.label, Traced(made.row, made.axes, made.batching, writes))
         return result
 
 
@@ -149,19 +147,16 @@ class Tracer(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        operation = _GRADIENT if func is torch.autograd.grad else op_info(func)
+        if func is torch.autograd.grad:
+            return self.follow(_GRADIENT, Call(zero_gradients, args[:2], {}))
+        operation = op_info(func)
         if operation.kind is OpKind.METADATA:
             return func(*args, **kwargs) if kwargs else func(*args)
         call = Call(func, args, kwargs or {})
         if operation.kind is OpKind.SIZE:
             return self._size_or_device(operation.name, call)
-        if operation.kind is not OpKind.OTHER:
-            return self.follow(operation, call)
-        if operation is _GRADIENT:
-            return self.follow(operation, Call(zero_gradients, args[:2], {}))
-        if operation.name in ("assert_async", "retain_grad"):  # they change no result
-            return None
-        if operation.name == "assert" and args[0] is True:
+        holds = operation.name == "assert" and args[0] is True
+        if holds or operation.name in ("assert_async", "retain_grad"):  # they change no result
             return None
         if operation.name.endswith("_hook"):  # a hook on a tensor only serves the backward pass
             if self.graph.training:
@@ -220,9 +215,7 @@ class Tracer(TorchFunctionMode):
         # Its recipe has to know whether this very call reads sizes.
         has_read_sizes, graph.reads_sizes = graph.reads_sizes, False
         try:
-            if not draws:
-                return self._follow(operation, operands)
-            with self.random:
+            with self.random if draws else nullcontext():
                 return self._follow(operation, operands)
         finally:
             graph.reads_sizes |= has_read_sizes

@@ -124,3 +124,8 @@ def test_what_is_remembered_keeps_no_model_alive():
     del model
     gc.collect()
     assert not any(each() is not None for each in parts)
+
+
+def test_a_probe_in_miniature_keeps_an_axis_that_is_given_as_a_tensor():
+    model = Net(lambda x: x.var(torch.tensor(2)))
+    assert convcalc.summary(model, (4, 6, 7)).rows[-1].shape == (4, 7)
