@@ -33,6 +33,11 @@ class LayerResult(NamedTuple):
     """Counted on the arrays that the layer used, under the names that a row has for them."""
 
 
+# Imported models share their layers. A result is kept with its layers, whose ids are in its key.
+_OF_MODELS: dict[object, tuple[LayerResult, layers.Layer, layers.Layer | None]] = {}
+_MOST_RESULTS = 10_000
+
+
 def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
     """Yield each layer's result. Raise Refused, or MemoryError if NumPy cannot index an array."""
     channels_first = network.context.channels_first
@@ -40,15 +45,22 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
     kept: dict[int, list[Array]] = {
         node.shares: [] for node in network.nodes if node.shares is not None
     }
-    known: dict[object, LayerResult] = {}
+    if len(_OF_MODELS) > _MOST_RESULTS:
+        _OF_MODELS.clear()
+    known = _OF_MODELS if network.document.model else {}
     for position, node in enumerate(network.nodes):
         arriving = [alive[source] for source in node.needs]
         like = None if node.entry.like is None else network.nodes[node.entry.like].layer
         # An empty batch has no values, so the same layer on the same shapes gives the same.
         is_repeatable = not arrays.count and node.shares is None and position not in kept
-        key = id(node.layer), id(like), *[(each.shape, each.dtype) for each in arriving]
-        if is_repeatable and key in known:
-            result = LayerResult(position, *known[key][1:])
+        key = (
+            id(node.layer),
+            id(like),
+            channels_first,
+            *[(each.shape, each.dtype) for each in arriving],
+        )
+        if is_repeatable and (earlier := known.get(key)):
+            result = LayerResult(position, *earlier[0][1:])
         else:
             shared = None if node.shares is None else kept[node.shares]
             context = ForwardContext(arrays, channels_first, arriving[1:], shared, like)
@@ -58,7 +70,7 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
             if position in kept:
                 kept[position] = context.tensors
             if is_repeatable:
-                known[key] = result
+                known[key] = result, node.layer, like
             del context
         del arriving
         for source in node.needs:

@@ -212,7 +212,7 @@ def spellings_for(layer_class: type[Layer]) -> dict[str, str]:
 @cache
 def _usual_keys(layer_class: type[Layer]) -> list[str]:
     """Return the keys to suggest for a layer: its main key and its first few settings."""
-    own = [key for key in layer_class.spellings().values() if key not in Spatial.model_fields]
+    own = {*layer_class.spellings().values()} - Spatial.model_fields.keys()
     in_order = [key for key in layer_class.model_fields if key in own]
     keys = dict.fromkeys(filter(None, [layer_class.main_key, *in_order]))
     return list(keys)[:4] or ["name", "from"]

@@ -178,21 +178,28 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
     if is_view(operation, call):
         return call.func(*call.args, **call.kwargs)
     if isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
-        loose = not all(map(torch.Tensor.is_contiguous, tensors))
-        is_layout_known = not loose or kind is not OpKind.OTHER
+        is_layout_known = kind is not OpKind.OTHER or all(map(torch.Tensor.is_contiguous, tensors))
         if is_layout_known and (dtype := _probe_few_samples(operation, operands, made, is_broken)):
             if "dropout" in operation.name and not is_training(call):
                 return call.args[0]
-            like = _layout_source(operation, call, made.sizes) if loose else None
-            if like is None:
-                return torch.empty(made.sizes, dtype=dtype, device=META)
-            return _laid_out_like(like, made.sizes, dtype)
+            return new_stand_in(operation, tensors, made.sizes, dtype)
     return probe_full_size(operation, call, traced)
 
 
-def _layout_source(operation: OpInfo, call: Call, shape: tuple[int, ...]) -> torch.Tensor | None:
+def new_stand_in(
+    operation: OpInfo, tensors: Tensors, shape: tuple[int, ...], dtype: torch.dtype
+) -> torch.Tensor:
+    """Return the stand-in for a layer's result, which lies in memory as PyTorch would lay it."""
+    is_usual = all(map(torch.Tensor.is_contiguous, tensors))
+    if is_usual or (like := _layout_source(operation, tensors, shape)) is None:
+        return torch.empty(shape, dtype=dtype, device=META)
+    return _laid_out_like(like, shape, dtype)
+
+
+def _layout_source(
+    operation: OpInfo, tensors: Tensors, shape: tuple[int, ...]
+) -> torch.Tensor | None:
     """Return the operand whose order in memory the result takes, if it is not the usual one."""
-    tensors = tensors_in(call.args)
     if operation.kind is OpKind.CELLWISE:
         return next((each for each in tensors if each.shape == shape and all(each.stride())), None)
     last = [each for each in tensors if each.dim() == len(shape) and _is_channels_last(each)]

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import _get_current_function_mode
 
-from convcalc.importers.pytorch.calls import META
+from convcalc.importers.pytorch.calls import op_info
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced
 from convcalc.importers.pytorch.ops import TRANSLATIONS
 from convcalc.importers.pytorch.trace.recipes import RECIPES, remember
+from convcalc.importers.pytorch.trace.shape_probe import new_stand_in
 from convcalc.importers.pytorch.trace.tracer import Tracer
 
 _CONV = "weight bias stride padding dilation groups"
@@ -70,29 +71,20 @@ class StockLayer:
         if is_changed or not is_usual or own["training"] or type(input) is not Tensor:
             return None
         with torch._C.DisableTorchFunction():
-            tracer.graph.operation, tracer.graph.site = self.name, tracer.graph.calls[-1].site
-            x = self._plain_input(tracer, input)
-            return self._result(tracer, module, input, x) if x else None
-
-    def _plain_input(self, tracer: Tracer, input: Tensor) -> Traced | None:
-        # The other layers' results would lie in memory as their inputs do.
-        takes_any_layout = self.name in ("linear", "layer_norm", "dropout")
-        is_plain = (
-            input.is_meta and input.is_floating_point() and not torch.is_autocast_enabled("cpu")
-        )
-        x = (
-            tracer.labels.traced(input)
-            if is_plain and (takes_any_layout or input.is_contiguous())
-            else None
-        )
-        return (
-            x if x and x.row.kind != "pad" and x.batching.size == tracer.graph.plan.batch else None
-        )
+            is_plain = input.is_meta and input.is_floating_point()
+            if not is_plain or torch.is_autocast_enabled("cpu"):
+                return None
+            graph = tracer.graph
+            graph.operation, graph.site = self.name, graph.calls[-1].site
+            x = tracer.labels.traced(input)
+            if x and x.row.kind != "pad" and x.batching.size == graph.plan.batch:
+                return self._result(tracer, module, input, x)
+        return None
 
     def _result(self, tracer: Tracer, module: nn.Module, input: Tensor, x: Traced) -> Tensor | None:
         graph, labels, own, dtype = tracer.graph, tracer.labels, vars(module), input.dtype
         args = [*map((own["_parameters"] | own["_buffers"] | own).get, self._attributes)]
-        parameters, parts = list[Tensor](), [type(module), x.axes, x.batching, dtype]
+        tensors, parameters, parts = [input], [], [type(module), x.axes, x.batching, dtype]
         for each in args:
             if not isinstance(each, Tensor):
                 parts.append(repr(each))
@@ -101,9 +93,8 @@ class StockLayer:
                 parameters.append(each)
             elif type(each) is not Tensor or self.name != "batch_norm" or labels.traced(each):
                 return None
-            if each.dtype is not dtype or not each.is_contiguous():
-                return None
-            parts.append((type(each), each.shape, each.requires_grad))
+            tensors.append(each)
+            parts.append((type(each), each.shape, each.dtype, each.requires_grad))
         if recipe := RECIPES.get(signature := tuple(parts)):
             kind, keys, axes, use = recipe
             graph.rows.append(
@@ -122,7 +113,7 @@ class StockLayer:
         elif self.name == "dropout":
             result = labels.attach(input, made)
         else:
-            result = torch.empty(made.sizes, dtype=dtype, device=META)
+            result = new_stand_in(op_info(self._function), tensors, made.sizes, dtype)
             setattr(result, labels.label, made)
         tracer.tape.record_layer(self._function, input, args, result)
         return result
@@ -135,6 +126,8 @@ class StockLayer:
             len(graph.rows),
             [id(each) for each in args if type(each) is nn.Parameter],
         )
+        if any(isinstance(each, Tensor) and each.dtype is not dtype for each in args):
+            return False  # with no samples, PyTorch would not check the types
         with suppress(Exception):
             row = TRANSLATIONS[self.name](graph, x, *args).row
             samples = torch.empty(x.batching.full(x.axes, 0), dtype=dtype)
