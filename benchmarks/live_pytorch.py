@@ -26,12 +26,13 @@ import torchvision
 from torch import nn
 
 TUNED_ON = [
-    *("resnet50", "vgg16", "densenet121", "mobilenet_v2", "efficientnet_b0", "vit_b_16", "swin_t")
+    *("resnet50", "vgg16", "densenet121", "mobilenet_v2", "efficientnet_b0", "vit_b_16", "swin_t"),
+    *("shufflenet_v2_x1_0", "timm:ghostnet_100", "timm:pvt_v2_b0"),
 ]
 # The code was never profiled on these, so they tell whether its speed carries over.
 HELD_OUT = [
-    *("regnet_y_800mf", "convnext_tiny", "shufflenet_v2_x1_0", "mnasnet1_0", "squeezenet1_1"),
-    *("timm:ghostnet_100", "timm:resnest14d", "timm:pvt_v2_b0", "timm:mixer_s16_224"),
+    *("regnet_y_800mf", "convnext_tiny", "mnasnet1_0", "squeezenet1_1"),
+    *("timm:resnest14d", "timm:mixer_s16_224", "timm:mobilevit_xxs", "timm:efficientnet_lite0"),
 ]
 TOOLS = ["convcalc", "torchinfo"]
 PROCESSES = 3

@@ -1,7 +1,8 @@
 """The table of translations from PyTorch's functions to layers.
 
 A translation takes the graph, and then the function's arguments under PyTorch's names. A call with
-an argument that it does not know therefore becomes a `custom` row.
+an argument that it does not know therefore becomes a `custom` row. A repeated call is translated
+only once, so a translation that reads an earlier row must ask `Graph.looks_into` first.
 """
 
 from collections.abc import Callable

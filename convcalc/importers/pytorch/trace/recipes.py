@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.calls import META, OpInfo, OpKind, is_view
+from convcalc.importers.pytorch.calls import META, OpKind, is_view, op_info
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced
 from convcalc.importers.pytorch.trace.operands import Operands
@@ -22,15 +22,7 @@ class Recipe:
     """What a call became. It holds nothing of the model, and so names each row by its place among
     the operands' rows and the call's own."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        operands: Operands,
-        rows: list[GraphRow],
-        made: Any,
-        result: Any,
-        gives_view: bool,
-    ) -> None:
+    def __init__(self, graph: Graph, operands: Operands, rows: list[GraphRow], made: Any) -> None:
         place = [*operands.rows, *rows].index
         self._rows = [
             (row.kind, row.keys, [*map(place, row.inputs)], row.axes, _FACTS(row)) for row in rows
@@ -42,9 +34,9 @@ class Recipe:
         self._reads_sizes = graph.reads_sizes
         self.kinds_asked = frozenset(graph.kinds_asked)
         """It does not hold for an operand that comes from a row of one of these kinds."""
-        self._is_view = gives_view
-        is_new = not gives_view and result is not operands.tensors[0]
-        self._layout = is_new and (result.shape, result.stride(), result.dtype)
+        self.gives_view = False
+        self.layout: tuple[Any, Any, torch.dtype] | None = None
+        """The shape, strides and type of its result, unless that is a view or the input itself."""
 
     def repeat(self, graph: Graph, operands: Operands) -> tuple[Any, Any]:
         """Add the same rows after these operands. Return the stand-ins and their rows."""
@@ -57,35 +49,33 @@ class Recipe:
             graph.hold_weights(rows[-1], self._use, operands.parameters)
         graph.reads_sizes |= self._reads_sizes
         made = [Traced(rows[at], axes, batching) for at, axes, batching in self._outputs]
-        if self._layout:
-            shape, strides, dtype = self._layout
+        if self.layout:
+            shape, strides, dtype = self.layout
             result = torch.empty_strided(shape, strides, dtype=dtype, device=META)
         else:
-            result = operands.call.run() if self._is_view else operands.tensors[0]
+            result = operands.call.run() if self.gives_view else operands.tensors[0]
         return result, made[0] if self._is_single else made
 
 
-def keep_recipe(
-    graph: Graph,
-    operation: OpInfo,
-    operands: Operands,
-    rows: list[GraphRow],
-    made: Any,
-    result: Any,
-) -> None:
-    """Keep the recipe of a call that became `rows`, if its signature is all that they rest on."""
+def keep_recipe(graph: Graph, operands: Operands, count: int, made: Any, result: Any) -> None:
+    """Keep the recipe of the rows after the first `count`, if they rest on the signature alone."""
     if not graph.is_repeatable or not graph.kinds_asked.isdisjoint(operands.kinds):
         return
+    operation, rows, first = op_info(operands.call.func), graph.rows[count:], operands.tensors[0]
     if len(operands.tensors) > len(operands.traced):  # then it must be one layer with its weights
         key = rows[0].weights_key if len(rows) == 1 else None
         holds_all = isinstance(key, tuple) and key[1] == tuple(map(id, operands.parameters))
         if not holds_all or operation.kind is OpKind.SEQUENCE:
             return
-    gives_view = is_view(operation, operands.call)
+    recipe = Recipe(graph, operands, rows, made)
+    recipe.gives_view = is_view(operation, operands.call)
     if operation.name in ("reshape", "contiguous") and result.is_meta:  # these may give a copy
-        gives_view = result.untyped_storage() is operands.tensors[0].untyped_storage()
-    if gives_view or isinstance(result, torch.Tensor):
-        remember(operands.signature, Recipe(graph, operands, rows, made, result, gives_view))
+        recipe.gives_view = result.untyped_storage() is first.untyped_storage()
+    if not recipe.gives_view and result is not first:
+        if not isinstance(result, torch.Tensor):
+            return
+        recipe.layout = result.shape, result.stride(), result.dtype
+    remember(operands.signature, recipe)
 
 
 def remember(signature: Hashable, recipe: object) -> None:

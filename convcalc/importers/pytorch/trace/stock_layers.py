@@ -16,7 +16,7 @@ from torch.overrides import _get_current_function_mode
 
 from convcalc.importers.pytorch.calls import op_info
 from convcalc.importers.pytorch.graph import Graph
-from convcalc.importers.pytorch.graph.values import GraphRow, Traced
+from convcalc.importers.pytorch.graph.values import Traced
 from convcalc.importers.pytorch.ops import TRANSLATIONS
 from convcalc.importers.pytorch.trace.recipes import RECIPES, remember
 from convcalc.importers.pytorch.trace.shape_probe import new_stand_in
@@ -50,6 +50,7 @@ class StockLayer:
 
     def __init__(self, kind: type) -> None:
         self.name, *self._attributes = _CALLS[kind].split()
+        self._may_be_in_place = "inplace" in getattr(kind, "__constants__", ())
         names = [name for name in _METHODS if hasattr(kind, name)]
         self._methods_of, self._function = attrgetter(*names), getattr(functional, self.name)
         self._methods = self._methods_of(kind)
@@ -97,9 +98,7 @@ class StockLayer:
             parts.append((type(each), each.shape, each.dtype, each.requires_grad))
         if recipe := RECIPES.get(signature := tuple(parts)):
             kind, keys, axes, use = recipe
-            graph.rows.append(
-                row := GraphRow(kind, keys, (x.row,), axes, graph.calls[-1], graph.site, self.name)
-            )
+            row = graph.append(kind, keys, (x.row,), axes)
             if use:
                 graph.hold_weights(row, use, parameters)
         elif self._add_checked_row(graph, module, x, dtype, args):
@@ -108,7 +107,7 @@ class StockLayer:
         else:
             return None
         made = Traced(row, row.axes, x.batching)
-        if own.get("inplace"):
+        if self._may_be_in_place and own["inplace"]:
             labels.write(result := input, made)
         elif self.name == "dropout":
             result = labels.attach(input, made)
@@ -122,12 +121,10 @@ class StockLayer:
         self, graph: Graph, module: Any, x: Traced, dtype: torch.dtype, args: list[Any]
     ) -> bool:
         """Add the call's row if it is one sound layer, and PyTorch gives its shape on no samples."""
-        count, parameters = (
-            len(graph.rows),
-            [id(each) for each in args if type(each) is nn.Parameter],
-        )
         if any(isinstance(each, Tensor) and each.dtype is not dtype for each in args):
             return False  # with no samples, PyTorch would not check the types
+        count = len(graph.rows)
+        parameters = [id(each) for each in args if type(each) is nn.Parameter]
         with suppress(Exception):
             row = TRANSLATIONS[self.name](graph, x, *args).row
             samples = torch.empty(x.batching.full(x.axes, 0), dtype=dtype)

@@ -257,7 +257,7 @@ class Tracer(TorchFunctionMode):
         if broken or not _agrees(graph, made, given, operation, tensors[0].dtype):
             graph.forget_since(count)
             made = self._custom_rows(operation, call, args, kwargs, given)
-        keep_recipe(graph, operation, operands, graph.rows[count:], made, given)
+        keep_recipe(graph, operands, count, made, given)
         return self._labelled(operation, call, result, made)
 
     def _labelled(self, operation: OpInfo, call: Call, result: Any, made: Any) -> Any:

@@ -35,6 +35,12 @@ def frozen(module):
     return module
 
 
+def with_inplace(model):
+    for module in model.modules():
+        module.inplace = True
+    return model
+
+
 def shuffled(x):
     return x.view(-1, 2, 2, 6, 6).transpose(1, 2).reshape(-1, 4, 6, 6)
 
@@ -68,7 +74,8 @@ LOOKALIKES = {
     ),
     "stack": lambda: Net(lambda x: torch.stack([x, -x]).relu()[0] + torch.stack([x, -x])[0]),
     "zeros": lambda: Net(lambda x: (x * 2 + x) * (torch.zeros_like(x) + x)),
-    "one operand twice": lambda: Net(lambda x: (x * x.relu()) + (x * x)),
+    "one operand twice": lambda: Net(lambda x: (x / x.clone()) + (x / x.relu()) + (x / x)),
+    "stray attribute": lambda: with_inplace(Net(lambda x, a: a(x) + x, a=conv())),
     "fixed numbers": lambda: Net(lambda x: x * torch.tensor(2.0) * torch.tensor(3.0)),
     "sizes": lambda: Net(lambda x: x.view(-1, 4, 36).relu() + x.view(-1, x.shape[1], 36).relu()),
     "in place": lambda: Net(
