@@ -134,5 +134,5 @@ def test_what_is_remembered_keeps_no_model_alive():
 
 
 def test_a_probe_in_miniature_keeps_an_axis_that_is_given_as_a_tensor():
-    model = Net(lambda x: x.var(torch.tensor(2)))
+    model = Net(lambda x: x.var(dim=torch.tensor(2)))
     assert convcalc.summary(model, (4, 6, 7)).rows[-1].shape == (4, 7)
