@@ -183,7 +183,27 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
             if "dropout" in operation.name and not is_training(call):
                 return call.args[0]
             return new_stand_in(operation, tensors, made.sizes, dtype)
+    if operation.name == "multi_head_attention_forward" and made and not is_broken:
+        with suppress(Exception):
+            return _probe_attention(operands, made)
     return probe_full_size(operation, call, traced)
+
+
+def _probe_attention(operands: Operands, made: Sequence[Traced]) -> Any:
+    """Return stand-ins for the outputs, which are contiguous, if no samples give their shapes."""
+
+    def without_samples(tensor: torch.Tensor) -> torch.Tensor:
+        x = operands.traced.get(id(tensor))
+        return torch.empty(x.batching.full(x.axes, 0) if x else tensor.shape, dtype=tensor.dtype)
+
+    def stand_in(result: torch.Tensor) -> torch.Tensor:
+        x = next(outputs)
+        if result.shape != x.batching.full(x.axes, 0):
+            raise ValueError
+        return torch.empty(x.sizes, dtype=result.dtype, device=META)
+
+    outputs = iter(made)
+    return with_tensors(operands.call.changed(without_samples).run(), stand_in)
 
 
 def new_stand_in(
