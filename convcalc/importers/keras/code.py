@@ -73,7 +73,7 @@ def read_code(script: Script, args: Mapping[str, Any]) -> Reader:
             if isinstance(error, NeedsKeras):
                 raise _install_advice(error, session, package) from None
             if isinstance(error, NeedsInput):
-                error.clues = input_clues(script.file, script.name, script.source)
+                error.clues = input_clues(script.file, session.name, script.source)
             raise
 
     return partial(session.with_data_files, partial(with_settings, translated))
@@ -83,7 +83,7 @@ def _package(script: Script) -> str:
     """Return the package whose Keras the code uses: `tf_keras` or `keras`."""
     if script.file and _ASKS_FOR_LEGACY.search(script.file.read_bytes()):
         os.environ[_LEGACY] = "1"  # TensorFlow reads it on being imported, before the script runs
-    layers = [name for names in script.libraries for name in names if LAYERS.fullmatch(name)]
+    layers = filter(LAYERS.fullmatch, script.selection.libraries if script.selection else ())
     used = {name.partition(".")[0] for name in (layers if script.file else [script.where])}
     is_legacy = os.environ.get(_LEGACY) in ("1", "true", "True") and "keras" not in used
     return "tf_keras" if is_legacy or "tf_keras" in used else "keras"
@@ -99,7 +99,7 @@ def _is_keras2(package: str) -> bool:
 def _built_by_stand_in(
     session: Session, package: str, misspellings: Misspellings, args: Mapping[str, Any]
 ) -> Translate:
-    doing = f"while building {session.name}"
+    doing = f"while building {session.name or 'the model'}"
     try:
         saved = session.run(partial(_as_model, session.built(args, Layer, "a Keras model")), doing)
     except UnbuildableShape as broken:
@@ -137,12 +137,20 @@ def _with_keras_json(state: GlobalState) -> GlobalState:
 
 def _needs_real_keras(script: Script) -> bool:
     """Decide this from the code's text, since no statement may run twice."""
-    if not script.selection:
+    if not (selection := script.selection):
         return True
-    effects = script.selection.effects
-    if any(each.subclasses_layer or each.attributes.intersection(_LACKING) for each in effects):
+    program = selection.program
+    if selection.keys.intersection(_LACKING) or any(
+        map(program.is_layer_class, program.classes.values())
+    ):
         return True
-    return not all(any(map(_is_stood_in_for, names)) for names in script.libraries)
+    # A script that saves a model usually loads that one, which is no second candidate.
+    saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))
+    libraries = (
+        each for each in selection.libraries if not (saves and each.endswith("load_model"))
+    )
+    meanings = ([each, *program.meanings(each.rpartition(".")[2])] for each in libraries)
+    return not all(any(map(_is_stood_in_for, each)) for each in meanings)
 
 
 def _is_stood_in_for(dotted: str) -> bool:

@@ -1,5 +1,6 @@
 """From a script or a notebook to the model that it builds, whatever its framework.
 
-`parse/` finds the user's files and their statements, `select/` picks those that the model needs,
-and `run/` runs them under a guard. `session` drives the three, in a process from `process`.
+`parse/` finds the user's files and their statements, `select/` tells which of them the model needs,
+and `run/` runs the script under a guard, without its other slow lines. `session` drives the three,
+in a process from `process`.
 """

@@ -14,6 +14,8 @@ class Refusal(BaseException):
         self.code = code
         self.message = message
         self.advice = advice
+        self.is_final = code == "limit"
+        """The script cannot go on without the line that raised it."""
 
 
 class Interruption(Refusal):
@@ -21,12 +23,13 @@ class Interruption(Refusal):
 
 
 class FailedStatement(Refusal):
-    """A statement could not run. It has a place if it may change the model, and else only a name
-    that it binds was read."""
+    """A line could not run. `changer` is one that then could not, and may change the model."""
 
-    def __init__(self, cause: BaseException, place: Place | None = None) -> None:
-        super().__init__("model-error", str(cause))
-        self.cause, self.place = cause, place
+    def __init__(
+        self, cause: BaseException, place: Place | None = None, changer: Place | None = None
+    ) -> None:
+        super().__init__("model-error", "")
+        self.cause, self.place, self.changer = cause, place, changer
 
 
 FAILURES = (Exception, SystemExit, Refusal)
@@ -39,18 +42,17 @@ def explained(
     the traceback's, unless one is given."""
     if isinstance(error, SpecError):
         return error
+    statement = None
     if isinstance(error, FailedStatement):
-        return (
-            _at_statement(error, places, whole)
-            if error.place
-            else explained(error.cause, doing, places, whole)
-        )
+        if error.changer:
+            return _at_changer(error, places, whole)
+        statement, error = error.place, error.cause
     calls = []
     entry = error.__traceback__
     while entry:
         calls.append((entry.tb_frame.f_code, entry.tb_lasti))
         entry = entry.tb_next
-    place = place or places.among(reversed(calls))
+    place = place or places.among(reversed(calls)) or statement
     text = format_exception_only(error)[0].strip()
     if isinstance(error, SyntaxError) and error.filename:
         start = max((error.offset or 1) - 1, 0)
@@ -69,10 +71,10 @@ def explained(
     return refuse("model-error", f"the model's code failed {doing}: {text}", span)
 
 
-def _at_statement(error: FailedStatement, places: Places, whole: Source) -> SpecError:
+def _at_changer(error: FailedStatement, places: Places, whole: Source) -> SpecError:
     doing = "in a statement that may change the model"
-    [found] = explained(error.cause, doing, places, whole).diagnostics
-    span, cause = places.span(error.place), found.span
+    [found] = explained(FailedStatement(error.cause, error.place), doing, places, whole).diagnostics
+    span, cause = places.span(error.changer), found.span
     is_elsewhere = cause and cause.line and span and cause[:2] != span[:2]
     notes = (f"the cause is on line {cause.line} of {cause.source.name}",) if cause else ()
     return SpecError(replace(found, span=span, notes=notes if is_elsewhere else ()))

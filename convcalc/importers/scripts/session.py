@@ -11,18 +11,20 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, chdir, contextmanager, nullcontext, redirect_stdout
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module, invalidate_caches
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from convcalc.core.spec.document import Document
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
-from convcalc.importers.scripts.failures import FAILURES, Interruption, explained
+from convcalc.importers.scripts.failures import FAILURES, FailedStatement, Interruption, explained
 from convcalc.importers.scripts.parse import Files, package_root
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.run import Runner, patches
 from convcalc.importers.scripts.run.guard import Guard
+from convcalc.importers.scripts.run.models import Models
 from convcalc.importers.scripts.run.patches import finding_first, patched
 from convcalc.importers.scripts.select import Selection, choice, known
 from convcalc.importers.scripts.select.program import Program
@@ -46,12 +48,11 @@ class Script:
         near = [self.file.parent, package_root(self.file)] if self.file else []
         self.folders = [*map(str, dict.fromkeys([*near, Path.cwd()]))]
         self.selection: Selection | None = None
-        self.libraries: set[tuple[str, ...]] = set()
-        """What the selected code takes from libraries, as in `Effects`."""
+        self.definitions: dict[str, Any] = {}
         self.is_keras = self.where.partition(".")[0] in known.KERAS_PACKAGES
         try:
             if self.file:
-                self._select(Program(self.file, self.folders, self.name.partition(".")[0]), args)
+                self._select(Program(self.file, self.folders), args)
         except RecursionError:
             span = Span(Source(self.where))
             raise refuse("limit", "the code is nested too deeply", span) from None
@@ -61,40 +62,47 @@ class Script:
             if not Path(self.where).is_file():
                 raise UsageError(f"there is no file {self.where}")
             return Path(self.where).resolve()
-        folders, module, parts = [str(Path.cwd()), *sys.path], None, self.where.split(".")
-        for count in range(1, len(parts) + 1):
-            if not (module := Files().find(".".join(parts[:count]), folders)):
-                return None
-            folders = module.folders or []
-        return module.path if module else None
+        modules = Files().along(self.where, [str(Path.cwd()), *sys.path])
+        return modules[-1].path if modules and modules[-1].name == self.where else None
 
     def _select(self, program: Program, args: Mapping[str, Any]) -> None:
         if error := program.errors.get(program.entry):
             raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
-        self.name = self.name or self._only_model(program, args)
-        first, variables = self.name.partition(".")[0], choice.variables_by_name(program)
-        self.variable = variables.get(first) or program.variable((program.entry, first))
-        self.selection = Selection(program, [self.variable])
-        self.libraries = {names for each in self.selection.effects for names in each.libraries}
-        # A file may import both frameworks, if only for a data set. Its layers then decide.
-        layers = (name for each in self.libraries for name in each if known.LAYERS.fullmatch(name))
-        has_keras_layers = any(each.startswith(known.KERAS_PACKAGES) for each in layers)
-        clues = program.knowledge.clues
-        self.is_keras = clues.has_keras and (has_keras_layers or "torch" not in clues.words)
-
-    def _only_model(self, program: Program, args: Mapping[str, Any]) -> str:
-        """Return the name of the file's one model, or else say how to name one."""
-        names, definitions = choice.candidates(program), choice.outermost_definitions(program)
-        nodes = (node for each in definitions.values() for node in ast.walk(each.node))
+        self.definitions = choice.outermost_definitions(program)
+        nodes = (node for each in self.definitions.values() for node in ast.walk(each))
         parameters = {each.arg for each in nodes if isinstance(each, ast.arg)}
-        if args.keys() & (parameters - program.knowledge.clues.options) and len(definitions) == 1:
-            return next(iter(definitions))  # only a class or a function can take these
-        words = program.knowledge.clues.words
-        if not names and "tensorflow" in words and "keras" not in words:
+        given = [key for key in args if key in parameters and f"--{key}" not in program.words]
+        if given and len(self.definitions) == 1:  # only a class or a function can take these
+            self.name = self.name or next(iter(self.definitions))
+        self.selection = selection = Selection(program, self.name.partition(".")[0])
+        # A file may import both frameworks, if only for a data set. Its layers then decide.
+        layers = filter(known.LAYERS.fullmatch, selection.libraries)
+        has_keras_layers = any(each.startswith(known.KERAS_PACKAGES) for each in layers)
+        has_keras = not program.words.isdisjoint(known.KERAS_PACKAGES)
+        self.is_keras = has_keras and (has_keras_layers or "torch" not in program.words)
+        for value in program.assigned.get(self.name, {}).values():
+            self.is_keras &= not program.dotted(getattr(value, "func", value)).startswith(
+                "torch.nn."
+            )
+        if self.is_keras and not self.name and program.words.isdisjoint(["keras", "tf_keras"]):
             raise UsageError(
                 f"{self.where} uses TensorFlow without Keras, which convcalc does not read; give a "
                 "Keras or PyTorch model, or type the layers, as in `convcalc 784 fc 100 fc 10`"
             )
+
+    def only_model(self, models: Models) -> tuple[str, dict[str, Any]]:
+        """Return the name of the file's one model and the instances, or else say how to name one."""
+        assert self.selection
+        program, built = self.selection.program, models.outermost()
+        # An instance of a class that another class is built from only tries that part out.
+        classes = [each for each in self.definitions.values() if isinstance(each, ast.ClassDef)]
+        parts = choice.parts_of(program, classes, with_bases=False)
+        built = {name: each for name, each in built.items() if type(each).__name__ not in parts}
+        built = built if built or self.definitions else models.outermost(with_layers=True)
+        names = [*(built or self.definitions)]
+        is_unseen = not built and any(choice.is_built_unseen(program, each) for each in names)
+        if models.failures and (is_unseen or not names):
+            raise models.failures[0]
         if not names:
             raise UsageError(
                 f"found no model in {self.where}; name its class or function, as in {self.where}:Net"
@@ -104,12 +112,12 @@ class Script:
             raise UsageError(
                 f"{self.where} has several models, {listed(names, most=30)}; name one, as in {example}"
             )
-        if names[0] in definitions and choice.is_built_unseen(program, names[0]):
+        if is_unseen:
             raise UsageError(
                 f"{self.where} builds `{names[0]}` where convcalc cannot see its arguments; "
                 f"give them, as in {example} --arg NAME=VALUE"
             )
-        return names[0]
+        return names[0], built
 
 
 class Session:
@@ -124,7 +132,7 @@ class Session:
         """The user's code runs within `context`."""
         self.script, self.name, self.places, self._context = script, script.name, places, context
         self.guard, self.options = Guard(script.folders), patches.RequiredOptions()
-        self._runner = script.selection and Runner(script.selection, script.variable, self.guard)
+        self._runner = script.selection and Runner(script.selection, self.guard, script.name)
         self._folder = str(self._runner.program.home) if self._runner else os.getcwd()
         # As in IPython, a notebook imports from whichever folder it has changed to.
         current = [""] if script.where.endswith(".ipynb") else []
@@ -186,31 +194,48 @@ class Session:
                 raise UsageError(f"`{self.name}` gives a {type(found).__name__}, not {called}")
             return found
 
-        return self.run(build, f"while building {self.name}")
+        return self.run(build, f"while building {self.name or 'the model'}")
 
     def _find(self, args: Mapping[str, Any]) -> object:
         self.options.given = self.options.given or args
-        runner, parts = self._runner, self.name.split(".")
-        found: object = runner.load_entry() if runner else import_module(self.script.where)
-        for at, part in enumerate([self.script.variable.name[1], *parts[1:]] if runner else parts):
+        if not self._runner:
+            return self._part(import_module(self.script.where), self.name.split("."))
+        tracker, entry = self._runner.tracker, self._runner.load_entry()
+        # A variable of a function, such as `main`, counts where no global has its name.
+        names = tracker.models.by_name() | vars(entry)
+        if not self.script.name:
+            self.name, built = self.script.only_model(tracker.models)
+            names |= built
+        found = self._part(SimpleNamespace(**names), self.name.split("."))
+        if not inspect.isroutine(tracker.known_whole(found)):
+            return found
+
+        @wraps(found)
+        def make(*args: Any, **kwargs: Any) -> Any:
+            with tracker.catching(only=True):
+                return tracker.known_whole(found(*args, **kwargs))
+
+        return make
+
+    def _part(self, found: Any, path: list[str]) -> Any:
+        for part in path:
             if not hasattr(found, part):
-                names = (
-                    choice.variables_by_name(runner.program) if runner and not at else dir(found)
-                )
-                hint = self._hint(part, {each.lower(): each for each in names})
+                by_lower_case = {each.lower(): each for each in dir(found) if each[0] != "_"}
+                close = nearest(part.lower(), list(by_lower_case))
+                built = [*self._runner.tracker.models.outermost()] if self._runner else []
+                models = built or [*self.script.definitions]
+                hint = f"; it has {listed(models)}" if models else ""
+                hint = f"; did you mean `{by_lower_case[close]}`?" if close else hint
                 raise UsageError(f"{self.script.where} has no `{self.name}`{hint}")
             found = getattr(found, part)
         return found
 
-    def _hint(self, missing: str, by_lower_case: Mapping[str, str]) -> str:
-        if close := nearest(missing.lower(), list(by_lower_case)):
-            return f"; did you mean `{by_lower_case[close]}`?"
-        models = choice.candidates(self._runner.program) if self._runner else []
-        return f"; it has {listed(models)}" if models else ""
-
     def with_data_files(self, read: Callable[..., Document], *args: Any) -> Document:
         """Return `read(*args)` with the data files that were read, also when it is read again."""
-        document = read(*args)
+        try:
+            document = read(*args)
+        except FailedStatement as failure:  # a layer has kept a setting that is unknown
+            raise self.explained(failure, f"while building {self.name}") from None
         if not (self.guard.files_read and document.model):
             return document
         readers = {name: each for name, each in vars(document.model).items() if callable(each)}

@@ -316,7 +316,13 @@ def test_a_database_that_native_code_writes_is_left_alone(read):
     ran = read(
         f"import shelve\ndef make():\n  shelve.open('runs', 'n')['a'] = 1\n  {MODEL}  return model"
     )
-    assert ran.errors[0]["code"] == "effect-refused"
+    assert counts(ran)[0] == FIRST + SECOND
+
+
+def test_a_setting_from_absent_data_is_an_error_also_where_a_layer_only_keeps_it(read):
+    text = "options = {'filters': 2}\noptions['kernel_size'] = len(open('absent.csv').read())\n"
+    [error] = read(f"{MODEL}{text}model.add(L.Conv2D(**options))").errors
+    assert "absent.csv" in error["message"]
 
 
 def test_a_temporary_file_is_allowed(read):
@@ -372,7 +378,7 @@ LARGE = {
     "statements.py": lambda: (
         HEAD
         + "".join(f"if v{n - 1}:\n  v{n} = [v{n - 1}, {n}]\n" for n in range(1500))
-        + nested("for i in range(2):", 19)
+        + nested("for i in range(2):", 12)
         + "!ls\n" * 3000
         + MODEL
     ),

@@ -129,9 +129,7 @@ def test_a_script_that_ends_its_process_is_an_error():
         convcalc.load("a.py")
 
 
-NEVER_ENDS = (
-    HEAD + "def units():\n    pid = os.getpid(); print(pid, flush=True)\n    while True: {}\n"
-)
+NEVER_ENDS = HEAD + "def units():\n    print(os.getpid(), flush=True)\n    while True: {}\n"
 
 
 @pytest.mark.parametrize("body", ["pass", pytest.param("time.sleep(99)", marks=posix_only)])

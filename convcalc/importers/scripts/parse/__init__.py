@@ -1,11 +1,14 @@
-"""Finding the user's own modules. `cells` parses them, and `syntax` answers questions on that."""
+"""Finding the user's own modules. `cells` parses each, and `program` joins them."""
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+from convcalc.importers.scripts.parse.cells import RUN
 from convcalc.importers.scripts.places import is_library
 
 
@@ -18,8 +21,6 @@ class Module:
     """Where a package's modules lie."""
     argv: list[str] | None = None
     """The command line of a module that is run as `__main__`."""
-    names: dict[str, None] = field(default_factory=dict)
-    """Those that its statements bind."""
 
 
 def package_root(path: Path) -> Path:
@@ -47,6 +48,14 @@ class Files:
 
     def find(self, name: str, folders: Sequence[str]) -> Module | None:
         """Return the module that importing `name` from `folders` loads, if it is the user's."""
+        if name.startswith(RUN) and "." not in name:
+            argv = bytes.fromhex(name.removeprefix(RUN)).decode().split()
+            file = Path(argv[0].strip("'\""))
+            paths = (
+                Path(each, file.with_suffix(file.suffix or ".py")).resolve() for each in folders
+            )
+            found = next((each for each in paths if each.is_file() or each in self.written), None)
+            return self._module(name, found, argv=argv) if found else None
         last = name.rpartition(".")[2]
         for stem in (Path(each, last).resolve() for each in folders if self.written):
             for path in (stem / "__init__.py", stem.with_suffix(".py")):
@@ -62,9 +71,21 @@ class Files:
         inside = [str(Path(each, last)) for each in folders if Path(each, last).is_dir()]
         return None if is_library(inside[0]) else self._module(name, None, inside)
 
-    def _module(self, name: str, path: Path | None, folders: list[str] | None = None) -> Module:
+    def along(self, name: str, folders: Sequence[str]) -> list[Module]:
+        """Return the user's modules along a dotted name, such as a package and a module in it."""
+        modules: list[Module] = []
+        for prefix in accumulate(name.split("."), "{}.{}".format) if name else ():
+            if not (module := self.find(prefix, folders)):
+                break
+            modules.append(module)
+            folders = module.folders or []
+        return modules
+
+    def _module(
+        self, name: str, path: Path | None, folders: Any = None, argv: list[str] | None = None
+    ) -> Module:
         folders = [str(path.parent)] if path and path.stem == "__init__" else folders
-        return self._modules.setdefault((name, path), Module(name, path, folders))
+        return self._modules.setdefault((name, path), Module(name, path, folders, argv))
 
 
 def _is_taken(name: str) -> bool:

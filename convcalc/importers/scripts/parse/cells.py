@@ -16,7 +16,7 @@ from convcalc.diagnostics import Source, Span, refuse
 from convcalc.importers.scripts.places import own_files_read
 from convcalc.wording import byte_size
 
-RUN = "__run__"
+RUN, WRITE = "__run__", "__write__"
 _MOST_CODE = 4 * 2**20
 _MOST_LINES = 50_000
 _MOST_TOKENS = 400_000  # Python's parser takes hundreds of bytes for each
@@ -66,7 +66,7 @@ def read_cells(path: Path, text: str | None = None) -> Iterator[Cell]:
         file = f"{path}:cell {number}"
         _remember(file, text := dedent(text))  # IPython dedents it too
         if writes := _WRITES_FILE.match(text):
-            text = f"__write__({writes[2].strip(_QUOTES)!r}, {text[writes.end() :]!r}, {bool(writes[1])})"
+            text = f"{WRITE}({writes[2].strip(_QUOTES)!r}, {text[writes.end() :]!r}, {bool(writes[1])})"
         try:
             is_python = not text.lstrip().startswith("%%") or _RUNS_CELL.match(text.lstrip())
             yield Cell(file, _without_magics(text, file) if is_python else [])

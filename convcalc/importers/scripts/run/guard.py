@@ -11,7 +11,7 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from types import FrameType
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.places import callers, is_library, own_files_read
@@ -45,30 +45,8 @@ _CACHE_VARIABLES = ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "TORCH_HOME", "HF_HOME"
 
 
 class Stopped(Refusal):
-    """`path` is the file that was to be changed, if the event names one."""
-
-    def __init__(self, code: str, deed: str, *advice: str, path: Path | None = None) -> None:
+    def __init__(self, code: str, deed: str, *advice: str) -> None:
         super().__init__(code, f"the model's code {deed}, which convcalc never allows", *advice)
-        self.path = path
-
-
-class Unopened:
-    """Stands for a file that was not opened for writing. Using it is stopped in turn."""
-
-    def __init__(self, stop: BaseException) -> None:
-        self._stop = stop
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("__") else self._stop.with_traceback(None)
-
-    def __setitem__(self, key: object, value: object) -> None:
-        pass
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        pass
 
 
 _guards: list["Guard"] = []
@@ -92,7 +70,7 @@ class Guard:
         self.folders = [Path(each).resolve() for each in folders]
         self.files_read: list[Path] = []
         """The user's data files and folders that the code has read."""
-        self.unwritten: set[Path] = set()
+        self._unwritten: set[Path] = set()
         """The files that the code went on without writing, and so must not read."""
         self.skipped_weights = False
         """Whether some training or loading of weights was left out."""
@@ -142,7 +120,7 @@ class Guard:
         is_ours = any(code.co_name == "_installed_in" for code, _ in islice(callers(frame), 9))
         if name is None or isinstance(name, int) or is_ours or _is_importing(frame):
             return
-        if (path := Path(os.fsdecode(name)).resolve()) in self.unwritten:
+        if (path := Path(os.fsdecode(name)).resolve()) in self._unwritten:
             raise Stopped("effect-refused", f"reads {name} after trying to change it", _MOVE_IT)
         others: list[Path | str] = [*self.files_read, *self._made, *self._caches, *_SYSTEM_FOLDERS]
         is_code = path.suffix in (".py", ".pyc") or str(path) in sys.path or is_library(str(path))
@@ -155,11 +133,12 @@ class Guard:
         if isinstance(name, int) or (name := os.fsdecode(name)) in _NO_FILES:
             return
         path = Path(name).resolve()
-        if event in ("os.mkdir", "open") and path.is_dir() and path not in self.unwritten:
+        if event in ("os.mkdir", "open") and path.is_dir() and path not in self._unwritten:
             return  # NamedTemporaryFile opens its folder in name, and its file through an opener
         if not self._may_change(path, frame):
             verb = "removes" if event in ("os.remove", "os.rmdir", "shutil.rmtree") else "writes"
-            raise Stopped("effect-refused", f"{verb} {name}", _MOVE_IT, path=path)
+            self._unwritten.add(path)
+            raise Stopped("effect-refused", f"{verb} {name}", _MOVE_IT)
 
     def _may_change(self, path: Path, frame: FrameType | None) -> bool:
         if not self._made.isdisjoint([path, *path.parents]):

@@ -1,162 +1,291 @@
-"""Picking the steps that one variable needs.
+"""Which lines the model needs, found by following names back from its layers.
 
-`effects` reads what each statement does to names, `program` joins the statements by those names,
-and `choice` finds the model. A step is needed if it binds a variable that a needed step reads, or
-if it may change an object that such a variable is tied to. Only `known` says that a call does not.
+A line is needed if it makes or freezes a layer, changes a setting, or binds or changes a name that a
+needed line reads. Every other line runs too, unless it takes time or touches a file. What is left out
+becomes unknown as the script runs, so a line that is missed here gives an error, and no other model.
 """
 
 import ast
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from heapq import heappop, heappush
-from itertools import count
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
-from convcalc.importers.scripts.select.effects import RANDOM, SETTINGS, Definition, Effects
-from convcalc.importers.scripts.select.program import Program, Step, Variable
+from convcalc.importers.scripts.parse import syntax
+from convcalc.importers.scripts.parse.syntax import Path, bound_names, last_name, path_of, walk
+from convcalc.importers.scripts.select import known
+from convcalc.importers.scripts.select.changes import Change, Changes
+from convcalc.importers.scripts.select.program import Program
 
-_END = 2**62
-_Role = Literal["itself", "part", "holder"]
-"""What a variable's object is to a watched object."""
+_Names = set[str]
+_NO_PARTS = ast.stmt | ast.expr_context
 
 
 class Selection:
-    """A search from the wanted variables. Each visit has a time, and later changes do not count."""
+    """It reads each block backwards, and `live` has the names that the later lines need.
 
-    def __init__(
-        self,
-        program: Program,
-        wanted: Iterable[Variable],
-        done: Iterable[Step] = (),
-        settled: Iterable[Variable] = (),
-    ) -> None:
-        """`done` have run. `settled` have turned out to be numbers or texts, or were never made."""
-        self.program, self._done, self._settled = program, {*done}, {*settled}
-        self.steps: set[Step] = set()
-        self.changers: set[Step] = set()
-        """These steps are needed for what they do to an object, so they must not fail."""
-        self.notes: dict[str, list[tuple[Step, Variable]]] = defaultdict(list)
-        """By key, these steps only store data under a key that no needed code mentions."""
-        self.effects: list[Effects] = []
-        """These are the effects of all the code that may run."""
-        self.read: set[Variable] = set()
-        self._words: set[str] = set()
-        self._tied: dict[Variable, list[Variable]] = defaultdict(list)
-        self._times: dict[tuple[Any, Any], int] = {}
-        self._pending: list[tuple[int, int, Callable[[Any, int], None], Any]] = []
-        self._order = count()
-        top_level = (step for steps in program.top_level.values() for step in steps)
-        for step in (each for top in top_level for each in top.walk()):
-            if step in self._done or "unseen" in step.effects.deeds:
-                self._need(step)
-                # A registry may call a decorated definition to build the model.
-                is_registered = "unseen" in step.effects.deeds and hasattr(step.node, "name")
-                for variable in step.bound if is_registered else ():
-                    self._queue(self._read, variable, _END)
-        for variable in wanted:
-            self._queue(self._read, variable, _END)
-            self._queue(self._read, program.variable((variable.name[0], "")), _END)
-        self._queue(self._read, program.variable(SETTINGS), _END)
-        while self._pending:
-            time, _, visit, subject = heappop(self._pending)
-            visit(subject, -time)
+    A line is a simple statement, the header of a block, or one of its `separate_parts`.
+    """
 
-    def _queue(self, visit: Callable[[Any, int], None], subject: Any, time: int) -> None:
-        """Queue a visit. The latest times go first, so that most subjects are visited only once."""
-        if self._times.get((visit, subject), -1) < time:
-            self._times[visit, subject] = time
-            heappush(self._pending, (-time, next(self._order), visit, subject))
+    def __init__(self, program: Program, wanted: str) -> None:
+        self.program, self.changes, self._wanted = program, Changes(program), wanted
+        self.needed: set[ast.AST] = set()
+        self.globals = {wanted} - {""}
+        """These names are needed wherever they are bound, as a function or a module reads them."""
+        self.keys: _Names = set()
+        """These are the attributes and the texts that needed lines mention."""
+        self.libraries: _Names = set()
+        self.makers: _Names = set()
+        """These functions make or freeze layers, or change a setting."""
+        self._whole: _Names = set()
+        """A layer may call these functions, so all their lines are needed."""
+        self._at_start: dict[ast.AST, _Names] = defaultdict(set)
+        """These names are needed at the start of a loop's turn, or of a function."""
+        self._kept: set[ast.AST] = set()
+        """A needed function runs these too, although no size comes from them."""
+        self._local: _Names = set()
+        self._seeds, self._nodes = 0, cache(self._nodes_of)
+        self.update()
 
-    def _need(self, step: Step, time: int = 0) -> None:
-        """Take a step, what it reads, and what decides whether it runs."""
-        if step in self.steps:
-            return
-        self.steps.add(step)
-        for user, target in step.ties:
-            self._tied[user].append(target)
-            if (self._watch, user) in self._times and user not in self._settled:
-                self._queue(self._watch, target, self._times[self._watch, user])
-        self._take_words(step.effects)
-        if step in self._done:
-            return
-        for variable in step.reads if not step.imports or step.is_in_try else ():
-            self._queue(self._read, variable, step.until)
-        for other in filter(None, [step.parent, *self._deciders(step)]):
-            self._queue(self._need, other, 0)
+    def update(self) -> None:
+        program, size = self.program, None
+        self.models = {*program.used_as_models, self._wanted}
+        """The lines that make these are needed anyway, so reading one of them needs nothing."""
+        for name, values in program.assigned.items():
+            if any(program.makes(known.MODELS, each) for each in values.values()):
+                self.models.add(name)
+        self.models -= {"", "self", *program.definitions}
+        sets: list[set[Any]] = [self.needed, self.globals, self.keys, self.makers, self._whole]
+        while size != (size := sum(map(len, [*sets, *self._at_start.values()]))):
+            for module in program.cells:
+                body, live = program.body(module), set[str]()
+                if module is not program.entry:  # as in `config.WIDTH`
+                    self.globals |= self.keys.intersection(bound_names(*body))
+                self._block(body, live, returns=False)
+                self.globals |= live
 
-    def _deciders(self, step: Step) -> list[Step]:
-        """Return the steps that may end a loop early, or leave a `try` before this step."""
-        if isinstance(step.node, ast.For | ast.While):
-            jumps = (e for e in step.walk() if isinstance(e.node, ast.Break | ast.Continue))
-            return [each for each in jumps if each.loop is step]
-        if not (step.parent and isinstance(step.parent.node, ast.Try)):
-            return []
-        body = step.parent.blocks[0] if step.parent.node.handlers else []
-        tried = (each for first in body for each in first.walk() if each.time < step.time)
-        earlier = [each for each in tried if not each.effects.sets_weights]
-        # An import of the user's module fails if one of that module's imports does.
-        modules = (each.imports for each in (*earlier, step) if each.imports)
-        theirs = (each for module in modules for each in self.program.top_level[module])
-        return earlier + [each for each in theirs if each.is_import]
+    def separate_parts(self, node: ast.AST) -> list[ast.expr]:
+        """Return the parts of a node that may be left out or fail while the rest of its line runs."""
+        match node:
+            case ast.Call() if self.program.called(node):
+                return [*syntax.arguments_of(node).values()]
+            case ast.Return(ast.Tuple(parts)) | ast.Assign([ast.Tuple()], ast.Tuple(parts)):
+                return [each for each in parts if not isinstance(each, ast.Starred)]
+        return []
 
-    def _take_words(self, effects: Effects) -> None:
-        """Take the notes that were waiting for needed code to mention them."""
-        self.effects.append(effects)
-        self._words |= (new := (effects.words | effects.attributes) - self._words)
-        for word in new:
-            for step, variable in self.notes.pop(word, ()):
-                self._need_change(step, variable, _END)
+    def _nodes_of(self, line: ast.AST) -> list[ast.AST]:
+        separate = set()
+        for node in (nodes := [line]):
+            separate.update(self.separate_parts(node))
+            children = ast.iter_child_nodes(node)
+            nodes += (e for e in children if e not in separate and not isinstance(e, _NO_PARTS))
+        return nodes
 
-    def _read(self, variable: Variable, time: int) -> None:
-        """Take the steps that may have bound a variable, and watch its object."""
-        self.read.add(variable)
-        if variable.step:
-            self._need(variable.step)
-        for source in variable.sources:
-            self._queue(self._read, source, time)
-        self._queue(self._watch, variable, time)
+    def is_left_out(self, line: ast.AST) -> bool:
+        """Return whether a line or a loop is not needed, and takes time or touches a file."""
+        is_loop = isinstance(line, ast.For | ast.While)
+        nodes = walk(line) if is_loop else self._nodes(line)
+        calls = [each for each in nodes if isinstance(each, ast.Call)]
+        if line in self.needed or line in self._kept or any(map(self._calls_maker, calls)):
+            return False
+        if is_loop:
+            is_endless = isinstance(getattr(line, "test", None), ast.Constant)
+            calls = [each for each in calls if last_name(each) != "print"]
+            if is_endless or Change("weights") in self.changes.of(line):
+                return True
+        return any(map(self._is_slow, calls))
 
-    def _watch(self, variable: Variable, time: int) -> None:
-        """Make sure that a variable's object, and all that it is tied to, is up to date at a time."""
-        if isinstance(function := variable.name[0], Definition):
-            self._queue(self._call, function, time)
-        elif variable not in self._settled:
-            self._queue(self._take_changes, (variable, "itself"), time)
-            for target in (*variable.sources, *self._tied[variable]):
-                self._queue(self._watch, target, time)
+    def _is_slow(self, call: ast.Call) -> bool:
+        name, dotted = last_name(call), self.program.dotted(call.func)
+        if dotted == "builtins.open":  # the guard must learn that the file on disk is out of date
+            return not any(ast.unparse(each).startswith(("'w", "'a")) for each in call.args[1:2])
+        if dotted or self.program.called(call):
+            return bool(dotted) and not known.PLAIN.fullmatch(dotted)
+        return name in self.models or name == "forward" or known.is_passed_over(name)
 
-    def _call(self, function: Definition, time: int) -> None:
-        """Read a function's globals, as they are at any time from its definition on."""
-        self._take_words(summary := self.program.knowledge.summary(function))
-        for name in (each for each in {*summary.reads, (function.module, "")} if each[0] != RANDOM):
-            self.program.variable(name)
-            history = self.program.history[name]
-            start = bisect_right(history, function.time, key=lambda each: each.time)
-            end = bisect_right(history, time, key=lambda each: each.time)
-            for variable in history[max(start - 1, 0) : end]:
-                self._queue(self._read, variable, time)
+    def is_output(self, line: ast.AST) -> bool:
+        call = line.value if isinstance(line, ast.Expr | ast.Assign) else line
+        is_library_call = isinstance(call, ast.Call) and not self.program.called(call)
+        return is_library_call and bool(known.OUTPUT.fullmatch(last_name(call)))
 
-    def _take_changes(self, subject: tuple[Variable, _Role], time: int) -> None:
-        """Take the changes made through a variable that is, is part of or holds a watched object."""
-        variable, role = subject
-        keeps_keys = role != "part" or (self._watch, variable) in self._times
-        for step, change in variable.changes:
-            if step.time >= time or (role == "holder" and change.depth == "shallow"):
-                continue
-            if change.key and change.key not in self._words and keeps_keys:
-                self.notes[change.key].append((step, variable))
-            else:
-                self._need_change(step, variable, time)
-        roles = {"is": role, "is in": "part", "holds": "holder"}
-        for tie, user in variable.users:
-            if tie in roles and user.time < time and user not in self._settled:
-                self._queue(self._take_changes, (user, roles[tie]), time)
+    def _calls_maker(self, node: ast.AST) -> bool:
+        return last_name(node) in self.makers and bool(self.program.called(node))
 
-    def _need_change(self, step: Step, variable: Variable, time: int) -> None:
-        """Take a step that changes a variable's object, and watch what it puts there."""
-        self._need(step)
-        if any(each.depth != "if used" for each in step.effects.changes):
-            self.changers.add(step)
-        for target in (target for user, target in step.ties if user is variable):
-            self._queue(self._watch, target, time)
+    def may_make_layer(self, node: ast.AST) -> bool:
+        calls = [each for each in walk(node) if isinstance(each, ast.Call)]
+        names = filter(None, (self.program.dotted(each.func) for each in calls))
+        is_of_library = any(known.LAYERS.fullmatch(e) or not known.only_reads(e) for e in names)
+        return is_of_library or any(map(self._calls_maker, calls))
+
+    def trains(self, node: ast.AST) -> bool:
+        methods = (each for each in walk(node) if isinstance(each, ast.Attribute))
+        trainers = (each for each in methods if known.TRAINS.fullmatch(each.attr))
+        return any(e.attr == "backward" or last_name(e.value) in self.models for e in trainers)
+
+    def is_alike_each_turn(self, loop: ast.For) -> bool:
+        """Return whether a loop, such as one over folds, only builds the same model anew."""
+        bound, live = {*bound_names(*loop.body)}, self._at_start[loop]
+        changed = {each.path[0] for each in self.changes.of(loop) if each.is_direct} - bound
+        carried = (bound & live) | (changed & (live | self.globals | self.models))
+        return loop in self.needed and bool(bound & self.models) and not carried
+
+    def _is_live(self, path: Path, live: _Names) -> bool:
+        *owner, name = [each for each in path if each] or ["."]
+        if owner:
+            return name in self.keys or f"**{owner[-1]}" in self.keys
+        return name in live or (name in self.globals and name not in self._local)
+
+    def _block(self, body: list[ast.stmt], live: _Names, returns: bool) -> bool:
+        """Return whether any statement is needed. `returns` says whether a `return` is."""
+        return sum(self._statement(each, live, returns) for each in reversed(body)) > 0
+
+    def _statement(self, node: Any, live: _Names, returns: bool) -> bool:
+        if isinstance(node, syntax.DEFINITIONS):
+            self._definition(node)
+            return False
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for each in node.names:
+                self._line(
+                    each, each.name == "*" or self._is_live((*bound_names(each),), live), live
+                )
+            return not self.needed.isdisjoint(node.names)
+        is_print = isinstance(node, ast.Expr) and last_name(node.value) == "print"
+        if returns and (is_print or isinstance(node, ast.While)):
+            self._kept.add(node)
+        names = bound_names(*syntax.targets_of(node))
+        if not syntax.blocks(node):
+            is_needed = any(self._is_live((e,), live) for e in names) and not self.trains(node)
+            is_needed |= returns and isinstance(node, ast.Return | ast.Raise | ast.Assert)
+            live.difference_update(names)
+            return self._line(node, is_needed, live)
+        is_loop, after = isinstance(node, ast.For | ast.While), live | self._at_start[node]
+        if is_loop and self.trains(node):
+            after, returns = set(), False  # no size comes from a loss, so its data stays unread
+        found = []
+        for block in syntax.blocks(node):
+            found.append(self._block(block, inner := {*after}, returns))
+            live |= inner
+            self._at_start[node] |= inner if is_loop and found[0] else set()
+        if any(found[1 : len(getattr(node, "handlers", ())) + 1]):  # a failure decides what runs
+            self._note_needed(walk(node), live)
+        live.difference_update(names)
+        return self._line(node, any(found) or not after.isdisjoint(names), live)
+
+    def _definition(self, node: Any) -> None:
+        program, live = self.program, set[str]()
+        owner = program.classes.get(node)
+        name = owner.name if owner and node.name.startswith("__") else node.name
+        is_wanted = name in self.globals or name in self.keys
+        if isinstance(node, ast.ClassDef):
+            for each in (*node.bases, *node.keywords, *node.body):
+                if isinstance(each, syntax.FUNCTIONS):
+                    self._definition(each)
+                elif is_wanted or program.is_layer_class(node):
+                    self._note_needed(walk(each), live)
+        else:
+            live = self._function(node, name, is_wanted)
+            self._line(node.args, is_wanted or name in self.makers, live)
+        for each in node.decorator_list:
+            dotted = program.dotted(getattr(each, "func", each))
+            self._line(each, not known.COMPILERS.fullmatch(dotted), live)
+        self.globals |= live
+
+    def _function(self, node: Any, name: str, is_wanted: bool) -> _Names:
+        """Read a function as if it were called, and return the outer names that it needs."""
+        program, live, outer, seeds = self.program, self._at_start[node], self._local, self._seeds
+        local = {*syntax.parameters_of(node), *bound_names(*node.body)}
+        self._local = local = local - syntax.outer_names(*node.body)
+        is_of_layer = program.is_layer_class(program.classes.get(node))
+        if name in self._whole or ((is_wanted or is_of_layer) and program.must_not_fail(node)):
+            self.needed.update(nodes := walk(node))
+            self._note_needed([e for e in nodes if path_of(e)[:-1] != ("self",)], live)
+            names = (program.definitions.keys() - local) & {*map(last_name, nodes)}
+            self._whole.update(each for each in names if not known.leaves_layers_alone(each))
+            self._seeds += (is_of_layer and name != node.name) or self.may_make_layer(node)
+        else:
+            is_builder = program.makes(known.MODELS, node) and not self.trains(node)
+            self._block(node.body, found := set[str](), is_wanted or is_builder)
+            live |= found
+        self.makers.update([name] if self._seeds > seeds else [])
+        self._local = outer
+        return live - local
+
+    def _line(self, line: ast.AST, is_needed: bool, live: _Names) -> bool:
+        """Take in a line, and return whether it is needed or has a part or a call that is."""
+        nodes = self._nodes(line)
+        is_seed = any(map(self._shapes_model, nodes))
+        calls_maker = any(map(self._calls_maker, nodes))
+        self._seeds += is_seed or calls_maker
+        is_needed = is_needed or is_seed or line in self.needed
+        if is_needed := is_needed or any(self._matters(e, live) for e in self.changes.of(line)):
+            self._note_needed(nodes, live)
+        found = [is_needed, calls_maker]
+        for node in nodes:
+            for part in self.separate_parts(node):
+                is_taken = is_needed or self._calls_maker(node)
+                is_taken = is_taken and (not isinstance(node, ast.Call) or self._takes(node, part))
+                found.append(self._line(part, is_taken, live))
+        return any(found)
+
+    def _takes(self, call: ast.Call, argument: ast.expr) -> bool:
+        """Return whether the needed lines of the user's function read an argument."""
+        [key] = (key for key, each in syntax.arguments_of(call).items() if each is argument)
+        for function in self.program.called(call):
+            parameters = syntax.parameters_of(function)[function in self.program.classes :]
+            name = parameters[key] if isinstance(key, int) and key < len(parameters) else key
+            if self._at_start[function].intersection([name] if name in parameters else parameters):
+                return True
+        return False
+
+    def _note_needed(self, nodes: list[ast.AST], live: _Names) -> None:
+        self.needed.update(nodes)
+        inner = {each.value for each in nodes if isinstance(each, ast.Attribute)}
+        for node in nodes:
+            match node:
+                case ast.Name(name, ast.Load()) | ast.AugAssign(ast.Name(name)):
+                    names = self.globals if name in self.program.definitions else live
+                    names.update({name} - self.models)
+                case ast.alias(name):
+                    self.globals.add(name)
+                case ast.Attribute(owner, key) if last_name(owner) not in ("weight", "bias"):
+                    self.keys.add(key)
+                case ast.Constant(str(key)):
+                    self.keys.add(key)
+                case ast.keyword(None, value):
+                    self.keys.add(f"**{last_name(value)}")
+                case ast.Call() if known.TAKES_LAYER_CODE.fullmatch(last_name(node)):
+                    self._whole.update(map(last_name, syntax.arguments_of(node).values()))
+            if node not in inner and path_of(node)[0] and (dotted := self.program.dotted(node)):
+                self.libraries.add(dotted)
+
+    def _matters(self, change: Change, live: _Names) -> bool:
+        """Return whether a change is to a model's layers, or to something that a needed line reads."""
+        kind, path, name, is_direct = change
+        is_to_weights = known.FREEZES.fullmatch(name) or name in ("weight", "bias", "data")
+        owners = path if is_to_weights or kind in ("layers", "anything") else ()
+        if kind == "settings" or self.models.intersection(path[-1:] if kind == "grows" else owners):
+            return True
+        is_constant = self.program.assigned.get(path[-1], {}).keys() == {"Constant"}
+        is_live = self._is_live((*path, name) if kind == "sets" else path, live)
+        return is_live and is_direct and not is_constant and kind not in ("layers", "is")
+
+    def _shapes_model(self, node: ast.AST) -> bool:
+        """Return whether a node makes or freezes a layer, or changes a library that a model needs."""
+        program = self.program
+        match node:
+            case ast.Assign([target, *_], value):
+                path = path_of(target)
+                if known.FREEZES.fullmatch(path[-1]):  # images are thawed too, for their gradients
+                    return path[-1] == "trainable" or getattr(value, "value", None) is not True
+                if path[-1] in self.models and isinstance(value, ast.Call):
+                    is_unknown = not (program.called(value) or program.dotted(value.func))
+                    is_unknown &= not known.leaves_layers_alone(last_name(value))
+                    return is_unknown or (self._is_slow(value) and not self.trains(value))
+                if path[1:] and (library := program.dotted(ast.Name(path[0]))):
+                    return library in ("os", "sys") or not known.only_reads(library)
+                return path[0] in self.models and self.may_make_layer(value)
+            case ast.Expr(ast.Call(func)) if not known.only_reads(program.dotted(func) or "os"):
+                return any(each.startswith(f"{path_of(func)[0]}.") for each in self.libraries)
+            case ast.Call(func) if "random" in path_of(func):
+                return "random" in self.keys  # one draw changes the next
+        is_hook = isinstance(node, ast.Call) and known.TAKES_LAYER_CODE.fullmatch(last_name(node))
+        return bool(is_hook or known.ALWAYS_NEEDED.fullmatch(program.dotted(node)))

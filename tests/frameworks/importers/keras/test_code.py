@@ -80,8 +80,7 @@ def test_a_pretrained_base_needs_no_download_and_nothing_is_trained_or_run_twice
     ran = read("""
         from tensorflow.keras.applications import VGG16
         def build():
-            print("building")
-            (x, y), _ = keras.datasets.cifar10.load_data()
+            (x, y), _ = print("building") or keras.datasets.cifar10.load_data()
             y = keras.utils.to_categorical(y)
             base = VGG16(include_top=False, input_shape=x.shape[1:])
             base.trainable = False

@@ -52,10 +52,11 @@ def error_line(ran):
         f"{TORCH}one = nn.Sequential(nn.Linear(4, 3), nn.ReLU())\n"
         "two = nn.Sequential(nn.Linear(4, 3), nn.ReLU())",
         f"{KERAS}model = {DENSE}\nbest = keras.models.load_model('absent.h5')",
-        f"{KERAS}model = {DENSE}\nmodel = keras.models.load_model('absent.h5')\n"
-        "model.add(layers.Dense(9))",
-        f"{KERAS}model = {DENSE}\nmodel.save('a.h5')\nagain = keras.models.load_model('a.h5')\n"
-        "again.trainable = False",
+        f"{KERAS}model = {DENSE}\nmodel.save('a.h5')\nmodel = keras.models.load_model('a.h5')",
+        "import keras\nL = keras.layers\nnet = keras.Sequential([keras.Input((4,))])\n"
+        "net.add(L.Dense(3, kernel_regularizer=keras.regularizers.l2(1)))",
+        f"{TORCH}net = {LINEAR}\nagain = {LINEAR}.requires_grad_(False)\n"
+        "again.load_state_dict(torch.load('absent.pt'))",
         "from keras.layers import Dense\nmodel = Sequential()\n"
         "model.add(Dense(3, input_shape=(4,)))\ndisplay(SVG(model_to_dot(model)))",
     ],
@@ -65,17 +66,11 @@ def test_the_table_is_of_the_model_that_is_built(first_try, text):
     assert (totals["params"], totals["trainable"]) == (PARAMS, PARAMS)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"{KERAS}model = {DENSE}\nmodel.save('a.h5')\nagain = keras.models.load_model('a.h5')\n"
-        "model.add(layers.Dense(9))",
-        f"{TORCH}model = {LINEAR}\ntorch.save(model, 'a.pt')\nagain = torch.load('a.pt')\n"
-        "model.append(nn.Linear(3, 9))",
-    ],
-)
-def test_a_model_that_is_loaded_back_is_a_copy(first_try, text):
-    assert first_try(text, ":again").json["totals"]["params"] == PARAMS
+@pytest.mark.parametrize("change", ["model.append(nn.Linear(3, 9))", "model.trainable = False"])
+def test_a_model_that_is_loaded_and_then_altered_is_not_shown_as_it_was(first_try, change):
+    loading = "model = torch.load('a.pt')"
+    ran = first_try(f"{TORCH}model = {LINEAR}\ntorch.save(model, 'a.pt')\n{loading}\n{change}")
+    assert error_line(ran) == loading
 
 
 def test_a_function_that_only_picks_a_class_gives_the_list(first_try):

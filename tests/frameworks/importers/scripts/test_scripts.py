@@ -147,14 +147,14 @@ def test_temporary_files_are_allowed(read):
         "model.conv = nn.Conv2d(3, len(data), 3)",
         "absent.freeze(model)",
         "result = absent.slim(model.conv)",
-        "widen(model)",
         "exec(open('absent.py').read())",
     ],
 )
 def test_a_change_that_cannot_run_is_an_error_at_its_line(read, line):
     code = "import absent\ndata = open('absent.csv').read()\n"
-    code += "def widen(net):\n    net.conv = nn.Conv2d(3, len(data), 3)\n"
     assert error_line(read(f"{NET}{code}model = Net()\n{line}\n", "train.py:model")) == line
+    code += f"def change(model):\n    {line}\nmodel = Net()\nchange(model)"
+    assert error_line(read(NET + code, "train.py:model")) == line
 
 
 def test_own_modules_are_run_in_part_and_once(read):
@@ -163,8 +163,7 @@ def test_own_modules_are_run_in_part_and_once(read):
     from torch import nn
     os.remove("kept.pt")
     def note():
-        print("ran")
-        return 5
+        return print("ran") or 5
     WIDTH = note()
     data = absent.load()
     raise SystemExit
@@ -309,7 +308,7 @@ def test_what_is_zipped_with_a_model_is_no_part_of_it(read, header):
 
 
 def test_code_that_reads_its_weights_runs_once(read):
-    code = "def make():\n    print('ran')\n    net = Net(400)\n"
+    code = "def make():\n    net = Net(print('ran') or 400)\n"
     code += "    net.conv.weight.sum().item()\n    net.conv.weight.detach().numpy()\n    return net"
     ran = read(NET + code)
     assert (params(ran), ran.err.count("ran")) == (400 * PER_FILTER, 1)
@@ -330,7 +329,10 @@ def test_fixes_do_not_run_the_script_again(read):
             "trial = Net(1)\nclass Big(nn.Sequential):\n  def __init__(self): super().__init__(Net(9))",
             9,
         ),
-        ("nets = [Net(1), Net(2)]\nfor net in nets:\n    net.eval()", 4),
+        ("def train(net): net.train()\ntrain(Net(7))", 7),
+        ("class Lab:\n    def __init__(self): self.net = Net(7)\nLab()", 7),
+        ("@torch.no_grad()\ndef main():\n    net = Net(9)\nmain()", 9),
+        ("net = Net(3)\ntraced = torch.jit.trace(net, torch.ones(1, 3, 8, 8))", 3),
         ("head = Net(2)\nmodel = nn.Sequential(head)\nmodel = nn.Sequential(Net(5))", 5),
         ("def main():\n    Net(2)\nclass FocalLoss(nn.Module): pass", 4),
     ],
@@ -484,11 +486,6 @@ def test_mains_lines_keep_their_meaning(read, old, new, norm):
     assert params(read(BY_MAIN.replace(old, new), "train.py:model")) == 5 * PER_FILTER + norm
 
 
-def test_a_main_with_a_decorator_stays_closed(read):
-    ran = read(BY_MAIN.replace("def main", "@torch.no_grad()\ndef main"), "train.py:model")
-    assert (ran.code, "has no `model`" in ran.err) == (2, True)
-
-
 TRAINING = """
 import absent_plots, wandb
 from torch.utils.data import DataLoader
@@ -540,8 +537,9 @@ def test_a_size_from_what_was_skipped_is_an_error(read, code):
     assert error["line"]
 
 
-def test_a_class_is_not_shown_with_other_arguments_than_the_script_gives(read):
-    ran = read(NET + "@torch.no_grad()\ndef main():\n    net = Net(9)\nmain()")
+@pytest.mark.parametrize("code", ["def main():\n    net = Net(9)", "nets = [Net(1), Net(2)]"])
+def test_a_class_is_not_shown_with_other_arguments_than_the_script_gives(read, code):
+    ran = read(NET + code)
     assert (ran.code, "train.py:Net --arg" in ran.err) == (2, True)
 
 

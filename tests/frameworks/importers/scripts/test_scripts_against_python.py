@@ -1,4 +1,4 @@
-"""On generated scripts, running only some statements gives the model that running all of them does."""
+"""Generated scripts give the model that plain Python builds, and without their data no other."""
 
 import random
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 HEAD = """
-import argparse, copy, functools, itertools, random, torch
+import argparse, copy, functools, itertools, random, numpy, torch
 from torch import nn
 
 def freeze(module):
@@ -189,7 +189,18 @@ WRAPPERS = [
 ]
 
 
-def script(rng):
+# What these run, and how often, depends on a file.
+DATA_WRAPPERS = [
+    "if numpy.loadtxt('n.txt') > 2:\n    {a}\nelse:\n    {b}",
+    "for line in open('n.txt'):\n    {a}\n    {b}",
+    "for i in range(2):\n    {a}\n    if numpy.loadtxt('n.txt') > 2:\n        break\n    {b}",
+    "width = int(open('n.txt').read())\n{a}",
+    "push(int(numpy.loadtxt('n.txt')))\n{a}",
+    "for i in range(2):\n    numpy.zeros(3)\n    {a}",
+]
+
+
+def script(rng, wrappers=WRAPPERS):
     def statement():
         text = rng.choice(STATEMENTS)
         names = (rng.choice(["model", "model", "other", "alias"]) for _ in range(9))
@@ -198,7 +209,7 @@ def script(rng):
         return text.format(n=rng.randint(1, 9), size=rng.choice(SIZES))
 
     lines = [
-        rng.choice(WRAPPERS).format(a=statement(), b=statement())
+        rng.choice(wrappers).format(a=statement(), b=statement())
         if rng.random() < 0.2
         else statement()
         for _ in range(rng.randint(3, 14))
@@ -213,26 +224,44 @@ def within_main(text):
     return f"{head}def main():\n{indent(body, '    ')}    return model\nmain()\n"
 
 
+def true_figures(text):
+    exec(text, names := {})
+    parameters = list(names["model"].parameters())
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        names["model"](torch.zeros(1, 4))
+    trainable = (each.numel() for each in parameters if each.requires_grad)
+    return sum(each.numel() for each in parameters), sum(trainable), counter.get_total_flops() // 2
+
+
+def our_figures(cli, text):
+    """Return the totals, or None for an error at a line."""
+    Path("train.py").write_text(text)
+    ran = cli("table train.py:model --input 4 --json --forward off")
+    if ran.code == 1 and ran.errors[0]["line"]:
+        return None
+    assert ran.code == 0, text.removeprefix(HEAD) + ran.out + ran.err
+    return tuple(ran.json["totals"][key] for key in ("params", "trainable", "macs"))
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_the_model_is_the_one_that_python_builds(cli, seed):
     rng = random.Random(seed)
     for _ in range(40):
-        text, names = script(rng), {}
-        if seed < 10:
-            exec(text, names)
-        else:
+        text = plain = script(rng)
+        if seed >= 10:
             text = within_main(text)
-            exec(text.removesuffix("main()\n") + "model = main()", names)
-        parameters = list(names["model"].parameters())
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            names["model"](torch.zeros(1, 4))
-        macs = counter.get_total_flops() // 2
-        Path("train.py").write_text(text)
-        ran = cli("table train.py:model --input 4 --json --forward off")
-        assert ran.code == 0, text.removeprefix(HEAD) + ran.out + ran.err
-        totals = ran.json["totals"]
-        assert (totals["params"], totals["trainable"], totals["macs"]) == (
-            sum(each.numel() for each in parameters),
-            sum(each.numel() for each in parameters if each.requires_grad),
-            macs,
-        ), text.removeprefix(HEAD)
+            plain = text.removesuffix("main()\n") + "model = main()"
+        assert our_figures(cli, text) == true_figures(plain), text.removeprefix(HEAD)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 20, 28, 56])
+def test_lines_that_depend_on_data_give_that_model_or_an_error(cli, seed):
+    rng, tables = random.Random(seed), 0
+    for _ in range(30):
+        text = script(rng, DATA_WRAPPERS)
+        Path("n.txt").write_text(rng.choice(["1", "3"]))
+        truth, with_data = true_figures(text), our_figures(cli, text)
+        Path("n.txt").unlink()
+        assert {with_data, our_figures(cli, text)} <= {truth, None}, text.removeprefix(HEAD)
+        tables += with_data is not None
+    assert tables >= 15
