@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from convcalc.core.layers.values import normalized
-from convcalc.core.spec.blocks import Block
 from convcalc.core.spec.document import POSITIONAL
-from convcalc.core.spec.expansion import PlacedItem
+from convcalc.core.spec.entries import Block
 from convcalc.core.spec.keys import Keys
-from convcalc.core.spec.network import Network
+from convcalc.core.spec.network import Network, PlacedItem
 
 
 @dataclass(eq=False)

@@ -225,7 +225,7 @@ def _header(network: Network) -> Item:
     if network.convention != "textbook":
         keys["convention"] = network.convention
     shapes = [node.layer.shape for node in network.nodes if isinstance(node.layer, layers.Input)]
-    if context.channels_first != convention.is_channels_first(network.convention) or (
+    if context.channels_first != (network.convention == "pytorch") or (
         "convention" not in keys
         and any(len(shape) == 3 and looks_channels_first(shape) for shape in shapes)
     ):

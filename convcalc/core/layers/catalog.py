@@ -9,52 +9,54 @@ from convcalc.core import layers
 from convcalc.core.layers.base import Layer, Spatial
 from convcalc.core.layers.values import normalized
 
-_PLAIN_FUNCTIONS = "relu relu6 selu silu mish hardswish sigmoid hardsigmoid tanh softplus softsign exp log abs identity"
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum", "average")
+_RECTIFIERS = "relu relu6 selu silu/swish mish hardswish/hard_silu"
+_PLAIN_FUNCTIONS = f"{_RECTIFIERS} sigmoid hardsigmoid tanh softplus softsign exp log abs identity"
+_ARITHMETIC = "add/sum subtract multiply/mul divide maximum minimum average"
 
-ACTIVATIONS: dict[str, type[Layer]] = {
+# A type's own name comes first, and each of its other names follows a slash.
+_ACTIVATIONS: dict[str, type[Layer]] = {
     **dict.fromkeys(_PLAIN_FUNCTIONS.split(), layers.Activation),
-    "leaky_relu": layers.LeakyRelu,
+    "leaky_relu/lrelu": layers.LeakyRelu,
     "elu": layers.LeakyRelu,
     "gelu": layers.Gelu,
-    "clip": layers.Clip,
-    "power": layers.Power,
+    "clip/clamp": layers.Clip,
+    "power/pow": layers.Power,
     "prelu": layers.PRelu,
     "softmax": layers.Softmax,
     "log_softmax": layers.Softmax,
 }
 
-TYPES: dict[str, type[Layer]] = {
+_TYPES: dict[str, type[Layer]] = {
     "input": layers.Input,
-    "conv": layers.Conv,
-    "depthwise_conv": layers.DepthwiseConv,
-    "separable_conv": layers.SeparableConv,
-    "conv_transpose": layers.ConvTranspose,
-    "maxpool": layers.MaxPool,
-    "avgpool": layers.AvgPool,
-    "global_avgpool": layers.GlobalPool,
-    "global_maxpool": layers.GlobalPool,
-    "adaptive_avgpool": layers.AdaptivePool,
-    "adaptive_maxpool": layers.AdaptivePool,
-    "max_unpool": layers.MaxUnpool,
-    "dense": layers.Dense,
-    "embedding": layers.Embedding,
-    "parameter": layers.LearnedTensor,
+    "conv/convolution/convolutional/lazyconv": layers.Conv,
+    "depthwise_conv/depthwise/dwconv": layers.DepthwiseConv,
+    "separable_conv/separable/sepconv": layers.SeparableConv,
+    "conv_transpose/transposed_conv/transpose_conv/deconv/upconv": layers.ConvTranspose,
+    "maxpool/max_pooling": layers.MaxPool,
+    "avgpool/avg_pooling/average_pool/average_pooling/mean_pool": layers.AvgPool,
+    "global_avgpool/gap/global_average_pool/global_average_pooling/global_avg_pooling": layers.GlobalPool,
+    "global_maxpool/global_max_pooling": layers.GlobalPool,
+    "adaptive_avgpool/adaptive_average_pooling": layers.AdaptivePool,
+    "adaptive_maxpool/adaptive_max_pooling": layers.AdaptivePool,
+    "max_unpool/unpool/max_unpooling": layers.MaxUnpool,
+    "dense/fc/fully_connected": layers.Dense,
+    "embedding/embed": layers.Embedding,
+    "parameter/learned": layers.LearnedTensor,
     "rnn": layers.Recurrent,
     "gru": layers.Gru,
     "lstm": layers.Recurrent,
-    "attention": layers.Attention,
-    **ACTIVATIONS,
+    "attention/multi_head_attention/self_attention/mha": layers.Attention,
+    **_ACTIVATIONS,
     "dropout": layers.Dropout,
     "rescale": layers.Rescale,
-    "batchnorm": layers.BatchNorm,
+    "batchnorm/bn": layers.BatchNorm,
     "layernorm": layers.LayerNorm,
     "groupnorm": layers.GroupNorm,
     "instancenorm": layers.InstanceNorm,
-    "lrn": layers.LocalResponseNorm,
+    "lrn/local_response_normalization": layers.LocalResponseNorm,
     "scale": layers.Scale,
     "normalize": layers.Normalize,
-    "flatten": layers.Flatten,
+    "flatten/flat": layers.Flatten,
     "reshape": layers.Reshape,
     "permute": layers.Permute,
     "slice": layers.Slice,
@@ -63,47 +65,15 @@ TYPES: dict[str, type[Layer]] = {
     "reduce": layers.Reduce,
     "pad": layers.Pad,
     "crop": layers.Crop,
-    "upsample": layers.Upsample,
-    **dict.fromkeys(_ARITHMETIC, layers.Arithmetic),
-    "concat": layers.Concat,
-    "matmul": layers.MatMul,
+    "upsample/upsampling/resize/interpolate": layers.Upsample,
+    **dict.fromkeys(_ARITHMETIC.split(), layers.Arithmetic),
+    "concat/cat": layers.Concat,
+    "matmul/bmm": layers.MatMul,
     "custom": layers.Custom,
 }
 
-# "pool" and "activation" are settled by a key: `mode` and `activation`.
-_OTHER_NAMES = {
-    "conv": "convolution convolutional lazyconv",
-    "depthwise_conv": "depthwise dwconv",
-    "separable_conv": "separable sepconv",
-    "conv_transpose": "transposed_conv transpose_conv deconv upconv",
-    "pool": "pool pooling",
-    "maxpool": "max_pooling",
-    "avgpool": "avg_pooling average_pool average_pooling mean_pool",
-    "global_avgpool": "gap global_average_pool global_average_pooling global_avg_pooling",
-    "global_maxpool": "global_max_pooling",
-    "adaptive_avgpool": "adaptive_average_pooling",
-    "adaptive_maxpool": "adaptive_max_pooling",
-    "dense": "fc fully_connected",
-    "max_unpool": "unpool max_unpooling",
-    "embedding": "embed",
-    "parameter": "learned",
-    "attention": "multi_head_attention self_attention mha",
-    "matmul": "bmm",
-    "activation": "activation",
-    "silu": "swish",
-    "hardswish": "hard_silu",
-    "leaky_relu": "lrelu",
-    "clip": "clamp",
-    "power": "pow",
-    "batchnorm": "bn",
-    "lrn": "local_response_normalization",
-    "flatten": "flat",
-    "upsample": "upsampling resize interpolate",
-    "add": "sum",
-    "multiply": "mul",
-    "concat": "cat",
-}
-
+ACTIVATIONS = {names.split("/")[0]: kind for names, kind in _ACTIVATIONS.items()}
+TYPES = {names.split("/")[0]: kind for names, kind in _TYPES.items()}
 POOL_MODES = {"max": "maxpool", **dict.fromkeys(["avg", "average", "mean"], "avgpool")}
 
 # Names that only one framework has, with `#` where it writes 1D, 2D or 3D.
@@ -115,8 +85,8 @@ _FRAMEWORK_NAMES = {
         "conv_transpose": "Conv#Transpose",
         "maxpool": "MaxPooling#",
         "avgpool": "AveragePooling#",
-        "global_avgpool": "GlobalAveragePooling# GlobalAvgPool#",
-        "global_maxpool": "GlobalMaxPooling# GlobalMaxPool#",
+        "global_avgpool": "GlobalAveragePooling#/GlobalAvgPool#",
+        "global_maxpool": "GlobalMaxPooling#/GlobalMaxPool#",
         "dropout": "SpatialDropout#",
         "rescale": "Rescaling",
         "batchnorm": "BatchNormalization",
@@ -136,12 +106,12 @@ _FRAMEWORK_NAMES = {
         "adaptive_avgpool": "AdaptiveAvgPool#",
         "adaptive_maxpool": "AdaptiveMaxPool#",
         "max_unpool": "MaxUnpool#",
-        "dense": "Linear LazyLinear",
+        "dense": "Linear/LazyLinear",
         "dropout": "Dropout#",
         "batchnorm": "BatchNorm#",
         "instancenorm": "InstanceNorm#",
         "lrn": "LocalResponseNorm",
-        "pad": "ZeroPad# ReflectionPad# ReplicationPad#",
+        "pad": "ZeroPad#/ReflectionPad#/ReplicationPad#",
     },
 }
 
@@ -171,11 +141,13 @@ class Spelling(NamedTuple):
     renames: Mapping[str, str] = {}
 
 
-NAMES = {normalized(name): Spelling(name) for name in TYPES} | {
+# "pool" and "activation" are settled by a key: `mode` and `activation`.
+_COMMON_NAMES = {names.split("/")[0]: names for names in (*_TYPES, "pool/pooling", "activation")}
+NAMES = {
     name: Spelling(kind, framework, preset=_PRESETS.get(name, {}), renames=_RENAMES.get(name, {}))
-    for framework, kinds in [(None, _OTHER_NAMES), *_FRAMEWORK_NAMES.items()]
+    for framework, kinds in [(None, _COMMON_NAMES), *_FRAMEWORK_NAMES.items()]
     for kind, names in kinds.items()
-    for name in map(normalized, names.split())
+    for name in map(normalized, names.split("/"))
 }
 
 _MODULE = re.compile(r"(?:torch\.)?nn\.|(?:(?:tf\.)?keras\.)?layers\.")

@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.layers.values import argument, normalized
 from convcalc.core.spec import document
 from convcalc.core.spec.declarations import Wiring
 from convcalc.core.spec.document import CallReader, Fields, RawLayer, Text, span_of
+from convcalc.core.spec.entries import Block
 from convcalc.core.spec.keys import Keys, Override, read_keys, require_mapping
 from convcalc.core.spec.short_forms import read_layers, too_many_layers
 from convcalc.diagnostics import Span, refuse
@@ -26,13 +27,6 @@ EVERY_USE = {
     **{name: key for name, key in Wiring.spellings().items() if name == key != "like"},
 }
 _ARGUMENT = re.compile(r"\$([^\W\d][\w-]*)")
-
-
-class Block(NamedTuple):
-    name: str
-    args: Keys
-    """Its `spellings` name every argument, and its `values` hold the defaults."""
-    layers: list[RawLayer]
 
 
 @dataclass

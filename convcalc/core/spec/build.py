@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import starmap
 from pathlib import PurePath
 from typing import Any
@@ -15,11 +14,11 @@ from convcalc.core.spec.blocks import Scope, check_size, read_args, read_blocks
 from convcalc.core.spec.declarations import WIRING_KEYS, Budget, Header, LayerExpect, NetworkExpect
 from convcalc.core.spec.document import Document, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.entries import Entry
-from convcalc.core.spec.expansion import Expansion, ItemReader, PlacedItem, no_input
+from convcalc.core.spec.expansion import Expansion, no_input
 from convcalc.core.spec.inputs import resize, resolve_inputs
 from convcalc.core.spec.keys import Keys, read_keys
-from convcalc.core.spec.network import Claim, Context, Network, known_name
-from convcalc.core.spec.nodes import imported_entry, make_nodes, sequences_among, with_calls_settled
+from convcalc.core.spec.network import Claim, Context, Network, PlacedItem, known_name
+from convcalc.core.spec.nodes import make_nodes, sequences_among, with_calls_settled
 from convcalc.core.spec.overrides import Pairs, by_layer
 from convcalc.core.spec.short_forms import read_item, read_layers
 from convcalc.core.spec.words import type_named_by
@@ -43,10 +42,10 @@ def build(document: Document) -> Network:
         raise refuse("missing-key", "the spec needs `layers`", keys.span)
 
     def expand() -> Expansion:
-        expansion = Expansion(ItemReader(blocks, document), scope, overrides)
+        expansion = Expansion(document, blocks, scope, overrides)
         if document.model and not document.settings:
             context = Context(header.convention or "textbook", header.layout == "channels_first")
-            expansion.place_imported(header.layers, partial(imported_entry, context))
+            expansion.place_imported(header.layers, context)
             return expansion
         layers = []  # words may give an input alone
         if header.layers != [] or document.source.is_file:

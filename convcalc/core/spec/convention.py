@@ -41,10 +41,6 @@ def choose(frameworks: Container[str | None], *, channels_first: bool) -> str:
     return "pytorch" if "pytorch" in frameworks and channels_first else "textbook"
 
 
-def is_channels_first(convention: str) -> bool:
-    return convention == "pytorch"
-
-
 def defaults(
     convention: str, kind: str, given: Mapping[str, Any], *, fused: bool
 ) -> dict[str, Any]:
@@ -66,8 +62,6 @@ def check(convention: str, layer: Layer, dims: int) -> None:
             check(convention, layer.layer, dims=1)  # the spec's `dims` need not be a frame's
         case layers.Pool():
             _check_pool(layer)
-        case layers.ConvTranspose():
-            _check_transposed(layer, convention)
         case Convolution():
             _check_convolution(layer, convention, dims)
         case layers.Pad() if convention == "keras" and min(map(min, layer.padding)) < 0:
@@ -87,38 +81,29 @@ def _check_pool(layer: layers.Pool) -> None:
 
 
 def _check_convolution(layer: Convolution, convention: str, dims: int) -> None:
-    if layer.padding == "same" and max(layer.stride) > 1 and convention == "pytorch":
-        raise _refusal(f"has `same` padding with stride {max(layer.stride)}", "padding", "PyTorch")
+    is_keras, is_transposed = convention == "keras", isinstance(layer, layers.ConvTranspose)
+    stride, dilation = max(layer.stride), max(layer.dilation)
+    if layer.padding == "same" and stride > 1 and convention == "pytorch" and not is_transposed:
+        raise _refusal(f"has `same` padding with stride {stride}", "padding", "PyTorch")
     # Keras 2 has `causal` on SeparableConv1D too, though Keras 3 has not.
-    is_keras_depthwise = convention == "keras" and isinstance(layer, layers.DepthwiseConv)
-    if (layer.dims or dims) != 1 or is_keras_depthwise:
-        _refuse_causal(layer)
-    if convention == "keras" and isinstance(layer, layers.Conv):
-        _refuse_stride_with_dilation(layer)
-
-
-def _check_transposed(layer: layers.ConvTranspose, convention: str) -> None:
-    _refuse_causal(layer)
+    lacks_causal = is_transposed or (is_keras and isinstance(layer, layers.DepthwiseConv))
+    if layer.padding == "causal" and (lacks_causal or (layer.dims or dims) != 1):
+        problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
+        raise _refusal(problem, "padding", "Keras")
     # Keras's own transposed convolution takes its padding only as a word.
-    if convention == "keras" and isinstance(layer.padding, str):
-        _refuse_stride_with_dilation(layer)
-    is_keras, extras = convention == "keras" or layer.padding == "same", layer.output_padding or ()
+    is_in_keras = is_keras and (isinstance(layer.padding, str) or not is_transposed)
+    if is_in_keras and isinstance(layer, layers.Conv) and stride > 1 and dilation > 1:
+        raise _refusal(f"has both stride {stride} and dilation {dilation}", "dilation", "Keras")
+    if isinstance(layer, layers.ConvTranspose):
+        _check_output_padding(layer, is_keras=is_keras or layer.padding == "same")
+
+
+def _check_output_padding(layer: layers.ConvTranspose, *, is_keras: bool) -> None:
+    extras = layer.output_padding or ()
     for extra, stride, dilation in _by_axis(extras, layer.stride, layer.dilation):
         if extra >= (stride if is_keras else max(stride, dilation)):
             problem = f"has output_padding {extra}, which is not below its stride of {stride}"
             raise _refusal(problem, "output_padding", "Keras" if is_keras else "PyTorch")
-
-
-def _refuse_causal(layer: Convolution) -> None:
-    if layer.padding == "causal":
-        problem = "has `causal` padding, but is not a plain or separable 1-D convolution"
-        raise _refusal(problem, "padding", "Keras")
-
-
-def _refuse_stride_with_dilation(layer: Convolution) -> None:
-    stride, dilation = max(layer.stride), max(layer.dilation)
-    if stride > 1 and dilation > 1:
-        raise _refusal(f"has both stride {stride} and dilation {dilation}", "dilation", "Keras")
 
 
 def _by_axis(*settings: tuple[Any, ...]) -> list[tuple[Any, ...]]:

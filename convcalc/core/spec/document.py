@@ -197,8 +197,5 @@ class Document:
     def with_settings(self, settings: Mapping[str, Any], *, keep_claims: bool = False) -> Self:
         if not settings:
             return self
-        return replace(
-            self,
-            settings=(*self.settings, *settings.items()),
-            keeps_claims=self.keeps_claims and keep_claims,
-        )
+        pairs = (*self.settings, *settings.items())
+        return replace(self, settings=pairs, keeps_claims=self.keeps_claims and keep_claims)

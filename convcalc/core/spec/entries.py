@@ -1,10 +1,10 @@
 """A layer as an Entry: its type is known and its keys have their own names, but are unchecked."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from convcalc.core.layers import Dense, Input, Layer, Pool, Sliding
 from convcalc.core.layers.base import Spatial
@@ -14,7 +14,7 @@ from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import POSITIONAL, CallReader, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.keys import Keys, as_one_mistake
 from convcalc.core.spec.words import as_words, expand_notation, with_filters_named
-from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.wording import excerpt, nearest
 
 _KERAS_CONV = ["filters", "kernel", "stride", "padding"]
@@ -153,9 +153,16 @@ _DECLARED_SIZES = {
 }
 
 
+class Block(NamedTuple):
+    name: str
+    args: Keys
+    """Its `spellings` name every argument, and its `values` hold the defaults."""
+    layers: list[RawLayer]
+
+
 @dataclass(slots=True)
 class Entry:
-    """One layer with its keys, its place in the source and its place in the graph."""
+    """A layer or a block's use, with its keys, its place in the source and in the graph."""
 
     spelling: Spelling
     layer_class: type[Layer]
@@ -174,6 +181,7 @@ class Entry:
     """Whether it works on a sequence, in a spec whose channels come first."""
     layer: Layer | None = None
     """The layer of these keys, if an importer has made it already."""
+    block: Block | None = None
 
     @property
     def may_read_nothing(self) -> bool:
@@ -192,11 +200,6 @@ class Entry:
         place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
         rest = self.undone, self.features_last
         return Entry(self.spelling, self.layer_class, keys, self.raw, *place, *rest)
-
-
-def unreadable_entry(span: Span | None, problems: Sequence[Diagnostic]) -> Entry:
-    keys = Keys("the layer", {}, span, problems=list(problems))
-    return Entry(Spelling("layer"), Layer, keys, RawLayer(None, [], span))
 
 
 @cache
@@ -248,9 +251,8 @@ def read_entry(
         pairs = [("shape", shape), *(pair for pair in pairs if pair not in axes)]
     keys = Keys(spelling.type, spellings_for(layer_class), raw.span, usual=_usual_keys(layer_class))
     if mains := [value for key, value in pairs if key == POSITIONAL]:
-        _check_bare_values(
-            Entry(spelling, layer_class, keys, raw._replace(pairs=pairs)), call_reader
-        )
+        so_far = Entry(spelling, layer_class, keys, raw._replace(pairs=pairs))
+        _check_bare_values(so_far, call_reader)
         main = Text.at(layer_class.main_key or "", span_of(mains[0]))
         pairs = [pair for pair in pairs if pair[0] != POSITIONAL]
         if not keys.problems:

@@ -1,33 +1,25 @@
 """Blocks and repeats, written out as one list of named and wired layers."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from convcalc.core.layers import Input
+from convcalc.core.layers import Input, Layer
+from convcalc.core.layers.catalog import Spelling
 from convcalc.core.layers.values import flag, normalized
 from convcalc.core.spec import entries
-from convcalc.core.spec.blocks import EVERY_USE, Block, PassedArgument, Scope, check_depth
+from convcalc.core.spec.blocks import EVERY_USE, PassedArgument, Scope, check_depth
 from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import MOST_LAYERS, POSITIONAL, Document, Fields, RawLayer, span_of
-from convcalc.core.spec.entries import Entry, read_entry, unreadable_entry
+from convcalc.core.spec.entries import Block, Entry, read_entry
 from convcalc.core.spec.keys import HashedKeys, Keys
+from convcalc.core.spec.network import Context, PlacedItem
+from convcalc.core.spec.nodes import imported_entry
 from convcalc.core.spec.overrides import Pairs
 from convcalc.core.spec.short_forms import too_many_layers
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
 from convcalc.wording import excerpt, nearest
-
-
-class PlacedItem(NamedTuple):
-    """A layer, a block's use or a repeat, with the rows that it became."""
-
-    name: str
-    rows: range
-    keys: Keys
-    uses: tuple[Span, ...]
-    raw: RawLayer
-    block: Block | None
 
 
 class Namer:
@@ -97,66 +89,14 @@ class NameIndex:
         raise refuse("unknown-layer", message, span_of(name) or span, *advice)
 
 
-@dataclass
-class BlockUse:
-    """A block with the keys of one of its uses."""
-
-    block: Block
-    keys: Keys
+def _unreadable(span: Span | None, error: SpecError) -> Entry:
+    keys = Keys("the layer", {}, span, problems=list(error.diagnostics))
+    return Entry(Spelling("layer"), Layer, keys, RawLayer(None, [], span))
 
 
-Item = Entry | BlockUse
-
-
-class ItemReader(NamedTuple):
-    blocks: Mapping[str, Block]
-    document: Document
-
-    def read(self, raw: RawLayer, scope: Scope) -> Item:
-        """Read a layer or a block's use. An unreadable one keeps just its name and its problems."""
-        try:
-            if raw.problems:
-                raise SpecError(*raw.problems)
-            item = self._read_as_typed(raw._replace(type=scope.fill(raw.type)))
-            values, is_use = item.keys.values, isinstance(item, BlockUse)
-            if not self.document.keeps_claims:
-                values.pop("expect", None)
-            filled = ((key, scope.fill(value, passing=is_use)) for key, value in values.items())
-            item.keys.values = {key: value for key, value in filled if value is not None}
-            if isinstance(item, Entry):
-                entries.check_ambiguous_values(item, raw)
-        except SpecError as error:
-            item = unreadable_entry(raw.span, error.diagnostics)
-            names = [("name", value) for key, value in raw.pairs if normalized(key) == "name"]
-            item.keys.values.update(names)
-        return item
-
-    def _read_as_typed(self, raw: RawLayer) -> Item:
-        block = self.blocks.get(normalized(raw.type)) if isinstance(raw.type, str) else None
-        if block is None:
-            return read_entry(raw, self.blocks, self.document.call_reader)
-        first = next(iter(block.args.spellings), POSITIONAL)
-        keys = Keys(block.name, {**block.args.spellings, **EVERY_USE}, raw.span)
-        return BlockUse(block, keys.read((key or first, value) for key, value in raw.pairs))
-
-    def with_settings(self, item: Item, settings: Pairs, raw: RawLayer, scope: Scope) -> Item:
-        """Apply `--set`. A new type has the item read again, as the type decides its keys."""
-        retyping = ("type", "mode") if normalized(str(raw.type)) == "pool" else ("type",)
-        pairs = [pair for pair in raw.pairs if normalized(pair[0]) not in retyping]
-        for key, value in settings:
-            if normalized(key) == "type":
-                item = self.read(RawLayer(value, pairs, raw.span), scope)
-            elif normalized(key) in retyping:
-                item = self.read(raw._replace(pairs=[*pairs, (key, value)]), scope)
-        item.keys.override(pair for pair in settings if normalized(pair[0]) not in retyping)
-        if any(normalized(key) == "name" for key, _ in settings):
-            item.keys.complain("bad-value", "--set cannot rename a layer", item.keys.place("name"))
-        return item
-
-
-def arguments(use: BlockUse, top: Scope) -> dict[str, object]:
+def _arguments(block: Block, keys: Keys, top: Scope) -> dict[str, object]:
     """Return a block's arguments: the use's values, the block's defaults, and the spec's own."""
-    block, keys, args = use.block, use.keys, dict(top.args)
+    args = dict(top.args)
     for short, name in block.args.spellings.items():
         if name in keys.values:
             args[short] = keys.values[name]
@@ -192,13 +132,16 @@ _MOST_MISTAKES = 100
 _OF_A_WHOLE_REPEAT = ("repeat", "from", "expect", "name")
 
 
+@dataclass
 class Expansion:
     """Places a spec's items one by one, and collects their layers in `entries`."""
 
-    def __init__(self, reader: ItemReader, top: Scope, overrides: Mapping[str, Pairs]) -> None:
-        self.reader = reader
-        self.top = top
-        self.overrides = overrides
+    document: Document
+    blocks: Mapping[str, Block]
+    top: Scope
+    overrides: Mapping[str, Pairs]
+
+    def __post_init__(self) -> None:
         self.entries: list[Entry] = []
         self.names = NameIndex()
         self.mistakes: dict[Span | None, tuple[Diagnostic, ...]] = {}
@@ -206,16 +149,15 @@ class Expansion:
     def expand(self, layers: list[RawLayer], scope: Scope) -> None:
         namer, previous = Namer(layers), scope.input
         for raw in layers:
-            item = self.reader.read(raw, scope)
+            item = self._read(raw, scope)
             if raw.in_words and self.entries:
                 entries.check_bare_pad(item.keys, raw, self.entries[-1].keys)
-            kind = item.block.name if isinstance(item, BlockUse) else item.spelling.type
-            name = scope.prefix + namer.name(kind, item.keys.values.get("name"))
+            name = scope.prefix + namer.name(item.spelling.type, item.keys.values.get("name"))
             self._place(name, item, raw, scope, previous)
             previous = (len(self.entries) - 1,)
 
-    def place_imported(self, rows: list[Fields], read: Callable[[str, HashedKeys], Entry]) -> None:
-        """Place an importer's rows, which are named and wired. `read` takes a type and its keys."""
+    def place_imported(self, rows: list[Fields], context: Context) -> None:
+        """Place an importer's rows, which are named and wired."""
         placed = self.names.placed
         for row in rows:
             name, at, own = row["name"], len(self.entries), HashedKeys(row)
@@ -225,8 +167,8 @@ class Expansion:
             if "like" in wiring:
                 own["like"] = "other"
             try:
-                first = read(kind, own)
-                values, title = first.keys.checked().values, layer_title(name, self.reader.document)
+                first = imported_entry(context, kind, own)
+                values, title = first.keys.checked().values, layer_title(name, self.document)
                 keys = Keys(title, first.keys.spellings, row.span, values | wiring, {}, [])
                 entry = Entry(first.spelling, first.layer_class, keys, raw, name, layer=first.layer)
                 sources = [placed.get(each) for each in row.get("from", ())]
@@ -241,24 +183,66 @@ class Expansion:
             except SpecError:
                 self.expand([raw], self.top)  # which keeps a broken layer in its place
 
-    def _place(self, name: str, item: Item, raw: RawLayer, scope: Scope, inputs: Rows) -> None:
+    def _read(self, raw: RawLayer, scope: Scope) -> Entry:
+        """Read a layer or a block's use. An unreadable one keeps just its name and its problems."""
+        try:
+            if raw.problems:
+                raise SpecError(*raw.problems)
+            item = self._read_as_typed(raw._replace(type=scope.fill(raw.type)))
+            values, is_use = item.keys.values, bool(item.block)
+            if not self.document.keeps_claims:
+                values.pop("expect", None)
+            filled = ((key, scope.fill(value, passing=is_use)) for key, value in values.items())
+            item.keys.values = {key: value for key, value in filled if value is not None}
+            if not is_use:
+                entries.check_ambiguous_values(item, raw)
+        except SpecError as error:
+            item = _unreadable(raw.span, error)
+            names = [("name", value) for key, value in raw.pairs if normalized(key) == "name"]
+            item.keys.values.update(names)
+        return item
+
+    def _read_as_typed(self, raw: RawLayer) -> Entry:
+        block = self.blocks.get(normalized(raw.type)) if isinstance(raw.type, str) else None
+        if block is None:
+            return read_entry(raw, self.blocks, self.document.call_reader)
+        first = next(iter(block.args.spellings), POSITIONAL)
+        keys = Keys(block.name, {**block.args.spellings, **EVERY_USE}, raw.span)
+        keys.read((key or first, value) for key, value in raw.pairs)
+        return Entry(Spelling(block.name), Layer, keys, raw, block=block)
+
+    def _with_settings(self, item: Entry, settings: Pairs, raw: RawLayer, scope: Scope) -> Entry:
+        """Apply `--set`. A new type has the item read again, as the type decides its keys."""
+        retyping = ("type", "mode") if normalized(str(raw.type)) == "pool" else ("type",)
+        pairs = [pair for pair in raw.pairs if normalized(pair[0]) not in retyping]
+        for key, value in settings:
+            if normalized(key) == "type":
+                item = self._read(RawLayer(value, pairs, raw.span), scope)
+            elif normalized(key) in retyping:
+                item = self._read(raw._replace(pairs=[*pairs, (key, value)]), scope)
+        item.keys.override(pair for pair in settings if normalized(pair[0]) not in retyping)
+        if any(normalized(key) == "name" for key, _ in settings):
+            item.keys.complain("bad-value", "--set cannot rename a layer", item.keys.place("name"))
+        return item
+
+    def _place(self, name: str, item: Entry, raw: RawLayer, scope: Scope, inputs: Rows) -> None:
         if settings := self.overrides.get(name):
-            item = self.reader.with_settings(item, settings, raw, scope)
+            item = self._with_settings(item, settings, raw, scope)
         keys, start = item.keys, len(self.entries)
-        keys.owner = layer_title(name, self.reader.document)
+        keys.owner = layer_title(name, self.document)
         try:
             wiring = {key: keys.values[key] for key in WIRING_KEYS & keys.values.keys()}
             times = keys.validate(Wiring, wiring).repeat
             if name in self.names.placed:
                 raise refuse("name-taken", f"two layers are named `{name}`", keys.place("name"))
-            if keys.values.get("from") == [] and isinstance(item, Entry) and item.may_read_nothing:
+            if keys.values.get("from") == [] and item.may_read_nothing:
                 inputs = ()
             elif "from" in keys.values:
                 inputs = self.names.sources(keys, scope)
             if times:
                 self._repeat(name, item, raw, scope, inputs, times)
-            elif isinstance(item, BlockUse):
-                self._use(name, item, scope, inputs)
+            elif item.block:
+                self._use(name, item.block, keys, scope, inputs)
             else:
                 self._add(name, item, scope, inputs)
         except SpecError as error:
@@ -266,12 +250,11 @@ class Expansion:
             if is_past_limit or len(self.mistakes) >= _MOST_MISTAKES:
                 raise
             self._add_broken(name, item, scope, error)
-        block = item.block if isinstance(item, BlockUse) else None
         rows = range(start, len(self.entries))
-        self.names.add(PlacedItem(name, rows, keys, scope.uses, raw, block))
+        self.names.add(PlacedItem(name, rows, keys, scope.uses, raw, item.block))
 
     def _repeat(
-        self, name: str, item: Item, raw: RawLayer, scope: Scope, inputs: Rows, times: int
+        self, name: str, item: Entry, raw: RawLayer, scope: Scope, inputs: Rows, times: int
     ) -> None:
         keys, start = item.keys, len(self.entries)
         once = {key: value for key, value in keys.values.items() if key not in _OF_A_WHOLE_REPEAT}
@@ -285,8 +268,7 @@ class Expansion:
             if number == 1 and start + (len(self.entries) - start) * times > MOST_LAYERS + 1:
                 raise too_many_layers(keys.place("repeat"))
 
-    def _use(self, name: str, use: BlockUse, scope: Scope, inputs: Rows) -> None:
-        keys = use.keys
+    def _use(self, name: str, block: Block, keys: Keys, scope: Scope, inputs: Rows) -> None:
         check_depth(scope.depth, keys.span)
         try:
             is_trainable = flag(keys.values.get("trainable", True))
@@ -296,14 +278,14 @@ class Expansion:
         original = self._shared(name, keys, scope)
         inner = Scope(
             prefix=f"{name}.",
-            args=arguments(use, self.top),
+            args=_arguments(block, keys, self.top),
             input=inputs,
             uses=(keys.span, *scope.uses) if keys.span else scope.uses,
             depth=scope.depth + 1,
             frozen=scope.frozen or not is_trainable,
             shared_prefix=f"{original.name}." if original else None,
         )
-        self.expand(use.block.layers, inner)
+        self.expand(block.layers, inner)
         if "activation" in keys.values:
             last = self.entries[-1].keys
             if "activation" in last.values:
@@ -357,10 +339,9 @@ class Expansion:
         original = scope.shared_prefix + name.removeprefix(scope.prefix)
         return self.names.find(original, next(iter(scope.uses), None), self.top)
 
-    def _add_broken(self, name: str, item: Item, scope: Scope, error: SpecError) -> None:
+    def _add_broken(self, name: str, item: Entry, scope: Scope, error: SpecError) -> None:
         item.keys.problems = list(error.diagnostics)
-        span = item.keys.span
-        entry = item if isinstance(item, Entry) else unreadable_entry(span, error.diagnostics)
+        entry = _unreadable(item.keys.span, error) if item.block else item
         entry.inputs = ()
         self._append(name, entry, scope)
         self.mistakes[error.diagnostics[0].span] = error.diagnostics

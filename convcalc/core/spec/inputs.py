@@ -229,8 +229,8 @@ def resolve_inputs(entries: list[Entry], header: Header, *, resized: bool) -> Co
     frameworks = {entry.spelling.framework for entry in entries}
     name = header.convention or convention.choose(frameworks, channels_first=is_first)
     pytorch_calls = [entry.layer_class for entry in entries if entry.raw.framework == "pytorch"]
-    if layout is None and (header.convention or convention.is_channels_first(name)):
-        layout = convention.is_channels_first(name)
+    if layout is None and (header.convention or name == "pytorch"):
+        layout = name == "pytorch"
     elif name == "textbook" and not header.convention and Dense in pytorch_calls:
         name, layout = "pytorch", False  # it flattens nothing, wherever the channels are
     spatial_counts = []

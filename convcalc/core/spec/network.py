@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from convcalc.core.layers import Layer, ShapeError
 from convcalc.core.spec.declarations import Header
-from convcalc.core.spec.document import Document
-from convcalc.core.spec.entries import Entry
-from convcalc.core.spec.expansion import PlacedItem
+from convcalc.core.spec.document import Document, RawLayer
+from convcalc.core.spec.entries import Block, Entry
+from convcalc.core.spec.keys import Keys
 from convcalc.diagnostics import Diagnostic, Span, UsageError
 from convcalc.wording import counted, nearest
 
@@ -70,6 +70,17 @@ def explain_error(entry: Entry, error: ShapeError) -> Diagnostic:
     return Diagnostic(
         error.code, message, span, entry.name, error.label, uses=entry.uses, facts=facts
     )
+
+
+class PlacedItem(NamedTuple):
+    """A layer, a block's use or a repeat, with the rows that it became."""
+
+    name: str
+    rows: range
+    keys: Keys
+    uses: tuple[Span, ...]
+    raw: RawLayer
+    block: Block | None
 
 
 class Claim(NamedTuple):

@@ -18,7 +18,7 @@ _OF_A_LAYER = re.compile(r"(?!description=|layers=)(.*\.[A-Za-z_][\w-]*+\s*+)=",
 
 def typed_value(word: Text) -> Any:
     """Return the YAML value in a word. An error in any part of it points at the whole word."""
-    from convcalc.core.spec.yaml_reader import read_value
+    from convcalc.core.spec.yaml_reader import YamlReader
 
     def moved(value: Any) -> Any:
         if isinstance(value, dict):
@@ -28,7 +28,7 @@ def typed_value(word: Text) -> Any:
         return value and type(value).at(value, word.span)
 
     try:
-        return moved(read_value(Source.typed("", word)))
+        return moved(YamlReader(Source.typed("", word)).read())
     except SpecError as error:
         raise SpecError(*(replace(found, span=word.span) for found in error.diagnostics)) from None
 

@@ -26,7 +26,7 @@ def read_layers(
     raw: list[RawLayer] = []
     for item in _items(layers):
         try:
-            raw += read_item(item, blocks, span)
+            raw += read_item(item, blocks, span, is_named=isinstance(layers, dict))
         except SpecError as error:
             problems = as_one_mistake(error, str(error)).diagnostics
             raw.append(RawLayer(None, [], span_of(item) or span, problems))
@@ -46,7 +46,7 @@ def too_many_layers(span: Span | None) -> SpecError:
 def _items(layers: Any) -> Iterator[Any]:
     if isinstance(layers, dict):
         for name, layer in layers.items():
-            yield _Named.at({name: layer}, span_of(name))
+            yield Fields.at({name: layer}, span_of(name))
     elif isinstance(layers, list):
         for item in layers:
             if not isinstance(item, list):
@@ -93,13 +93,10 @@ def _is_a_whole_layer(keys: list[str]) -> bool:
     return all(normalized(key) in takes for key in keys[1:])
 
 
-class _Named(Fields):
-    """One item of a `layers` that maps names to layers."""
-
-    __slots__ = ()
-
-
-def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) -> list[RawLayer]:
+def read_item(
+    item: Any, blocks: Container[str] = (), span: Span | None = None, *, is_named: bool = False
+) -> list[RawLayer]:
+    """Read one item. It `is_named` if it comes from a `layers` that maps names to layers."""
     if isinstance(item, RawLayer):
         return [item]
     span = span_of(item) or span
@@ -112,7 +109,6 @@ def read_item(item: Any, blocks: Container[str] = (), span: Span | None = None) 
         return isinstance(word, str) and (normalized(word) in blocks or bool(spelling_of(word)))
 
     pairs = list(item.items())
-    is_named = isinstance(item, _Named)
     kinds = [] if is_named else _type_pairs(item, blocks)
     if len(kinds) > 1:
         raise refuse("repeated-key", "the layer is given `type` twice", span_of(kinds[1][0]))

@@ -8,16 +8,8 @@ from typing import Any
 from convcalc.core.layers import Conv, Dense, Layer, Pool
 from convcalc.core.layers.catalog import ACTIVATIONS, POOL_MODES, spelling_of
 from convcalc.core.layers.values import normalized
-from convcalc.core.spec.document import (
-    POSITIONAL,
-    Document,
-    Fields,
-    RawLayer,
-    RepeatedKey,
-    Text,
-    part_of,
-    span_of,
-)
+from convcalc.core.spec import document
+from convcalc.core.spec.document import POSITIONAL, Document, RawLayer, Text, part_of, span_of
 from convcalc.core.spec.overrides import typed_value
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.wording import excerpt
@@ -84,7 +76,7 @@ def read_words_in(source: Source) -> Document:
     if is_one_formula(" ".join(lines)):
         return _one_formula(words, source)
     head = list(takewhile(lambda word: not _starts_layer(word), words))
-    root = Fields.at({}, placed[0].span)
+    root = document.Fields.at({}, placed[0].span)
     for key, value in map(_pair, head):
         key = key or Text.at("input", span_of(value))
         if key in root:
@@ -95,7 +87,7 @@ def read_words_in(source: Source) -> Document:
         root[key] = value
     if "values" in root:
         given = {"shape": root.get("input"), "values": root.pop("values")}
-        root["input"] = Fields.at(given, span_of(*given.values()))
+        root["input"] = document.Fields.at(given, span_of(*given.values()))
     root["layers"] = layers = _layers(words[len(head) :])
     if layers and layers[0].type.lower() in ("input", "image") and not layers[0].pairs:
         del layers[0]  # 32x32x3 input
@@ -104,7 +96,7 @@ def read_words_in(source: Source) -> Document:
         whole = (*_OF_THE_NETWORK, "p", "padding") if _DENSE.match(layer.type) else _OF_THE_NETWORK
         for pair in [each for each in layer.pairs if normalized(each[0]) in whole]:
             layer.pairs.remove(pair)
-            root[RepeatedKey.at(pair[0], span_of(pair[0]))] = pair[1]
+            root[document.RepeatedKey.at(pair[0], span_of(pair[0]))] = pair[1]
     return Document(root, source, in_words=True)
 
 

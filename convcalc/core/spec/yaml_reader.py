@@ -74,7 +74,7 @@ _PLAIN_TAGS = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|null|seq|map|
 
 def read_yaml(source: Source, key: str = "") -> Document:
     """Read a spec. `key`, which may be dotted, names it inside a larger file."""
-    reader = _YamlReader(source)
+    reader = YamlReader(source)
     root = reader.read()
     if root is None or root == "":
         message = "the spec is empty: it needs `input` and `layers`"
@@ -96,11 +96,6 @@ def _value_under(key: str, root: Any, source: Source) -> Any:
         has = f"; it has {listed(f'`{excerpt(each)}`' for each in keys)}" if keys else ""
         raise UsageError(f"{source.name} has no key `{key}`{has}")
     return root[key]
-
-
-def read_value(source: Source) -> Any:
-    """Read one YAML value, as `--set` takes it."""
-    return _YamlReader(source).read()
 
 
 def _as_one_escape(pair: re.Match[bytes]) -> bytes:
@@ -132,7 +127,7 @@ class _PythonLoader(yaml.SafeLoader):
             super().scan_to_next_token()
 
 
-class _YamlReader:
+class YamlReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.anchors: dict[str, tuple[Any, int, int, str]] = {}

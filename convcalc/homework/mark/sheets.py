@@ -18,8 +18,7 @@ from convcalc.core.layers import Dense, Input, Pool
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.declarations import LayerExpect
-from convcalc.core.spec.expansion import PlacedItem
-from convcalc.core.spec.network import Claim, Network
+from convcalc.core.spec.network import Claim, Network, PlacedItem
 from convcalc.core.table.view import COLUMNS
 from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError, refuse
 from convcalc.homework.mark import spreadsheet
