@@ -123,6 +123,10 @@ class SpecError(Exception):
     def in_layer(self, name: str, uses: tuple[Span, ...]) -> list[Diagnostic]:
         return [replace(found, layer=name, uses=uses) for found in self.diagnostics]
 
+    def as_one_mistake(self, mistake: str) -> tuple[Diagnostic, ...]:
+        """Return the diagnostics, to be shown once however many layers make this `mistake`."""
+        return tuple(replace(found, facts={"mistake": mistake}) for found in self.diagnostics)
+
 
 class UsageError(Exception):
     """The request is wrong, not the network: a missing file or package, or a bad option."""

@@ -3,7 +3,7 @@
 import dis
 import sys
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from traceback import walk_stack
 from types import FrameType
 from typing import Any, Literal
@@ -55,7 +55,9 @@ def summary(
     `input` is a shape, with or without the batch axis, or example inputs. The other keywords are
     the options of `table`; torchinfo's work too. The model is left exactly as it was.
     """
-    _check_keywords(torchinfo)
+    if name := next((name for name in torchinfo if name not in _TORCHINFO_KEYWORDS), None):
+        advice = _INSTEAD.get(name, f"an argument of the model goes in args={{{name!r}: …}}")
+        raise UsageError(f"summary has no keyword `{name}`: {advice}")
     input = _one_input(input, torchinfo)
     columns = columns or [
         _TORCHINFO_COLUMNS.get(name, name) for name in torchinfo.get("col_names") or ()
@@ -78,13 +80,6 @@ def summary(
         _show(analysis)
     sys.displayhook = _WithoutEcho(analysis)
     return analysis
-
-
-def _check_keywords(keywords: Iterable[str]) -> None:
-    for name in keywords:
-        if name not in _TORCHINFO_KEYWORDS:
-            advice = _INSTEAD.get(name, f"an argument of the model goes in args={{{name!r}: …}}")
-            raise UsageError(f"summary has no keyword `{name}`: {advice}")
 
 
 def _one_input(input: Any, torchinfo: Mapping[str, Any]) -> Any:

@@ -95,12 +95,9 @@ def _check_cuts(network: Network) -> None:
         old, new, part = before.get(source), after.get(source), before.get(node.name)
         sizes = zip(old.axes, new.axes, part.axes, strict=False) if old and new and part else ()
         if any(size != kept and size != resized for size, resized, kept in sizes):
-            raise refuse(
-                "unsupported-operation",
-                f"{source} would give {new}, but the file says only how to cut {old}",
-                Span(document.source),
-                "make the change in the code that the file was exported from",
-            )
+            message = f"{source} would give {new}, but the file says only how to cut {old}"
+            advice = "make the change in the code that the file was exported from"
+            raise refuse("unsupported-operation", message, Span(document.source), advice)
 
 
 def _shapes(network: Network) -> dict[str, Shape]:

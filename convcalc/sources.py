@@ -18,19 +18,7 @@ from convcalc.core.spec.network import Network
 from convcalc.core.spec.overrides import changes_a_layer
 from convcalc.core.spec.words import COMMENT, looks_like_words, read_words, read_words_in
 from convcalc.diagnostics import Diagnostic, Source, SpecError, UsageError
-from convcalc.importers import NeedsInput, Reader
-from convcalc.importers.formats import (
-    CODE,
-    LIVE_PYTORCH,
-    PART_OF_FILE,
-    Format,
-    ReadRequest,
-    check_is_read,
-    format_named,
-    format_of,
-    format_of_live,
-    runs_code,
-)
+from convcalc.importers import NeedsInput, Reader, formats
 from convcalc.wording import excerpt, nearest
 
 # These patterns stay text, as a spec should not wait for them to be compiled.
@@ -87,9 +75,9 @@ class Overrides:
             document = document.with_settings({key: value}, keep_claims=self.keep_claims)
         return build(document)
 
-    def imported(self, format: Format, source: Source, model: Any = None) -> Network:
+    def imported(self, format: formats.Format, source: Source, model: Any = None) -> Network:
         """Return the network of a model. It is translated for its input, which `--set` may give."""
-        read = format.open(ReadRequest(source, self.args, model))
+        read = format.open(formats.ReadRequest(source, self.args, model))
         try:
             return self._translated(read)
         except NeedsInput as needs:
@@ -140,8 +128,9 @@ def read_object(given: Any, overrides: Overrides) -> Network:
     """Read what Python hands over: a SOURCE, a spec as a mapping or a list, or a live model."""
     if isinstance(given, os.PathLike):
         given = os.fspath(given)
-    format = None if isinstance(given, str) else format_of_live(given)
-    if not (format is LIVE_PYTORCH or (isinstance(given, str) and runs_code(given))):
+    format = None if isinstance(given, str) else formats.format_of_live(given)
+    is_code = isinstance(given, str) and formats.runs_code(given)
+    if not (is_code or format is formats.LIVE_PYTORCH):
         overrides = replace(overrides, input=_shape_of(overrides.input))
     if format:
         return overrides.imported(format, Source(type(given).__name__, is_file=False), given)
@@ -149,11 +138,10 @@ def read_object(given: Any, overrides: Overrides) -> Network:
         return read_source(given, overrides)
     if isinstance(given, list) and all(isinstance(item, str | Mapping) for item in given):
         given = {"layers": given}
-    if isinstance(given, Mapping) and any(
-        hasattr(each, "requires_grad") for each in given.values()
-    ):
-        raise UsageError("a state dict holds weights alone: give the model that it is loaded into")
     if isinstance(given, Mapping):
+        if any(hasattr(each, "requires_grad") for each in given.values()):
+            advice = "give the model that it is loaded into"
+            raise UsageError(f"a state dict holds weights alone: {advice}")
         return overrides.applied(Document(given, Source("<mapping>", is_file=False)))
     if isinstance(given, type):
         raise UsageError(f"{given.__name__} is a class: build the model, as in {given.__name__}()")
@@ -172,12 +160,12 @@ def _shape_of(example: Any) -> Any:
 
 def read_source(source: str, overrides: Overrides, *, bundled: bool = True) -> Network:
     """Read a SOURCE: a model's code, `-`, a file, a bundled spec, words or pasted code."""
-    if runs_code(source):
+    if formats.runs_code(source):
         if not overrides.args and (lines := _without_framework(Path(source))):
             from convcalc.pasted.statements import read_pasted
 
             return overrides.pasted(read_pasted(lines))
-        return overrides.imported(CODE, Source(source))
+        return overrides.imported(formats.CODE, Source(source))
     if overrides.args:
         raise UsageError("--arg is for a Python model such as model.py:Net; a spec takes --set")
     if source == "-":
@@ -185,7 +173,7 @@ def read_source(source: str, overrides: Overrides, *, bundled: bool = True) -> N
     found = find_bundled(source) if bundled else None
     if os.path.exists(source) and not (found and os.path.isdir(source)):
         return _read_file(Path(source), overrides)
-    if part := PART_OF_FILE.fullmatch(source):
+    if part := formats.PART_OF_FILE.fullmatch(source):
         path = Path(part[1])
         return overrides.applied(_read_yaml(Source(str(path), read_bytes(path)), part[2]))
     if found:
@@ -251,10 +239,10 @@ def _no_such_source(source: str, bundled: bool) -> str:
 
 
 def _read_file(path: Path, overrides: Overrides) -> Network:
-    check_is_read(path)
+    formats.check_is_read(path)
     if path.is_dir():
         raise UsageError(f"{path} is a folder: `convcalc check` and `convcalc compare` take those")
-    if format := format_named(str(path)):
+    if format := formats.format_named(str(path)):
         with _reading(path):
             return overrides.imported(format, Source(str(path)))
     return _read_text(Source(str(path), read_bytes(path)), overrides)
@@ -277,7 +265,7 @@ def read_bytes(path: str | Path, most: int = MOST_BYTES) -> bytes:
 
 
 def _read_text(source: Source, overrides: Overrides) -> Network:
-    if format := format_of(source):
+    if format := formats.format_of(source):
         return overrides.imported(format, source)
     start = COMMENT.sub("", "\n".join(Source("", source.data[:20_000]).lines)).strip()
     if not re.search(r": |:$|^[-\[] ", start, re.MULTILINE) and looks_like_words(start):

@@ -123,7 +123,7 @@ def _is_main_type(word: str) -> bool:
     if spelling is None or spelling.type not in TYPES:
         return bool(spelling and spelling.type == "pool")
     family = TYPES[spelling.type].family
-    return family.adds_depth or family is POOL
+    return bool(family.depth_noun) or family is POOL
 
 
 def _unreadable(path: Path, error: OSError) -> SpecError:

@@ -13,7 +13,6 @@ from convcalc.core.layers.values import normalized
 from convcalc.core.spec.document import RawLayer, Text
 from convcalc.core.spec.entries import Entry, read_entry
 from convcalc.core.spec.inputs import typed_shape
-from convcalc.core.spec.keys import as_one_mistake
 from convcalc.core.spec.network import Context
 from convcalc.core.spec.nodes import make_layer
 from convcalc.core.spec.words import call_as_words
@@ -41,7 +40,7 @@ def _read_call(layer: RawLayer, blocks: Container[str]) -> list[RawLayer]:
     try:
         read = _as_code(call)
     except SpecError as error:
-        problems = as_one_mistake(error, str(error)).diagnostics
+        problems = error.as_one_mistake(str(error))
         return [layer if words else RawLayer(None, [], layer.span, problems)]
     if not read:
         return [layer]

@@ -17,16 +17,13 @@ _OUTPUT_NAMES = re.compile("out|head|logit|pred|aux", re.IGNORECASE)
 
 
 def lint(analysis: Analysis) -> Iterator[Diagnostic]:
-    for rule in (
-        _pool_before_conv,
-        _double_dense,
-        _broadcast_add,
-        _missing_flatten,
-        _unused_layer,
-        _swapped_layout,
-        _activation_drop,
-    ):
-        yield from rule(analysis)
+    yield from _pool_before_conv(analysis)
+    yield from _double_dense(analysis)
+    yield from _broadcast_add(analysis)
+    yield from _missing_flatten(analysis)
+    yield from _unused_layer(analysis)
+    yield from _swapped_layout(analysis)
+    yield from _activation_drop(analysis)
 
 
 def _warning(row: Row, code: str, message: str, advice: str, key: str | None = None) -> Diagnostic:
@@ -84,13 +81,10 @@ def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
     last = _last_weight_layer(analysis)
     if analysis.is_broken or not last or last.layer.family is not DENSE:
         return
-    if (
-        last.output.spatial
-        and not last.layer.per_frame
-        and last.position not in analysis.beyond_convnet
-        and analysis.last_output.output == last.output
-        and not any(row.node.inputs[1:] for row in analysis.rows[last.position :])
-    ):
+    gives_maps = last.output.spatial and analysis.last_output.output == last.output
+    is_no_image = last.layer.per_frame or last.position in analysis.beyond_convnet
+    is_joined = any(row.node.inputs[1:] for row in analysis.rows[last.position :])
+    if gives_maps and not (is_no_image or is_joined):
         dense = last
         for row in analysis.rows_in(chain(analysis.network.nodes, last.position)):
             if isinstance(row.layer, layers.Spatial) or len(row.node.inputs) != 1:

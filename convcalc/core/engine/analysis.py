@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from convcalc.core.engine.walk import Memo, parameters_of, walk
 from convcalc.core.layers import Custom, Layer, LearnedTensor, PerFrame, Shape
@@ -15,6 +15,9 @@ from convcalc.core.layers.facts import CUSTOM, INPUT
 from convcalc.core.layers.values import stored_bytes
 from convcalc.core.spec.network import Network, Node, explain_error
 from convcalc.diagnostics import Diagnostic, SpecError
+
+if TYPE_CHECKING:
+    from convcalc.core.engine.receptive import Dependence
 
 
 class Row(NamedTuple):
@@ -80,17 +83,14 @@ class Row(NamedTuple):
         if not isinstance(layer := self.layer, PerFrame):
             return self
         *arriving, output = layer.one_frame(*self.arriving, self.output)
-        return self._replace(
-            node=replace(self.node, layer=layer.frame_layer),
-            arriving=tuple(arriving),
-            output=output,
-            macs=self.macs and self.macs // self.frames,
-        )
+        node = replace(self.node, layer=layer.frame_layer)
+        macs = self.macs and self.macs // self.frames
+        return self._replace(node=node, arriving=tuple(arriving), output=output, macs=macs)
 
     @property
     def is_weight_layer(self) -> bool:
         """Return whether the network's depth counts it, as it does a convolution or dense layer."""
-        return self.node.layer.family.adds_depth
+        return bool(self.node.layer.family.depth_noun)
 
 
 def make_row(
@@ -108,13 +108,6 @@ def make_row(
     params, trainable = learned + counts["statistic"], learned if layer.trainable else 0
     biases, macs = counts["bias"], layer.macs(*given)
     return Row(position, node, arriving, output, params, biases, trainable, macs, weight_bytes)
-
-
-Forward = Literal["values", "shapes", "off"]
-ReceptiveFields = dict[int, tuple[int, ...] | None]
-"""Each row's receptive field by position, or None if it sees no window on the input."""
-Jumps = dict[int, tuple[int | Fraction, ...] | None]
-"""Each row's stride on the input by position, or None if it has no receptive field."""
 
 
 class Totals(NamedTuple):
@@ -147,7 +140,7 @@ class Analysis:
     is_broken: bool
     """Whether the network could not be built. A failed claim or budget does not break it."""
     batch: int = 1
-    forward: Forward = "off"
+    forward: Literal["values", "shapes", "off"] = "off"
     forward_note: str = ""
     """Why the forward pass did not run."""
     layer_errors: list[Diagnostic] = field(init=False, repr=False)
@@ -235,21 +228,23 @@ class Analysis:
         return stored_bytes(row.size, layer.output_dtype or self.network.header.dtype) * samples
 
     @cached_property
-    def _on_the_input(self) -> tuple[ReceptiveFields, Jumps]:
-        from convcalc.core.engine import receptive  # the plain table needs none
+    def dependences(self) -> "dict[int, list[Dependence]]":
+        """Return, by position, what a row's cells see along each axis of the input."""
+        from convcalc.core.engine.receptive import trace  # the plain table needs none
 
-        shapes = {row.position: row.output for row in self.rows}
-        traced = receptive.trace(self.network.nodes, shapes).items()
-        fields = {at: receptive.field(axes) for at, axes in traced}
-        return fields, {at: receptive.jump(axes) for at, axes in traced}
+        return trace(self.network.nodes, {row.position: row.output for row in self.rows})
 
-    @property
-    def receptive_fields(self) -> ReceptiveFields:
-        return self._on_the_input[0]
+    @cached_property
+    def receptive_fields(self) -> dict[int, tuple[int, ...] | None]:
+        """Return each row's receptive field by position, or None if it sees no window."""
+        rows = self.dependences.items()
+        return {at: tuple(seen.width for seen in axes) or None for at, axes in rows}
 
-    @property
-    def jumps(self) -> Jumps:
-        return self._on_the_input[1]
+    @cached_property
+    def jumps(self) -> dict[int, tuple[int | Fraction, ...] | None]:
+        """Return each row's stride on the input by position, or None if it sees no window."""
+        rows = self.dependences.items()
+        return {at: tuple(seen.stride for seen in axes) or None for at, axes in rows}
 
     @property
     def last_output(self) -> Row:

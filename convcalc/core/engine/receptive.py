@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from math import floor, gcd, lcm
+from operator import attrgetter
 from typing import NamedTuple
 
 from convcalc.core.layers import Layer, Shape, Window
@@ -34,6 +35,11 @@ class Dependence(NamedTuple):
         periods, phase = divmod(cell, len(self.windows))
         window = self.windows[phase]
         return window and (window[0] + periods * self.shift, window[1] + periods * self.shift)
+
+    @property
+    def width(self) -> int:
+        """Return the receptive field, which is the widest of the windows."""
+        return max((last - first + 1 for first, last in filter(None, self.windows)), default=0)
 
     @property
     def stride(self) -> int | Fraction:
@@ -65,8 +71,8 @@ def _covering(intervals: Iterable[Interval]) -> Interval:
     return (min(filled)[0], max(last for _, last in filled)) if filled else None
 
 
-def trace(nodes: Sequence[Node], shapes: dict[int, Shape]) -> dict[int, Dependences | None]:
-    """Return what each node in `shapes` depends on, or None if it sees no window on the input."""
+def trace(nodes: Sequence[Node], shapes: dict[int, Shape]) -> dict[int, list[Dependence]]:
+    """Return what each node in `shapes` sees along each axis of the input, if that is a window."""
     traced: dict[int, Dependences] = {}
     first_readers = {each: nodes[at].layer for at in reversed(shapes) for each in nodes[at].inputs}
     for at, output in shapes.items():
@@ -84,23 +90,8 @@ def trace(nodes: Sequence[Node], shapes: dict[int, Shape]) -> dict[int, Dependen
             if function := layer.activation:
                 axes = _after_layer(function.reach(output), [axes])
             traced[at] = axes
-    return {at: traced.get(at) for at in shapes}
-
-
-def directions(axes: Dependences | None) -> list[Dependence]:
-    """Return the axes that run along the input, in the order of the input's own axes."""
-    return sorted(filter(None, axes or ()), key=lambda seen: seen.input_axis)
-
-
-def field(axes: Dependences | None) -> tuple[int, ...] | None:
-    by_axis = (filter(None, seen.windows) for seen in directions(axes))
-    widths = (max((last - first + 1 for first, last in each), default=0) for each in by_axis)
-    return tuple(widths) or None
-
-
-def jump(axes: Dependences | None) -> tuple[int | Fraction, ...] | None:
-    """Return how far apart, on the input, the windows of neighbouring cells are."""
-    return tuple(seen.stride for seen in directions(axes)) or None
+    in_order = attrgetter("input_axis")
+    return {at: sorted(filter(None, traced.get(at, ())), key=in_order) for at in shapes}
 
 
 def _of_input(shape: Shape, reader: Layer) -> Dependences:
@@ -122,17 +113,16 @@ def _through_reach(reach: Reach, source: Dependences) -> Dependences:
     followed = {along.axis for along in reach if along}
     if any(seen and at not in followed for at, seen in enumerate(source)):
         raise _NotAWindow
-    follow = {
-        "sliding": _after_sliding,
-        "transposed": _after_transposed,
-        "interpolating": _after_interpolating,
-    }
+    return tuple(along and _through_window(source[along.axis], along) for along in reach)
 
-    def move(along: InputAxis) -> Dependence | None:
-        seen = source[along.axis]
-        return follow[along.window_kind](seen, along.window) if seen and along.window else seen
 
-    return tuple(move(along) if along else None for along in reach)
+def _through_window(seen: Dependence | None, along: InputAxis) -> Dependence | None:
+    if not (seen and along.window):
+        return seen
+    if along.window_kind == "sliding":
+        return _after_sliding(seen, along.window)
+    after = _after_transposed if along.window_kind == "transposed" else _after_interpolating
+    return after(seen, along.window)
 
 
 def _after_sliding(seen: Dependence, window: Window) -> Dependence:

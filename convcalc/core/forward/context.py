@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod, sqrt
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,9 +70,6 @@ class SeededArrays(EmptyArrays):
         weights -= 0.5
         weights *= 2 * sqrt(6 / max(fan_in, 1))
         return weights.astype(self.dtype, copy=False)
-
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -162,13 +159,6 @@ def along(tensor: Array, x: Array, axes: Sequence[int]) -> Array:
     for axis, size in zip(sorted(axes), tensor.shape, strict=True):
         sizes[axis] = size
     return tensor.reshape(sizes)[: len(x)]
-
-
-def each_axis(setting: Sequence[T], maps: Array) -> list[T]:
-    count = maps.ndim - 2
-    if len(setting) not in (1, count):
-        raise ValueError(f"{len(setting)} settings for {count} axes")
-    return list(setting) * (count // len(setting))
 
 
 def cut(x: Array, axis: int, part: slice) -> Array:

@@ -42,9 +42,8 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
     """Yield each layer's result. Raise Refused, or MemoryError if NumPy cannot index an array."""
     channels_first = network.context.channels_first
     alive: dict[int, Array] = {}
-    kept: dict[int, list[Array]] = {
-        node.shares: [] for node in network.nodes if node.shares is not None
-    }
+    owners = {node.shares for node in network.nodes}
+    kept: dict[int, list[Array]] = {}
     if len(_OF_MODELS) > _MOST_RESULTS:
         _OF_MODELS.clear()
     known = _OF_MODELS if network.document.model else {}
@@ -52,13 +51,9 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
         arriving = [alive[source] for source in node.needs]
         like = None if node.entry.like is None else network.nodes[node.entry.like].layer
         # An empty batch has no values, so the same layer on the same shapes gives the same.
-        is_repeatable = not arrays.count and node.shares is None and position not in kept
-        key = (
-            id(node.layer),
-            id(like),
-            channels_first,
-            *[(each.shape, each.dtype) for each in arriving],
-        )
+        is_repeatable = not arrays.count and node.shares is None and position not in owners
+        kinds = [(each.shape, each.dtype) for each in arriving]
+        key = id(node.layer), id(like), channels_first, *kinds
         if is_repeatable and (earlier := known.get(key)):
             result = LayerResult(position, *earlier[0][1:])
         else:
@@ -67,7 +62,7 @@ def forward(network: Network, arrays: EmptyArrays) -> Iterator[LayerResult]:
             # A layer that reads nothing still needs to know how many samples there are.
             arriving = arriving or [np.empty(arrays.count, arrays.dtype)]
             result = _run_layer(position, node, arriving, context)
-            if position in kept:
+            if position in owners:
                 kept[position] = context.tensors
             if is_repeatable:
                 known[key] = result, node.layer, like

@@ -3,21 +3,29 @@
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from convcalc.core import layers
-from convcalc.core.forward.context import OPERATIONS, Array, ForwardContext, cut, each_axis
+from convcalc.core.forward.context import OPERATIONS, Array, ForwardContext, cut
 from convcalc.core.layers import Pool, Sliding
 
+T = TypeVar("T")
 Sides = tuple[int, int]
 _NUMPY_MODES: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",
     "replicate": "edge",
     "circular": "wrap",
 }
+
+
+def each_axis(setting: Sequence[T], maps: Array) -> list[T]:
+    count = maps.ndim - 2
+    if len(setting) not in (1, count):
+        raise ValueError(f"{len(setting)} settings for {count} axes")
+    return list(setting) * (count // len(setting))
 
 
 def pad(maps: Array, sides: Sequence[Sides], mode: str = "zeros", value: float = 0.0) -> Array:
@@ -56,9 +64,8 @@ def sides_of(layer: Sliding, maps: Array) -> list[Sides]:
     if not isinstance(layer.padding, str):
         return each_axis(layer.padding, maps)
     sides = []
-    for size, taps, stride in zip(
-        maps.shape[2:], taps_of(layer, maps), each_axis(layer.stride, maps), strict=True
-    ):
+    strides = each_axis(layer.stride, maps)
+    for size, taps, stride in zip(maps.shape[2:], taps_of(layer, maps), strides, strict=True):
         cells = range(size)
         # `same` starts a window at every stride, and pads by what the last one overhangs.
         overhang = max(cells[::stride][-1] + taps[-1] - cells[-1], 0)

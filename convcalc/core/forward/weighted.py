@@ -6,17 +6,9 @@ from math import prod
 import numpy as np
 
 from convcalc.core import layers
-from convcalc.core.forward.context import (
-    OPERATIONS,
-    Array,
-    ForwardContext,
-    along,
-    cut,
-    each_axis,
-    reshaped,
-)
+from convcalc.core.forward.context import OPERATIONS, Array, ForwardContext, along, cut, reshaped
 from convcalc.core.forward.pointwise import log_softmax, sigmoid
-from convcalc.core.forward.spatial import Sides, pad, sides_of, slide, spread_out, taps_of
+from convcalc.core.forward.spatial import each_axis, pad, sides_of, slide, spread_out, taps_of
 from convcalc.core.layers import Convolution, Dense
 
 # Windows are copied into a matrix for BLAS a few rows at a time, so that the copy stays in cache.
@@ -128,7 +120,7 @@ def conv_transpose(layer: layers.ConvTranspose, x: Array, context: ForwardContex
     return context.to_layout(_add_bias(layer, result, 1, context))
 
 
-def _margins(layer: layers.ConvTranspose, maps: Array, full: Array) -> list[Sides]:
+def _margins(layer: layers.ConvTranspose, maps: Array, full: Array) -> list[tuple[int, int]]:
     """Return the cells to add on each side of the full result. Negative numbers trim it."""
     margins = []
     extras: Sequence[int | None] = each_axis(layer.output_padding or (None,), maps)

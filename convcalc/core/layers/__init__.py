@@ -25,7 +25,7 @@ from convcalc.core.layers.base import (
 from convcalc.core.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv, SeparableConv
 from convcalc.core.layers.dense import Dense
 from convcalc.core.layers.facts import KeyTag, Window
-from convcalc.core.layers.merge import Arithmetic, Concat, MatMul, Merge
+from convcalc.core.layers.merge import Arithmetic, Concat, MatMul
 from convcalc.core.layers.norm import (
     Affine,
     BatchNorm,

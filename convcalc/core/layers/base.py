@@ -10,43 +10,28 @@ from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self,
 from pydantic import BaseModel, ConfigDict
 from pydantic_core import PydanticUndefined
 
-from convcalc.core.layers.facts import (
-    Family,
-    Hidden,
-    HiddenUncompared,
-    InputAxis,
-    KeyTag,
-    Reach,
-    Window,
-    WindowKind,
-)
-from convcalc.core.layers.values import (
-    Dims,
-    Dtype,
-    Flag,
-    FrameAxes,
-    Numbers,
-    ValueReader,
-    normalized,
-)
+from convcalc.core.layers import facts, values
+from convcalc.core.layers.facts import Family, Hidden, HiddenUncompared, InputAxis, KeyTag, Reach
+from convcalc.core.layers.values import Dtype, Numbers, ValueReader, normalized
 from convcalc.wording import counted, format_shape, listed
 
 T = TypeVar("T")
 L = TypeVar("L", bound="Layer")
 _ALREADY_BUILT = ValueReader(lambda layer: layer, "object")
+_NOTHING_PRIVATE = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 
 class ShapeError(Exception):
     """A layer cannot take its input. The message is the layer's name followed by `problem`."""
 
     def __init__(
-        self, code: str, problem: str, key: str | None = None, label: str = "", **facts: object
+        self, code: str, problem: str, key: str | None = None, label: str = "", **details: object
     ) -> None:
         self.code = code
         self.problem = problem
         self.key = key
         self.label = label
-        self.facts = facts
+        self.facts = details
 
 
 class Shape(NamedTuple):
@@ -110,10 +95,10 @@ class Shape(NamedTuple):
         """Return the reach of a layer that keeps this shape, and mixes cells only along `mixed`."""
         return tuple(None if at in mixed else InputAxis(at) for at in range(len(self.axes)))
 
-    def through(self, windows: Iterable[Window], window_kind: WindowKind = "sliding") -> Reach:
+    def through(self, windows: Iterable[facts.Window], kind: facts.WindowKind = "sliding") -> Reach:
         """Return the reach of a layer with a window on each spatial axis that mixes no maps."""
         by_axis = dict(zip(self.spatial_axes, windows, strict=True))
-        return tuple(InputAxis(at, by_axis.get(at), window_kind) for at in range(len(self.axes)))
+        return tuple(InputAxis(at, by_axis.get(at), kind) for at in range(len(self.axes)))
 
     def __str__(self) -> str:
         return format_shape(self.axes)
@@ -175,13 +160,9 @@ class KeySchema(BaseModel):
                 is_unset = value is None and defaults[name] is None
                 read[name] = reader.validated(value) if reader and not is_unset else value
             if id(PydanticUndefined) not in map(id, (fields := defaults | read).values()):
-                made, state = (
-                    cls.__new__(cls),
-                    {"__dict__": fields, "__pydantic_fields_set__": {*read}},
-                )
-                made.__setstate__(
-                    state | {"__pydantic_extra__": None, "__pydantic_private__": None}
-                )
+                state = {"__dict__": fields, "__pydantic_fields_set__": {*read}}
+                made = cls.__new__(cls)
+                made.__setstate__(state | _NOTHING_PRIVATE)
                 return made
         return cls.model_validate(keys)
 
@@ -230,12 +211,12 @@ class Layer(KeySchema):
 
     type: str
     activation: HiddenUncompared[Annotated["Layer | None", _ALREADY_BUILT]] = None
-    trainable: HiddenUncompared[Flag] = True
+    trainable: HiddenUncompared[values.Flag] = True
     dtype: HiddenUncompared[Dtype | None] = None
     """The type of its weights, where that is not the spec's."""
     bias_dtype: HiddenUncompared[Dtype | None] = None
     output_dtype: HiddenUncompared[Dtype | None] = None
-    per_frame: Hidden[FrameAxes] = 0
+    per_frame: Hidden[values.FrameAxes] = 0
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> Any:
@@ -300,7 +281,7 @@ class Layer(KeySchema):
 class Spatial(Layer):
     """A layer that works along the spatial axes, however many arrive."""
 
-    dims: HiddenUncompared[Dims | None] = None
+    dims: HiddenUncompared[values.Dims | None] = None
 
     def spatial(self, shape: Shape) -> tuple[int, ...]:
         sizes = shape.spatial
@@ -313,13 +294,13 @@ class Spatial(Layer):
         return sizes
 
 
-def per_axis(values: tuple[T, ...], count: int, key: str) -> tuple[T, ...]:
-    if len(values) == count:
-        return values
-    if len(values) == 1:
-        return values * count
+def per_axis(given: tuple[T, ...], count: int, key: str) -> tuple[T, ...]:
+    if len(given) == count:
+        return given
+    if len(given) == 1:
+        return given * count
     axes = counted(count, "spatial axis", "spatial axes")
-    problem = f"has {len(values)} numbers for `{key}`, but its input has {axes}"
+    problem = f"has {len(given)} numbers for `{key}`, but its input has {axes}"
     label = "one number, or one per axis"
     if key in ("padding", "amount"):
         label = "one per axis, as [before, after] if they differ"
@@ -330,15 +311,15 @@ def wrong_channels(declared: int | None, received: int, shape: Shape) -> Iterato
     if declared not in (None, received):
         problem = f"declares in_channels {declared}, but receives {received} ({shape})"
         label = "1 channel arrives" if received == 1 else f"{received:,} channels arrive"
-        facts = {"declared": declared, "received": received}
-        yield ShapeError("in-channels-mismatch", problem, "in_channels", label, **facts)
+        counts = {"declared": declared, "received": received}
+        yield ShapeError("in-channels-mismatch", problem, "in_channels", label, **counts)
 
 
 def wrong_features(declared: int | None, received: int) -> Iterator[ShapeError]:
     if declared not in (None, received):
         problem = f"declares in_features {declared}, but receives {received}"
-        label, facts = f"{received} arrive", {"declared": declared, "received": received}
-        yield ShapeError("in-features-mismatch", problem, "in_features", label, **facts)
+        label, counts = f"{received} arrive", {"declared": declared, "received": received}
+        yield ShapeError("in-features-mismatch", problem, "in_features", label, **counts)
 
 
 def wrong_numbers(key: str, given: object, needed: tuple[int, ...]) -> Iterator[ShapeError]:
@@ -400,14 +381,12 @@ class PerFrame(Layer):
         return each * prod(self.frames(shape))
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        count = self.per_frame
-        return [
-            (
-                *map(InputAxis, range(count)),
-                *(along and along._replace(axis=along.axis + count) for along in reach),
-            )
-            for reach in self.layer.reach(*self.one_frame(shape, *others))
-        ]
+        def moved(along: InputAxis | None) -> InputAxis | None:
+            return along and along._replace(axis=along.axis + self.per_frame)
+
+        frames = tuple(map(InputAxis, range(self.per_frame)))
+        reaches = self.layer.reach(*self.one_frame(shape, *others))
+        return [(*frames, *map(moved, reach)) for reach in reaches]
 
 
 R = TypeVar("R")

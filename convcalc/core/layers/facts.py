@@ -20,10 +20,6 @@ class Family:
     is_convnet: bool = True
     """Whether the usual advice on ConvNets holds for it and the layers after it."""
 
-    @property
-    def adds_depth(self) -> bool:
-        return bool(self.depth_noun)
-
 
 INPUT, FUNCTION, NORM, ARRANGING, BORDER = Family(), Family(), Family(), Family(), Family()
 CONVOLUTION = Family("convolutions", "conv", "conv")

@@ -103,10 +103,8 @@ class Custom(Layer):
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         output = self.output_shape(shape, *others)
-        return [
-            cell_by_cell(each, output) if self.cellwise else (None,) * len(output.axes)
-            for each in (shape, *others)
-        ]
+        whole = (None,) * len(output.axes)
+        return [cell_by_cell(each, output) if self.cellwise else whole for each in (shape, *others)]
 
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         macs = self.macs(shape, *others)

@@ -150,9 +150,8 @@ def frame_axes(value: object) -> int:
     """Read how many leading axes count frames. True is one."""
     word = str(value).strip().lower()
     if word not in (*_FLAGS, "2", "3"):
-        raise ValueError(
-            f"must be true or false, or 2 or 3 for that many axes, not {excerpt(value)}"
-        )
+        wanted = "true or false, or 2 or 3 for that many axes"
+        raise ValueError(f"must be {wanted}, not {excerpt(value)}")
     return int(_FLAGS.get(word, word))
 
 
@@ -194,9 +193,8 @@ def several(value: object, read: Callable[[Any], Any], *, most: int = MOST_AXES)
         raise ValueError(f"must have 1 to {most} numbers, not {len(parts)}")
     for before, part in pairwise(parts):
         if follows_thousands(before, part):
-            raise ValueError(
-                f"has {before},{part}, which [ ] cuts in two at its comma: write {before}{part}"
-            )
+            advice = f"write {before}{part}"
+            raise ValueError(f"has {before},{part}, which [ ] cuts in two at its comma: {advice}")
     return tuple(map(read, parts))
 
 

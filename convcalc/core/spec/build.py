@@ -292,9 +292,8 @@ def _check_foreign_keys(document: Document) -> None:
     for key in unknown:
         count = excerpt(document.root[key])
         if _OF_THE_INPUT.fullmatch(normalized(key)):
-            advice = (
-                "give the input's sizes as one shape, in place of such keys: `input: [32, 32, 3]`"
-            )
+            example = "`input: [32, 32, 3]`"
+            advice = f"give the input's sizes as one shape, in place of such keys: {example}"
         elif normalized(key) in _OF_THE_LAST_LAYER and count.isdecimal():
             advice = f"remove it, and end the layers with `- fc: {count}` if they lack that"
         else:

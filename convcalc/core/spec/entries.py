@@ -12,7 +12,7 @@ from convcalc.core.layers.catalog import NAMES, POOL_MODES, TYPES, Spelling, spe
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import POSITIONAL, CallReader, Fields, RawLayer, Text, span_of
-from convcalc.core.spec.keys import Keys, as_one_mistake
+from convcalc.core.spec.keys import Keys
 from convcalc.core.spec.words import as_words, expand_notation, with_filters_named
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.wording import excerpt, nearest
@@ -230,7 +230,7 @@ def read_entry(
         raw = expand_notation(raw)
         spelling = spelling_of(raw.type)
     if spelling is None:
-        raise as_one_mistake(_unknown_type(raw, blocks), excerpt(raw.type))
+        raise SpecError(*_unknown_type(raw, blocks).as_one_mistake(excerpt(raw.type)))
     if raw.framework:
         spelling = spelling._replace(framework=raw.framework)
     pairs = raw.pairs

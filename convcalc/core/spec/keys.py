@@ -171,10 +171,6 @@ def bad_value(subject: str, value: Any, reason: object, span: Span | None) -> Di
     return Diagnostic(code, f"{subject} {reason}", span, fixes=(advice,) if has_letter else ())
 
 
-def as_one_mistake(error: SpecError, mistake: str) -> SpecError:
-    return SpecError(*(replace(each, facts={"mistake": mistake}) for each in error.diagnostics))
-
-
 class Override(RepeatedKey):
     """A key that `--set` put into a nested mapping, where it replaces what was typed."""
 

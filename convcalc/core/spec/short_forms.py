@@ -7,7 +7,6 @@ from convcalc.core.layers.catalog import POOL_MODES, TYPES, spelling_of
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec import document
 from convcalc.core.spec.document import POSITIONAL, CallReader, Fields, RawLayer, Text, span_of
-from convcalc.core.spec.keys import as_one_mistake
 from convcalc.core.spec.words import read_line, type_named_by
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.wording import excerpt
@@ -28,7 +27,7 @@ def read_layers(
         try:
             raw += read_item(item, blocks, span, is_named=isinstance(layers, dict))
         except SpecError as error:
-            problems = as_one_mistake(error, str(error)).diagnostics
+            problems = error.as_one_mistake(str(error))
             raw.append(RawLayer(None, [], span_of(item) or span, problems))
         if len(raw) > document.MOST_LAYERS:
             raise too_many_layers(span)

@@ -7,6 +7,7 @@ blocks that hold most of the network are opened for as long as there is room.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, takewhile
 from string import digits
@@ -28,6 +29,7 @@ _LEAST_ROOM = 12
 _FEW = 3
 
 
+@dataclass(eq=False)
 class TreeRow(ReportRow):
     """A layer, a block, or a run of neighbours that share a row."""
 
@@ -147,12 +149,12 @@ class Tree:
     ) -> TreeRow:
         if len(members) == 1:
             name = members[0].name
-            return self._new_row(name[len(parent) :] or name, members, parent)
+            return TreeRow(self.analysis, name[len(parent) :] or name, members, parent=parent)
         # A container that holds a single module shares its row, as in `layer3.0`.
         shared, network = _shared_prefix([row.node.name for row in members]), self.analysis.network
         while (kind := block_kind(network, prefix[:-1])) in _CONTAINERS and shared[len(prefix) :]:
             prefix = shared[: shared.index(".", len(prefix)) + 1]
-        row = self._new_row(prefix[len(parent) : -1], members, parent)
+        row = TreeRow(self.analysis, prefix[len(parent) : -1], members, parent=parent)
         row.prefix, row.pattern, row.label = prefix, pattern, kind
         # A spec's repeat is a container of its copies, though it goes by their block.
         row.kind = "" if " × " in kind else kind
@@ -161,11 +163,6 @@ class Tree:
             if first.run and not others:
                 row.run, row.label = first.run, first.label
         row.label = row.label or _counted_layers(members)
-        return row
-
-    def _new_row(self, name: str, members: list[Row], parent: str) -> TreeRow:
-        row = TreeRow(self.analysis, name, members)
-        row.parent = parent
         return row
 
     def _fitted(self, rows: list[TreeRow], room: int) -> list[TreeRow]:
@@ -200,8 +197,7 @@ class Tree:
 
     def _run_row(self, run: list[TreeRow]) -> TreeRow:
         members = [member for row in run for member in row.members]
-        row = self._new_row(_range_name(run), members, run[0].parent)
-        row.run = run
+        row = TreeRow(self.analysis, _range_name(run), members, parent=run[0].parent, run=run)
         label, *others = {each.label or each.settings for each in run}
         if not others:
             row.label = f"{len(run):,} × {label}" if " " in label else f"{label} × {len(run):,}"

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Analysis, Row
-from convcalc.core.engine.receptive import directions, trace
 from convcalc.core.layers.facts import INPUT, TRANSPOSED
 from convcalc.core.table.grid import escape_latex, escape_markdown, latex_math
 from convcalc.core.table.rows import report_rows, shape_text
@@ -130,8 +129,7 @@ def _why_convolutions(analysis: Analysis, row: Row) -> Iterator[Paragraph]:
     sees = f" Its receptive field on the network's input is {format_shape(field)}." if field else ""
     reads = f"One output reads {at_most}{read:,} of {counted(shape.size, 'input')}."
     yield "sparse connections", reads + sees
-    shapes = {each.position: each.output for each in analysis.rows}
-    if reaches := directions(trace(analysis.network.nodes, shapes)[row.position]):
+    if reaches := analysis.dependences[row.position]:
         shift = _cells_text([reach.shift for reach in reaches])
         moved = _cells_text([len(reach.windows) for reach in reaches])
         text = f"Shifting the input by {shift} shifts this map by {moved}, away from the edges."

@@ -10,10 +10,10 @@ import numpy as np
 from convcalc.core import layers
 from convcalc.core.checks.confirmation import Progress, checked_forward, memory_refusal
 from convcalc.core.engine.analysis import Analysis, Row
-from convcalc.core.forward.context import Array, Role, SeededArrays, each_axis
+from convcalc.core.forward.context import Array, Role, SeededArrays
 from convcalc.core.forward.pointwise import log_softmax
 from convcalc.core.forward.run import LayerResult
-from convcalc.core.forward.spatial import pad, sides_of, taps_of
+from convcalc.core.forward.spatial import each_axis, pad, sides_of, taps_of
 from convcalc.core.layers.facts import TRANSPOSED
 from convcalc.core.layers.values import Numbers, squeezed
 from convcalc.diagnostics import SpecError, UsageError, refuse
@@ -117,7 +117,7 @@ def _loss(
 ) -> Loss:
     """Return the loss from the scores before the softmax or sigmoid, so that none overflows."""
     function = (layer.activation or layer).type
-    is_plain = not layer.activation and layer.family.adds_depth
+    is_plain = not layer.activation and layer.family.depth_noun
     if not (is_plain or function in ("softmax", "log_softmax", "sigmoid")):
         endings = "a softmax, a sigmoid or plain scores"
         raise UsageError(f"--labels needs a network that ends in {endings}, not {function}")

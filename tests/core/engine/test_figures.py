@@ -8,7 +8,6 @@ import pytest
 from random_networks import random_spec
 from support import analyze
 
-from convcalc.core.engine.receptive import directions, trace
 from convcalc.core.forward.context import SeededArrays
 from convcalc.core.forward.run import forward
 
@@ -149,8 +148,7 @@ def test_receptive_field_through_branches_on_unequal_axes():
 
 def test_shifting_the_input_by_the_total_stride_shifts_the_map_by_one_cell(cli):
     analysis = analyze("lenet", "off")
-    shapes = {row.position: row.output for row in analysis.rows}
-    [stride] = {reach.shift for reach in directions(trace(analysis.network.nodes, shapes)[3])}
+    [stride] = {reach.shift for reach in analysis.dependences[3]}
     assert (
         f"by {stride} cells shifts this map by one cell" in cli("explain lenet --layer CONV2").out
     )
