@@ -14,13 +14,14 @@ from convcalc import __version__, output
 from convcalc.cli import Code
 from convcalc.diagnostics import SpecError, UsageError
 
+# Each module of this package, with its title in the help and its commands.
 _GROUPS = {
-    "Start here": ("table", "specs"),
-    "Learning and teaching": ("explain", "run", "mark"),
-    "Designing a network": ("solve", "compare", "draw", "convert"),
-    "In a repository and CI": ("check", "diff", "schema"),
+    "table": ("Start here", ["table", "specs"]),
+    "learning": ("Learning and teaching", ["explain", "run", "mark"]),
+    "designing": ("Designing a network", ["solve", "compare", "draw", "convert"]),
+    "repository": ("In a repository and CI", ["check", "diff", "schema"]),
 }
-COMMANDS = tuple(name for names in _GROUPS.values() for name in names)
+COMMANDS = {name: module for module, (_, names) in _GROUPS.items() for name in names}
 # Typer adds Python's types and the ranges of numbers to the help, which only puzzle a reader.
 _CLUTTER = re.compile(r" <(list\[)?str\]?>|  \[x>=\d\]|; (\d<=x<=\d+|x>=\d)")
 
@@ -39,7 +40,7 @@ def _command(name: str) -> Any:
     one = typer.Typer(rich_markup_mode=None, add_completion=False)
     # Unknown options are refused beforehand, so what still looks like one is a number such as -1.
     register = one.command(name, cls=_Command, context_settings={"ignore_unknown_options": True})
-    register(import_module(f"convcalc.cli.{name}").command)
+    register(getattr(import_module(f"convcalc.cli.{COMMANDS[name]}"), name))
     return typer.main.get_command(one)
 
 
@@ -52,7 +53,7 @@ class _Commands(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         longest = max(map(len, COMMANDS))
-        for title, names in _GROUPS.items():
+        for title, names in _GROUPS.values():
             with formatter.section(title):
                 summaries = {name: _command(name).get_short_help_str(100) for name in names}
                 formatter.write_dl([(name.ljust(longest), summaries[name]) for name in names])
@@ -65,7 +66,7 @@ class _Commands(TyperGroup):
         if not (len(line) == 2 and line[0] in COMMANDS and line[1].isidentifier()):
             from convcalc.cli.guesses import check_line
 
-            check_line(line, COMMANDS, _command)
+            check_line(line, [*COMMANDS], _command)
         return super().parse_args(ctx, line if line[0] in COMMANDS else ["table", *line])
 
 

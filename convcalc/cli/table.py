@@ -1,10 +1,12 @@
-"""The `convcalc table` command."""
+"""The commands to start with: `table`, and `specs` for a network to try it on."""
 
 from typing import Annotated
 
 from convcalc import output
 from convcalc.cli import ending, options
-from convcalc.cli.options import option
+from convcalc.cli.options import argument, option
+from convcalc.diagnostics import Source, UsageError
+from convcalc.wording import listed
 
 _COLUMNS_HELP = (
     "More columns: weights, biases, trainable, non_trainable, macs, flops, "
@@ -12,7 +14,7 @@ _COLUMNS_HELP = (
 )
 
 
-def command(
+def table(
     source: options.Source,
     format: options.TableFormat = "rich",
     json: options.Json = False,
@@ -53,7 +55,7 @@ def command(
 
             lettered = read_letters(network, forward=forward != "off")
     if lettered:
-        from convcalc.homework.letters.report import FormulaView, formulas_json
+        from convcalc.homework.letters.formulas import FormulaView, formulas_json
 
         analysis, analysis.batch = lettered.analysis, batch
         view: TableView = FormulaView(analysis, *chosen, lettered=lettered)
@@ -75,3 +77,30 @@ def command(
         markdown=lambda: documents.table_markdown(view),
         latex=lambda: documents.table_latex(view),
     )
+
+
+def specs(name: Annotated[str | None, argument("NAME", "The spec to print.")] = None) -> None:
+    """List the bundled specs, or print one to start from.
+
+    \b
+    Examples:
+      convcalc specs
+      convcalc specs lenet > mine.yaml
+    """
+    from convcalc.sources import bundled_specs, find_bundled
+
+    if name is None:
+        from convcalc.core.spec.yaml_reader import read_yaml
+        from convcalc.core.table.styled import labelled
+
+        roots = {
+            stem: read_yaml(Source(stem, path.read_bytes())).root
+            for stem, path in bundled_specs().items()
+        }
+        items = [(stem, root["description"], "") for stem, root in roots.items()]
+        output.show(lambda width: labelled(items, width, label_style="bold"))
+    elif path := find_bundled(name):
+        output.write(path.read_text(encoding="utf-8"))
+    else:
+        names = listed(bundled_specs(), "or", most=40)
+        raise UsageError(f"there is no bundled spec `{name}`: choose from {names}")

@@ -5,7 +5,7 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from convcalc.core.table.styled import Line, labelled, paragraph
-from convcalc.solver.search import MOST_FRACTION, PER_UNIT, Solution
+from convcalc.solver.solve import MOST_FRACTION, PER_UNIT, Solution
 from convcalc.wording import counted, listed
 
 _OUTGREW = "by then the model was over its budget and still growing"

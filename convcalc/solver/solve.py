@@ -1,19 +1,247 @@
-"""Every value of one setting for which the network works."""
+"""Every value of one setting for which the network works, or else the nearest misses."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from heapq import nsmallest
+from itertools import chain, pairwise
+from math import inf
+from typing import Any, NamedTuple
 
+from convcalc.core.checks import claims
 from convcalc.core.checks.confirmation import Progress
+from convcalc.core.engine.analysis import Analysis, compute
 from convcalc.core.layers import Shape
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.build import build
-from convcalc.core.spec.network import Network
+from convcalc.core.spec.network import Claim, Network
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.rereading import rebuild
-from convcalc.solver.search import Goal, Search, Solution, Variant, variant_or_none
 from convcalc.solver.trials import Trials, with_layer
 from convcalc.solver.variants import InputShape, Variants, full_key, input_axis, layer_keys
+from convcalc.wording import format_shape
+
+OVER_BUDGET, OFF_TARGET, BROKEN, REFUSED = range(4)
+# An argument that takes fractions is also tried in steps of 0.05, up to 4.
+PER_UNIT, MOST_FRACTION = 20, 4
+_RISES_TO_STOP = 4
+
+
+class Shortfall(NamedTuple):
+    """How a network misses the goal. Shortfalls sort from the nearest miss to the farthest."""
+
+    kind: int
+    distance: float = 0
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A network must have no error, keep its budgets and claims, and give `want` at layer `at`."""
+
+    want: tuple[int, ...] | None = None
+    at: str | None = None
+
+    def shortfall(self, trials: Trials, network: Network | None) -> Shortfall | None:
+        if network is None:
+            return Shortfall(REFUSED)
+        shapes, passed = trials.run(network)
+        problems = () if passed else network.nodes[len(shapes)].problems
+        if any(each.code == "bad-value" for each in problems):
+            return Shortfall(REFUSED)
+        if not passed or network.document.model_facts.stop_reason:
+            return Shortfall(BROKEN, -len(shapes))
+        if self.want and (gap := _gap(self.want, shapes[self._target(network)])):
+            return Shortfall(OFF_TARGET, gap)
+        if not (network.budgets or network.claims or network.header.classes):
+            return None
+        analysis = compute(network, memo=trials.memo)
+        if stale := [claim for claim in network.claims if not claims.claim_holds(analysis, claim)]:
+            return Shortfall(OFF_TARGET, sum(abs(_excess(analysis, claim)) for claim in stale))
+        if network.header.classes and any(claims.check_claims(analysis)):
+            return Shortfall(OFF_TARGET, inf)
+        over = [excess for each in network.budgets if (excess := _excess(analysis, each)) > 0]
+        return Shortfall(OVER_BUDGET, min(over)) if over else None
+
+    def reason(self, trials: Trials, network: Network) -> str:
+        """Say why `network` falls short."""
+        analysis = compute(network)
+        if analysis.errors:
+            return analysis.errors[0].message
+        shapes, passed = trials.run(network)
+        if not passed:
+            node = network.nodes[len(shapes)]
+            if node.name in trials.stated_for:
+                return f"the figures of {node.title} are stated for another input"
+            return f"{node.title} would only work by broadcasting"
+        row = analysis.rows[self._target(network)]
+        if self.want and _gap(self.want, row.output):
+            return f"{row.title} gives {row.output}, not {format_shape(self.want)}"
+        return next(chain(claims.check_claims(analysis), claims.check_budgets(analysis))).message
+
+    def _target(self, network: Network) -> int:
+        placed = network.placed.get(self.at or "")
+        return placed.rows[-1] if placed else network.outputs[-1]
+
+
+def _excess(analysis: Analysis, claim: Claim) -> float:
+    """Return how far a figure is above its claim or budget, which is infinite if it is unknown."""
+    right = claims.right_value(analysis, claim)
+    if isinstance(right, Shape):
+        return _gap(claim.value, right)
+    if isinstance(right, tuple):
+        return _distance(right, claim.value * (len(right) if len(claim.value) == 1 else 1))
+    return inf if right is None else right - claim.value
+
+
+def _gap(want: tuple[int, ...], shape: Shape | None) -> int:
+    """Return how far a shape is from the wanted one."""
+    if shape is None:
+        return 2**64
+    if claims.is_shape(want, shape):
+        return 0
+    if len(want) == 1 and shape.spatial:
+        want *= len(shape.spatial)
+    return _distance(shape.spatial if len(want) == len(shape.spatial) else shape.axes, want)
+
+
+def _distance(sizes: tuple[int, ...], wanted: tuple[int, ...]) -> int:
+    apart = sum(abs(size - other) for size, other in zip(sizes, wanted, strict=False))
+    return apart if len(sizes) == len(wanted) else apart + 2**32
+
+
+Variant = Callable[[Any], Network | None]
+"""The network for one value. It may raise SpecError for a value that gives none."""
+
+
+class Miss(NamedTuple):
+    value: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class Solution:
+    key: str
+    most: float
+    """The largest value tried."""
+    values: list[float]
+    misses: list[Miss]
+    """The nearest values that fail, when none works."""
+    outgrew_budget: bool = False
+    """Whether the search stopped at `most` because the model kept growing past its budget."""
+
+
+class Search:
+    """The values of one setting that have been tried, each with how it fell short."""
+
+    def __init__(
+        self, key: str, trials: Trials, goal: Goal, most: int, progress: Progress | None
+    ) -> None:
+        if trials.network.header.incomplete:
+            raise UsageError(
+                "this model cannot be read to its end, so no value is sure to work; "
+                "`convcalc table` says what it needs"
+            )
+        self.key, self.trials, self.most, self.progress = key, trials, most, progress
+        self.goal = replace(goal, at=goal.at and trials.network.find(goal.at).name)
+        self.shortfalls: dict[float, Shortfall | None] = {}
+
+    @property
+    def answers(self) -> list[float]:
+        return sorted(value for value, shortfall in self.shortfalls.items() if shortfall is None)
+
+    def solution(self, variant: Variant, values: Sequence[float] | None = None) -> Solution:
+        self.shortfalls.update(self._judged(variant, values))
+        return self._result(variant)
+
+    def scaled(self, built: Variant) -> Solution:
+        """Build the model for each value of an argument, until it keeps growing past its budget."""
+        values: Sequence[float] = range(self.most + 1)
+        if _takes_fractions(built):
+            steps = range(min(self.most, MOST_FRACTION) * PER_UNIT)
+            values = sorted([*values[1:], *(step / PER_UNIT for step in steps if step % PER_UNIT)])
+        excesses: list[float] = []
+        for value, shortfall in self._judged(built, values):
+            self.shortfalls[value] = shortfall
+            if shortfall is None:
+                excesses.clear()
+            elif shortfall.kind == OVER_BUDGET and shortfall.distance not in excesses[-1:]:
+                excesses.append(shortfall.distance)
+            rises = sum(old < new for old, new in pairwise(excesses[-_RISES_TO_STOP - 1 :]))
+            if value < self.most and rises == _RISES_TO_STOP:
+                return replace(self._result(built), most=value, outgrew_budget=True)
+        return self._result(built)
+
+    def confirmed(self, quick: Variant, exact: Variant, probes: Iterable[int]) -> Solution:
+        """Search with `quick`, and read a model again with `exact` for as few values as is safe."""
+        document = self.trials.network.document
+        if not document.model:
+            return self.solution(quick)
+        if document.model_facts.stop_reason:  # the engine has seen only its first layers
+            return self.solution(exact)
+        self.shortfalls.update(self._judged(quick))
+        answers = self.answers
+        missed = self.shortfalls.items()
+        broken = [value for value, short in missed if short and short.kind == BROKEN]
+        running = sorted(self.shortfalls.keys() - {*broken})
+        refuses_some = False
+        for value in sorted({*answers[:1], *answers[-1:], *running[-1:], *probes}):
+            guessed, real = (self._figures(variant_or_none(each, value)) for each in (quick, exact))
+            if real and real != guessed:
+                return self.solution(exact)
+            refuses_some |= real != guessed
+        # A size that the code would work out anew may be what broke.
+        if document.model_facts.code_reads_sizes:
+            return self.solution(exact, sorted([*answers, *broken]))
+        return self.solution(exact, answers if refuses_some else ())
+
+    def _judged(self, variant: Variant, values: Sequence[float] | None = None) -> Iterator[Any]:
+        """Yield each value with its shortfall. The default is every whole number up to `most`."""
+        values = range(self.most + 1) if values is None else values
+        for done, value in enumerate(values):
+            if self.progress:
+                self.progress(done, len(values))
+            yield value, self.goal.shortfall(self.trials, variant_or_none(variant, value))
+
+    def _result(self, variant: Variant) -> Solution:
+        answers = self.answers
+        missed = ((short, value) for value, short in self.shortfalls.items() if short)
+        failures = ((short, value) for short, value in missed if value or short.kind != REFUSED)
+        nearest = [] if answers else nsmallest(2, failures)
+        # Values that break the network say less than any that gets through it.
+        values = sorted(value for short, value in nearest if short.kind == nearest[0][0].kind)
+        reasons = {value: self._reason(variant, value) for value in values}
+        misses = [Miss(value, reason) for value, reason in reasons.items() if reason]
+        return Solution(self.key, self.most, answers, misses)
+
+    def _figures(self, network: Network | None) -> object:
+        """Return the network's shapes and totals, or None if it does not work."""
+        if network is None or network.document.model_facts.stop_reason:
+            return None
+        shapes, passed = self.trials.run(network)
+        return (shapes, compute(network, memo=self.trials.memo).totals) if passed else None
+
+    def _reason(self, variant: Variant, value: float) -> str | None:
+        try:
+            network = variant(value)
+        except SpecError as error:
+            return error.diagnostics[0].message
+        if network is None or self.goal.shortfall(self.trials, network) is None:
+            return None
+        return self.goal.reason(self.trials, network)
+
+
+def _takes_fractions(built: Variant) -> bool:
+    """Return whether a half gives a network of its own, as a width multiplier does."""
+    networks = (variant_or_none(built, value) for value in (0, 0.5, 1))
+    zero, half, one = (each and [node.layer for node in each.nodes] for each in networks)
+    return half not in (None, zero, one)
+
+
+def variant_or_none(variant: Variant, value: float) -> Network | None:
+    with suppress(SpecError):
+        return variant(value)
+    return None
+
 
 # Another value of the setting may mend these faults.
 _MENDABLE = ("framework-refuses", "bad-value", "missing-key")

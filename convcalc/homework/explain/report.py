@@ -10,9 +10,14 @@ from convcalc.core.layers.facts import INPUT, TRANSPOSED
 from convcalc.core.table.grid import escape_latex, escape_markdown, latex_math
 from convcalc.core.table.rows import report_rows, shape_text
 from convcalc.core.table.styled import Line, labelled, padded, paragraph, width_of, wrapped
-from convcalc.homework.explain.counts import count_steps, flops_equation
 from convcalc.homework.explain.equations import Equation, Step
-from convcalc.homework.explain.shapes import field_steps, shape_steps, size_steps
+from convcalc.homework.explain.steps import (
+    count_steps,
+    field_steps,
+    flops_equation,
+    shape_steps,
+    size_steps,
+)
 from convcalc.wording import byte_size, counted, format_shape, listed
 
 Paragraph = tuple[str, str]

@@ -18,9 +18,8 @@ from convcalc.core.layers import Shape, ShapeError
 from convcalc.core.layers.values import squeezed
 from convcalc.core.spec.network import Claim, chain
 from convcalc.diagnostics import Diagnostic, Lesson
-from convcalc.homework.explain.counts import count_steps
 from convcalc.homework.explain.equations import AXIS_NAMES, Equation
-from convcalc.homework.explain.shapes import field_steps, shape_steps, size_steps
+from convcalc.homework.explain.steps import count_steps, field_steps, shape_steps, size_steps
 from convcalc.homework.slips import Slip, find_slips
 from convcalc.wording import counted, listed
 

@@ -196,16 +196,15 @@ def _check_token_ids(analysis: Analysis, result: LayerResult) -> None:
             raise SpecError(reader.node.diagnostic("cannot-run", message))
 
 
-def run(
+def run_network(
     analysis: Analysis,
-    *,
-    seed: int = 0,
-    std: float | None = None,
-    data: Path | None = None,
-    labels: Sequence[str] = (),
+    watched: Row | None,
+    seed: int,
+    std: float | None,
+    data: Path | None,
+    labels: Sequence[str],
     max_memory: int,
-    progress: Progress | None = None,
-    watched: Row | None = None,
+    progress: Progress | None,
 ) -> Run:
     rows = analysis.rows
     if analysis.custom_rows:

@@ -1,9 +1,11 @@
-"""The `convcalc mark` command."""
+"""The commands for learning and teaching: `explain`, `run` and `mark`."""
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from math import isfinite
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from convcalc import output
 from convcalc.cli import Code, ending, options
@@ -14,10 +16,95 @@ if TYPE_CHECKING:
     from convcalc.core.engine.analysis import Analysis
     from convcalc.homework.mark.sheets import Sheet
 
+
+def explain(
+    source: options.Source,
+    layer: Annotated[str | None, option("--layer NAME", "Only this layer or block.")] = None,
+    format: Annotated[Literal["rich", "markdown", "latex", "json"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Show the arithmetic, with the numbers filled in.
+
+    \b
+    Examples:
+      convcalc explain 14x14x6 conv 16 f=5
+      convcalc explain HxWxC conv K f=3 p=1
+      convcalc explain lenet --layer CONV1 --format latex
+    """
+    from convcalc.api import analyze
+    from convcalc.homework.explain import report
+
+    format = "json" if json else format
+    lettered = None
+    with ending.errors_as(format, {"sections": []}):
+        network = options.read_network(source, input, settings, args, may_guess_input=True)
+        if any(node.problems for node in network.nodes):
+            from convcalc.homework.letters import read_letters
+
+            lettered = read_letters(network)
+        analysis = lettered.analysis if lettered else analyze(network, forward="off")
+    sections = report.explanation(analysis, layer, letters=bool(lettered))
+    ending.finish(
+        analysis.diagnostics,
+        format,
+        json=lambda: report.explain_json(sections),
+        rich=lambda width: report.explain_lines(sections, width),
+        markdown=lambda: report.explain_markdown(sections),
+        latex=lambda: report.explain_latex(sections),
+    )
+
+
+def run(
+    source: options.Source,
+    layer: Annotated[
+        str | None, option("--layer NAME", "Work this layer out cell by cell.")
+    ] = None,
+    seed: Annotated[int, option("--seed N", "The seed for random weights and input.", min=0)] = 0,
+    std: Annotated[
+        float | None, option("--std X", "Draw the random weights from normal(0, X).", min=0)
+    ] = None,
+    data: Annotated[Path | None, option("--data X.npy", "Samples for the first input.")] = None,
+    labels: Annotated[
+        str | None, option("--labels 1,0,...", "Each sample's class, for the loss.")
+    ] = None,
+    max_memory: options.MaxMemory = "4GiB",
+    format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
+    json: options.Json = False,
+    input: options.Input = None,
+    settings: options.Settings = None,
+    args: options.Args = None,
+) -> None:
+    """Run the network on real values, and show them.
+
+    \b
+    Examples:
+      convcalc run edges --layer edges
+      convcalc run cat-dog --seed 42 --std 0.1 --labels dog
+    """
+    from convcalc.homework.run.report import run_json, run_lines
+    from convcalc.homework.run.values import run_network
+
+    if std is not None and not isfinite(std):
+        raise UsageError(f"--std must be a number, not {std}")
+    format = "json" if json else format
+    with ending.errors_as(format, {"layers": [], "losses": None, "cost": None}):
+        analysis = options.working_analysis(options.read_network(source, input, settings, args))
+        watched = analysis.rows[analysis.network.find(layer).rows[-1]] if layer else None
+        classes = [] if labels is None else [label.strip() for label in labels.split(",")]
+        limit = options.memory_limit(max_memory)
+        with output.progress_bar("Forward pass") as progress:
+            result = run_network(analysis, watched, seed, std, data, classes, limit, progress)
+    lines = partial(run_lines, analysis, result, watched)
+    ending.finish(analysis.diagnostics, format, rich=lines, json=lambda: run_json(result, watched))
+
+
 _SHEETS = (".csv", ".tsv", ".txt", ".md", ".xlsx", ".xls", ".ods")
 
 
-def command(
+def mark(
     words: Annotated[
         list[str],
         argument(
