@@ -122,9 +122,9 @@ class Summary(Analysis):
 
     def explain(self, layer: str | None = None) -> "PlainText":
         """Return the arithmetic, as `convcalc explain` shows it."""
-        from convcalc.homework.explain.report import explain_lines, explanation
+        from convcalc.homework.explain.report import Explanation
 
-        return PlainText(_plain(explain_lines(explanation(self, layer), _PROSE_WIDTH)))
+        return PlainText(_plain(Explanation(self, layer).to_lines(_PROSE_WIDTH)))
 
     def draw(
         self, file: str | os.PathLike[str] | None = None, *, bars: bool = True

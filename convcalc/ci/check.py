@@ -32,6 +32,7 @@ class CheckReport:
     """What has been found in the files that were checked so far."""
 
     in_words: bool = False
+    passed: bool = False
     found: list[Diagnostic] = field(default_factory=list)
     checked: int = 0
     claims: int = 0
@@ -92,12 +93,12 @@ class CheckReport:
             more = "; --json names them all" if len(names) > _MOST_NAMED else ""
             yield f"Skipped ({reason}): {listed(names, most=_MOST_NAMED)}{more}"
 
-    def to_lines(self, width: int, *, passed: bool) -> Iterator[Line]:
+    def to_lines(self, width: int) -> Iterator[Line]:
         yield from findings_lines(self.found, width)
-        if passed or not self.in_words:
+        if self.passed or not self.in_words:
             if self.found:
                 yield []
-            yield [(self.summary, "green" if passed else "bold red")]
+            yield [(self.summary, "green" if self.passed else "bold red")]
             yield from ([(line, "")] for line in self.details())
 
     def to_json(self) -> dict[str, Any]:
@@ -109,8 +110,8 @@ class CheckReport:
         lines = [*map(_annotation, self.found), self.summary, *map(_escape, self.details())]
         return "".join(f"{line}\n" for line in lines)
 
-    def to_markdown(self, *, passed: bool) -> str:
-        parts = [f"{'✓' if passed else '✗'} **{self.summary}**\n"]
+    def to_markdown(self) -> str:
+        parts = [f"{'✓' if self.passed else '✗'} **{self.summary}**\n"]
         if self.found:
             headings = ["Where", "Kind", "Finding", "What to do"]
             parts.append(markdown_table(headings, [False] * 4, map(_markdown_row, self.found)))

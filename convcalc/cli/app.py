@@ -62,8 +62,9 @@ class _Commands(TyperGroup):
         line = _in_our_names(args)
         if not line or line[0] in ("--help", "-h", "--version"):
             return super().parse_args(ctx, line)
-        # The usual line, as in `table lenet`, has nothing to correct.
-        if not (len(line) == 2 and line[0] in COMMANDS and line[1].isidentifier()):
+        # The usual lines, as in `table lenet` and `table --help`, have nothing to correct.
+        is_usual = len(line) == 2 and (line[1].isidentifier() or line[1] in ("--help", "-h"))
+        if not (is_usual and line[0] in COMMANDS):
             from convcalc.cli.guesses import check_line
 
             check_line(line, [*COMMANDS], _command)

@@ -1,45 +1,35 @@
 """The commands for designing a network: `solve`, `compare`, `draw` and `convert`."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import typer
 
 from convcalc import output
 from convcalc.cli import Code, code_for, ending, options
-from convcalc.cli.options import argument, option
-from convcalc.diagnostics import Diagnostic, UsageError
+from convcalc.cli.options import argument, flag, option
+from convcalc.diagnostics import UsageError
 from convcalc.wording import listed
 
 
 def solve(
-    source: options.Source,
-    key: Annotated[
-        str,
-        option(
-            "--for X",
-            "What to find, such as padding, conv2.stride, input, input.width or an argument.",
-        ),
-    ],
-    want: Annotated[
-        str | None, option("--want SHAPE", "The output shape that you want, such as 63x63.")
-    ] = None,
-    at: Annotated[
-        str | None, option("--at LAYER", "The layer that --want is about, if not the last.")
-    ] = None,
-    most: Annotated[
-        int, option("--max N", "The largest value to try.", min=0, max=2**31 - 1)
-    ] = 1024,
-    format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
-    json: options.Json = False,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    key: str = option(
+        "--for X",
+        "What to find, such as padding, conv2.stride, input, input.width or an argument.",
+        default=...,
+    ),
+    want: str | None = option("--want SHAPE", "The output shape that you want, such as 63x63."),
+    at: str | None = option("--at LAYER", "The layer that --want is about, if not the last."),
+    most: int = option("--max N", "The largest value to try.", default=1024, min=0, max=2**31 - 1),
+    format: Literal["rich", "json"] = options.FORMAT,
+    json: bool = options.JSON,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Find every padding, input size or other setting that works.
 
@@ -52,8 +42,7 @@ def solve(
     """
     from convcalc.ci.discovery import Target
     from convcalc.core.layers.values import sizes
-    from convcalc.solver.report import solution_json, solution_lines
-    from convcalc.solver.solve import Goal, solve_source
+    from convcalc.solver import solve as solver
 
     try:
         shape = None if want is None else sizes(want)
@@ -68,39 +57,32 @@ def solve(
         start = variants.start
         is_slow = not start or bool(start.document.model) or most * len(start.nodes) > 500_000
         with output.progress_bar("Solving", wanted=is_slow) as progress:
-            solution = solve_source(variants, key, Goal(shape, at), most, progress)
+            solution = solver.solve(variants, key, solver.Goal(shape, at), most, progress)
     code = Code.FINE if solution.values else Code.WRONG_NETWORK
     notes = variants.network.document.notes
     if solution.key.endswith(".filters"):  # they were left out to be found
         notes = tuple(note for note in notes if note.code != "one-filter")
-    lines = partial(solution_lines, solution)
-    ending.finish(notes, format, code, rich=lines, json=lambda: solution_json(solution))
+    ending.finish(notes, format, solution, code)
 
 
 _MOST_ROWS = 10_000
 
 
 def compare(
-    sources: Annotated[
-        list[str],
-        argument(
-            "SOURCE", "Specs, folders of specs and models. Quote each network that is in words."
-        ),
-    ],
-    vary: Annotated[
-        list[str] | None,
-        option(
-            "--vary KEY=V1,V2",
-            "Make a row for each value, as in input=160,224 or conv2.kernel=3,5. Repeatable.",
-        ),
-    ] = None,
-    format: options.TableFormat = "rich",
-    json: options.Json = False,
-    batch: options.Batch = 1,
-    exclude: options.Exclude = None,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    sources: list[str] = argument(
+        "SOURCE", "Specs, folders of specs and models. Quote each network that is in words."
+    ),
+    vary: list[str] | None = option(
+        "--vary KEY=V1,V2",
+        "Make a row for each value, as in input=160,224 or conv2.kernel=3,5. Repeatable.",
+    ),
+    format: options.TableFormat = options.FORMAT,
+    json: bool = options.JSON,
+    batch: int = options.BATCH,
+    exclude: list[str] | None = options.EXCLUDE,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Put networks, or variants of one, side by side.
 
@@ -129,49 +111,29 @@ def compare(
     # Beside a Python model, --arg is for that alone.
     has_code = any(runs_code(target.name) for target in targets)
     for_specs = replace(overrides, args={}) if has_code else overrides
-    networks = (
-        options.variants_of(target, overrides if runs_code(target.name) else for_specs)
-        for target in targets
-    )
+    own_overrides = (overrides if runs_code(target.name) else for_specs for target in targets)
+    networks = map(options.variants_of, targets, own_overrides)
     compared = comparison.compare(networks, varied, batch, mixes_layouts=len(targets) > 1)
     rows = list(output.tracked(compared, "Comparing", count, wanted=count > 1))
     if not rows:
         raise UsageError(f"nothing to compare: no spec in {listed(sources)}")
-    found = [each for row in rows for each in row.diagnostics]
-    if json or format == "json":
-        output.write(comparison.as_json(rows))
-        raise typer.Exit(code_for(found))
-    ending.finish(
-        _once_each([each for each in found if each.severity != "note"]),
-        format,
-        rich=lambda width: comparison.as_lines(rows, width),
-        csv=lambda: comparison.as_csv(rows),
-        markdown=lambda: comparison.as_grid(rows).markdown(),
-        latex=lambda: comparison.as_grid(rows).latex(),
-    )
-
-
-def _once_each(found: Sequence[Diagnostic]) -> list[Diagnostic]:
-    """Keep one finding for each place, as variants fail alike and each row has its own numbers."""
-    first: dict[object, Diagnostic] = {}
-    for each in found:
-        place = each.span and (each.span.source.name, each.span.line, each.span.column)
-        first.setdefault((each.code, each.layer, place or each.message), each)
-    return list(first.values())
+    table = comparison.ComparisonTable(rows)
+    if json or format == "json":  # each row holds its own findings
+        output.write(table.json_text())
+        raise typer.Exit(code_for(found for row in rows for found in row.diagnostics))
+    ending.finish(table.findings(), format, table)
 
 
 def draw(
-    source: options.Source,
-    file: Annotated[
-        Path, option("--output -o FILE", "A picture (.svg, .png, .pdf) or a Mermaid graph (.mmd).")
-    ],
-    no_bars: Annotated[
-        bool, option("--no-bars", "Leave out the two bar charts, as for a slide.")
-    ] = False,
-    depth: options.Depth = None,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    file: Path = option(
+        "--output -o FILE", "A picture (.svg, .png, .pdf) or a Mermaid graph (.mmd).", default=...
+    ),
+    no_bars: bool = flag("--no-bars", "Leave out the two bar charts, as for a slide."),
+    depth: str | None = options.DEPTH,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Draw the network as volumes, above bars of its sizes.
 
@@ -195,21 +157,19 @@ def draw(
 
 
 def convert(
-    source: options.Source,
-    to: Annotated[
-        Literal["yaml", "pytorch", "keras"],
-        option(
-            "--to", "A spec, or a module whose build() returns the model.", case_sensitive=False
-        ),
-    ],
-    file: Annotated[
-        Path | None, option("--output -o FILE", "Write here, not to standard output.")
-    ] = None,
-    force: Annotated[bool, option("--force", "Overwrite FILE if it exists.")] = False,
-    only_eval: options.Eval = False,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    to: Literal["yaml", "pytorch", "keras"] = option(
+        "--to",
+        "A spec, or a module whose build() returns the model.",
+        default=...,
+        case_sensitive=False,
+    ),
+    file: Path | None = option("--output -o FILE", "Write here, not to standard output."),
+    force: bool = flag("--force", "Overwrite FILE if it exists."),
+    only_eval: bool = options.EVAL,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Write the network as a tidy spec, or as PyTorch or Keras code.
 

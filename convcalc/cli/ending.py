@@ -1,7 +1,8 @@
 """How a command ends: with its diagnostics, in the format that was asked for, and an exit code."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import typer
@@ -12,14 +13,11 @@ from convcalc.diagnostics import Diagnostic, SpecError
 
 
 def finish(
-    diagnostics: Sequence[Diagnostic],
-    format: str = "",
-    code: Code = Code.FINE,
-    **reports: Callable[..., Any],
+    diagnostics: Sequence[Diagnostic], format: str = "", report: Any = None, code: Code = Code.FINE
 ) -> NoReturn:
-    """Print the report that `format` names and the diagnostics, and exit.
+    """Print the report in `format` and the diagnostics, and exit.
 
-    `rich` takes a width and gives lines, `json` gives a mapping, and any other report gives text.
+    A report has `to_lines(width)`, `to_json()` for a mapping, and text from the likes of `to_csv()`.
     """
     if format == "json":
         from convcalc.core.table.documents import diagnostics_json, dumps
@@ -27,12 +25,12 @@ def finish(
         # Which spec was read is news for the person, not a finding about the network.
         output.report([found for found in diagnostics if found.code == "bundled-spec"])
         findings = [found for found in diagnostics if found.code != "bundled-spec"]
-        output.write(dumps({**reports["json"](), "diagnostics": diagnostics_json(findings)}))
+        output.write(dumps({**report.to_json(), "diagnostics": diagnostics_json(findings)}))
     else:
         if format == "rich":
-            output.show(reports["rich"])
+            output.show(report.to_lines)
         elif format:
-            output.write(reports[format]())
+            output.write(getattr(report, f"to_{format}")())
         output.report(diagnostics)
     raise typer.Exit(max(code_for(diagnostics), code))
 
@@ -43,4 +41,5 @@ def errors_as(format: str, empty: Mapping[str, Any]) -> Iterator[None]:
     try:
         yield
     except SpecError as error:
-        finish(error.diagnostics, format if format == "json" else "", json=lambda: empty)
+        report = SimpleNamespace(to_json=lambda: empty)
+        finish(error.diagnostics, format if format == "json" else "", report)

@@ -12,7 +12,12 @@ from typing import Any, NamedTuple
 import typer
 
 from convcalc.cli.options import read_overrides
+from convcalc.core.engine.analysis import compute
+from convcalc.core.spec.document import HOW_TO_WRITE
+from convcalc.core.spec.words import looks_like_words
 from convcalc.diagnostics import SpecError, UsageError
+from convcalc.importers.formats import format_named, runs_code
+from convcalc.sources import find_bundled, read_source
 from convcalc.wording import listed, nearest
 
 _COMMANDS = {
@@ -42,6 +47,7 @@ _OPTIONS = {
     "--set budget.weight_bytes={}": "max-size max-bytes max-weights",
     "--set expect.params={}": "expect-params expected-params assert-params",
     "--set expect.shape={}": "expect-output expect-shape expected-output expected-shape",
+    "--set expect.FIGURE={}": "answer answers check expect expected verify",
     "--set convention={}": "convention framework",
     "--set layout={}": "layout data-format",
     "--set dtype={}": "dtype precision",
@@ -69,11 +75,9 @@ _KEYS_OF_A_CONV = {
     "d": "dilation",
     "filters": "filters num-filters out-channels",
 }
-_ANSWERS = "answer answers check expect expected verify"
 _FORMATS = {".csv": "csv", ".json": "json", ".md": "markdown", ".tex": "latex"}
 _NUMBER = re.compile(r"[(\[]?\d+[,)\]]*|[x×]")
 _NO_OPTION = "there is no option "
-_DASH_F = "-f is short for --format"
 _NOT_CODE = "a shape is its sizes alone"
 _CAPITALS = "a size that is a letter is a capital"
 _MOST_CORRECTIONS = 20
@@ -117,10 +121,9 @@ def check_line(line: Sequence[str], commands: Sequence[str], parser: Callable[[s
         else:
             break
     if problems:
-        obstacle = _obstacle(line, parser(line[0]))
-        advice = (
-            f"also, {obstacle}" if obstacle else f"try: convcalc {' '.join(map(_quoted, line))}"
-        )
+        advice = f"try: convcalc {' '.join(map(_quoted, line))}"
+        if obstacle := _obstacle(line, parser(line[0])):
+            advice = f"also, {obstacle}"
         raise UsageError(f"{_in_one_sentence(problems)}; {advice}")
 
 
@@ -147,15 +150,10 @@ def _obstacle(line: Sequence[str], command: Any) -> str | None:
 
     A mistake in the user's own file is no obstacle, as the line will then report it.
     """
-    from convcalc.core.engine.analysis import compute
-    from convcalc.core.spec.words import looks_like_words
     from convcalc.homework.letters.substitution import Letters
-    from convcalc.importers.formats import runs_code
-    from convcalc.sources import read_source
 
-    args = [
-        arg for arg in takewhile(lambda arg: arg != ">", line[1:]) if arg not in ("--help", "-h")
-    ]
+    before_redirection = takewhile(lambda arg: arg != ">", line[1:])
+    args = [arg for arg in before_redirection if arg not in ("--help", "-h")]
     try:
         given = command.make_context(line[0], args).params
         overrides = read_overrides(given.get("input"), given.get("settings"))
@@ -171,10 +169,8 @@ def _obstacle(line: Sequence[str], command: Any) -> str | None:
             if not (line[0] == "solve" or Letters(network).keys):
                 raise SpecError(*compute(network).errors)
     except SpecError as error:
-        in_line = (
-            each for each in error.diagnostics if not (each.span and each.span.source.is_file)
-        )
-        return next((each.message for each in in_line), None)
+        in_file = [each for each in error.diagnostics if each.span and each.span.source.is_file]
+        return next((each.message for each in error.diagnostics if each not in in_file), None)
     except UsageError as error:
         return str(error)
     except _PARSER_ERROR as error:
@@ -203,14 +199,9 @@ def _meaning(word: str, meanings: Mapping[str, str]) -> str | None:
 def _correct_command(line: Sequence[str], commands: Sequence[str]) -> Correction | None:
     """Correct a first word that is meant as a command. Any other is the start of a SOURCE."""
     word, *rest = line
-    if not re.fullmatch(r"[A-Za-z][A-Za-z-]+", word) or os.path.isfile(word):
-        return None
-    from convcalc.sources import find_bundled
-
-    if find_bundled(word):
+    if not re.fullmatch(r"[A-Za-z][A-Za-z-]+", word) or os.path.isfile(word) or find_bundled(word):
         return None
     from convcalc.cli.rewrites import in_capitals, is_prose
-    from convcalc.core.spec.words import looks_like_words
 
     if looks_like_words(in_capitals(text := " ".join(line))) or is_prose(text):
         return None
@@ -262,7 +253,6 @@ def _correct_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correc
     if " " not in text or os.path.exists(text):
         return
     from convcalc.cli import rewrites
-    from convcalc.core.spec.document import HOW_TO_WRITE
 
     command, first, *rest = line[0], *(line[at] for at in words)
     options = [arg for at, arg in enumerate(line) if at and at not in words]
@@ -271,9 +261,8 @@ def _correct_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correc
         if not (meant := rewrites.question_in_words(text)):
             column = " --columns receptive_field" if "receptive" in text.lower() else ""
             raise UsageError(f"{problem}; {HOW_TO_WRITE}{column}")
-        yield Correction(
-            f"{problem}, and can only guess at this one", ["explain", *meant, *options]
-        )
+        problem += ", and can only guess at this one"
+        yield Correction(problem, ["explain", *meant, *options])
     if command in ("compare", "diff", "mark") or "\n" in text:
         return
     if rest and (shape := rewrites.shape_in(first)) and first.startswith(("torch.", "np.")):
@@ -281,15 +270,9 @@ def _correct_words(line: Sequence[str], words: Sequence[int]) -> Iterator[Correc
     if rest and re.match(r"\d+x\d", first) and re.match(r"\[[\w.]+\(", rest[0]):
         problem = "a list of calls takes its shape from --input"
         yield Correction(problem, [command, *rest, "--input", first, *options])
-    if meant := rewrites.keys_in_words(text):
-        yield Correction(
-            "a layer with channels follows its input's shape", [command, *meant, *options]
-        )
-    if (keyed := rewrites.with_equal_signs(text)) != text:
-        yield Correction("a setting is written with `=`", [command, *keyed.split(), *options])
-    if (repeated := rewrites.with_repeats(text)) != text:
-        problem = "layers are repeated by `repeat`, or by typing them again"
-        yield Correction(problem, [command, *repeated.split(), *options])
+    for problem, rewrite in rewrites.REWRITES.items():
+        if (words_meant := rewrite(text)) != text:
+            yield Correction(problem, [command, *words_meant.split(), *options])
     if command in ("table", "explain") and (capitals := rewrites.in_capitals(text)) != text:
         yield Correction(_CAPITALS, [command, *capitals.split(), *options])
 
@@ -321,8 +304,6 @@ def _correct_option(option: _Option, known: Options) -> Correction:
         return Correction(problem, ["check", *before, *after, name])
     if name == "--explain":
         return Correction(problem, ["explain", *before, *after])
-    if name.lstrip("-") in _ANSWERS.split():
-        return _correct_answer(option)
     meant = _meaning(name, _OPTIONS)
     if key := _meaning(name, _KEYS_OF_A_CONV):
         meant = key + "={}" if "conv" in before else "conv " + key + "={}"
@@ -336,6 +317,7 @@ def _correct_option(option: _Option, known: Options) -> Correction:
         )
     if "{}" in meant and not value:
         value, *after = after or [""]
+    meant = meant.replace("FIGURE", "shape" if "x" in value else "params")
     words = [word.replace("{}", value) for word in meant.split()]
     if meant != "> {}":
         return Correction(problem, [command, *before, *words, *after])
@@ -347,25 +329,11 @@ def _correct_option(option: _Option, known: Options) -> Correction:
     return Correction(problem, [command, *before, *after, *format, *words])
 
 
-def _correct_answer(option: _Option) -> Correction:
-    name, value, before, after = option
-    if not value:
-        value, *after = after or [""]
-    if not re.fullmatch(r"\d+(x\d+)*", value):
-        raise UsageError(
-            f"{_NO_OPTION}{name}; put each answer after its layer, as in: "
-            "convcalc check 32x32x3 conv 6 f=5 expect.shape=28x28x6 pool 2 expect.params=0"
-        )
-    claim = f"expect.{'shape' if 'x' in value else 'params'}={value}"
-    return Correction(_NO_OPTION + name, [*before, *after, "--set", claim])
-
-
 def _correct_values(options: Sequence[_Option]) -> Iterator[Correction]:
     for name, value, before, after in options:
         if name == "-f" and value.isdecimal():
-            yield _correct_option(_Option("--kernel", value, before, after), {})._replace(
-                problem=_DASH_F
-            )
+            as_kernel = _correct_option(_Option("--kernel", value, before, after), {})
+            yield Correction("-f is short for --format", as_kernel.line)
         sizes = list(takewhile(_NUMBER.fullmatch, [value, *after]))
         if name == "--input" and len(sizes) > 1:
             shape, rest = "x".join(re.findall(r"\d+", " ".join(sizes))), after[len(sizes) - 1 :]
@@ -398,8 +366,6 @@ def _is_named_in(script: str, word: str) -> bool:
 
 def _correct_stray_word(line: Sequence[str], words: Sequence[int]) -> Iterator[Correction]:
     """Correct a word after a file or a bundled spec, which would be taken for more of its name."""
-    from convcalc.importers.formats import format_named, runs_code
-    from convcalc.sources import find_bundled
 
     def is_source(word: str) -> bool:
         return os.path.isfile(word) or bool(find_bundled(word) or format_named(word))

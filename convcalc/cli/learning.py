@@ -1,30 +1,24 @@
 """The commands for learning and teaching: `explain`, `run` and `mark`."""
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from math import isfinite
-from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import Literal
 
 from convcalc import output
 from convcalc.cli import Code, ending, options
 from convcalc.cli.options import argument, option
 from convcalc.diagnostics import SpecError, UsageError
 
-if TYPE_CHECKING:
-    from convcalc.core.engine.analysis import Analysis
-    from convcalc.homework.mark.sheets import Sheet
-
 
 def explain(
-    source: options.Source,
-    layer: Annotated[str | None, option("--layer NAME", "Only this layer or block.")] = None,
-    format: Annotated[Literal["rich", "markdown", "latex", "json"], options.FORMAT] = "rich",
-    json: options.Json = False,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    layer: str | None = option("--layer NAME", "Only this layer or block."),
+    format: Literal["rich", "markdown", "latex", "json"] = options.FORMAT,
+    json: bool = options.JSON,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Show the arithmetic, with the numbers filled in.
 
@@ -35,7 +29,7 @@ def explain(
       convcalc explain lenet --layer CONV1 --format latex
     """
     from convcalc.api import analyze
-    from convcalc.homework.explain import report
+    from convcalc.homework.explain.report import Explanation
 
     format = "json" if json else format
     lettered = None
@@ -46,36 +40,22 @@ def explain(
 
             lettered = read_letters(network)
         analysis = lettered.analysis if lettered else analyze(network, forward="off")
-    sections = report.explanation(analysis, layer, letters=bool(lettered))
-    ending.finish(
-        analysis.diagnostics,
-        format,
-        json=lambda: report.explain_json(sections),
-        rich=lambda width: report.explain_lines(sections, width),
-        markdown=lambda: report.explain_markdown(sections),
-        latex=lambda: report.explain_latex(sections),
-    )
+    ending.finish(analysis.diagnostics, format, Explanation(analysis, layer, bool(lettered)))
 
 
 def run(
-    source: options.Source,
-    layer: Annotated[
-        str | None, option("--layer NAME", "Work this layer out cell by cell.")
-    ] = None,
-    seed: Annotated[int, option("--seed N", "The seed for random weights and input.", min=0)] = 0,
-    std: Annotated[
-        float | None, option("--std X", "Draw the random weights from normal(0, X).", min=0)
-    ] = None,
-    data: Annotated[Path | None, option("--data X.npy", "Samples for the first input.")] = None,
-    labels: Annotated[
-        str | None, option("--labels 1,0,...", "Each sample's class, for the loss.")
-    ] = None,
-    max_memory: options.MaxMemory = "4GiB",
-    format: Annotated[Literal["rich", "json"], options.FORMAT] = "rich",
-    json: options.Json = False,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    layer: str | None = option("--layer NAME", "Work this layer out cell by cell."),
+    seed: int = option("--seed N", "The seed for random weights and input.", default=0, min=0),
+    std: float | None = option("--std X", "Draw the random weights from normal(0, X).", min=0),
+    data: Path | None = option("--data X.npy", "Samples for the first input."),
+    labels: str | None = option("--labels 1,0,...", "Each sample's class, for the loss."),
+    max_memory: str = options.MAX_MEMORY,
+    format: Literal["rich", "json"] = options.FORMAT,
+    json: bool = options.JSON,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Run the network on real values, and show them.
 
@@ -84,8 +64,7 @@ def run(
       convcalc run edges --layer edges
       convcalc run cat-dog --seed 42 --std 0.1 --labels dog
     """
-    from convcalc.homework.run.report import run_json, run_lines
-    from convcalc.homework.run.values import run_network
+    from convcalc.homework.run import run_network
 
     if std is not None and not isfinite(std):
         raise UsageError(f"--std must be a number, not {std}")
@@ -97,30 +76,24 @@ def run(
         limit = options.memory_limit(max_memory)
         with output.progress_bar("Forward pass") as progress:
             result = run_network(analysis, watched, seed, std, data, classes, limit, progress)
-    lines = partial(run_lines, analysis, result, watched)
-    ending.finish(analysis.diagnostics, format, rich=lines, json=lambda: run_json(result, watched))
+    ending.finish(analysis.diagnostics, format, result)
 
 
 _SHEETS = (".csv", ".tsv", ".txt", ".md", ".xlsx", ".xls", ".ods")
 
 
 def mark(
-    words: Annotated[
-        list[str],
-        argument(
-            "SOURCE ANSWERS.csv...",
-            "The network, then one or more tables of answers; - is standard input.",
-        ),
-    ],
-    student: Annotated[
-        str | None, option("--student NAME", "Show this student's answers alone.")
-    ] = None,
-    format: options.TableFormat = "rich",
-    json: options.Json = False,
-    batch: options.Batch = 1,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    words: list[str] = argument(
+        "SOURCE ANSWERS.csv...",
+        "The network, then one or more tables of answers; - is standard input.",
+    ),
+    student: str | None = option("--student NAME", "Show this student's answers alone."),
+    format: options.TableFormat = options.FORMAT,
+    json: bool = options.JSON,
+    batch: int = options.BATCH,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Mark a student's or a class's table of answers.
 
@@ -130,15 +103,17 @@ def mark(
       convcalc mark lenet answers.csv
       convcalc mark lenet class/*.csv --format csv
     """
-    from convcalc.homework.mark import report
+    from convcalc.homework.mark.report import MarksReport, Student
+    from convcalc.homework.mark.sheets import read_sheets
     from convcalc.homework.mark.verdicts import Grader
+    from convcalc.sources import read_bytes
 
     format = "json" if json else format
     source, paths = _network_and_sheets(words)
     with ending.errors_as(format, {"students": []}):
         network = options.read_network(source, input, settings, args)
         analysis = options.working_analysis(network, batch)
-        submissions, questions, problems = _read_sheets(paths, analysis)
+        submissions, questions, problems = read_sheets(paths, analysis, read_bytes)
         if not submissions:
             raise SpecError(*problems)
     grader = Grader(analysis, is_exam=True)
@@ -147,23 +122,13 @@ def mark(
         whole = [each for each in submissions if each.student.casefold() == wanted]
         part = [each for each in submissions if f" {wanted} " in f" {each.student.casefold()} "]
         submissions = whole or part
-    students = [
-        report.Student(each.student, grader.mark(each.claims(questions))) for each in submissions
-    ]
+    students = [Student(each.student, grader.mark(each.claims(questions))) for each in submissions]
     if not students:
         output.report(problems)
         raise UsageError(f"there is no student `{student}`")
     all_right = all(mark.verdict == "right" for each in students for mark in each.marks)
-    ending.finish(
-        problems,
-        format,
-        Code.FINE if all_right else Code.WRONG_NETWORK,
-        json=lambda: report.marks_json(students),
-        rich=lambda width: report.marks_lines(students, width),
-        csv=lambda: report.marks_grid(students).csv(),
-        markdown=lambda: report.marks_markdown(students),
-        latex=lambda: report.marks_latex(students),
-    )
+    code = Code.FINE if all_right else Code.WRONG_NETWORK
+    ending.finish(problems, format, MarksReport(students), code)
 
 
 def _network_and_sheets(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
@@ -177,26 +142,3 @@ def _network_and_sheets(words: Sequence[str]) -> tuple[Sequence[str], Sequence[s
     named = (at for at, word in enumerate(words) if at and word.lower().endswith(_SHEETS))
     first = next(named, len(words) - 1)
     return words[:first], words[first:]
-
-
-def _read_sheets(paths: Sequence[str], analysis: "Analysis") -> "Sheet":
-    """Read all the files as one sheet. One that cannot be read does not stop the others."""
-    from convcalc.homework.mark.sheets import Sheet, SheetReader
-    from convcalc.homework.mark.spreadsheet import MOST_BYTES, as_text
-    from convcalc.sources import read_bytes
-
-    names = ["<stdin>" if path == "-" else path for path in paths]
-    stems = Counter(PurePath(name).stem for name in names)
-    whole = Sheet([], {}, [])
-    for path, name in zip(paths, names, strict=True):
-        # A course's site may give each student a folder, with the same file name in each.
-        student = name if stems[PurePath(name).stem] > 1 else PurePath(name).stem
-        try:
-            source = as_text(name, read_bytes(path, MOST_BYTES))
-            sheet = SheetReader(source, analysis).read(student)
-        except SpecError as error:
-            sheet = Sheet([], {}, [*error.diagnostics])
-        whole.submissions.extend(sheet.submissions)
-        whole.questions.update(sheet.questions)
-        whole.problems.extend(sheet.problems)
-    return whole

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
 
 import typer
 
@@ -16,49 +17,41 @@ if TYPE_CHECKING:
     from convcalc.sources import Overrides
 
 
-def option(usage: str, help: str, **rules: Any) -> Any:
-    """Declare an option by the way that it is typed, such as `--output -o FILE`."""
+def option(usage: str, help: str, default: Any = None, **rules: Any) -> Any:
+    """Declare an option as it is typed, such as `--output -o FILE`. The default `...` requires it."""
     *names, last = usage.split()
     if last.startswith("-"):
-        return typer.Option(*names, last, help=help, **rules)
-    return typer.Option(*names, metavar=last, help=help, **rules)
+        return typer.Option(default, *names, last, help=help, **rules)
+    return typer.Option(default, *names, metavar=last, help=help, **rules)
 
 
-def argument(name: str, help: str) -> Any:
-    return typer.Argument(metavar=name, help=help)
+def argument(name: str, help: str, default: Any = ...) -> Any:
+    return typer.Argument(default, metavar=name, help=help)
 
 
-_SOURCE_HELP = (
+flag = partial(option, default=False)
+
+TableFormat = Literal["rich", "json", "csv", "markdown", "latex"]
+Forward = Literal["auto", "values", "shapes", "off"]
+
+SOURCE = argument(
+    "SOURCE",
     "The network: a YAML spec, words such as 32x32x3 conv 6 f=5, pasted layers, "
-    "a script or a model file. - reads standard input."
+    "a script or a model file. - reads standard input.",
 )
-Source = Annotated[list[str], argument("SOURCE", _SOURCE_HELP)]
-Input = Annotated[str | None, option("--input SHAPE", "Use this input, such as 64x64x3.")]
-Settings = Annotated[
-    list[str] | None,
-    option("--set KEY=VALUE", "Change a setting, as in conv2.padding=1. Repeatable."),
-]
-Args = Annotated[
-    list[str] | None, option("--arg NAME=VALUE", "An argument of a Python model. Repeatable.")
-]
-Eval = Annotated[bool, option("--eval", "Leave out what happens only in training.")]
-Json = Annotated[bool, option("--json", "Short for --format json.")]
-Depth = Annotated[
-    str | None, option("--depth N", "1 shows a row per block; `all` shows every layer.")
-]
-Batch = Annotated[
-    int, option("--batch N", "The batch size, for the memory figures.", min=1, max=2**31 - 1)
-]
-MaxMemory = Annotated[str, option("--max-memory SIZE", "The most memory that NumPy may use.")]
-Forward = Annotated[
-    Literal["auto", "values", "shapes", "off"],
-    option("--forward", "How NumPy checks the table; auto computes values if that is quick."),
-]
-Exclude = Annotated[
-    list[str] | None, option("--exclude GLOB", "Skip files and folders of this name. Repeatable.")
-]
-FORMAT = option("--format -f", "The output's format.", case_sensitive=False)
-TableFormat = Annotated[Literal["rich", "json", "csv", "markdown", "latex"], FORMAT]
+INPUT = option("--input SHAPE", "Use this input, such as 64x64x3.")
+SETTINGS = option("--set KEY=VALUE", "Change a setting, as in conv2.padding=1. Repeatable.")
+ARGS = option("--arg NAME=VALUE", "An argument of a Python model. Repeatable.")
+EVAL = flag("--eval", "Leave out what happens only in training.")
+FORMAT = option("--format -f", "The output's format.", "rich", case_sensitive=False)
+JSON = flag("--json", "Short for --format json.")
+DEPTH = option("--depth N", "1 shows a row per block; `all` shows every layer.")
+BATCH = option("--batch N", "The batch size, for the memory figures.", 1, min=1, max=2**31 - 1)
+MAX_MEMORY = option("--max-memory SIZE", "The most memory that NumPy may use.", "4GiB")
+FORWARD = option(
+    "--forward", "How NumPy checks the table; auto computes values if that is quick.", "auto"
+)
+EXCLUDE = option("--exclude GLOB", "Skip files and folders of this name. Repeatable.")
 
 
 def read_overrides(

@@ -2,29 +2,26 @@
 
 import os
 from dataclasses import replace
-from functools import partial
 from json import dumps
-from typing import Annotated, Literal
+from typing import Literal
 
 from convcalc import output
 from convcalc.cli import Code, code_for, ending, options
-from convcalc.cli.options import argument, option
+from convcalc.cli.options import argument, flag
 from convcalc.diagnostics import UsageError
 from convcalc.wording import counted, listed
 
 
 def check(
-    paths: Annotated[list[str], argument("PATH", "Files and folders, or one network in words.")],
-    strict: Annotated[bool, option("--strict", "Fail on warnings too.")] = False,
-    exclude: options.Exclude = None,
-    update: Annotated[
-        bool, option("--update", "Write the right `expect` numbers in the files.")
-    ] = False,
-    format: Annotated[Literal["rich", "json", "github", "markdown"], options.FORMAT] = "rich",
-    json: options.Json = False,
-    forward: options.Forward = "auto",
-    input: options.Input = None,
-    settings: options.Settings = None,
+    paths: list[str] = argument("PATH", "Files and folders, or one network in words."),
+    strict: bool = flag("--strict", "Fail on warnings too."),
+    exclude: list[str] | None = options.EXCLUDE,
+    update: bool = flag("--update", "Write the right `expect` numbers in the files."),
+    format: Literal["rich", "json", "github", "markdown"] = options.FORMAT,
+    json: bool = options.JSON,
+    forward: options.Forward = options.FORWARD,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
 ) -> None:
     """Check specs for errors, wrong `expect` figures and broken budgets.
 
@@ -63,30 +60,22 @@ def check(
         names = f": {listed(report.skipped)}" if report.skipped else ""
         raise UsageError(f"nothing to check: no spec in {listed(paths)} ({skipped}{names})")
     exit_code = code_for(report.found, strict=strict)
-    if json or format == "json":
-        ending.finish(report.found, "json", exit_code, json=report.to_json)
-    # The findings are part of these reports, so none is left to print after them.
-    ending.finish(
-        (),
-        format,
-        exit_code,
-        rich=lambda width: report.to_lines(width, passed=not exit_code),
-        markdown=lambda: report.to_markdown(passed=not exit_code),
-        github=report.to_github,
-    )
+    report.passed, format = not exit_code, "json" if json else format
+    # The findings are part of every report but JSON, so none is left to print after them.
+    ending.finish(report.found if format == "json" else (), format, report, exit_code)
 
 
 def diff(
-    before: Annotated[str, argument("A", "A SOURCE, quoted if it is in words, or a folder.")],
-    after: Annotated[str, argument("B", "Another SOURCE or folder.")],
-    exit_code: Annotated[bool, option("--exit-code", "Exit with 1 when they differ.")] = False,
-    only_eval: options.Eval = False,
-    exclude: options.Exclude = None,
-    format: Annotated[Literal["rich", "json", "markdown"], options.FORMAT] = "rich",
-    json: options.Json = False,
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    before: str = argument("A", "A SOURCE, quoted if it is in words, or a folder."),
+    after: str = argument("B", "Another SOURCE or folder."),
+    exit_code: bool = flag("--exit-code", "Exit with 1 when they differ."),
+    only_eval: bool = options.EVAL,
+    exclude: list[str] | None = options.EXCLUDE,
+    format: Literal["rich", "json", "markdown"] = options.FORMAT,
+    json: bool = options.JSON,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Show what changed between two networks, or two folders of specs.
 
@@ -100,9 +89,9 @@ def diff(
       convcalc diff net.yaml model.py:Net --exit-code
       convcalc diff old/specs specs --format markdown
     """
-    from convcalc.diff import report
     from convcalc.diff.comparison import compare
     from convcalc.diff.pairs import compare_folders, read_pair
+    from convcalc.diff.report import FoldersReport, PairReport
     from convcalc.sources import find_bundled
 
     format, overrides = "json" if json else format, options.read_overrides(input, settings, args)
@@ -111,8 +100,7 @@ def diff(
         if not specs:
             raise UsageError(f"nothing to compare: no spec in {before} or {after}")
         findings = [error for spec in specs for error in spec.errors]
-        data, lines = report.folders_json(specs), partial(report.folders_lines, specs)
-        markdown = partial(report.folders_markdown, specs)
+        report: FoldersReport | PairReport = FoldersReport(specs)
     else:
         for folder, other in (before, after), (after, before):
             if os.path.isdir(folder) and not find_bundled(folder):
@@ -121,11 +109,10 @@ def diff(
                 )
         with ending.errors_as(format, {"same": False, "changes": [], "totals": None}):
             old, new = read_pair(before, after, overrides, bundled=not exit_code)
-            found = compare(old, new, only_eval=only_eval)
-        findings, data = [*old.diagnostics, *new.diagnostics], report.diff_json(found)
-        lines, markdown = partial(report.diff_lines, found), partial(report.diff_markdown, found)
-    code = Code.WRONG_NETWORK if exit_code and not data["same"] else Code.FINE
-    ending.finish(findings, format, code, rich=lines, markdown=markdown, json=lambda: data)
+            report = PairReport(compare(old, new, only_eval=only_eval))
+        findings = [*old.diagnostics, *new.diagnostics]
+    code = Code.WRONG_NETWORK if exit_code and not report.to_json()["same"] else Code.FINE
+    ending.finish(findings, format, report, code)
 
 
 def schema() -> None:

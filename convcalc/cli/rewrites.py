@@ -67,13 +67,13 @@ def in_capitals(words: str) -> str:
     return raised[:end].replace(" ", "") + raised[end:]
 
 
-def with_repeats(words: str) -> str:
+def _with_repeats(words: str) -> str:
     """Return `words` with a group such as `[conv3-64] x2` written out."""
     group = r"(?<= )[(\[]([a-z]\w*[ -][^()\[\]]+)[)\]] ?[x×*] ?([2-9])(?= |$)"
     return re.sub(group, lambda found: " ".join([found[1]] * int(found[2])), words)
 
 
-def with_equal_signs(words: str) -> str:
+def _with_equal_signs(words: str) -> str:
     """Write `(pad 2)` and `stride 1 pad 2` as keys. A bare `pad 2` stays, as it may be a layer."""
     setting = r"(?:stride|pad|padding) \d+"
     run = rf"(?<= )(?:\({setting}(?:,? {setting})*\)|stride \d+(?:,? {setting})*)(?=$|[ ,;])"
@@ -84,12 +84,12 @@ def with_equal_signs(words: str) -> str:
     return re.sub(run, as_keys, words)
 
 
-def keys_in_words(text: str) -> list[str] | None:
-    """Return the words for a convolution in CS231n's letters: `W=32, D=3, K=10, F=5`."""
+def _with_shape_first(text: str) -> str:
+    """Write out a convolution that is in CS231n's letters: `W=32, D=3, K=10, F=5`."""
     pairs = [re.fullmatch(r"(\w+)=(\d+)", word) for word in text.lower().replace(",", " ").split()]
     given = {found[1]: found[2] for found in pairs if found}
     if len(given) < len(pairs) or "f" not in given:
-        return None
+        return text
 
     def take(*names: str) -> str | None:
         return next((given.pop(name) for name in names if name in given), None)
@@ -97,9 +97,16 @@ def keys_in_words(text: str) -> list[str] | None:
     width, height, filters = take("w", "n"), take("h"), take("k", "filters")
     depth = take("c", "channels", "depth", *(["d", "n_c"] if filters else []))
     if not (width and (filters or depth)) or given.keys() - {*"fsp"}:
-        return None
+        return text
     shape = f"{height or width}x{width}x{depth or 1}"
-    return [shape, "conv", *filter(None, [filters]), *map("=".join, given.items())]
+    return " ".join(filter(None, [shape, "conv", filters, *map("=".join, given.items())]))
+
+
+REWRITES = {
+    "a layer with channels follows its input's shape": _with_shape_first,
+    "a setting is written with `=`": _with_equal_signs,
+    "layers are repeated by `repeat`, or by typing them again": _with_repeats,
+}
 
 
 def is_prose(words: str) -> bool:

@@ -1,10 +1,10 @@
 """The commands to start with: `table`, and `specs` for a network to try it on."""
 
-from typing import Annotated
+from types import SimpleNamespace
 
 from convcalc import output
 from convcalc.cli import ending, options
-from convcalc.cli.options import argument, option
+from convcalc.cli.options import argument, flag, option
 from convcalc.diagnostics import Source, UsageError
 from convcalc.wording import listed
 
@@ -15,21 +15,19 @@ _COLUMNS_HELP = (
 
 
 def table(
-    source: options.Source,
-    format: options.TableFormat = "rich",
-    json: options.Json = False,
-    columns: Annotated[str, option("--columns LIST", _COLUMNS_HELP, show_default=False)] = "",
-    blank: Annotated[
-        bool, option("--blank", "Leave the answers empty, as a question sheet.")
-    ] = False,
-    depth: options.Depth = None,
-    human: Annotated[bool, option("--human", "Round figures, as in 25.6M.")] = False,
-    batch: options.Batch = 1,
-    forward: options.Forward = "auto",
-    max_memory: options.MaxMemory = "4GiB",
-    input: options.Input = None,
-    settings: options.Settings = None,
-    args: options.Args = None,
+    source: list[str] = options.SOURCE,
+    format: options.TableFormat = options.FORMAT,
+    json: bool = options.JSON,
+    columns: str = option("--columns LIST", _COLUMNS_HELP, default="", show_default=False),
+    blank: bool = flag("--blank", "Leave the answers empty, as a question sheet."),
+    depth: str | None = options.DEPTH,
+    human: bool = flag("--human", "Round figures, as in 25.6M."),
+    batch: int = options.BATCH,
+    forward: options.Forward = options.FORWARD,
+    max_memory: str = options.MAX_MEMORY,
+    input: str | None = options.INPUT,
+    settings: list[str] | None = options.SETTINGS,
+    args: list[str] | None = options.ARGS,
 ) -> None:
     """Show each layer's activation shape, size and parameters.
 
@@ -68,18 +66,17 @@ def table(
         view = TableView(analysis, *chosen)
     if blank:  # a note may give an answer away
         analysis.diagnostics = [each for each in analysis.diagnostics if each.severity != "note"]
-    ending.finish(
-        analysis.diagnostics,
-        format,
-        json=lambda: formulas_json(view) if lettered else documents.table_json(view),
-        rich=lambda width: table_lines(view, width),
-        csv=lambda: documents.table_csv(view),
-        markdown=lambda: documents.table_markdown(view),
-        latex=lambda: documents.table_latex(view),
+    report = SimpleNamespace(
+        to_json=lambda: formulas_json(view) if lettered else documents.table_json(view),
+        to_lines=lambda width: table_lines(view, width),
+        to_csv=lambda: documents.table_csv(view),
+        to_markdown=lambda: documents.table_markdown(view),
+        to_latex=lambda: documents.table_latex(view),
     )
+    ending.finish(analysis.diagnostics, format, report)
 
 
-def specs(name: Annotated[str | None, argument("NAME", "The spec to print.")] = None) -> None:
+def specs(name: str | None = argument("NAME", "The spec to print.", default=None)) -> None:
     """List the bundled specs, or print one to start from.
 
     \b
@@ -93,11 +90,8 @@ def specs(name: Annotated[str | None, argument("NAME", "The spec to print.")] = 
         from convcalc.core.spec.yaml_reader import read_yaml
         from convcalc.core.table.styled import labelled
 
-        roots = {
-            stem: read_yaml(Source(stem, path.read_bytes())).root
-            for stem, path in bundled_specs().items()
-        }
-        items = [(stem, root["description"], "") for stem, root in roots.items()]
+        sources = (Source(stem, path.read_bytes()) for stem, path in bundled_specs().items())
+        items = [(each.name, read_yaml(each).root["description"], "") for each in sources]
         output.show(lambda width: labelled(items, width, label_style="bold"))
     elif path := find_bundled(name):
         output.write(path.read_text(encoding="utf-8"))

@@ -150,9 +150,8 @@ def _as_one_function(site: LayerSite, kind: str, x: OpView, other: OpView) -> Op
     if kind in ("add", "multiply") and source.kind == "parameter" and source.weights:
         own = sorted((-loops[0][1], at) for at, loops in enumerate(other.axes) if loops)
         if all(len(other.axes[at]) == 1 and other.sizes[at] == x.sizes[at] for _, at in own):
-            result = pointwise.weights_op(
-                site, x, kind, x.loops(at for _, at in own), source.weights
-            )
+            along = x.loops(at for _, at in own)
+            result = pointwise.weights_op(site, x, kind, along, source.weights)
             result.source.treats_cells_alike = False  # others may read the parameter too
             return result
     return None

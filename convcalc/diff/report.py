@@ -3,7 +3,7 @@
 import html
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from convcalc.core.engine.analysis import Totals
 from convcalc.core.layers import KeyTag
@@ -106,10 +106,6 @@ def _total_rows(comparison: Comparison) -> Iterator[list[str]]:
             yield [heading, *(_figure_text(totals, figure) for totals in both), change]
 
 
-def _title(comparison: Comparison) -> str:
-    return " → ".join(analysis.network.name for analysis in comparison.analyses)
-
-
 def _grid(headings: Sequence[str], rows: Iterable[list[str]], numbers_from: int) -> Grid:
     return Grid(headings, [at >= numbers_from for at in range(len(headings))], list(rows))
 
@@ -117,36 +113,6 @@ def _grid(headings: Sequence[str], rows: Iterable[list[str]], numbers_from: int)
 def _without_rules(grid: Grid) -> list[str]:
     heading, _, *rows, _ = grid.lines()
     return ["".join(text for text, _ in line).rstrip() for line in (heading, *rows)]
-
-
-def diff_lines(comparison: Comparison, width: int, title: str = "") -> Iterator[Line]:
-    yield from [[(title or _title(comparison), "bold")], []]
-    for note in _verdict(comparison):
-        yield from [[(note, "green" if comparison.is_same else "amber")], []]
-    if comparison.changes:
-        cells = [_layer_row(change) for change in comparison.changes]
-        heading, *texts = _without_rules(_grid(_LAYER_HEADINGS, cells, 3))
-        fits = len(heading) + 2 <= width
-        if fits:
-            yield [(f"  {heading}", "bold")]
-        for change, text, row in zip(comparison.changes, texts, cells, strict=True):
-            name, settings, shape, params, macs = row
-            mark, style = _MARKS[change.kind]
-            if fits:
-                yield [(f"{mark} ", style), (text, "dim" if style == "dim" else "")]
-                continue
-            figures = [shape, params and f"{params} parameters", macs and f"{macs} MACs"]
-            yield [(f"{mark} {name}", style)]
-            for each in settings, ", ".join(filter(None, figures)):
-                yield from paragraph(each, width, indent=4)
-        yield []
-    heading, *texts = _without_rules(_grid(_TOTAL_HEADINGS, _total_rows(comparison), 1))
-    yield [(heading, "bold")]
-    yield from ([(text, "")] for text in texts)
-
-
-def diff_markdown(comparison: Comparison) -> str:
-    return f"### {escape_markdown(_title(comparison))}\n\n{_changes_markdown(comparison)}"
 
 
 def _changes_markdown(comparison: Comparison) -> str:
@@ -182,24 +148,49 @@ def _totals_json(before: Totals | None, after: Totals | None) -> dict[str, Any]:
     return {figure: both(figure) for figure in _FIGURES}
 
 
-def diff_json(comparison: Comparison) -> dict[str, Any]:
-    totals = _totals_json(*(each.totals for each in comparison.analyses))
-    return {"same": comparison.is_same, **_changes_json(comparison), "totals": totals}
+class PairReport(NamedTuple):
+    comparison: Comparison
+
+    def title(self) -> str:
+        return " → ".join(analysis.network.name for analysis in self.comparison.analyses)
+
+    def to_lines(self, width: int, title: str = "") -> Iterator[Line]:
+        yield from [[(title or self.title(), "bold")], []]
+        for note in _verdict(self.comparison):
+            yield from [[(note, "green" if self.comparison.is_same else "amber")], []]
+        if self.comparison.changes:
+            cells = [_layer_row(change) for change in self.comparison.changes]
+            heading, *texts = _without_rules(_grid(_LAYER_HEADINGS, cells, 3))
+            fits = len(heading) + 2 <= width
+            if fits:
+                yield [(f"  {heading}", "bold")]
+            for change, text, row in zip(self.comparison.changes, texts, cells, strict=True):
+                name, settings, shape, params, macs = row
+                mark, style = _MARKS[change.kind]
+                if fits:
+                    yield [(f"{mark} ", style), (text, "dim" if style == "dim" else "")]
+                    continue
+                figures = [shape, params and f"{params} parameters", macs and f"{macs} MACs"]
+                yield [(f"{mark} {name}", style)]
+                for each in settings, ", ".join(filter(None, figures)):
+                    yield from paragraph(each, width, indent=4)
+            yield []
+        heading, *texts = _without_rules(_grid(_TOTAL_HEADINGS, _total_rows(self.comparison), 1))
+        yield [(heading, "bold")]
+        yield from ([(text, "")] for text in texts)
+
+    def to_markdown(self) -> str:
+        return f"### {escape_markdown(self.title())}\n\n{_changes_markdown(self.comparison)}"
+
+    def to_json(self) -> dict[str, Any]:
+        totals = _totals_json(*(each.totals for each in self.comparison.analyses))
+        return {"same": self.comparison.is_same, **_changes_json(self.comparison), "totals": totals}
 
 
 _HEADINGS = ("Spec", "Is", "Parameters", "Change", "MACs", "Change")
 _STYLES = {"added": "green", "mended": "green", "same": "green", "changed": "amber"}
 # GitHub refuses a comment of more than 65,536 characters.
 _ROOM = 60_000
-
-
-def _summary(specs: Sequence[SpecChange]) -> str:
-    counts = Counter(spec.status for spec in specs)
-    same = counts.pop("same", 0)
-    if not counts:
-        return f"No network changed in {counted(same, 'spec')}."
-    tally = [f"{count:,} {status}" for status, count in sorted(counts.items())]
-    return f"{counted(len(specs), 'spec')}: {', '.join(tally)}, {same:,} the same."
 
 
 def _spec_row(spec: SpecChange) -> list[str]:
@@ -210,25 +201,6 @@ def _spec_row(spec: SpecChange) -> list[str]:
         cells.append(_figure_text(spec.after, figure) if spec.after else "")
         cells.append(_change_text(old, new) if is_known else "")
     return cells
-
-
-def _differing(specs: Sequence[SpecChange]) -> list[SpecChange]:
-    """Return the specs to report, with the broken ones first in case the report is cut short."""
-    found = (spec for spec in specs if spec.status != "same" or spec.comparison)
-    return sorted(found, key=lambda spec: spec.status != "broken")
-
-
-def folders_lines(specs: Sequence[SpecChange], width: int) -> Iterator[Line]:
-    if differing := _differing(specs):
-        for spec in differing:
-            if spec.comparison:
-                yield from [*diff_lines(spec.comparison, width, printable(spec.path)), []]
-        heading, *texts = _without_rules(_grid(_HEADINGS, map(_spec_row, differing), 2))
-        yield [(heading, "bold")]
-        for spec, text in zip(differing, texts, strict=True):
-            yield [(text, _STYLES.get(spec.status, "red"))]
-        yield []
-    yield [(_summary(specs), "" if differing else "green")]
 
 
 def _within(room: int, texts: Iterable[str]) -> list[str]:
@@ -251,22 +223,52 @@ def _details(spec: SpecChange) -> str:
     return f"\n{start}<summary><code>{name}</code></summary>\n\n{body}\n</details>\n"
 
 
-def folders_markdown(specs: Sequence[SpecChange]) -> str:
-    text = f"### Networks\n\n{_summary(specs)}\n"
-    if not (differing := _differing(specs)):
-        return text
-    table = _grid(_HEADINGS, map(_spec_row, differing), 2).markdown().splitlines(keepends=True)
-    shown = "".join(_within(_ROOM * 2 // 3, table))
-    explained = [spec for spec in differing if spec.comparison or spec.errors]
-    details = _within(_ROOM - len(shown), map(_details, explained))
-    is_whole = len(details) == len(explained) and shown == "".join(table)
-    rest = "\nThe rest does not fit in one comment; `convcalc diff` in a terminal lists it all.\n"
-    return f"{text}\n{shown}{''.join(details)}{'' if is_whole else rest}"
+class FoldersReport(NamedTuple):
+    specs: Sequence[SpecChange]
 
+    def _summary(self) -> str:
+        counts = Counter(spec.status for spec in self.specs)
+        same = counts.pop("same", 0)
+        if not counts:
+            return f"No network changed in {counted(same, 'spec')}."
+        tally = [f"{count:,} {status}" for status, count in sorted(counts.items())]
+        return f"{counted(len(self.specs), 'spec')}: {', '.join(tally)}, {same:,} the same."
 
-def folders_json(specs: Sequence[SpecChange]) -> dict[str, Any]:
-    items = []
-    for spec in specs:
-        changes, totals = _changes_json(spec.comparison), _totals_json(spec.before, spec.after)
-        items.append({"path": spec.path, "change": spec.status, **changes, "totals": totals})
-    return {"same": all(spec.status == "same" for spec in specs), "specs": items}
+    def _differing(self) -> list[SpecChange]:
+        """Return the specs to report, with the broken ones first in case the report is cut short."""
+        found = (spec for spec in self.specs if spec.status != "same" or spec.comparison)
+        return sorted(found, key=lambda spec: spec.status != "broken")
+
+    def to_lines(self, width: int) -> Iterator[Line]:
+        if differing := self._differing():
+            for spec in differing:
+                if spec.comparison:
+                    yield from PairReport(spec.comparison).to_lines(width, printable(spec.path))
+                    yield []
+            heading, *texts = _without_rules(_grid(_HEADINGS, map(_spec_row, differing), 2))
+            yield [(heading, "bold")]
+            for spec, text in zip(differing, texts, strict=True):
+                yield [(text, _STYLES.get(spec.status, "red"))]
+            yield []
+        yield [(self._summary(), "" if differing else "green")]
+
+    def to_markdown(self) -> str:
+        text = f"### Networks\n\n{self._summary()}\n"
+        if not (differing := self._differing()):
+            return text
+        table = _grid(_HEADINGS, map(_spec_row, differing), 2).markdown().splitlines(keepends=True)
+        shown = "".join(_within(_ROOM * 2 // 3, table))
+        explained = [spec for spec in differing if spec.comparison or spec.errors]
+        details = _within(_ROOM - len(shown), map(_details, explained))
+        is_whole = len(details) == len(explained) and shown == "".join(table)
+        rest = (
+            "\nThe rest does not fit in one comment; `convcalc diff` in a terminal lists it all.\n"
+        )
+        return f"{text}\n{shown}{''.join(details)}{'' if is_whole else rest}"
+
+    def to_json(self) -> dict[str, Any]:
+        items = []
+        for spec in self.specs:
+            changes, totals = _changes_json(spec.comparison), _totals_json(spec.before, spec.after)
+            items.append({"path": spec.path, "change": spec.status, **changes, "totals": totals})
+        return {"same": all(spec.status == "same" for spec in self.specs), "specs": items}

@@ -38,16 +38,10 @@ def graph_mermaid(analysis: Analysis, depth: int | None) -> str:
     kinds = [stage.kind for stage in stages]
     # Mermaid drops a title's tags and decodes nothing in it, so a look-alike stands in for <.
     title = json.dumps(printable(analysis.network.name.strip()).replace("<", "＜"))
-    lines = [
-        *(
-            f'n{at}("{_label(stage, is_output=at in outputs)}"):::{kinds[at]}'
-            for at, stage in enumerate(stages)
-        ),
-        *(f'n{link.source} -->|"{link.shape}"| n{link.target}' for link in links),
-        # The fill is translucent and the text is the theme's, for light and dark pages alike.
-        *(
-            f"classDef {kind} fill:{COLOURS[kind]}26,stroke:{COLOURS[kind]}"
-            for kind in dict.fromkeys(kinds)
-        ),
-    ]
+    labels = (_label(stage, is_output=at in outputs) for at, stage in enumerate(stages))
+    lines = [f'n{at}("{label}"):::{kinds[at]}' for at, label in enumerate(labels)]
+    lines += [f'n{link.source} -->|"{link.shape}"| n{link.target}' for link in links]
+    # The fill is translucent and the text is the theme's, for light and dark pages alike.
+    for kind in dict.fromkeys(kinds):
+        lines.append(f"classDef {kind} fill:{COLOURS[kind]}26,stroke:{COLOURS[kind]}")
     return f"---\ntitle: {title}\n---\nflowchart TD\n" + "".join(f"    {line}\n" for line in lines)

@@ -16,8 +16,7 @@ from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers import Shape, Window
 from convcalc.core.layers.facts import TRANSPOSED
 from convcalc.core.spec.network import chain
-from convcalc.homework.explain.equations import Filters, OutputSize, Term, term, times
-from convcalc.homework.explain.steps import count_terms
+from convcalc.homework.explain.arithmetic import Filters, OutputSize, Term, count_terms, term, times
 
 _MOST_CHANCE = 0.0195
 """How often a random wrong count may be given a slip."""

@@ -57,11 +57,9 @@ def _translated(
     if kind == "MultiHeadAttention":
         inputs = [inputs[0], inputs[-1]]
     arguments, layer = Arguments([inputs] if kind in MERGES else inputs, {}), config(kind, settings)
-    call = LayerCall(
-        builder, layer, kind, trainable=bool(layer.layers or settings.get("trainable", True))
-    )
+    is_trainable = bool(layer.layers or settings.get("trainable", True))
     try:
-        return builder, run_call(call, arguments)
+        return builder, run_call(LayerCall(builder, layer, kind, trainable=is_trainable), arguments)
     except (Unread, SpecError):
         return builder, []
 

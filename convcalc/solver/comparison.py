@@ -165,23 +165,6 @@ def _json_value(word: str) -> object:
     return str(word)
 
 
-def _names(rows: Sequence[Compared]) -> list[str]:
-    """Return each network's name, or its source where two have one name."""
-    names = {row.source: row.name for row in sorted(rows, key=lambda row: row.name != row.source)}
-    uses = Counter(names.values())
-    return [names[row.source] if uses[names[row.source]] == 1 else row.source for row in rows]
-
-
-def _labels(rows: Sequence[Compared]) -> list[str]:
-    """Return the names, marking a bundled spec that could pass for one of the user's networks."""
-    bundled = {row.source for row in rows if row.is_bundled}
-    is_mixed = any(row.source not in bundled for row in rows)
-    return [
-        f"{name} (bundled)" if is_mixed and row.source in bundled else name
-        for name, row in zip(_names(rows), rows, strict=True)
-    ]
-
-
 def _with_inputs(rows: Sequence[Compared], heading: str) -> Sequence[Compared]:
     """Add a column of the inputs, if they differ in more than layout and what `--vary` shows."""
     seen: dict[str, object] = {}
@@ -207,67 +190,96 @@ def _figure(totals: Mapping[str, Any] | None, key: str) -> str:
     return f"{totals[key]:,}"
 
 
-def as_grid(rows: Sequence[Compared], *, with_errors: bool = True) -> Grid:
-    rows = _with_inputs(rows, "Input")
-    keys = list(rows[0].settings)
-    headings = ["Network", *keys, "Output", *_FIGURES.values()]
-    right = [False, *[True] * len(keys), False, *[True] * len(_FIGURES)]
-    cells = []
-    for label, row in zip(_labels(rows), rows, strict=True):
-        figures = (_figure(row.totals, key) for key in _FIGURES)
-        cells.append([label, *map(_setting, row.settings.values()), row.shape_text, *figures])
-    if with_errors and any(row.error for row in rows):
-        headings, right = [*headings, "Error"], [*right, False]
-        cells = [[*line, row.error] for line, row in zip(cells, rows, strict=True)]
-    return Grid(headings, right, cells)
+class ComparisonTable:
+    def __init__(self, rows: Sequence[Compared]) -> None:
+        self.rows = rows
+        named_last = sorted(rows, key=lambda row: row.name != row.source)
+        own = {row.source: row.name for row in named_last}
+        uses = Counter(own.values())
+        self.names = [own[row.source] if uses[own[row.source]] == 1 else row.source for row in rows]
+        """Each network's name, or its source where two have one name."""
+        bundled = {row.source for row in rows if row.is_bundled}
+        # A bundled spec could pass for one of the user's networks.
+        marks = dict.fromkeys(bundled, " (bundled)") if own.keys() - bundled else {}
+        named = zip(self.names, rows, strict=True)
+        self.labels = [name + marks.get(row.source, "") for name, row in named]
 
+    def findings(self) -> list[Diagnostic]:
+        """Return one error or warning for each place, as variants fail alike."""
+        first: dict[object, Diagnostic] = {}
+        for each in (each for row in self.rows for each in row.diagnostics):
+            place = each.span and (each.span.source.name, each.span.line, each.span.column)
+            first.setdefault((each.code, each.layer, place or each.message), each)
+        return [each for each in first.values() if each.severity != "note"]
 
-def as_lines(rows: Sequence[Compared], width: int) -> Iterator[Line]:
-    """Lay out the rows for a terminal. If it is narrow, each name gets a line of its own."""
-    grid = as_grid(rows, with_errors=False)
-    stacks_names = line_width(next(grid.lines())) - 2 > width
-    if stacks_names:
-        grid = Grid(["", *grid.headings[1:]], grid.right, [["", *row[1:]] for row in grid.rows])
-    headings, rule, *lines, _ = grid.lines()
-    yield from (headings, rule)
-    above = None
-    for row, name, line in zip(rows, _labels(rows), lines, strict=True):
-        if stacks_names and name != above:
-            yield [(above := name, "bold")]
-        lead = line[: len(grid.headings) - len(_FIGURES) - 1]
-        indent = line_width(lead)
-        if row.totals:
-            yield line
-        parts = wrapped(f"✗ {row.error}", max(width - indent, 20)) if row.error else []
-        for number, part in enumerate(parts):
-            yield [*([(" " * indent, "")] if number or row.totals else lead), (part, "red")]
-    yield rule
+    def _grid(self, *, with_errors: bool = True) -> Grid:
+        rows = _with_inputs(self.rows, "Input")
+        keys = list(rows[0].settings)
+        headings = ["Network", *keys, "Output", *_FIGURES.values()]
+        right = [False, *[True] * len(keys), False, *[True] * len(_FIGURES)]
+        cells = []
+        for label, row in zip(self.labels, rows, strict=True):
+            figures = (_figure(row.totals, key) for key in _FIGURES)
+            cells.append([label, *map(_setting, row.settings.values()), row.shape_text, *figures])
+        if with_errors and any(row.error for row in rows):
+            headings, right = [*headings, "Error"], [*right, False]
+            cells = [[*line, row.error] for line, row in zip(cells, rows, strict=True)]
+        return Grid(headings, right, cells)
 
+    def to_lines(self, width: int) -> Iterator[Line]:
+        """Lay out the rows for a terminal. If it is narrow, each name gets a line of its own."""
+        grid = self._grid(with_errors=False)
+        stacks_names = line_width(next(grid.lines())) - 2 > width
+        if stacks_names:
+            grid = Grid(["", *grid.headings[1:]], grid.right, [["", *row[1:]] for row in grid.rows])
+        headings, rule, *lines, _ = grid.lines()
+        yield from (headings, rule)
+        above = None
+        for row, name, line in zip(self.rows, self.labels, lines, strict=True):
+            if stacks_names and name != above:
+                yield [(above := name, "bold")]
+            lead = line[: len(grid.headings) - len(_FIGURES) - 1]
+            indent = line_width(lead)
+            if row.totals:
+                yield line
+            parts = wrapped(f"✗ {row.error}", max(width - indent, 20)) if row.error else []
+            for number, part in enumerate(parts):
+                yield [*([(" " * indent, "")] if number or row.totals else lead), (part, "red")]
+        yield rule
 
-def as_csv(rows: Sequence[Compared]) -> str:
-    """Write the rows with plain numbers, and with empty cells for those that are unknown."""
-    rows = _with_inputs(rows, "input_shape")
-    headings = ["name", *rows[0].settings, "shape", *_FIGURES, "error"]
-    cells: list[list[Cell]] = []
-    for label, row in zip(_names(rows), rows, strict=True):
-        settings = (each if type(each) is int else _setting(each) for each in row.settings.values())
-        counts = (row.totals[key] if row.totals else None for key in _FIGURES)
-        figures = ("" if count is None else count for count in counts)
-        cells.append([label, *settings, "x".join(map(str, row.shape or ())), *figures, row.error])
-    return Grid(headings, (), cells).csv()
+    def to_csv(self) -> str:
+        """Write the rows with plain numbers, and with empty cells for those that are unknown."""
+        rows = _with_inputs(self.rows, "input_shape")
+        headings = ["name", *rows[0].settings, "shape", *_FIGURES, "error"]
+        cells: list[list[Cell]] = []
+        for label, row in zip(self.names, rows, strict=True):
+            settings = (
+                each if type(each) is int else _setting(each) for each in row.settings.values()
+            )
+            counts = (row.totals[key] if row.totals else None for key in _FIGURES)
+            figures = ("" if count is None else count for count in counts)
+            cells.append(
+                [label, *settings, "x".join(map(str, row.shape or ())), *figures, row.error]
+            )
+        return Grid(headings, (), cells).csv()
 
+    def json_text(self) -> str:
+        networks = [
+            {
+                "name": label,
+                "source": row.source,
+                "settings": row.settings,
+                "inputs": [shape.axes for shape in row.inputs],
+                "shape": row.shape,
+                "totals": row.totals,
+                "diagnostics": diagnostics_json(row.diagnostics),
+            }
+            for label, row in zip(self.names, self.rows, strict=True)
+        ]
+        return dumps({"networks": networks})
 
-def as_json(rows: Sequence[Compared]) -> str:
-    networks = [
-        {
-            "name": label,
-            "source": row.source,
-            "settings": row.settings,
-            "inputs": [shape.axes for shape in row.inputs],
-            "shape": row.shape,
-            "totals": row.totals,
-            "diagnostics": diagnostics_json(row.diagnostics),
-        }
-        for label, row in zip(_names(rows), rows, strict=True)
-    ]
-    return dumps({"networks": networks})
+    def to_markdown(self) -> str:
+        return self._grid().markdown()
+
+    def to_latex(self) -> str:
+        return self._grid().latex()

@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from math import prod
-from typing import NamedTuple
 
-from convcalc.core.layers import Conv, KeyTag, Shape
+from convcalc.core.layers import Conv, Shape
 from convcalc.core.layers.facts import DENSE, POOL
 from convcalc.core.spec.inputs import looks_swapped
 from convcalc.core.spec.network import Network, chain
@@ -41,38 +39,30 @@ _OF_AN_AXIS = (
 )
 
 
-class WorkingSize(NamedTuple):
-    spatial: tuple[int, ...]
-    rule: str
-    """Which other sizes work, such as "multiples of 16 work"."""
-
-
 def _nearest_sizes(
     trials: Trials, position: int, present_shape: InputShape, judge: Judge, *, one_by_one: bool
-) -> list[WorkingSize]:
-    """Return the nearest sizes that `judge` accepts. `one_by_one` also tries each axis alone."""
+) -> list[tuple[Axes, str]]:
+    """Return the nearest sizes that `judge` accepts, each with a rule such as "32 and up work".
+
+    It tries squares around the size of each axis and then, with `one_by_one`, each axis alone.
+    """
     present = present_shape.frame.spatial
     count = len(present)
 
-    def works_at(spatial: Sequence[int], network: Network = trials.network) -> bool:
+    def works_at(spatial: Sequence[int]) -> bool:
         axes = tuple(present_shape.with_spatial(spatial).axes)
-        return min(spatial) > 0 and judge(with_layer(network, position, shape=axes, values=None))
+        network = with_layer(trials.network, position, shape=axes, values=None)
+        return min(spatial) > 0 and judge(network)
 
-    def square(network: Network) -> Works:
-        return cache(lambda size: works_at([size] * count, network))
-
-    by_axis = [_one_axis(trials.network, axis, count) for axis in range(count)]
-    if len(set(present)) == 1 and all(network is trials.network for network in by_axis):
-        if found := _nearest(square(trials.network), present[0]):
-            return [WorkingSize((size,) * count, rule) for size, rule in found]
-    else:
-        searches = {id(network): square(network) for network in by_axis}
-        hits = [_nearest(searches[id(by_axis[axis])], present[axis]) for axis in range(count)]
-        if all(hits):
-            sizes, rules = zip(*(hit[0] for hit in hits), strict=True)
-            changed = {rules[axis] for axis in range(count) if sizes[axis] != present[axis]}
-            if works_at(sizes):
-                return [WorkingSize(sizes, changed.pop() if len(changed) == 1 else "")]
+    works_as_square = cache(lambda size: works_at([size] * count))
+    hits = [_nearest(works_as_square, size) for size in present]
+    if all(hits):
+        if len(set(present)) == 1:
+            return [((size,) * count, rule) for size, rule in hits[0]]
+        sizes, rules = zip(*(hit[0] for hit in hits), strict=True)
+        changed = {rules[axis] for axis in range(count) if sizes[axis] != present[axis]}
+        if works_at(sizes):
+            return [(sizes, changed.pop() if len(changed) == 1 else "")]
     for axis in range(count if one_by_one and count > 1 else 0):
 
         def with_size(size: int, axis: int = axis) -> tuple[int, ...]:
@@ -80,24 +70,8 @@ def _nearest_sizes(
 
         works = cache(lambda size: works_at(with_size(size)))
         if hit := _nearest(works, present[axis]):
-            return [WorkingSize(with_size(hit[0][0]), hit[0][1])]
+            return [(with_size(hit[0][0]), hit[0][1])]
     return []
-
-
-def _one_axis(network: Network, axis: int, count: int) -> Network:
-    """Return the network that does on every axis what this one does on `axis`."""
-    changed = {}
-    for position, node in enumerate(network.nodes):
-        uneven = {
-            key: values[axis : axis + 1]
-            for key in node.layer.keys_tagged(KeyTag.PER_AXIS)
-            if isinstance(values := getattr(node.layer, key), tuple)
-            and len(values) == count
-            and len(set(values)) > 1
-        }
-        if uneven:
-            changed[position] = replace(node, layer=node.layer.copy_with(**uneven))
-    return network.with_nodes(changed) if changed else network
 
 
 def _sizes_around(start: int) -> Iterator[int]:

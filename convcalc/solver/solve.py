@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from heapq import nsmallest
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 from math import inf
 from typing import Any, NamedTuple
 
@@ -15,16 +16,18 @@ from convcalc.core.layers import Shape
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.build import build
 from convcalc.core.spec.network import Claim, Network
+from convcalc.core.table.styled import Line, labelled, paragraph
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.rereading import rebuild
 from convcalc.solver.trials import Trials, with_layer
 from convcalc.solver.variants import InputShape, Variants, full_key, input_axis, layer_keys
-from convcalc.wording import format_shape
+from convcalc.wording import counted, format_shape, listed
 
 OVER_BUDGET, OFF_TARGET, BROKEN, REFUSED = range(4)
 # An argument that takes fractions is also tried in steps of 0.05, up to 4.
 PER_UNIT, MOST_FRACTION = 20, 4
 _RISES_TO_STOP = 4
+_OUTGREW = "by then the model was over its budget and still growing"
 
 
 class Shortfall(NamedTuple):
@@ -113,21 +116,47 @@ Variant = Callable[[Any], Network | None]
 """The network for one value. It may raise SpecError for a value that gives none."""
 
 
-class Miss(NamedTuple):
-    value: float
-    reason: str
-
-
 @dataclass(frozen=True)
 class Solution:
     key: str
     most: float
     """The largest value tried."""
     values: list[float]
-    misses: list[Miss]
-    """The nearest values that fail, when none works."""
+    misses: dict[float, str]
+    """The nearest values that fail, each with the reason, when none works."""
     outgrew_budget: bool = False
     """Whether the search stopped at `most` because the model kept growing past its budget."""
+
+    def to_lines(self, width: int) -> Iterator[Line]:
+        key, values = self.key, self.values
+        if values:
+            has_fractions = any(value % 1 for value in values)
+            small = [value for value in values if has_fractions and value < MOST_FRACTION]
+            steps = describe([round(value * PER_UNIT) for value in small], PER_UNIT)
+            text = "; ".join(filter(None, [steps, describe([*map(int, values[len(small) :])])]))
+            yield from labelled([(f"{key}:", text, "bold")], width, label_style="")
+            tally = f"{counted(len(values), 'value works', 'values work')}, of those up to {self.most:,}"
+            if has_fractions:
+                tally += f", in steps of {1 / PER_UNIT} below {MOST_FRACTION}"
+            more = "; --max tries larger ones" if values[-1] == self.most else ""
+            if self.outgrew_budget:
+                more += f"; {_OUTGREW}"
+            yield from paragraph(tally + more, width, "dim")
+            return
+        hint = _OUTGREW.capitalize() if self.outgrew_budget else "--max tries larger ones"
+        yield [(f"No value of {key} up to {self.most:,} works.", "bold red"), (f" {hint}.", "dim")]
+        if self.misses:
+            yield [("The nearest:", "")]
+            misses = [(f"{key}={value}", reason, "") for value, reason in self.misses.items()]
+            yield from labelled(misses, width, "  ", label_style="")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "for": self.key,
+            "solutions": self.values,
+            "nearest": [{"value": value, "reason": why} for value, why in self.misses.items()],
+            **({"stopped_at": self.most} if self.outgrew_budget else {}),
+        }
 
 
 class Search:
@@ -209,8 +238,7 @@ class Search:
         nearest = [] if answers else nsmallest(2, failures)
         # Values that break the network say less than any that gets through it.
         values = sorted(value for short, value in nearest if short.kind == nearest[0][0].kind)
-        reasons = {value: self._reason(variant, value) for value in values}
-        misses = [Miss(value, reason) for value, reason in reasons.items() if reason]
+        misses = {value: reason for value in values if (reason := self._reason(variant, value))}
         return Solution(self.key, self.most, answers, misses)
 
     def _figures(self, network: Network | None) -> object:
@@ -249,32 +277,34 @@ _MENDABLE = ("framework-refuses", "bad-value", "missing-key")
 _LIKELY_VALUES = (8, 1, 64, 2, 3, 96)
 
 
-def solve_source(
+def solve(
     variants: Variants, key: str, goal: Goal, most: int, progress: Progress | None
 ) -> Solution:
-    """Solve for an argument of the model's constructor if `key` is one, and else as `solve` does."""
-    argument = variants.argument_key(key)
-    if not (argument and _takes_argument(variants, argument, key)):
-        return solve(variants.network, key, goal, most, progress)
-    search = Search(key, Trials(_with_typed_claims(variants.network)), goal, most, progress)
-    return search.scaled(lambda value: variants.with_settings({argument: value}))
+    """Return every value of `key`, up to `most`, for which the network meets `goal`.
 
-
-def solve(
-    network: Network, key: str, goal: Goal, most: int = 1024, progress: Progress | None = None
-) -> Solution:
-    """Return every whole value of `key`, up to `most`, for which the network meets `goal`.
-
-    `key` is what `--set` takes, `input`, or an axis such as `input.width`. The engine searches, as
-    it is quick. For a model, its code then has the last word.
+    `key` is a constructor's argument, what `--set` takes, `input`, or an axis such as `input.width`.
     """
-    network = _with_typed_claims(network)
-    if (axis := input_axis(key)) is None:
-        return _solve_key(network, key, goal, most, progress)
-    _refuse_unreadable(network, ())
+    argument = variants.argument_key(key)
+    is_argument = argument and _takes_argument(variants, argument, key)
+    network = _with_typed_claims(variants.network)
     trials = Trials(network)
+    search = partial(Search, trials=trials, goal=goal, most=most, progress=progress)
+    if argument and is_argument:
+        return search(key).scaled(lambda value: variants.with_settings({argument: value}))
+    if (axis := input_axis(key)) is not None:
+        quick, exact, present = _input_variants(network, trials, axis)
+        return search(key.lower()).confirmed(quick, exact, (present + 1, 2 * present))
+    if not (setting := full_key(network, key)):
+        takes = "LAYER.KEY, an argument, input, input.height or input.width"
+        raise UsageError(f"no layer has `{key}`; --for takes {takes}")
+    quick, exact = _key_variants(network, trials, setting)
+    return search(setting).confirmed(quick, exact, (1, 2, 3))
+
+
+def _input_variants(network: Network, trials: Trials, axis: str) -> tuple[Variant, Variant, int]:
+    """Return the quick and the exact variant for a size of the input's axis, and its size now."""
+    _refuse_unreadable(network, ())
     shape = InputShape.of(network, 0, trials.shapes[0] or Shape((1,)))
-    present = shape.frame.axes[shape.positions(axis)[0]]
 
     def quick(size: int) -> Network | None:
         axes = tuple(shape.resized(axis, size).axes)
@@ -284,28 +314,19 @@ def solve(
         settings = {"input": shape.resized(axis, size).axes}
         return rebuild(network, settings, keep_claims=True) if size else None
 
-    search = Search(key.lower(), trials, goal, most, progress)
-    return search.confirmed(quick, exact, (present + 1, 2 * present))
+    return quick, exact, shape.frame.axes[shape.positions(axis)[0]]
 
 
-def _solve_key(
-    network: Network, typed: str, goal: Goal, most: int, progress: Progress | None
-) -> Solution:
-    if not (key := full_key(network, typed)):
-        raise UsageError(
-            f"no layer has `{typed}`; --for takes LAYER.KEY, an argument, input, input.height or input.width"
-        )
-
+def _key_variants(network: Network, trials: Trials, key: str) -> tuple[Variant, Variant]:
     def exact(value: int) -> Network:
         return rebuild(network, {key: value}, keep_claims=True)
 
-    trials = Trials(network)
     quick = _patching(trials, network, key) or exact
     if all(_has_bad_value(variant_or_none(quick, value), key) for value in (2, 3)):
         raise UsageError(f"{key} does not take whole numbers, which are what solve tries")
     one, two = (variant_or_none(quick, value) for value in (1, 2))
     _refuse_unreadable(one or network, _MENDABLE, two)
-    return Search(key, trials, goal, most, progress).confirmed(quick, exact, (1, 2, 3))
+    return quick, exact
 
 
 def _takes_argument(variants: Variants, argument: str, key: str) -> bool:
@@ -399,3 +420,40 @@ def _patching(trials: Trials, network: Network, key: str) -> Variant | None:
         loose = enumerate(trials.network.nodes)
         marked = marked.with_nodes({at: node for at, node in loose if at not in reached})
     return lambda number: trials.patched(_filled(reached, number), marked)
+
+
+def describe(values: Sequence[int], per_unit: int = 1) -> str:
+    """Write sorted numbers as "32 to 35" or as "16, 32, 48, … 1024, every 16".
+
+    With `per_unit`, they count steps of which that many make 1.
+    """
+
+    def written(run: range) -> str:
+        ends = dict.fromkeys(f"{end / per_unit:.10g}" for end in (run[0], run[-1]))
+        return " to ".join(ends)
+
+    runs: list[range] = []
+    for value in values:
+        if runs and runs[-1].stop == value:
+            runs[-1] = range(runs[-1].start, value + 1)
+        else:
+            runs.append(range(value, value + 1))
+    parts = []
+    while runs:
+        count = _repeats(runs)
+        if count > 4:
+            first, step = ", ".join(map(written, runs[:3])), runs[1].start - runs[0].start
+            parts.append(f"{first}, … {written(runs[count - 1])}, every {step / per_unit:.10g}")
+        else:
+            parts.append(written(runs[0]))
+            count = 1
+        del runs[:count]
+    if any("…" in part for part in parts):
+        return "; ".join(parts)
+    return listed(parts, most=len(parts) + 1)
+
+
+def _repeats(runs: list[range]) -> int:
+    """Return how many of the first runs are equally long and equally far apart."""
+    steps = [(len(run), len(after), after.start - run.start) for run, after in pairwise(runs)]
+    return 1 + len([*takewhile(lambda step: step == steps[0] and step[0] == step[1], steps)])

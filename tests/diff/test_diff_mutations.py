@@ -14,7 +14,7 @@ from convcalc.core.forward.context import EmptyArrays
 from convcalc.core.forward.run import forward
 from convcalc.diagnostics import SpecError
 from convcalc.diff.comparison import compare
-from convcalc.diff.report import diff_markdown
+from convcalc.diff.report import PairReport
 
 # Graphs in which only the order of cells, or the wiring, tells one from another.
 SHUFFLING = ["permute", "permute", "reshape", "flatten", "add", "add", "multiply", "concat"]
@@ -149,7 +149,7 @@ def judge(seeds):
             assert compute_the_same(old, new), (spec, other)
         else:
             assert comparison.changes or comparison.notes, (spec, other)
-            assert "the same network" not in diff_markdown(comparison)
+            assert "the same network" not in PairReport(comparison).to_markdown()
     return verdicts
 
 

@@ -10,7 +10,7 @@ from random_networks import random_analysis
 from support import analyze, process
 
 from convcalc.core.table.styled import UNLIMITED
-from convcalc.homework.explain.report import explain_lines, explanation
+from convcalc.homework.explain.report import Explanation
 
 
 def evaluate(expression):
@@ -33,7 +33,9 @@ def test_every_printed_sum_is_true_and_is_the_engines():
     for seed in range(300):
         analysis = random_analysis(seed)
         for row in analysis.rows:
-            for line in explain_lines(explanation(analysis, row.name)[:1], UNLIMITED):
+            explanation = Explanation(analysis, row.name)
+            del explanation.sections[1:]
+            for line in explanation.to_lines(UNLIMITED):
                 text = "".join(piece for piece, _ in line)
                 if found := re.search(r"([\d⌊⌈(][\d⌊⌋⌈⌉()·−+/., ]*) = ([\d,]*\d)\.?$", text):
                     result = int(found[2].replace(",", ""))

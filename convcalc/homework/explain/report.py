@@ -10,14 +10,8 @@ from convcalc.core.layers.facts import INPUT, TRANSPOSED
 from convcalc.core.table.grid import escape_latex, escape_markdown, latex_math
 from convcalc.core.table.rows import report_rows, shape_text
 from convcalc.core.table.styled import Line, labelled, padded, paragraph, width_of, wrapped
-from convcalc.homework.explain.equations import Equation, Step
-from convcalc.homework.explain.steps import (
-    count_steps,
-    field_steps,
-    flops_equation,
-    shape_steps,
-    size_steps,
-)
+from convcalc.homework.explain import arithmetic
+from convcalc.homework.explain.arithmetic import Equation, Step
 from convcalc.wording import byte_size, counted, format_shape, listed
 
 Paragraph = tuple[str, str]
@@ -43,27 +37,6 @@ class Section(NamedTuple):
         return [line for line in self.lines if isinstance(line, Equation)]
 
 
-def explanation(
-    analysis: Analysis, layer: str | None = None, *, letters: bool = False
-) -> list[Section]:
-    """Return a section for each layer. With `letters` there are no remarks, as they need numbers."""
-    if analysis.network.document.one_formula:
-        sections = _formula_alone(analysis)
-    else:
-        sections = _sections(analysis, layer, with_lessons=not letters)
-    if letters:
-        sections = [section._replace(lines=section.equations) for section in sections]
-    labels = _labels(sections)
-    used = (term for term in _TERMS if any(label.startswith(term) for label in labels))
-    if lessons := [(term, _TERMS[term]) for term in used]:
-        sections.append(Section("Terms", lessons=lessons))
-    return sections
-
-
-def _labels(sections: Sequence[Section]) -> set[str]:
-    return {line.label for each in sections for line in each.equations}
-
-
 def _sections(analysis: Analysis, layer: str | None, *, with_lessons: bool) -> list[Section]:
     network = analysis.network
     wanted = network.find(layer).rows if layer else range(len(network.nodes))
@@ -74,8 +47,14 @@ def _sections(analysis: Analysis, layer: str | None, *, with_lessons: bool) -> l
     for row in rows:
         arriving = listed(shape_text(shape.axes, network.convention) for shape in row.last.arriving)
         about = f"{row.settings}: {arriving} → {row.shape_text}" if arriving else row.shape_text
-        steps = [*shape_steps(row.last), *size_steps(row.last), *count_steps(row.last)]
-        sections.append(Section(row.title, about, [*steps, *field_steps(analysis, row.last)]))
+        steps = [
+            *arithmetic.shape_steps(row.last),
+            *arithmetic.size_steps(row.last),
+            *arithmetic.count_steps(row.last),
+        ]
+        sections.append(
+            Section(row.title, about, [*steps, *arithmetic.field_steps(analysis, row.last)])
+        )
     is_single = len(rows) == 1 and (layer or len(network.nodes) == 2)
     if with_lessons and is_single and (lessons := [*_why_convolutions(analysis, rows[0].last)]):
         sections.append(Section("Why convolutions?", lessons=lessons))
@@ -91,7 +70,7 @@ def _formula_alone(analysis: Analysis) -> list[Section]:
     lines = [
         line._replace(label="") if isinstance(line, Equation) and len(line.axes) > 1 else line
         for row in analysis.rows[1:]
-        for line in shape_steps(row)
+        for line in arithmetic.shape_steps(row)
     ]
     return [Section("Output size", lines=lines)] if lines else []
 
@@ -102,7 +81,7 @@ def _totals(analysis: Analysis) -> Iterator[Equation]:
         if len(counts) > 1 and None not in counts:
             yield Equation(label, "", " + ".join(f"{count:,}" for count in counts), sum(counts))
             if figure == "macs":
-                yield flops_equation(sum(counts))
+                yield arithmetic.flops_equation(sum(counts))
 
 
 def _count_in_words(count: int) -> str:
@@ -185,23 +164,6 @@ def _sides(line: Equation) -> list[str]:
     return [step for step in dict.fromkeys([line.formula, line.numbers]) if step and step != result]
 
 
-def explain_lines(sections: Sequence[Section], width: int) -> Iterator[Line]:
-    margin = max((len(label) + 4 for label in _labels(sections) if label), default=2)
-    for number, section in enumerate(sections):
-        if number:
-            yield []
-        first, *rest = wrapped(section.about, max(width - width_of(section.title) - 2, 20))
-        yield [(section.title, "bold"), (f"  {first}", "blue")]
-        yield from ([(f"  {part}", "blue")] for part in rest)
-        for line in section.lines:
-            if isinstance(line, str):
-                yield from paragraph(line, width, "italic", indent=margin)
-            else:
-                yield from _equation_lines(line, margin, width)
-        if section.lessons:
-            yield from labelled([(topic, text, "") for topic, text in section.lessons], width, "  ")
-
-
 def _equation_lines(line: Equation, margin: int, width: int) -> Iterator[Line]:
     lead, result = padded(f"  {line.label}", margin), f"{line.result:,}"
     steps = _sides(line)
@@ -227,44 +189,73 @@ def _in_markdown(line: Step) -> str:
     return f"{_label_prefix(line)}{sides}**{line.result:,}**"
 
 
-def explain_markdown(sections: Sequence[Section]) -> str:
-    parts = []
-    for section in sections:
-        parts.append(f"### {escape_markdown(section.title)}")
-        parts.append(escape_markdown(section.about))
-        items = [f"- {_in_markdown(line)}" for line in section.lines]
-        items += [f"- **{topic}**: {escape_markdown(text)}" for topic, text in section.lessons]
-        parts.append("\n".join(items))
-    return "\n\n".join(filter(None, parts)) + "\n"
+class Explanation:
+    """A section for each layer. With `letters` there are no remarks, as they need numbers."""
 
+    def __init__(self, analysis: Analysis, layer: str | None = None, letters: bool = False) -> None:
+        if analysis.network.document.one_formula:
+            self.sections = _formula_alone(analysis)
+        else:
+            self.sections = _sections(analysis, layer, with_lessons=not letters)
+        if letters:
+            self.sections = [each._replace(lines=each.equations) for each in self.sections]
+        self.labels = {line.label for each in self.sections for line in each.equations}
+        used = (term for term in _TERMS if any(label.startswith(term) for label in self.labels))
+        if lessons := [(term, _TERMS[term]) for term in used]:
+            self.sections.append(Section("Terms", lessons=lessons))
 
-def explain_latex(sections: Sequence[Section]) -> str:
-    lines = []
-    for section in sections:
-        title, about, items = escape_latex(section.title), escape_latex(section.about), []
-        lines.append(rf"\paragraph{{{title}}} {about}\mbox{{}}")
-        for line in section.lines:
-            if isinstance(line, str):
-                items.append(escape_latex(line.replace("`", "")))
-            else:
-                equation = " = ".join([*_sides(line), f"{line.result:,}"])
-                items.append(_label_prefix(line) + latex_math(equation))
-        items += [rf"\textbf{{{topic}}}: {escape_latex(text)}" for topic, text in section.lessons]
-        if items:  # An empty list does not compile.
-            lines += [r"\begin{itemize}", *(rf"\item {item}" for item in items), r"\end{itemize}"]
-    return "\n".join([*lines, ""])
+    def to_lines(self, width: int) -> Iterator[Line]:
+        margin = max((len(label) + 4 for label in self.labels if label), default=2)
+        for number, section in enumerate(self.sections):
+            if number:
+                yield []
+            first, *rest = wrapped(section.about, max(width - width_of(section.title) - 2, 20))
+            yield [(section.title, "bold"), (f"  {first}", "blue")]
+            yield from ([(f"  {part}", "blue")] for part in rest)
+            for line in section.lines:
+                if isinstance(line, str):
+                    yield from paragraph(line, width, "italic", indent=margin)
+                else:
+                    yield from _equation_lines(line, margin, width)
+            if section.lessons:
+                yield from labelled(
+                    [(topic, text, "") for topic, text in section.lessons], width, "  "
+                )
 
+    def to_markdown(self) -> str:
+        parts = []
+        for section in self.sections:
+            parts.append(f"### {escape_markdown(section.title)}")
+            parts.append(escape_markdown(section.about))
+            items = [f"- {_in_markdown(line)}" for line in section.lines]
+            items += [f"- **{topic}**: {escape_markdown(text)}" for topic, text in section.lessons]
+            parts.append("\n".join(items))
+        return "\n\n".join(filter(None, parts)) + "\n"
 
-def _equation_json(line: Equation) -> dict[str, Any]:
-    result = getattr(line.result, "for_sympy", line.result)
-    return {"label": line.label, "formula": line.formula, "numbers": line.numbers, "result": result}
+    def to_latex(self) -> str:
+        lines = []
+        for section in self.sections:
+            title, about, items = escape_latex(section.title), escape_latex(section.about), []
+            lines.append(rf"\paragraph{{{title}}} {about}\mbox{{}}")
+            for line in section.lines:
+                if isinstance(line, str):
+                    items.append(escape_latex(line.replace("`", "")))
+                else:
+                    equation = " = ".join([*_sides(line), f"{line.result:,}"])
+                    items.append(_label_prefix(line) + latex_math(equation))
+            items += [
+                rf"\textbf{{{topic}}}: {escape_latex(text)}" for topic, text in section.lessons
+            ]
+            if items:  # An empty list does not compile.
+                listing = (rf"\item {item}" for item in items)
+                lines += [r"\begin{itemize}", *listing, r"\end{itemize}"]
+        return "\n".join([*lines, ""])
 
-
-def explain_json(sections: Sequence[Section]) -> dict[str, Any]:
-    items = []
-    for section in sections:
-        sums = list(map(_equation_json, section.equations))
-        remarks = [line for line in section.lines if isinstance(line, str)]
-        remarks += [f"{topic}: {text}" for topic, text in section.lessons]
-        items.append({"title": section.title, "sums": sums, "remarks": remarks})
-    return {"sections": items}
+    def to_json(self) -> dict[str, Any]:
+        items = []
+        for section in self.sections:
+            sums = [line.to_json() for line in section.equations]
+            remarks = [line for line in section.lines if isinstance(line, str)]
+            remarks += [f"{topic}: {text}" for topic, text in section.lessons]
+            items.append({"title": section.title, "sums": sums, "remarks": remarks})
+        return {"sections": items}

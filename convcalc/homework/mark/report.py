@@ -59,7 +59,7 @@ def _remarks(mark: Mark) -> list[tuple[str, str, str]]:
     return [*slips, ("right:", mark.reason, "")] if mark.reason else slips
 
 
-def marks_grid(students: Sequence[Student]) -> Grid:
+def _grid(students: Sequence[Student]) -> Grid:
     if len(students) > 1:
         shown = _VERDICTS if any(each.tally["unmarked"] for each in students) else _VERDICTS[:-1]
         rows: list[list[Cell]] = []
@@ -92,17 +92,9 @@ def _summary(students: Sequence[Student]) -> list[tuple[str, str, str]]:
     return items
 
 
-def marks_lines(students: Sequence[Student], width: int) -> Iterator[Line]:
-    if len(students) > 1:
-        yield from marks_grid(students).lines()
-    else:
-        yield from _answer_lines(students[0], width)
-    yield from labelled(_summary(students), width)
-
-
 def _answer_lines(student: Student, width: int) -> Iterator[Line]:
     """Yield each answer, with its slip and correction below it, where they can wrap."""
-    headings, right, _ = marks_grid([student._replace(marks=[])])
+    headings, right, _ = _grid([student._replace(marks=[])])
     grid = Grid(headings[:5], right[:5], list(map(_answer, student.marks)))
     head, rule, *lines, _ = grid.lines()
     yield from [[(student.name, "bold")], [], head, rule]
@@ -114,29 +106,6 @@ def _answer_lines(student: Student, width: int) -> Iterator[Line]:
         if remarks := _remarks(mark):
             yield from labelled(remarks, width, "  ")
     yield rule
-
-
-def marks_markdown(students: Sequence[Student]) -> str:
-    text = marks_grid(students).markdown()
-    for label, said, _ in _summary(students):
-        text += f"\n{f'**{label}:** ' if label else ''}{escape_markdown(said)}\n"
-    return text
-
-
-def marks_latex(students: Sequence[Student]) -> str:
-    """Return the table and then its sentences, which are too long for a cell of `tabular`."""
-    headings, right, rows = marks_grid(students)
-    kept = -1 if len(students) > 1 else 5
-    grid = Grid(headings[:kept], right[:kept], [row[:kept] for row in rows])
-    items = [(label, text) for label, text, _ in _summary(students)]
-    for mark in students[0].marks if len(students) == 1 else ():
-        about = f"{_layer(mark)}, {FIGURE_NAMES.get(mark.claim.figure)},"
-        items += [(f"{about} {label[:-1]}", text) for label, text, _ in _remarks(mark)]
-    text = grid.latex()
-    for label, said in items:
-        lead = rf"\textbf{{{escape_latex(label)}:}} " if label else ""
-        text += f"\n{lead}{escape_latex(said)}\n"
-    return text
 
 
 def _answer_json(mark: Mark) -> dict[str, Any]:
@@ -152,9 +121,43 @@ def _answer_json(mark: Mark) -> dict[str, Any]:
     }
 
 
-def marks_json(students: Sequence[Student]) -> dict[str, Any]:
-    listed = [
-        {"name": each.name, **each.tally, "answers": list(map(_answer_json, each.marks))}
-        for each in students
-    ]
-    return {"students": listed}
+class MarksReport(NamedTuple):
+    students: Sequence[Student]
+
+    def to_lines(self, width: int) -> Iterator[Line]:
+        if len(self.students) > 1:
+            yield from _grid(self.students).lines()
+        else:
+            yield from _answer_lines(self.students[0], width)
+        yield from labelled(_summary(self.students), width)
+
+    def to_markdown(self) -> str:
+        text = _grid(self.students).markdown()
+        for label, said, _ in _summary(self.students):
+            text += f"\n{f'**{label}:** ' if label else ''}{escape_markdown(said)}\n"
+        return text
+
+    def to_latex(self) -> str:
+        """Return the table and then its sentences, which are too long for a cell of `tabular`."""
+        headings, right, rows = _grid(self.students)
+        kept = -1 if len(self.students) > 1 else 5
+        grid = Grid(headings[:kept], right[:kept], [row[:kept] for row in rows])
+        items = [(label, text) for label, text, _ in _summary(self.students)]
+        for mark in self.students[0].marks if len(self.students) == 1 else ():
+            about = f"{_layer(mark)}, {FIGURE_NAMES.get(mark.claim.figure)},"
+            items += [(f"{about} {label[:-1]}", text) for label, text, _ in _remarks(mark)]
+        text = grid.latex()
+        for label, said in items:
+            lead = rf"\textbf{{{escape_latex(label)}:}} " if label else ""
+            text += f"\n{lead}{escape_latex(said)}\n"
+        return text
+
+    def to_json(self) -> dict[str, Any]:
+        listed = [
+            {"name": each.name, **each.tally, "answers": list(map(_answer_json, each.marks))}
+            for each in self.students
+        ]
+        return {"students": listed}
+
+    def to_csv(self) -> str:
+        return _grid(self.students).csv()

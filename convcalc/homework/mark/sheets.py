@@ -6,9 +6,10 @@ row for each student and a column for each question, such as `conv1 shape`.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import islice, pairwise
+from pathlib import PurePath
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -386,3 +387,24 @@ class SheetReader:
         layer = claim.subject and self.analysis.network.nodes[claim.subject.rows[-1]].layer
         is_input = isinstance(layer, Input)
         return is_input and (claim.value is None or claim_holds(self.analysis, claim))
+
+
+def read_sheets(
+    paths: Sequence[str], analysis: Analysis, read_bytes: Callable[[str, int], bytes]
+) -> Sheet:
+    """Read all the files as one sheet. One that cannot be read does not stop the others."""
+    names = ["<stdin>" if path == "-" else path for path in paths]
+    stems = Counter(PurePath(name).stem for name in names)
+    whole = Sheet([], {}, [])
+    for path, name in zip(paths, names, strict=True):
+        # A course's site may give each student a folder, with the same file name in each.
+        student = name if stems[PurePath(name).stem] > 1 else PurePath(name).stem
+        try:
+            source = spreadsheet.as_text(name, read_bytes(path, spreadsheet.MOST_BYTES))
+            sheet = SheetReader(source, analysis).read(student)
+        except SpecError as error:
+            sheet = Sheet([], {}, [*error.diagnostics])
+        whole.submissions.extend(sheet.submissions)
+        whole.questions.update(sheet.questions)
+        whole.problems.extend(sheet.problems)
+    return whole

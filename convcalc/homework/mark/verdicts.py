@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache, cached_property
+from functools import cache
 from itertools import cycle, islice
 from math import prod
 from operator import mul
@@ -18,8 +18,8 @@ from convcalc.core.layers import Shape, ShapeError
 from convcalc.core.layers.values import squeezed
 from convcalc.core.spec.network import Claim, chain
 from convcalc.diagnostics import Diagnostic, Lesson
-from convcalc.homework.explain.equations import AXIS_NAMES, Equation
-from convcalc.homework.explain.steps import count_steps, field_steps, shape_steps, size_steps
+from convcalc.homework.explain import arithmetic
+from convcalc.homework.explain.arithmetic import Equation
 from convcalc.homework.slips import Slip, find_slips
 from convcalc.wording import counted, listed
 
@@ -223,10 +223,7 @@ class _FollowThrough:
             if causes := [version[row.position][1] for row in rows if row.position in version]:
                 yield figure_of(self.analysis, figure, own), causes[-1]
             if len(rows) > 1 and figure in COUNT_NOUNS:
-                if self.mistakes[figure] > 1:
-                    yield self._sum_of_parts(claim, own), "the answers for the layers"
-                if left_out := self._left_blank(figure, own):
-                    yield self._sum_of_parts(claim, own) - left_out, "the answers for the layers"
+                yield from self._sums_of_parts(figure, own)
         said = self.by_last_row.get((rows[-1].position, figure))
         if said and figure == "shape" and not claim.subject:
             yield said.value, said
@@ -252,30 +249,22 @@ class _FollowThrough:
         if figure == "params" and parts[0] and parts[1]:
             yield parts[0].value + parts[1].value, "the answers for its weights and biases"
 
-    def _left_blank(self, figure: str, own: Sequence[Row]) -> int:
-        """Return what a spreadsheet's sum lacks, as it counts an empty cell as 0."""
-        places = {at for rows, each in self.blank if rows and each == figure for at in rows}
-        return sum(getattr(row, figure, 0) or 0 for row in own if row.position in places)
-
-    def _sum_of_parts(self, claim: Claim, own: Sequence[Row]) -> int:
-        total, at = 0, 0
-        while at < len(own):
-            first = own[at].position
-            parts = self.parts.get((first, claim.figure), ())
-            room = min(len(own) - at, len(own) - 1)  # The whole is no part of itself.
-            part = next(((count, value) for count, value in parts if count <= room), None)
-            count, value = part or (1, figure_of(self.analysis, claim.figure, [own[at]]))
-            total, at = total + value, at + count
-        return total
-
-    @cached_property
-    def parts(self) -> dict[tuple[int, str], list[tuple[int, Any]]]:
-        """Return each answer's length in rows and its value, by first row and figure, longest first."""
-        parts: dict[tuple[int, str], list[tuple[int, Any]]] = {}
-        for (rows, figure), claim in self.answers.items():
-            if rows:
-                parts.setdefault((rows[0], figure), []).append((len(rows), claim.value))
-        return {key: sorted(each, reverse=True) for key, each in parts.items()}
+    def _sums_of_parts(self, figure: str, own: Sequence[Row]) -> Iterator[_Consequence]:
+        """Yield the sum of the answers for these rows. A spreadsheet counts a blank one as 0."""
+        left, total = {row.position: row for row in own}, 0
+        parts = [rows for rows, each in self.answers if rows and each == figure]
+        # A block's answer stands for its layers, but the whole is no part of itself.
+        for rows in sorted(parts, key=len, reverse=True):
+            if len(rows) < len(own) and all(at in left for at in rows):
+                total += self.answers[rows, figure].value
+                for at in rows:
+                    del left[at]
+        rest = {at: figure_of(self.analysis, figure, [row]) for at, row in left.items()}
+        blank = {at for rows, each in self.blank if rows and each == figure for at in rows}
+        if self.mistakes[figure] > 1:
+            yield total + sum(rest.values()), "the answers for the layers"
+        if any(rest.get(at) for at in blank):
+            yield total + sum(rest[at] for at in rest.keys() - blank), "the answers for the layers"
 
     def _along_the_chain(self, figure: str, row: Row) -> Iterator[_Consequence]:
         """Yield the receptive field or jump that follows from the answers for an earlier layer."""
@@ -308,15 +297,19 @@ def _correction(analysis: Analysis, rows: Sequence[Row], figure: str, given: Any
     if figure == "shape":
         return "; ".join(_wrong_parts(last, given))
     if figure in _FIELD_FIGURES:
-        lines = [line for line in field_steps(analysis, last) if isinstance(line, Equation)]
+        lines = [
+            line for line in arithmetic.field_steps(analysis, last) if isinstance(line, Equation)
+        ]
         return " and ".join(str(line) for line in lines if line.label[0] == figure[0])
     if len(rows) > 1 and figure != "size":
         terms = [term for row in rows if (term := getattr(row, figure, 0))]
         added = " + ".join(f"{term:,}" for term in terms)
         return f"{added} = {sum(terms):,}" if 1 < len(terms) <= _MOST_ADDED else ""
     if figure == "size":
-        return "; ".join([*_wrong_parts(last, ()), *map(str, size_steps(last))])
-    equations = {line.label: line for line in count_steps(last) if isinstance(line, Equation)}
+        return "; ".join([*_wrong_parts(last, ()), *map(str, arithmetic.size_steps(last))])
+    equations = {
+        line.label: line for line in arithmetic.count_steps(last) if isinstance(line, Equation)
+    }
     if figure in ("weights", "biases") and "parameters" in equations:
         parts = counted(last.weights, "weight"), counted(last.biases, "bias", "biases")
         return f"{equations['parameters']}, which is {listed(parts)}"
@@ -333,13 +326,13 @@ def _wrong_parts(row: Row, given: tuple[int, ...]) -> Iterator[str]:
     sides, depth = given, right.channels
     if len(given) == len(right.axes):
         sides, depth = right.with_axes(given).spatial, right.with_axes(given).channels
-    names = AXIS_NAMES.get(len(right.spatial), [])
+    names = arithmetic.AXIS_NAMES.get(len(right.spatial), [])
     correct = set()
     if given and right.spatial and (len(sides) != len(right.spatial) or given == right.spatial):
         yield f"its shape has {len(right.axes)} numbers, with the channels"
     elif len(sides) == len(names) == len(right.spatial):
         correct = {n for n, one, two in zip(names, sides, right.spatial, strict=True) if one == two}
-    lines = list(shape_steps(row))
+    lines = list(arithmetic.shape_steps(row))
     if isinstance(layer, layers.Dense):
         if given:
             yield f"one value for each unit, so {layer.units:,}"

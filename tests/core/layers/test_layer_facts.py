@@ -11,7 +11,7 @@ from convcalc.core.forward.context import OPERATIONS
 from convcalc.core.layers.catalog import TYPES
 from convcalc.exporters.keras.layers import Keras
 from convcalc.exporters.pytorch.layers import PyTorch
-from convcalc.homework.explain.steps import count_terms, shape_steps
+from convcalc.homework.explain.arithmetic import count_terms, shape_steps
 
 CLASSES = sorted(
     {*TYPES.values(), layers.PerFrame} - {layers.Input}, key=lambda kind: kind.__name__

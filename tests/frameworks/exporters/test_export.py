@@ -29,7 +29,7 @@ from convcalc.core.forward.run import forward
 from convcalc.diagnostics import SpecError
 from convcalc.diff.comparison import compare
 from convcalc.diff.pairs import input_for_code
-from convcalc.diff.report import diff_markdown
+from convcalc.diff.report import PairReport
 from convcalc.diff.strides import kept_axes, kept_by_inputs
 from convcalc.exporters.keras import keras_module
 from convcalc.exporters.pytorch import pytorch_module
@@ -251,7 +251,7 @@ def differences(analysis, check, folder):
     back = analyze(source, forward="off", **options)
     assert not back.is_broken, back.errors
     comparison = compare(analysis, back)
-    return "" if comparison.is_same else diff_markdown(comparison)
+    return "" if comparison.is_same else PairReport(comparison).to_markdown()
 
 
 def assert_clean(folder, codes):

@@ -1,4 +1,4 @@
-"""The arithmetic behind a row: its shape, size and receptive field, its parameters and its MACs."""
+"""The written arithmetic behind a row: its shape, receptive field, parameters and MACs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -10,20 +10,126 @@ from convcalc.core import layers
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.engine.walk import parameters_of
 from convcalc.core.layers import Shape, Window
-from convcalc.homework.explain import equations
-from convcalc.homework.explain.equations import (
-    AXIS_NAMES,
-    Equation,
-    Filters,
-    Step,
-    Term,
-    added,
-    kernel_term,
-    multiplied,
-    term,
-    times,
-)
 from convcalc.wording import counted, format_shape, listed
+
+AXIS_NAMES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
+AXIS_LETTERS = {1: "L", 2: "HW", 3: "DHW"}
+
+
+class Equation(NamedTuple):
+    """One line of arithmetic. `result` is the engine's, so a test can check `numbers` by it."""
+
+    label: str
+    formula: str
+    numbers: str
+    result: int
+    axes: tuple[str, ...] = ()
+    """The spatial axes whose size it gives."""
+
+    def __str__(self) -> str:
+        return f"{self.numbers} = {self.result:,}"
+
+    def to_json(self) -> dict[str, object]:
+        about = {"label": self.label, "formula": self.formula, "numbers": self.numbers}
+        return {**about, "result": getattr(self.result, "for_sympy", self.result)}
+
+
+Step = Equation | str
+"""An equation, or a remark as a plain sentence."""
+
+
+class Term(NamedTuple):
+    """A part of a formula in letters, the same with the numbers in, and its value."""
+
+    formula: str
+    numbers: str
+    value: int
+    is_sum: bool = False
+
+
+def times(factors: Iterable[int]) -> str:
+    # A plain number is written with its commas, and a formula as `str` has it, in brackets.
+    return "·".join(f"{each:,}" if type(each) is int else str(each) for each in factors) or "1"
+
+
+def term(formula: str, *factors: int) -> Term | None:
+    """Return the product of `factors` under the name `formula`, or None if there are none."""
+    return Term(formula, times(factors), prod(factors)) if factors else None
+
+
+def added(*terms: Term | None) -> Term:
+    formulas, numbers, values, _ = zip(*filter(None, terms), strict=True)
+    return Term(" + ".join(formulas), " + ".join(numbers), sum(values), len(values) > 1)
+
+
+def multiplied(*terms: Term | None) -> Term:
+    factors = [each for each in terms if each] or [Term("1", "1", 1)]
+    if len(factors) == 1:
+        return factors[0]
+    formula = "·".join(f"({each.formula})" if each.is_sum else each.formula for each in factors)
+    numbers = "·".join(f"({each.numbers})" if each.is_sum else each.numbers for each in factors)
+    return Term(formula, numbers, prod(each.value for each in factors))
+
+
+class Filters(NamedTuple):
+    """The count (f·f·n_c_prev + 1)·n_c, times the positions for MACs. A unit is a filter too."""
+
+    kernel: Term | None
+    depth: Term | None
+    number: Term | None
+    bias_each: int = 0
+    bias_once: int = 0
+    """Biases that are added to the whole, and not to each filter."""
+    positions: Term | None = None
+    is_doubled: bool = False
+
+    @property
+    def total(self) -> Term:
+        one = multiplied(self.kernel, self.depth)
+        if self.bias_each:
+            one = added(one, term(str(self.bias_each), self.bias_each))
+        whole = multiplied(one, self.number)
+        if self.bias_once:
+            whole = added(whole, term("biases", self.bias_once))
+        return multiplied(whole, self.positions, term("2", 2) if self.is_doubled else None)
+
+
+class OutputSize(NamedTuple):
+    """The size ⌊(n + 2p − f)/s⌋ + 1 along one axis."""
+
+    size: int
+    padding: tuple[int, ...]
+    kernel: Term
+    stride: int
+    rounds_up: bool = False
+    adds_one: bool = True
+
+    @property
+    def total(self) -> Term:
+        letters, padding = padding_terms(self.padding, "+")
+        opening, closing = "⌈⌉" if self.rounds_up else "⌊⌋"
+        closing += " + 1" if self.adds_one else ""
+        room = self.size + sum(self.padding) - self.kernel.value
+        return Term(
+            f"{opening}(n{letters} − {self.kernel.formula})/s{closing}",
+            f"{opening}({self.size:,}{padding} − {self.kernel.numbers})/{self.stride:,}{closing}",
+            (-(-room // self.stride) if self.rounds_up else room // self.stride) + self.adds_one,
+        )
+
+
+def padding_terms(sides: tuple[int, ...], sign: str) -> tuple[str, str]:
+    """Return the padding in letters and in numbers, each with `sign` before it."""
+    if len(sides) == 2 and sides[0] == sides[1]:
+        return f" {sign} 2p", f" {sign} {times([2, sides[0]])}"
+    numbers = "".join(f" {sign} {times([side])}" for side in sides)
+    return f" {sign} p_before {sign} p_after", numbers
+
+
+def kernel_term(window: Window) -> Term:
+    if window.dilation == 1:
+        return Term("f", f"{window.kernel:,}", window.kernel)
+    numbers = f"({window.dilation:,}·({window.kernel:,} − 1) + 1)"
+    return Term("(d·(f − 1) + 1)", numbers, window.extent)
 
 
 def shape_steps(row: Row) -> Iterator[Step]:
@@ -110,7 +216,7 @@ def shape_steps(row: Row) -> Iterator[Step]:
 
 def size_steps(row: Row) -> Iterator[Equation]:
     if len(row.shape) > 1:
-        letters = [f"n_{letter}" for letter in equations.AXIS_LETTERS.get(len(row.shape) - 1, "")]
+        letters = [f"n_{letter}" for letter in AXIS_LETTERS.get(len(row.shape) - 1, "")]
         names = ["n_c", *letters] if row.output.channels_first else [*letters, "n_c"]
         yield Equation("size", "·".join(names) if letters else "", times(row.shape), row.size)
 
@@ -146,7 +252,7 @@ def _scaled_axis(size: int, result: int, scale: float) -> Iterator[Step]:
 
 def _sliding_axis(layer: layers.Sliding, size: int, result: int, window: Window) -> Iterator[Step]:
     padding, rounds_up = (window.before, window.after), getattr(layer, "ceil_mode", False)
-    total = equations.OutputSize(size, padding, kernel_term(window), window.stride, rounds_up).total
+    total = OutputSize(size, padding, kernel_term(window), window.stride, rounds_up).total
     dropped = " − 1" if rounds_up and result == total.value - 1 else ""
     yield Equation("", total.formula + dropped, total.numbers + dropped, result)
     if isinstance(layer.padding, str) and layer.padding != "valid":
@@ -179,7 +285,7 @@ def _transposed_axis(
 
 def _widened_axis(size: int, result: int, window: Window, extra: int = 0) -> Iterator[Step]:
     kernel = kernel_term(window)
-    letters, padding = equations.padding_terms((window.before, window.after + extra), "−")
+    letters, padding = padding_terms((window.before, window.after + extra), "−")
     formula = f"(n − 1)·s{letters} + {kernel.formula}"
     numbers = f"({size:,} − 1)·{window.stride:,}{padding} + {kernel.numbers}"
     if extra:
@@ -276,14 +382,14 @@ def _of_filters(filters: Filters, positions: Term | None) -> CountTerms:
 
 def _kernel(layer: layers.Convolution, shape: Shape) -> Term | None:
     kernel = layer.kernel_sizes(shape)
-    letters = [f"f_{letter}" for letter in equations.AXIS_LETTERS[len(kernel)]]
+    letters = [f"f_{letter}" for letter in AXIS_LETTERS[len(kernel)]]
     return term("·".join(["f"] * len(kernel) if len(set(kernel)) == 1 else letters), *kernel)
 
 
 def _conv_filters(layer: layers.Conv, shape: Shape) -> Filters:
     depth = term("n_c_prev", shape.channels)
     if layer.groups > 1:
-        numbers = f"({equations.times([shape.channels])}/{layer.groups:,})"
+        numbers = f"({times([shape.channels])}/{layer.groups:,})"
         depth = Term("(n_c_prev/g)", numbers, layer.filter_depth(shape))
     return Filters(_kernel(layer, shape), depth, term("n_c", layer.filters), int(bool(layer.bias)))
 
@@ -325,7 +431,7 @@ def _parameter_equation(row: Row) -> Equation:
     return Equation("parameters", *added(*terms)[:2], row.params)
 
 
-def count_steps(row: Row) -> Iterator[equations.Step]:
+def count_steps(row: Row) -> Iterator[Step]:
     """Yield the arithmetic of a row's parameters, and then of its MACs and FLOPs."""
     if row.node.shares is not None:
         yield "It reuses another layer's weights, which are counted there."
@@ -358,4 +464,4 @@ def _parameter_remarks(row: Row) -> Iterator[str]:
 
 
 def flops_equation(macs: int) -> Equation:
-    return Equation("FLOPs", "2·MACs", equations.times([2, macs]), 2 * macs)
+    return Equation("FLOPs", "2·MACs", times([2, macs]), 2 * macs)

@@ -1,1 +1,0 @@
-"""`run`: the forward pass on real values, and how they are shown."""
