@@ -15,8 +15,8 @@ from convcalc.core.layers.values import normalized
 from convcalc.core.spec.build import build
 from convcalc.core.spec.document import HOW_TO_WRITE, MOST_BYTES, CallReader, Document, RawLayer
 from convcalc.core.spec.network import Network
+from convcalc.core.spec.notations import COMMENT, looks_like_words, read_words, read_words_in
 from convcalc.core.spec.overrides import changes_a_layer
-from convcalc.core.spec.words import COMMENT, looks_like_words, read_words, read_words_in
 from convcalc.diagnostics import Diagnostic, Source, SpecError, UsageError
 from convcalc.importers import NeedsInput, Reader, formats
 from convcalc.wording import excerpt, nearest

@@ -81,7 +81,7 @@ def _in_our_names(args: list[str]) -> list[str]:
     if first in ("version", "-v", "-V") and not rest:
         return ["--version"]
     if "=" in first:
-        from convcalc.core.spec.words import is_one_formula
+        from convcalc.core.spec.notations import is_one_formula
 
         if is_one_formula(" ".join(takewhile(lambda arg: arg[:1] != "-", args))):
             return ["explain", *args]

@@ -94,7 +94,7 @@ def compare(
     """
     from convcalc.ci.discovery import find_targets
     from convcalc.core.spec.inputs import named_axes
-    from convcalc.core.spec.words import looks_like_words
+    from convcalc.core.spec.notations import looks_like_words
     from convcalc.importers.formats import runs_code
     from convcalc.solver import comparison
 

@@ -14,7 +14,7 @@ import typer
 from convcalc.cli.options import read_overrides
 from convcalc.core.engine.analysis import compute
 from convcalc.core.spec.document import HOW_TO_WRITE
-from convcalc.core.spec.words import looks_like_words
+from convcalc.core.spec.notations import looks_like_words
 from convcalc.diagnostics import SpecError, UsageError
 from convcalc.importers.formats import format_named, runs_code
 from convcalc.sources import find_bundled, read_source

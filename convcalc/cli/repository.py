@@ -33,7 +33,7 @@ def check(
     """
     from convcalc.ci.check import CheckReport
     from convcalc.ci.discovery import find_targets
-    from convcalc.core.spec.words import looks_like_words
+    from convcalc.core.spec.notations import looks_like_words
     from convcalc.importers.formats import runs_code
 
     in_words = not os.path.exists(paths[0]) and looks_like_words(" ".join(paths))

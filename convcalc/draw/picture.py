@@ -12,7 +12,7 @@ from typing import NamedTuple
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.layers import Shape
 from convcalc.core.layers.base import Spatial
-from convcalc.core.table.footer import convention_text, footer
+from convcalc.core.table.view import convention_text, footer
 from convcalc.diagnostics import UsageError
 from convcalc.draw.canvas import Canvas, Point, TextStyle, open_canvas, tint
 from convcalc.draw.stages import COLOURS, Layout, Stage, Wire, choose_stages, links_between

@@ -8,7 +8,7 @@ from typing import Any
 from convcalc.core.layers.catalog import TYPES, spelling_of
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.document import RawLayer, Text
-from convcalc.core.spec.words import LETTER
+from convcalc.core.spec.notations import LETTER
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.importers.keras import signatures
 from convcalc.importers.keras.signatures import Signature

@@ -15,7 +15,7 @@ from convcalc.core.spec.entries import Entry, read_entry
 from convcalc.core.spec.inputs import typed_shape
 from convcalc.core.spec.network import Context
 from convcalc.core.spec.nodes import make_layer
-from convcalc.core.spec.words import call_as_words
+from convcalc.core.spec.notations import call_as_words
 from convcalc.diagnostics import SpecError
 from convcalc.pasted.calls import NotItsSignature, frameworks_of
 from convcalc.pasted.snippet import Snippet

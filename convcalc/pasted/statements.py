@@ -7,7 +7,7 @@ from typing import Any
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.spec.document import MOST_LAYERS, Document, Fields, RawLayer
 from convcalc.core.spec.expansion import Namer
-from convcalc.core.spec.short_forms import too_many_layers
+from convcalc.core.spec.notations import too_many_layers
 from convcalc.diagnostics import Source, Span, SpecError, refuse
 from convcalc.pasted.calls import frameworks_of, read_layer
 from convcalc.pasted.snippet import AS_A_SCRIPT, Snippet, as_typed, dotted_name, input_keys

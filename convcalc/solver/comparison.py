@@ -21,10 +21,10 @@ from convcalc.core.spec.inputs import named_axes
 from convcalc.core.spec.network import Network
 from convcalc.core.spec.overrides import changes_a_layer, python_value, split_setting, typed_value
 from convcalc.core.table.documents import diagnostics_json, dumps, totals_json
-from convcalc.core.table.footer import at_least
 from convcalc.core.table.grid import Cell, Grid
 from convcalc.core.table.rows import shape_text
 from convcalc.core.table.styled import Line, line_width, wrapped
+from convcalc.core.table.view import at_least
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError, in_file
 from convcalc.solver.variants import InputShape, Variants, full_key, input_axis
 

@@ -13,7 +13,7 @@ from convcalc.core.spec.declarations import Wiring
 from convcalc.core.spec.document import CallReader, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.entries import Block
 from convcalc.core.spec.keys import Keys, Override, read_keys, require_mapping
-from convcalc.core.spec.short_forms import read_layers, too_many_layers
+from convcalc.core.spec.notations import read_layers, too_many_layers
 from convcalc.diagnostics import Span, refuse
 from convcalc.wording import excerpt, listed, nearest
 

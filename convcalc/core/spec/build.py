@@ -19,9 +19,8 @@ from convcalc.core.spec.inputs import resize, resolve_inputs
 from convcalc.core.spec.keys import Keys, read_keys
 from convcalc.core.spec.network import Claim, Context, Network, PlacedItem, known_name
 from convcalc.core.spec.nodes import make_nodes, sequences_among, with_calls_settled
+from convcalc.core.spec.notations import read_item, read_layers, type_named_by
 from convcalc.core.spec.overrides import Pairs, by_layer
-from convcalc.core.spec.short_forms import read_item, read_layers
-from convcalc.core.spec.words import type_named_by
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, UsageError, refuse
 from convcalc.wording import excerpt, listed, nearest
 

@@ -13,7 +13,7 @@ from convcalc.core.layers.values import normalized
 from convcalc.core.spec.declarations import WIRING_KEYS, Wiring
 from convcalc.core.spec.document import POSITIONAL, CallReader, Fields, RawLayer, Text, span_of
 from convcalc.core.spec.keys import Keys
-from convcalc.core.spec.words import as_words, expand_notation, with_filters_named
+from convcalc.core.spec.notations import as_words, expand_notation, with_filters_named
 from convcalc.diagnostics import Span, SpecError, refuse
 from convcalc.wording import excerpt, nearest
 

@@ -16,8 +16,8 @@ from convcalc.core.spec.entries import Block, Entry, read_entry
 from convcalc.core.spec.keys import HashedKeys, Keys
 from convcalc.core.spec.network import Context, PlacedItem
 from convcalc.core.spec.nodes import imported_entry
+from convcalc.core.spec.notations import too_many_layers
 from convcalc.core.spec.overrides import Pairs
-from convcalc.core.spec.short_forms import too_many_layers
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
 from convcalc.wording import excerpt, nearest
 

@@ -12,7 +12,7 @@ from convcalc.core.layers.base import KeySchema
 from convcalc.core.layers.catalog import spelling_of
 from convcalc.core.layers.values import BeyondLimit, normalized
 from convcalc.core.spec.document import Fields, RepeatedKey, Text, is_null, span_of
-from convcalc.core.spec.words import LETTER
+from convcalc.core.spec.notations import LETTER
 from convcalc.diagnostics import Diagnostic, Fix, Span, SpecError, refuse
 from convcalc.wording import excerpt, listed, nearest
 

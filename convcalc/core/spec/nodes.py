@@ -18,7 +18,7 @@ from convcalc.core.spec.entries import Entry, read_entry
 from convcalc.core.spec.inputs import in_the_specs_layout
 from convcalc.core.spec.keys import HashedKeys
 from convcalc.core.spec.network import Context, Node, explain_error
-from convcalc.core.spec.short_forms import read_item
+from convcalc.core.spec.notations import read_item
 from convcalc.diagnostics import SpecError, refuse
 from convcalc.wording import excerpt, listed, nearest
 

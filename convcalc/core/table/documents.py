@@ -7,10 +7,9 @@ from typing import Any
 
 from convcalc.core.engine.analysis import Totals
 from convcalc.core.layers.facts import INPUT
-from convcalc.core.table.footer import subtitle
 from convcalc.core.table.grid import Cell, Grid, escape_latex, escape_markdown, latex_math
 from convcalc.core.table.rows import ReportRow
-from convcalc.core.table.view import Column, TableView
+from convcalc.core.table.view import Column, TableView, subtitle
 from convcalc.diagnostics import Diagnostic, Span
 
 VERSION = 1

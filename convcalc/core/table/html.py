@@ -10,10 +10,9 @@ from itertools import count
 
 from convcalc.core.table.findings import findings_lines, fix_keywords
 from convcalc.core.table.folding import Tree, TreeRow
-from convcalc.core.table.footer import subtitle
 from convcalc.core.table.rows import ReportRow, report_rows, sections
 from convcalc.core.table.terminal import SECTION_COLOURS
-from convcalc.core.table.view import Column, TableView
+from convcalc.core.table.view import Column, TableView, subtitle
 from convcalc.wording import printable
 
 _DIAGNOSTIC_WIDTH = 100

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from convcalc.core.table.footer import subtitle
 from convcalc.core.table.rows import ReportRow, sections
 from convcalc.core.table.styled import Line, Piece, labelled, padded, paragraph, width_of, wrapped
-from convcalc.core.table.view import Column, TableView
+from convcalc.core.table.view import Column, TableView, subtitle
 
 SECTION_COLOURS = {"": "blue", "Feature extraction": "blue", "Classification": "purple"}
 _EIGHTHS = " ▏▎▍▌▋▊▉"

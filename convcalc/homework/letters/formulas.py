@@ -17,8 +17,7 @@ from convcalc.core.checks.confirmation import DEFAULT_MAX_MEMORY, run_forward
 from convcalc.core.engine.analysis import Analysis, Totals, compute
 from convcalc.core.layers import Input
 from convcalc.core.table.documents import table_json
-from convcalc.core.table.footer import FooterLine, expect_lines
-from convcalc.core.table.view import TableView
+from convcalc.core.table.view import FooterLine, TableView, expect_lines
 from convcalc.diagnostics import Diagnostic, Fix, SpecError, refuse
 from convcalc.homework.letters.substitution import Letters
 from convcalc.homework.mark.verdicts import with_slips

@@ -10,7 +10,7 @@ from typing import Any
 from convcalc.core.spec.build import build
 from convcalc.core.spec.document import Fields, Items, RawLayer, Text, span_of
 from convcalc.core.spec.network import Network
-from convcalc.core.spec.words import LETTER
+from convcalc.core.spec.notations import LETTER
 from convcalc.diagnostics import Span, SpecError
 from convcalc.pasted.snippet import Snippet, as_typed
 
