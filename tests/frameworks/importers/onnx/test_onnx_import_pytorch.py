@@ -508,6 +508,27 @@ def test_a_fixed_mask_is_no_weight(name, folds, tmp_path):
     assert analyze(path).totals.params == parameters(model)
 
 
+@pytest.mark.parametrize("folds", [True, False])
+def test_a_parameter_that_starts_as_ones_or_zeros_is_no_mask(folds, tmp_path):
+    def forward(net, x):
+        x = torch.cat([net.token.expand(x.size(0), -1, -1), net.fc(x)], 1) + net.positions
+        x = (x - x.mean(-1, keepdim=True)) / (x.var(-1, keepdim=True) + 1e-5).sqrt()
+        x = x * net.gain + net.shift
+        return x + net.layer_scale * x.relu()
+
+    model = Net(
+        forward,
+        fc=nn.Linear(6, 6),
+        token=nn.Parameter(torch.zeros(1, 1, 6)),
+        positions=nn.Parameter(torch.zeros(1, 5, 6)),
+        gain=nn.Parameter(torch.ones(6)),
+        shift=nn.Parameter(torch.zeros(6)),
+        layer_scale=nn.Parameter(torch.ones(6)),
+    )
+    path = export(model, (4, 6), tmp_path, dynamo=False, do_constant_folding=folds)
+    assert analyze(path).totals.params == parameters(model)
+
+
 def test_spectral_norm_adds_no_parameters(tmp_path):
     model = nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(8, 256, 7)))
     path = export(model, (8, 9, 9), tmp_path, dynamo=True)
