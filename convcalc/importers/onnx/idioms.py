@@ -370,12 +370,9 @@ def _uneven_pool(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | N
 
 def _window_mean(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
     """Recognise JAX's average pool: a convolution with ones, divided by each window's size."""
-    graph = rows.graph
-    ones = (
-        rows.values.get(start.inputs[1])
-        if start.op == "Conv" and x.rank > len(x.whole) + 1
-        else None
-    )
+    if start.op != "Conv" or x.rank <= len(x.whole) + 1:
+        return None
+    graph, ones = rows.graph, rows.values.get(start.inputs[1])
     if not (isinstance(ones, Constant) and ones.uniform == 1 and ones.shape[:2] == (1, 1)):
         return None
     squeeze = graph.only_reader(start.outputs[0])

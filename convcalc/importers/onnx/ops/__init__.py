@@ -51,7 +51,6 @@ _DEFAULTS = {
     **dict.fromkeys(("antialias", "exclude_outside", "noop_with_empty_axes", "channels_last"), 0),
     **dict.fromkeys(("alpha", "beta", "spatial"), 1),
     "cubic_coeff_a": -0.75,
-    "keep_aspect_ratio_policy": "stretch",
 }
 _SELU = {"alpha": SELU_ALPHA, "gamma": SELU_GAMMA}
 _IGNORED = {

@@ -199,7 +199,8 @@ def pad(rows: Rows, call: NodeCall[View], x: View) -> View:
 
 def resize(rows: Rows, call: NodeCall[View], x: View) -> View:
     transform = call.get("coordinate_transformation_mode", "half_pixel")
-    if transform == "tf_crop_and_resize":
+    keeps_proportions = call.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+    if transform == "tf_crop_and_resize" or keeps_proportions:
         raise Inexact
     axes = [axis_in(axis, x.rank) for axis in call.get("axes", range(x.rank))]
     has_region = call.node.op == "Resize" and call.opset > 10
@@ -208,16 +209,11 @@ def resize(rows: Rows, call: NodeCall[View], x: View) -> View:
         # onnxruntime floors in single precision.
         pairs = zip(axes, scales, strict=True)
         sizes = [int(np.float32(x.shape[axis]) * np.float32(scale)) for axis, scale in pairs]
-    elif (policy := call.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
-        ratios = [size / x.shape[axis] for axis, size in zip(axes, sizes, strict=True)]
-        ratio = min(ratios) if policy == "not_larger" else max(ratios)
-        sizes = [int(ratio * x.shape[axis] + 0.5) for axis in axes]
     wanted = dict(enumerate(x.shape)) | dict(zip(axes, sizes, strict=True))
     changed = {axis: size for axis, size in wanted.items() if size != x.shape[axis]}
-    if min(sizes) > 0 and not all(
-        _resamples_as_pytorch(call, transform if has_region else "asymmetric", x.shape[axis], size)
-        for axis, size in changed.items()
-    ):
+    sampling = transform if has_region else "asymmetric"
+    matches = (_resamples_as_pytorch(call, sampling, x.shape[at], wanted[at]) for at in changed)
+    if min(sizes) > 0 and not all(matches):
         raise Inexact(list(wanted.values()))
     order = _spatial_order(rows, x, changed)
     spatial = [order[at] for at in rows.spatial_axes(x.rank)]
