@@ -162,19 +162,21 @@ LAYERS = [
     *one_layer(IMAGE, type="conv_transpose", filters=4, kernel=2, groups=2, activation="softmax"),
     *one_layer(IMAGE, type="upsample", mode="linear", align_corners=True),
     *one_layer(IMAGE, type="upsample", mode="cubic"),
-    *one_layer(VOLUME, type="upsample", mode="cubic", size=[4, 6, 7]),
-    *one_layer([4, 6], type="upsample", mode="cubic"),
     *one_layer([6], type="lrn", size=3, alpha=0.5),
     *one_layer([6], type="channel_shuffle", groups=2),
-    *one_layer([4, 6], type="upsample", mode="cubic", scale=1.3),
     *one_layer(IMAGE, type="rescale", axis=[1, 3], factor=list(range(24)), offset=2),
     *one_layer(IMAGE, type="dropout", whole_channels=True),
-    *one_layer(IMAGE, type="batchnorm", track_running_stats=False),
     *one_layer([4, 6], type="separable_conv", filters=2, kernel=3, padding="causal"),
     net(VOLUME, {"type": "permute", "axes": [3, 1, 4, 2]}, {"type": "lrn", "alpha": 0.5}),
     net([6], {"type": "softmax"}),
     net([1, 1, 3], {"type": "instancenorm"}, convention="keras"),
 ]
+ONLY_FOR_KERAS = [
+    *one_layer(VOLUME, type="upsample", mode="cubic", size=[4, 6, 7]),
+    *one_layer([4, 6], type="upsample", mode="cubic"),
+    *one_layer([4, 6], type="upsample", mode="cubic", scale=1.3),
+]
+ONLY_FOR_PYTORCH = [*one_layer(IMAGE, type="batchnorm", track_running_stats=False)]
 STRUCTURES = {
     "arguments": in_blocks(
         use("pair", "p", filters=3, stride=2),

@@ -7,6 +7,8 @@ import yaml
 from networks_to_export import (
     HOSTILE,
     LAYERS,
+    ONLY_FOR_KERAS,
+    ONLY_FOR_PYTORCH,
     SEQUENCES,
     SETTINGS,
     STRUCTURES,
@@ -87,6 +89,8 @@ def test_structures_read_back_item_for_item(tmp_path, name):
 def test_every_kind_of_layer_reads_back(tmp_path):
     specs = [
         *LAYERS,
+        *ONLY_FOR_KERAS,
+        *ONLY_FOR_PYTORCH,
         *SEQUENCES,
         *working_networks(range(100), EVERY_KIND),
         *map(random_blocks, range(10)),
@@ -187,6 +191,21 @@ def test_pytorch_leaves_the_final_softmax_to_the_loss(cli):
     assert "nn.Softmax" not in code
     assert "permute" not in code
     assert "nn.Softmax(dim=1)" in cli("convert 4 softmax 3 fc 2 --to pytorch").out
+
+
+@pytest.mark.parametrize(
+    ("network", "lacks", "has", "setting"),
+    [
+        ("dims=1 8x2 upsample mode=cubic", "pytorch", "keras", "mode: cubic"),
+        ("dims=3 4x4x4x2 upsample mode=cubic", "pytorch", "keras", "mode: cubic"),
+        ("4 batchnorm track_running_stats=false", "keras", "pytorch", "track_running_stats: false"),
+    ],
+)
+def test_a_setting_that_one_framework_lacks_is_refused_there(cli, network, lacks, has, setting):
+    ran = cli(f"convert {network} name=odd --to {lacks}")
+    assert (ran.code, ran.out) == (1, "")
+    assert f"error[cannot-export]: odd has `{setting}`" in ran.err
+    assert cli(f"convert {network} --to {has}").code == 0
 
 
 def test_what_keras_cannot_share_is_refused_by_name(cli):

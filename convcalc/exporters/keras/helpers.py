@@ -24,19 +24,6 @@ class Scale(layers.Layer):
     def call(self, x):
         return x * self.gamma + self.beta
 ''',
-    "batchnorm": '''
-class BatchStatistics(Scale):
-    """Batch norm that keeps no statistics, and so takes each batch's own."""
-
-    def __init__(self, axis, scale, bias, eps, track_running_stats=False, **options):
-        super().__init__(axis, scale, bias, **options)
-        self.eps = eps
-
-    def call(self, x):
-        others = [axis for axis in range(-len(x.shape), 0) if axis not in self.axis]
-        mean, variance = keras.ops.moments(x, others, keepdims=True)
-        return super().call((x - mean) / keras.ops.sqrt(variance + self.eps))
-''',
     "parameter": '''
 class Parameter(layers.Layer):
     """A learned tensor, once for each sample of what it is called on."""

@@ -193,17 +193,14 @@ def activation(to: Keras, layer: Layer) -> Steps:
         case layers.Clip():
             return [to.function("clip", to.key("min"), to.key("max"))]
         case layers.LeakyRelu():
-            return [
-                to.step(
-                    "layers.ELU" if layer.type == "elu" else "layers.LeakyReLU", to.key("alpha")
-                )
-            ]
+            name = "layers.ELU" if layer.type == "elu" else "layers.LeakyReLU"
+            return [to.step(name, to.key("alpha"))]
         case layers.Gelu(approximate=True):
             return [to.function("gelu", "approximate=True")]
         case Layer(type="relu"):
             return [to.step("layers.ReLU")]
-    name = FUNCTIONS.get(layer.type)
-    return [to.step("layers.Activation", literal(name)) if name else to.function(layer.type)]
+    word = FUNCTIONS.get(layer.type)
+    return [to.step("layers.Activation", literal(word)) if word else to.function(layer.type)]
 
 
 @STEPS.of(layers.Softmax)
@@ -248,15 +245,12 @@ def normalize(to: Keras, layer: layers.Normalize) -> Steps:
     return [to.step("layers.Normalization", axis=axis, mean=mean, variance=variance)]
 
 
-def _negative_axes(to: Keras, layer: layers.Affine) -> list[int]:
-    return [axis - len(to.input.axes) - 1 for axis in to.axes(layer.feature_axes(to.input))]
-
-
 @STEPS.of(layers.Scale)
 def scale(to: Keras, layer: layers.Scale) -> Steps:
     if not layer.parameters(to.input):
         return [to.identity()]
-    axis = to.option("axis", _negative_axes(to, layer), [-1])
+    from_end = [at - len(to.input.axes) - 1 for at in to.axes(layer.feature_axes(to.input))]
+    axis = to.option("axis", from_end, [-1])
     learned = to.option("scale", default=True), to.option("bias", default=False)
     return [to.weighted(to.helper("Scale"), axis, *learned)]
 
@@ -269,10 +263,7 @@ def norm(to: Keras, layer: layers.Affine, kind: str, **settings: Any) -> CodeSte
 @STEPS.of(layers.BatchNorm)
 def batchnorm(to: Keras, layer: layers.BatchNorm) -> Steps:
     if not layer.track_running_stats:
-        learned = {key: layer.affine and getattr(layer, key) for key in ("scale", "bias")}
-        keys = {"axis": _negative_axes(to, layer), **learned, "eps": layer.eps}
-        to.helpers |= {"Scale", "BatchStatistics"}
-        return [to.weighted("BatchStatistics", **keys, track_running_stats="False")]
+        raise to.refusal("has `track_running_stats: false`, but Keras always keeps statistics")
     positions = layer.feature_axes(to.input)
     axis = to.axis(positions) if len(positions) == 1 else None
     renorm = "True" if layer.renorm else None

@@ -237,9 +237,8 @@ def instancenorm(to: PyTorch, layer: layers.InstanceNorm) -> Steps:
 
 @STEPS.of(layers.LocalResponseNorm)
 def lrn(to: PyTorch, layer: layers.LocalResponseNorm) -> Steps:
-    step = to.step(
-        "nn.LocalResponseNorm", to.key("size"), alpha=layer.alpha, beta=layer.beta, k=layer.k
-    )
+    settings = {"alpha": layer.alpha, "beta": layer.beta, "k": layer.k}
+    step = to.step("nn.LocalResponseNorm", to.key("size"), **settings)
     if len(to.output.axes) > 3:  # the module takes a `view` of a volume
         return [CodeStep("contiguous", function=lambda x: call(join(x, ".contiguous"))), step]
     return [step] if to.output.spatial else common.as_channels(to, [0], step)

@@ -1,10 +1,8 @@
 """PyTorch's layers with filters and windows, and those that resize."""
 
-from math import prod
-
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Row
-from convcalc.core.layers import Window, per_axis
+from convcalc.core.layers import Window
 from convcalc.exporters import common
 from convcalc.exporters.code import Brackets, Code, Const, Keyword, call, join
 from convcalc.exporters.common import overhangs
@@ -139,7 +137,7 @@ def upsample(to: PyTorch, layer: layers.Upsample) -> Steps:
     count = len(to.output.spatial)
     corners = "True" if layer.align_corners and layer.mode != "nearest" else None
     if layer.mode == "cubic" and count != 2:
-        return _cubic(to, layer, corners)
+        raise to.refusal("has `mode: cubic`, which PyTorch has only for images; use `linear`")
     if layer.size or len(to.row.arriving) > 1:
         target = to.option("size", compact(to.output.spatial))
     else:
@@ -148,22 +146,6 @@ def upsample(to: PyTorch, layer: layers.Upsample) -> Steps:
     prefix = "" if layer.mode == "nearest" else ("", "bi", "tri")[count - 1]
     mode = to.key("mode", prefix + layer.mode)
     return [to.step("nn.Upsample", target, mode=mode, align_corners=corners)]
-
-
-def _cubic(to: PyTorch, layer: layers.Upsample, corners: Code | None) -> Steps:
-    """Resize one axis at a time as an image's height, since bicubic mode takes only images."""
-    sizes, steps = list(to.sizes(to.input)), []
-    for axis, wanted in enumerate(to.output.spatial, start=1):
-        before, after = prod(sizes[:axis]), prod(sizes[axis + 1 :])
-        target = Keyword("size", Const((wanted, after), "size"))
-        if not (layer.size or to.row.arriving[1:]):
-            factor = per_axis(layer.scale, len(sizes) - 1, "scale")[axis - 1]
-            target = Keyword("scale_factor", Const((factor, 1.0), "scale"))
-        module = call("nn.Upsample", target, mode='"bicubic"', align_corners=corners)
-        image = to.reshaped([before, sizes[axis], after], f"image{axis}")
-        steps += [image, CodeStep(f"axis{axis}", module)]
-        sizes[axis] = wanted
-    return [*steps, to.reshaped(sizes, "")]
 
 
 @STEPS.of(layers.MaxUnpool)

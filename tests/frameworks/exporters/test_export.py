@@ -12,6 +12,8 @@ import pytest
 import torch
 from networks_to_export import (
     LAYERS,
+    ONLY_FOR_KERAS,
+    ONLY_FOR_PYTORCH,
     SEQUENCES,
     SETTINGS,
     STRUCTURES,
@@ -268,7 +270,8 @@ CHECKS = pytest.mark.parametrize("check", [check_pytorch, check_keras])
 
 @CHECKS
 def test_rare_settings_give_the_same_values(tmp_path, check):
-    assert_clean(tmp_path, [check(with_typed_weights(spec)) for spec in LAYERS])
+    own = ONLY_FOR_PYTORCH if check is check_pytorch else ONLY_FOR_KERAS
+    assert_clean(tmp_path, [check(with_typed_weights(spec)) for spec in [*LAYERS, *own]])
 
 
 @CHECKS
@@ -318,10 +321,12 @@ def test_sequences_and_frames_give_the_same_values(tmp_path, check, count):
     assert_clean(tmp_path, codes + drawn)
 
 
-SPELLED_OUT = [
-    net([6, 5, 1], {"type": "reshape", "shape": [6, 5]}, conv("a")),
+CUBIC = [
     net([5, 2], {"type": "upsample", "scale": 1.5, "mode": "cubic"}),
     net([3, 4, 5, 2], {"type": "upsample", "size": [3, 6, 7], "mode": "cubic"}),
+]
+SPELLED_OUT = [
+    net([6, 5, 1], {"type": "reshape", "shape": [6, 5]}, conv("a")),
     net([5, 4], {"type": "attention", "heads": 2, "key_dim": 3, "causal": True}),
     net([5, 4], {"type": "gru", "units": 3, "bidirectional": True, "trainable": False}),
     net([9, 9, 2], "conv 2 f=2 s=2 d=2 p=1"),
@@ -344,6 +349,8 @@ SPELLED_OUT = [
 @pytest.mark.parametrize(("check", "count"), [(check_pytorch, 150), (check_keras, 40)])
 def test_a_random_network_is_the_same_as_its_own_export(tmp_path, check, count):
     specs = [*working_networks(range(500, 500 + count), KINDS), *SEQUENCES, *SPELLED_OUT]
+    if check is check_keras:
+        specs += CUBIC
     assert len(specs) > count // 2
     for spec in specs:
         assert not differences(analyze(spec, forward="off"), check, tmp_path), spec
