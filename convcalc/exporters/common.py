@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from convcalc.core import layers
 from convcalc.core.engine.analysis import Row
@@ -13,6 +14,11 @@ from convcalc.exporters.translator import CodeStep, Steps, Translator, compact, 
 from convcalc.wording import excerpt
 
 COMMON_STEPS: LayerDispatch[Steps] = LayerDispatch()
+
+
+def along_axes(windows: Sequence[layers.Window], key: str) -> Any:
+    """Return the windows' `kernel`, `stride` or `dilation`, or the padding `before` them."""
+    return compact([getattr(window, key) for window in windows])
 
 
 def overhangs(row: Row, windows: Sequence[layers.Window]) -> list[tuple[int, int]]:

@@ -77,11 +77,6 @@ def nested(flat: Sequence[float], shape: Sequence[int], order: Sequence[int] | N
     return level[0]
 
 
-def along_axes(windows: Sequence[layers.Window], key: str) -> Any:
-    """Return the windows' `kernel`, `stride` or `dilation`, or the padding `before` them."""
-    return compact([getattr(window, key) for window in windows])
-
-
 def subscript(x: Code, *indices: Code) -> Code:
     return Brackets(x, indices, "[]")
 

@@ -9,10 +9,9 @@ from itertools import groupby
 from convcalc.core.engine.analysis import Analysis
 from convcalc.diagnostics import Diagnostic, Fix, SpecError
 from convcalc.diff.strides import kept_by_inputs
-from convcalc.exporters import code
-from convcalc.exporters.blocks import IN_CHANNELS, BlockPlan, parameterize
+from convcalc.exporters import blocks, code
+from convcalc.exporters.blocks import IN_CHANNELS, Part
 from convcalc.exporters.code import Brackets, Code, CodeLine, Const, Names, call, identifier, line
-from convcalc.exporters.outline import Part, descendants, outline
 from convcalc.exporters.translator import CodeStep, Translator
 from convcalc.wording import counted, excerpt, format_shape, listed
 
@@ -98,12 +97,12 @@ class Writer:
         if self.network.header.incomplete:
             message = f"only the first layers of {self.network.name} could be read"
             raise SpecError(Diagnostic("cannot-export", message))
-        parts = outline(self.network)
-        in_blocks = (part for part in descendants(parts) if not part.children and part.placed.uses)
-        bound = {part.rows[0]: part.bound for part in in_blocks}
+        parts = blocks.outline(self.network)
+        layers = (part for part in blocks.descendants(parts) if not part.children)
+        bound = {part.rows[0]: part.bound for part in layers if part.placed.uses}
         self.layers = self.translator(analysis, bound)
         self.steps = [self.layers.translate(row) for row in self.layers.rows]
-        self.plan = BlockPlan(self.network, self.steps, self.can_loop)
+        self.plan = blocks.BlockPlan(self.network, self.steps, self.can_loop)
         self.names = Names(code.TAKEN_BY_PYTHON, _SCRATCH, self.globals, self.helpers)
         self.calls: dict[Part, Brackets] = {}
         """For each use of a block, this holds the call of its class or function."""
@@ -162,7 +161,7 @@ class Writer:
     def _define(self, name: str, alike: Sequence[tuple[Part, Body]]) -> None:
         uses, first = [part for part, _ in alike], alike[0][1]
         texts = [self.text(body) for _, body in alike]
-        text, parameters = parameterize(uses, texts, first.variables, first.declared)
+        text, parameters = blocks.parameterize(uses, texts, first.variables, first.declared)
         declarations = [parameter.declaration for parameter in parameters]
         self.definitions.append(code.source(self.definition(name, declarations, first, text)))
         for number, use in enumerate(uses):

@@ -19,7 +19,7 @@ from convcalc.core.spec.network import Network, Node
 from convcalc.core.spec.overrides import by_layer
 from convcalc.core.spec.yaml_reader import read_yaml
 from convcalc.diagnostics import Source, SpecError
-from convcalc.exporters.outline import Part, descendants, outline
+from convcalc.exporters.blocks import Part, descendants, outline
 from convcalc.exporters.translator import nested
 
 Item = dict[str, Any]

@@ -6,11 +6,11 @@ from functools import partial
 
 from convcalc.core.engine.analysis import Analysis
 from convcalc.exporters import code
+from convcalc.exporters.blocks import Part
 from convcalc.exporters.code import Brackets, Code, call, line, list_of, literal, one_line
 from convcalc.exporters.keras import windows  # noqa: F401  (it registers its layers)
 from convcalc.exporters.keras.helpers import HELPERS
 from convcalc.exporters.keras.layers import Keras
-from convcalc.exporters.outline import Part
 from convcalc.exporters.translator import CodeStep
 from convcalc.exporters.writer import Body, Lines, Writer
 

@@ -7,9 +7,9 @@ from convcalc.core import layers
 from convcalc.core.layers import Window, per_axis
 from convcalc.exporters import common
 from convcalc.exporters.code import Code, Const, Keyword
-from convcalc.exporters.common import overhangs
+from convcalc.exporters.common import along_axes, overhangs
 from convcalc.exporters.keras.layers import STEPS, Keras, padded_by_hand, starting_from
-from convcalc.exporters.translator import CodeStep, Steps, along_axes, compact, nested, subscript
+from convcalc.exporters.translator import CodeStep, Steps, compact, nested, subscript
 
 _WINDOW_KEYS = ("kernel", "stride", "dilation")
 

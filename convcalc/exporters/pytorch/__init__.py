@@ -3,9 +3,8 @@
 from convcalc.core.engine.analysis import Analysis
 from convcalc.core.layers.facts import TRANSPOSED
 from convcalc.exporters import code
+from convcalc.exporters.blocks import Part
 from convcalc.exporters.code import Brackets, Code, Infix, Keyword, call, join, line, one_line
-from convcalc.exporters.outline import Part
-from convcalc.exporters.pytorch import windows  # noqa: F401  (it registers its layers)
 from convcalc.exporters.pytorch.layers import BUFFER, PyTorch
 from convcalc.exporters.translator import CodeStep
 from convcalc.exporters.writer import Body, Lines, Writer

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from math import prod
-from operator import lt, mod, mul
+from operator import lt, mul
 from typing import Any
 
 from convcalc.core.layers.catalog import TYPES
 from convcalc.core.layers.values import numbers
 from convcalc.importers.builder import Inexact, Tensor
-from convcalc.importers.keras import pointwise
+from convcalc.importers.keras import operators
 from convcalc.importers.keras.rows import Keys, LayerCall, tensors_in
 from convcalc.importers.keras.signatures import AUGMENTATIONS
 from convcalc.importers.keras.structure import EXPORTED, Arguments, leaves
@@ -66,47 +66,19 @@ def _spatial_keys(kind: str, call: LayerCall, dims: int) -> Keys:
 
 def _spatial(kind: str, dims: int, call: LayerCall, x: Tensor) -> Tensor:
     layer = {"type": kind, **_spatial_keys(kind, call, dims), "dims": dims}
-    after = pointwise.activation_of(call)
+    after = operators.activation_of(call)
     if call.has_spec_layout:
-        return call.in_layout(x, dims, lambda x: pointwise.add_steps(call, x, [layer, *after]))
+        return call.in_layout(x, dims, lambda x: operators.add_steps(call, x, [layer, *after]))
     # A softmax's axis is meant in the layer's own layout, so the activation waits until then.
-    x = call.in_layout(x, dims, lambda x: pointwise.add_steps(call, x, [layer]))
-    return pointwise.add_steps(call.part("activation"), x, after) if after else x
-
-
-def _image_size(call: LayerCall, x: Tensor) -> tuple[int, int]:
-    axes = call.axes(x)
-    if len(axes) != 3:
-        raise Inexact
-    return (axes[1], axes[2]) if call.channels_first else (axes[0], axes[1])
-
-
-def _custom_resize(call: LayerCall, x: Tensor, size: list[int]) -> Tensor:
-    axes = call.axes(x)
-    return call.custom([axes[0], *size] if call.channels_first else [*size, axes[-1]], x)
+    x = call.in_layout(x, dims, lambda x: operators.add_steps(call, x, [layer]))
+    return operators.add_steps(call.part("activation"), x, after) if after else x
 
 
 def _upsampled_image(call: LayerCall, x: Tensor) -> Tensor:
     scale = call.integers(call["size"], "size") * 2
-    return call.in_layout(
-        x, 2, lambda x: _custom_resize(call, x, [*map(mul, _image_size(call, x), scale)])
-    )
-
-
-def resize(call: LayerCall, x: Tensor) -> Tensor:
-    size = call.sizes(call.get("size") or [call["height"], call["width"]], 2)
-    if call.get("preserve_aspect_ratio"):
-        raise Inexact
-    mode = call.get("interpolation", "method", default="bilinear")
-    is_bilinear = mode == "bilinear" and not call.flag("antialias")
-    keeps_proportions = call.flag("crop_to_aspect_ratio") or call.flag("pad_to_aspect_ratio")
 
     def add(x: Tensor) -> Tensor:
-        is_whole = x.shape and not any(map(mod, size, _image_size(call, x)))
-        is_plain = is_whole if mode == "nearest" else is_bilinear
-        if is_plain and not keeps_proportions:
-            return call.add("upsample", x, size=size, mode=mode, dims=2)
-        return _custom_resize(call, x, size)
+        return call.custom_resize(x, [*map(mul, call.image_size(x), scale)])
 
     return call.in_layout(x, 2, add)
 
@@ -116,8 +88,8 @@ def _crop_to_size(call: LayerCall, x: Tensor) -> Tensor:
     size = call.sizes([call["height"], call["width"]], 2)
 
     def add(x: Tensor) -> Tensor:
-        if x.shape and any(map(lt, _image_size(call, x), size)):
-            return _custom_resize(call, x, size)
+        if x.shape and any(map(lt, call.image_size(x), size)):
+            return call.custom_resize(x, size)
         return call.add("crop", x, size=size, dims=2)
 
     return call.in_layout(x, 2, add)
@@ -258,7 +230,7 @@ def _norm(call: LayerCall, x: Tensor) -> Tensor:
             count = call.axes(x)[0] if groups == -1 else groups
             return call.add("groupnorm", x, groups=count, **affine)
         case "Unit":
-            return unit_length(call, x)
+            return operators.unit_length(call, x)
         case "RMS":
             given = call.integers(call.get("axis", default=-1), "axis")
             axes = [call.position(axis, len(call.axes(x))) + 1 for axis in given]
@@ -269,13 +241,6 @@ def _norm(call: LayerCall, x: Tensor) -> Tensor:
             fixed = {"mean": call.get("mean"), "variance": call.get("variance")}
             return call.add("normalize", x, axis=axis, **fixed)
     raise Inexact
-
-
-def unit_length(call: LayerCall, x: Tensor) -> Tensor:
-    floor = {"type": "clip", "min": 1e-6 if call.builder.is_keras2 else 1e-12}
-    keys = {"axis": _axis(call, x), "mode": "l2", "keepdims": True, "activation": floor}
-    length = call.add("reduce", x, part="length", **keys)
-    return call.add("divide", x, length)
 
 
 def _rescaling(call: LayerCall, x: Tensor) -> Tensor:
@@ -303,19 +268,19 @@ def _with_one_input(call: LayerCall, x: Tensor) -> Tensor:
         case _ if (found := _SPATIAL.fullmatch(kind)) and found[1] + found[3] in _SPATIAL_TYPES:
             return _spatial(_SPATIAL_TYPES[found[1] + found[3]], int(found[2]), call, x)
         case "Resizing":
-            return resize(call, x)
+            return operators.resize(call, x)
         case "CenterCrop" | "RandomCrop":
             return _crop_to_size(call, x)
         case "Dense":
             bias = call.flag("use_bias", True) and None
             dense = {"type": "dense", "units": call["units"], "bias": bias}
-            return pointwise.add_steps(call, x, [dense, *pointwise.activation_of(call)])
+            return operators.add_steps(call, x, [dense, *operators.activation_of(call)])
         case "Embedding":
             return call.add("embedding", x, units=call["output_dim"], vocabulary=call["input_dim"])
         case "Activation":
-            return pointwise.add_steps(call, x, pointwise.activation_of(call))
+            return operators.add_steps(call, x, operators.activation_of(call))
         case "ReLU" | "LeakyReLU" | "ELU" | "PReLU" | "Softmax" | "ThresholdedReLU":
-            return pointwise.add_steps(call, x, pointwise.steps_of(call, kind) or [])
+            return operators.add_steps(call, x, operators.steps_of(call, kind) or [])
         case "Rescaling":
             return _rescaling(call, x)
         case _ if _DROPOUTS.fullmatch(kind):
@@ -357,11 +322,11 @@ def add_layer(call: LayerCall, arguments: Arguments) -> list[Tensor]:
         case "MultiHeadAttention":
             return _attention(call, arguments)
         case "Concatenate":
-            return [pointwise.concatenate(call, inputs, call.get("axis", default=-1))]
+            return [operators.concatenate(call, inputs, call.get("axis", default=-1))]
         case "Dot":
-            return [pointwise.dot(call, inputs)]
+            return [operators.dot(call, inputs)]
         case _ if kind in MERGES:
-            return [pointwise.arithmetic(call, kind.lower(), inputs)]
+            return [operators.arithmetic(call, kind.lower(), inputs)]
         case "CustomScaleLayer" if len(inputs) == 2:  # InceptionResNetV2 has it
             scaled = call.add("rescale", inputs[1], part="scaled", factor=call["scale"])
             return [call.add("add", inputs[0], scaled)]

@@ -12,7 +12,6 @@ from convcalc.core.spec.overrides import changes_a_layer
 from convcalc.diagnostics import Diagnostic, Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.builder import Inexact, Tensor, Unread, running_order
 from convcalc.importers.keras import rows, structure
-from convcalc.importers.keras.custom_rows import add_custom_rows, with_stored_weights
 from convcalc.importers.keras.layers import add_layer, varies_training
 from convcalc.importers.keras.operators import add_operator
 from convcalc.importers.keras.rows import KerasBuilder, LayerCall
@@ -224,10 +223,10 @@ def _run_call(call: LayerCall, arguments: Arguments) -> list[Any]:
     try:
         if layer.trace:
             return _run_traced(call, arguments)
-        results = with_stored_weights(call, plain, before, _add(call, layer, plain))
+        results = rows.with_stored_weights(call, plain, before, _add(call, layer, plain))
     except Inexact:
         builder.forget_since(before)
-        results = add_custom_rows(call, arguments)
+        results = rows.add_custom_rows(call, arguments)
     builder.done.add(layer)
     return results
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx.file import TYPES, Array, Malformed, TooLarge, has_values, no_values
-from convcalc.importers.onnx.graph import COPIES, RESHAPES, SPLITS, OnnxNode
+from convcalc.importers.onnx.graph import MOVES, RESHAPES, SPLITS, OnnxNode
 from convcalc.wording import format_shape
 
 MOST_VALUES = 2**15  # a larger constant gets a shape, but its values are not computed
@@ -266,8 +266,8 @@ def fold(call: NodeCall[Constant]) -> list[Constant]:
 def derived(call: NodeCall[Constant], name: str, array: Array, macs: int = 0) -> Constant:
     """Return an output of the node as a constant that records the weights it came from."""
     op, operands = call.node.op, [each for each in call.operands if each]
-    measured = dict.fromkeys(name for each in operands for name in each.shape_sources)
-    shape_sources = tuple(measured)[-_MOST_SHAPE_SOURCES:]
+    activations = dict.fromkeys(name for each in operands for name in each.shape_sources)
+    measured = tuple(activations)[-_MOST_SHAPE_SOURCES:]
     if op == "Identity":
         # That is how an exporter gives a merged tensor its own name back.
         first = operands[0]
@@ -277,16 +277,12 @@ def derived(call: NodeCall[Constant], name: str, array: Array, macs: int = 0) ->
     is_fixed = not any(each.parts for each in operands)
     is_unknown = is_fixed and not has_values(array)
     fingerprint = f"fixed {format_shape(array.shape)} {_formula(call, name)}" if is_unknown else ""
-    if op in (*COPIES, *RESHAPES, "Transpose"):
-        return replace(
-            operands[0], array=array, shape_sources=shape_sources, fingerprint=fingerprint
-        )
+    if op in MOVES:
+        return replace(operands[0], array=array, shape_sources=measured, fingerprint=fingerprint)
     sources = {each.learned for each in operands if each.learned or each.array.size > 1}
     learned = True in sources or (None if None in sources else False)
     lacking = max((each.unread for each in operands), default="")
-    made = Constant(
-        array, name, name, learned, shape_sources, fingerprint=fingerprint, unread=lacking
-    )
+    made = Constant(array, name, name, learned, measured, fingerprint=fingerprint, unread=lacking)
     if is_fixed:
         return made
     weights = [each for each in operands if each.parts]

@@ -15,12 +15,13 @@ from convcalc.importers.builder import Inexact, custom_keys
 from convcalc.importers.onnx.constants import MOST_VALUES, POINTWISE, Constant, NodeCall, derived
 from convcalc.importers.onnx.file import FLOAT, Malformed, dtype_name, has_values, no_values
 from convcalc.importers.onnx.graph import COPIES, KERNEL_OPS, GraphValue, OnnxGraph, OnnxNode
-from convcalc.importers.onnx.ops.weighted import weight_in_arithmetic
-from convcalc.importers.onnx.rows import CannotFollow, NoBatch, PerSample, Rows, batch_view
-from convcalc.importers.onnx.views import Values, View
+from convcalc.importers.onnx.ops.layers import weight_in_arithmetic
+from convcalc.importers.onnx.rows import CannotFollow, NoBatch, PerSample, Rows, View, batch_view
 from convcalc.importers.onnx.weights import OnnxWeight, takes_weights
 from convcalc.importers.options import OpenShape, fits, stated_figure, unknown_shape
 from convcalc.wording import format_shape
+
+Values = Mapping[str, View | Constant]
 
 # These keep their input's shape, but ONNX has no working rule to say so.
 _KEEP_SHAPE = """

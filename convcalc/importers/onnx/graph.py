@@ -16,6 +16,7 @@ from convcalc.importers.onnx.file import FLOAT, Array, Malformed, dtype_name, no
 
 COPIES = ("Identity", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear")
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+MOVES = (*COPIES, *RESHAPES, "Transpose")
 SPLITS = ("Split", "SplitAt")
 RECURRENT = ("RNN", "GRU", "LSTM")
 WEIGHT_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")

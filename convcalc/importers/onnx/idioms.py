@@ -17,15 +17,14 @@ from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx import constants
 from convcalc.importers.onnx.constants import POINTWISE, Constant, NodeCall, axis_in, decimal, fold
 from convcalc.importers.onnx.file import Array, has_values
-from convcalc.importers.onnx.graph import COPIES, RESHAPES, OnnxNode
+from convcalc.importers.onnx.graph import COPIES, MOVES, RESHAPES, OnnxNode
+from convcalc.importers.onnx.ops.layers import normalised, prelu, with_constant
 from convcalc.importers.onnx.ops.spatial import pool
-from convcalc.importers.onnx.ops.weighted import normalised, prelu, with_constant
-from convcalc.importers.onnx.rows import Images, Rows
-from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.rows import Images, Rows, View
 
 Labels = tuple[int | None, ...]
 
-MOVES = (*COPIES, "Transpose", "Expand", *RESHAPES)
+_SAME_VALUES = (*MOVES, "Expand")
 SUMS = ("ReduceMean", "ReduceSum", "ReduceSumSquare")
 # These stand in for a stored tensor, whose values may not have been read.
 FACTOR, OFFSET = 0.625, 0.375
@@ -257,7 +256,7 @@ def _match(trial: TrialRun, last: OnnxNode, tested: TestValue, y: View) -> Match
 def _starts(start: OnnxNode, tested: TestValue) -> bool:
     """Return whether the group includes `start` and no node that already has a row."""
     earlier = (node for node in tested.nodes if node.position < start.position)
-    return start in tested.nodes and all(node.op in MOVES for node in earlier)
+    return start in tested.nodes and all(node.op in _SAME_VALUES for node in earlier)
 
 
 def _norm(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None:
@@ -297,7 +296,7 @@ def _function(rows: Rows, start: OnnxNode, source: str, x: View) -> Match | None
     # A hard sigmoid may be the start of a hard swish, so the function that ends last wins.
     matches: dict[str, tuple[OnnxNode, TestValue, dict[str, Any]]] = {}
     for last, tested in trial.groups():
-        steps = [node.op for node in tested.nodes if node.op not in MOVES]
+        steps = [node.op for node in tested.nodes if node.op not in _SAME_VALUES]
         if len(steps) > _LONGEST_FUNCTION:
             break
         if not _starts(start, tested) or tested.axes or steps in ([], ["Relu"], ["Sigmoid"]):

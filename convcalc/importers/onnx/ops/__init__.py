@@ -6,32 +6,31 @@ from typing import Any
 from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx.constants import SELU_ALPHA, SELU_GAMMA, Constant, NodeCall, unrounded
 from convcalc.importers.onnx.graph import COPIES, RESHAPES
-from convcalc.importers.onnx.ops import arranging, pointwise, spatial, weighted
-from convcalc.importers.onnx.rows import Rows
-from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.ops import arranging, layers, spatial
+from convcalc.importers.onnx.rows import Rows, View
 
 Outputs = Sequence[View | Constant | None]
 _Handler = Callable[[Rows, NodeCall[View], View], View | Constant | list[View | None]]
 
 _FAMILIES: dict[str, _Handler] = {
     "Identity QuantizeLinear DequantizeLinear": lambda rows, call, x: x,
-    "Cast CastLike": pointwise.cast,
+    "Cast CastLike": layers.cast,
     "Conv ConvTranspose": spatial.conv,
     "MaxPool AveragePool": spatial.pool,
     "GlobalAveragePool GlobalMaxPool": spatial.global_pool,
     "MaxUnpool": spatial.unpool,
     "Pad": spatial.pad,
     "Resize Upsample": spatial.resize,
-    "RNN GRU LSTM": weighted.recurrent,
-    "Gemm MatMul": weighted.product,
-    "BatchNormalization InstanceNormalization GroupNormalization": weighted.channel_norm,
-    "LayerNormalization": weighted.layer_norm,
-    "Relu Clip LeakyRelu PRelu Elu Selu Gelu Swish HardSwish Mish Sigmoid": pointwise.function,
-    "HardSigmoid Tanh Softplus Softsign Exp Log Abs Sqrt Reciprocal Neg Pow": pointwise.function,
-    "Dropout": pointwise.function,
-    "Softmax LogSoftmax": pointwise.softmax,
-    "LRN": pointwise.lrn,
-    " ".join(weighted.MERGES): pointwise.arithmetic,
+    "RNN GRU LSTM": layers.recurrent,
+    "Gemm MatMul": layers.product,
+    "BatchNormalization InstanceNormalization GroupNormalization": layers.channel_norm,
+    "LayerNormalization": layers.layer_norm,
+    "Relu Clip LeakyRelu PRelu Elu Selu Gelu Swish HardSwish Mish Sigmoid": layers.function,
+    "HardSigmoid Tanh Softplus Softsign Exp Log Abs Sqrt Reciprocal Neg Pow": layers.function,
+    "Dropout": layers.function,
+    "Softmax LogSoftmax": layers.softmax,
+    "LRN": layers.lrn,
+    " ".join(layers.MERGES): layers.arithmetic,
     " ".join(RESHAPES): arranging.reshape,
     "Transpose": arranging.transpose,
     "DepthToSpace SpaceToDepth": arranging.depth_to_space,
@@ -43,7 +42,7 @@ _FAMILIES: dict[str, _Handler] = {
     " ".join(arranging.REDUCTIONS): arranging.reduce,
 }
 _HANDLERS = {op: handler for ops, handler in _FAMILIES.items() for op in ops.split()}
-_ANY_SLOT = (*weighted.MERGES, "Concat", "MatMul")
+_ANY_SLOT = (*layers.MERGES, "Concat", "MatMul")
 # An attribute that no handler asks for makes a `custom` row, unless it has its default value, or
 # only repeats what the tensors say, or concerns training or precision.
 _DEFAULTS = {
@@ -63,7 +62,7 @@ def write_layers(rows: Rows, call: NodeCall[View], x: View) -> Outputs:
     """Write the node's layers and return its outputs. `x` is its first non-constant input."""
     op, first = call.node.op, call.operands[0]
     if op == "Gather" and isinstance(first, Constant):
-        return [weighted.embedding(rows, call, first, x)]
+        return [layers.embedding(rows, call, first, x)]
     if op not in _HANDLERS or (first is not x and op not in _ANY_SLOT):
         raise Inexact
     if op in ("Transpose", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", *RESHAPES):

@@ -8,8 +8,7 @@ from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx.constants import Constant, NodeCall, axis_in
 from convcalc.importers.onnx.file import Malformed
 from convcalc.importers.onnx.graph import WEIGHT_LAYERS
-from convcalc.importers.onnx.rows import PerSample, Rows
-from convcalc.importers.onnx.views import CellRun, View, merged
+from convcalc.importers.onnx.rows import CellRun, PerSample, Rows, View, merged
 from convcalc.wording import format_shape
 
 REDUCTIONS = {"ReduceMean": "mean", "ReduceMax": "max", "ReduceSum": "sum", "ReduceL2": "l2"}

@@ -8,9 +8,8 @@ import numpy as np
 from convcalc.importers.builder import Inexact
 from convcalc.importers.onnx.constants import NodeCall, axis_in, decimal
 from convcalc.importers.onnx.file import Malformed
-from convcalc.importers.onnx.ops.weighted import add_kernel
-from convcalc.importers.onnx.rows import Images, Rows
-from convcalc.importers.onnx.views import View
+from convcalc.importers.onnx.ops.layers import add_kernel
+from convcalc.importers.onnx.rows import Images, Rows, View
 from convcalc.importers.operations import LayerKeys
 
 Sides = list[list[int]]
