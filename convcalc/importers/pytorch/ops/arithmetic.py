@@ -70,11 +70,6 @@ def _clamp(graph: Graph, input: Traced, min: Any = None, max: Any = None) -> Tra
     return graph.clipped(input, min, max)
 
 
-@translates("clamp_max")
-def _clamp_max(graph: Graph, input: Traced, max: float) -> Traced:
-    return _clamp(graph, input, max=max)
-
-
 @translates("hardtanh")
 def _hardtanh(graph: Graph, input: Traced, min_val: float = -1, max_val: float = 1) -> Traced:
     return _clamp(graph, input, min_val, max_val)
@@ -196,10 +191,6 @@ def _addcmul(graph: Graph, input: Any, tensor1: Any, tensor2: Any, *, value: flo
     return arithmetic(graph, input, product, kind="add", alpha=value)
 
 
-# What each reduction is across stacked outputs.
-_MERGES = {"mean": "average", "sum": "add", "max": "maximum"}
-
-
 @translates("mean", mode="mean")
 @translates("sum", mode="sum")
 @translates("amax", mode="max")
@@ -211,24 +202,11 @@ def _reduce(
     if at in dims:
         raise Inexact
     batching = input.batching._replace(at=at if keepdim else at - sum(each < at for each in dims))
-    if (parts := _stacked(graph, input, axes)) and mode in _MERGES and not keepdim:
-        row = graph.add(_MERGES[mode], *parts).row
-    elif inner and not at and axes == [*range(3, len(input.axes) + 1)] and mode == "mean":
+    if inner and not at and axes == [*range(3, len(input.axes) + 1)] and mode == "mean":
         row = graph.add("global_avgpool", input, keepdims=keepdim or None, per_frame=True).row
     else:
         row = graph.reduced(input, mode, axes, keepdim).row
     return Traced(row, row.axes if keepdim or len(axes) < len(input.axes) else (), batching)
-
-
-def _stacked(graph: Graph, input: Traced, axes: list[int]) -> list[Traced]:
-    """Return the outputs that were stacked in front of the batch, if `axes` is that new axis."""
-    row = input.row
-    is_stack = graph.looks_into(row, "concat") and row.operation == "stack"
-    if not (is_stack and axes == [input.batching.at] == [1]):
-        return []
-    parts = [part.inputs[0] for part in row.inputs if part.kind == "reshape"]
-    are_whole = [part.axes for part in parts] == [input.axes[1:]] * input.axes[0]
-    return [*map(input.of, parts)] if are_whole else []
 
 
 @translates("max", kind="maximum")

@@ -288,12 +288,6 @@ def _chunk(graph: Graph, input: Traced, chunks: int, dim: int = 0) -> tuple[Trac
     return _split(graph, input, -(-input.sizes[dim] // chunks), dim)
 
 
-@translates("glu")
-def _glu(graph: Graph, input: Traced, dim: int = -1) -> Traced:
-    values, gates = _chunk(graph, input, 2, dim)
-    return graph.add("multiply", values, graph.add("sigmoid", gates))
-
-
 @translates("cat concat concatenate")
 def joined(graph: Graph, tensors: Sequence[Any], dim: int = 0) -> Traced:
     first, *rest = parts = [each for each in tensors if each.numel()]

@@ -398,7 +398,7 @@ def test_rows_stay_true_on_another_input(read, factory):
         lambda x: torch.addcmul(x, x, x.exp(), value=3).sub(x, alpha=2),
         lambda x: (x - torch.arange(4.0).view(4, 1, 1)) / torch.arange(1.0, 5).view(1, 4, 1, 1),
         lambda x: F.elu(x, 2) + F.logsigmoid(x) + F.softsign(x) + F.softplus(x),
-        lambda x: F.glu(x.clamp(-0.2, 0.3), 1) * F.rms_norm(x, [6])[:, :2],
+        lambda x: x.clamp(-0.2, 0.3) * F.rms_norm(x, [6]),
         lambda x: F.normalize(x.mean((2, 3))) + F.normalize(0 * x.sum((2, 3))),
         lambda x: torch.minimum(x.roll((1, -2), (2, 3)), x) @ x.mT,
         lambda x: F.scaled_dot_product_attention(x, x.tanh(), -x),
@@ -419,6 +419,12 @@ def test_translations_give_pytorchs_values(cli, read, function):
     ran = cli("run held:build --input 4x4x6 --data x.npy --json")
     values = np.ravel(ran.json["layers"][-1]["values"])
     np.testing.assert_allclose(values, function(sample.clone()).flatten(), atol=1e-4)
+
+
+def test_a_rare_function_is_a_custom_row_of_pytorchs_shape(read):
+    analysis = read(lambda: Net(lambda net, x: F.glu(x, 1).clamp_max(1)), (4, 4, 6))
+    assert rows(analysis) == [("glu", "custom"), ("clamp_max", "custom")]
+    assert analysis.rows[-1].shape == (2, 4, 6)
 
 
 def test_an_operation_in_place_on_a_slice_keeps_its_row(read):
