@@ -1,7 +1,6 @@
 """A call of a PyTorch function: its kind, and the tensors in its arguments and its result."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import is_dataclass
+from collections.abc import Callable
 from enum import Enum, auto
 from functools import cache
 from typing import Any, NamedTuple
@@ -11,7 +10,6 @@ import torch
 from convcalc.importers.pytorch.graph.values import TracedSize
 from convcalc.importers.pytorch.ops import FUNCTIONS, TRANSLATIONS, Translation
 
-META = torch.device("meta")
 # Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
 _PLAIN = {int, float, bool, str, type(None), slice, torch.Size, TracedSize}
 
@@ -26,19 +24,6 @@ def tensors_in(value: object, kind: type = torch.Tensor) -> list[Any]:
             if type(item) not in _PLAIN:
                 found += [item] if isinstance(item, kind) else tensors_in(item, kind)
     return found
-
-
-def outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
-    """Yield the tensors of a model's result, also from a dataclass or a distribution."""
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from outputs_in(item, depth)
-    elif depth and not isinstance(value, torch.nn.Module | type):
-        slots = getattr(value, "__slots__", ()) if is_dataclass(value) else ()
-        held = getattr(value, "__dict__", None) or [getattr(value, name) for name in slots]
-        yield from outputs_in(held, depth - 1)
 
 
 def with_tensors(value: Any, change: Callable[[Any], Any], kind: Any = torch.Tensor) -> Any:
@@ -60,6 +45,18 @@ class Call(NamedTuple):
     func: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+    @property
+    def is_from_extension(self) -> bool:
+        """Return whether an extension defines the operation, as torchvision does `nms`."""
+        is_operator = isinstance(self.func, torch._ops.OpOverloadPacket | torch._ops.OpOverload)
+        return is_operator and not str(self.func).startswith("aten.")
+
+    @property
+    def is_training(self) -> bool:
+        """Return whether a call of dropout drops anything."""
+        by_position = self.args[2:] != (False,)
+        return bool(self.kwargs.get("training", self.kwargs.get("train", by_position)))
 
     def changed(self, change: Callable[[torch.Tensor], Any]) -> "Call":
         """Return the call with `change` made to each tensor."""
@@ -85,13 +82,7 @@ def _converted(value: Any, types: dict[torch.dtype, torch.dtype]) -> Any:
 
 
 def on_meta(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
-
-
-def is_extension_op(func: object) -> bool:
-    """Return whether an extension defines the operation, as torchvision does `nms`."""
-    is_operator = isinstance(func, torch._ops.OpOverloadPacket | torch._ops.OpOverload)
-    return is_operator and not str(func).startswith("aten.")
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
 
 class OpKind(Enum):
@@ -158,6 +149,30 @@ class OpInfo(NamedTuple):
     is_in_place: bool
     translation: Translation | None
 
+    def gives_view(self, call: Call) -> bool:
+        """Return whether the call gives a view. An index with a list or a tensor gives a copy."""
+        if self.name != "getitem":
+            return self.kind is OpKind.VIEW
+        index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:]
+        return not any(isinstance(item, list | torch.Tensor) for item in index)
+
+    def target(self, call: Call) -> torch.Tensor | None:
+        """Return the tensor that the call writes into, if any."""
+        kwargs = call.kwargs
+        if self.is_in_place or kwargs.get("inplace"):
+            target = call.args[0] if call.args else kwargs.get("input", kwargs.get("tensor"))
+        else:
+            target = kwargs.get("out")
+        return target if isinstance(target, torch.Tensor) else None
+
+    def may_draw(self, call: Call) -> bool:
+        """Return whether the call may draw random numbers. Of the layers, only dropout does."""
+        if "dropout" in self.name:
+            return call.is_training
+        is_plain = self.kind in (OpKind.VIEW, OpKind.CELLWISE) and self.name != "rrelu"
+        is_plain |= self.name == "setitem"
+        return bool(call.kwargs.get("dropout_p")) or not (self.translation or is_plain)
+
 
 @cache
 def op_info(func: Callable[..., Any]) -> OpInfo:
@@ -175,35 +190,3 @@ def op_info(func: Callable[..., Any]) -> OpInfo:
     if name == "requires_grad" and in_place:
         kind = OpKind.VIEW
     return OpInfo(name, kind, in_place, TRANSLATIONS.get(name))
-
-
-def is_view(operation: OpInfo, call: Call) -> bool:
-    """Return whether the call gives a view. An index with a list or a tensor gives a copy."""
-    if operation.name != "getitem":
-        return operation.kind is OpKind.VIEW
-    index = call.args[1] if isinstance(call.args[1], tuple) else call.args[1:]
-    return not any(isinstance(item, list | torch.Tensor) for item in index)
-
-
-def target_of(operation: OpInfo, call: Call) -> torch.Tensor | None:
-    """Return the tensor that the call writes into, if any."""
-    kwargs = call.kwargs
-    if operation.is_in_place or kwargs.get("inplace"):
-        target = call.args[0] if call.args else kwargs.get("input", kwargs.get("tensor"))
-    else:
-        target = kwargs.get("out")
-    return target if isinstance(target, torch.Tensor) else None
-
-
-def may_draw(operation: OpInfo, call: Call) -> bool:
-    """Return whether the call may draw random numbers. Of the layers, only dropout does."""
-    if "dropout" in operation.name:
-        return is_training(call)
-    is_plain = operation.kind in (OpKind.VIEW, OpKind.CELLWISE) and operation.name != "rrelu"
-    is_plain |= operation.name == "setitem"
-    return bool(call.kwargs.get("dropout_p")) or not (operation.translation or is_plain)
-
-
-def is_training(call: Call) -> bool:
-    """Return whether a call of dropout drops anything."""
-    return bool(call.kwargs.get("training", call.kwargs.get("train", call.args[2:] != (False,))))

@@ -92,9 +92,8 @@ def input_guesses(
     if tensors_in(input):
         found, problem = list(_from_examples(given, axes, dims, isinstance(input, list))), None
         lists = [each for each in given.values() if isinstance(each, list)]
-        if first is not None and {each.shape[:1] for each in tensors_in(lists)} == {
-            (first.in_channels,)
-        }:
+        first_axes = {each.shape[:1] for each in tensors_in(lists)}
+        if first is not None and first_axes == {(first.in_channels,)}:
             # In a list of images, the first axis holds the channels and not the batch.
             found.sort(key=lambda each: each.at is not None)
     else:

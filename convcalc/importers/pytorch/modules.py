@@ -1,4 +1,4 @@
-"""What is known of a module apart from its calls: where it was made, and what it wraps."""
+"""What is known of a module apart from its calls: how it was made, and what it wraps."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,24 +9,13 @@ from torch import nn
 
 from convcalc.diagnostics import UsageError
 from convcalc.importers.pytorch.inputs import forward_parameters
-from convcalc.importers.scripts.places import Place, Places, is_library
+from convcalc.importers.scripts.places import Places
 
 Built = tuple[nn.Module, Mapping[str, Any]]
 """A model, and the arguments for its `forward` that are no inputs."""
 Build = Callable[[Mapping[str, Any]], Built]
-MADE_AT, WROTE_STRIDE = "_convcalc_made_at", "_convcalc_wrote_stride"
+WROTE_STRIDE = "_convcalc_wrote_stride"
 _WRAPPERS = ("OptimizedModule", "DataParallel", "DistributedDataParallel")
-
-
-def made_at(module: nn.Module) -> Place | None:
-    """Return the place of the call that made a script's module."""
-    return vars(module).get(MADE_AT)
-
-
-def is_stock(module: nn.Module) -> bool:
-    """Return whether its `forward` is a library's, so that its only line is where it was made."""
-    code = getattr(module.forward, "__code__", None)
-    return code is None or is_library(code.co_filename)
 
 
 def stride_was_written(pool: nn.Module) -> bool:

@@ -1,7 +1,8 @@
 """Reading a model for an input, into a Document or into the error that stopped it."""
 
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from threading import RLock
@@ -18,23 +19,11 @@ from convcalc.importers.pytorch.graph import Graph, Modules
 from convcalc.importers.pytorch.graph.custom_rows import dtype_name
 from convcalc.importers.pytorch.graph.values import CallSite, GraphRow
 from convcalc.importers.pytorch.inputs import input_guesses, new_builder, open_shapes
-from convcalc.importers.pytorch.modules import (
-    Build,
-    Built,
-    is_stock,
-    made_at,
-    new_places,
-    unwrapped,
-)
-from convcalc.importers.pytorch.trace.attempts import (
-    Attempt,
-    CodeRunner,
-    PlanRunner,
-    printed_span,
-    run_live,
-)
+from convcalc.importers.pytorch.modules import Build, Built, new_places, unwrapped
+from convcalc.importers.pytorch.trace.attempts import Attempt, CodeRunner, PlanRunner
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits, repeat_key
 from convcalc.importers.scripts.places import Places
+from convcalc.importers.time_limit import time_limit
 from convcalc.wording import counted, format_shape
 
 # These keys change no call of the model's, so they are set in the spec alone.
@@ -48,7 +37,7 @@ def live_reader(module: Any, args: Mapping[str, Any]) -> Reader:
     make = partial(unwrapped, module, type(module).__name__)
     built = make(args)
     source = Source(type(built[0]).__name__, is_file=False)
-    model = ModelReader(source.name, source, new_places(), run_live, make, args, built)
+    model = ModelReader(source.name, source, new_places(), _run_live, make, args, built)
 
     def read(input: Any) -> Document:
         if input is None:
@@ -56,6 +45,12 @@ def live_reader(module: Any, args: Mapping[str, Any]) -> Reader:
         return model.read(input)
 
     return read
+
+
+def _run_live(action: Callable[[], None]) -> None:
+    """Run the code of a live model, without its warnings and within the time limit."""
+    with warnings.catch_warnings(action="ignore"), time_limit():
+        action()
 
 
 @dataclass(frozen=True)
@@ -104,10 +99,8 @@ class ModelReader:
 
     def _refuse_if_sharded(self, modules: Modules) -> None:
         """Refuse a sharded model, which would gather its weights in a way that nothing undoes."""
-        kinds = {
-            type(each) for _, module in modules for each in (module, *module._parameters.values())
-        }
-        names = {base.__name__ for kind in kinds for base in kind.__mro__}
+        parts = (each for _, module in modules for each in (module, *module._parameters.values()))
+        names = {base.__name__ for kind in {*map(type, parts)} for base in kind.__mro__}
         if found := names & {"FSDPModule", "FullyShardedDataParallel", "DTensor"}:
             raise refuse(
                 "unsupported-operation",
@@ -119,10 +112,8 @@ class ModelReader:
     def _attempt(self, modules: Modules, input: Any) -> Attempt:
         _, arguments = self.built
         ways, problem = input_guesses(modules, input, arguments, self.source)
-        runner, failed = (
-            PlanRunner(modules, self.edits, self.run_code, self.places, self.source),
-            [],
-        )
+        runner = PlanRunner(modules, self.edits, self.run_code, self.places, self.source)
+        failed = []
         for guess in ways:
             attempt = runner.best(guess)
             if not attempt.works:
@@ -178,11 +169,9 @@ class ModelReader:
                 repeats.setdefault(repeat_key(row), []).append(name)
         if attempt.needs_values and not graph.unwritten:
             graph.unwritten["reads the values of a tensor"] = None
+        unwritten = graph.unwritten.items()
         facts = ModelFacts(
-            unwritten={
-                action: site and self.places.span(self.places.at(site.code, site.instruction))
-                for action, site in graph.unwritten.items()
-            },
+            unwritten={action: site and site.span(self.places) for action, site in unwritten},
             stop_reason=attempt.error,
             code_reads_sizes=graph.reads_sizes or any(row.kind == "slice" for row in names),
             repeated_calls=tuple(tuple(group) for group in repeats.values() if group[1:]),
@@ -277,21 +266,16 @@ def _write_rows(
     left = [row for row in rows if row in readers and row not in absorbed.values()]
     made_by = Counter(row.call for row in left)
     written: dict[GraphRow | None, Tensor] = {}
-
-    @cache
-    def span_at(site: CallSite | None) -> Span | None:
-        return site and places.span(places.at(site.code, site.instruction))
-
+    span_at = cache(partial(CallSite.span, places=places))
     for row in left:
         call, keys = row.call, dict(row.keys)
         is_alone = not call.has_inner_rows and made_by[call] == 1
         label = keys["operation"] if row.kind == "custom" else row.kind
         name = row.name or (is_alone and call.path) or f"{call.path}.{label}".lstrip(".")
         # A row that stands for a whole module has the line that constructed it.
-        place = made_at(call.module)
-        is_whole_module = place and (row.name == call.path or (is_alone and is_stock(call.module)))
-        span = places.span(place) if is_whole_module else span_at(row.site)
-        span = span or printed_span(call, builder.source)
+        is_whole_module = call.made_at and (row.name == call.path or (is_alone and call.is_stock))
+        span = places.span(call.made_at) if is_whole_module else row.site and span_at(row.site)
+        span = span or call.printed_span(builder.source)
         if row.kind == "input":
             made = builder.input(name, row.axes, input_span)
         else:

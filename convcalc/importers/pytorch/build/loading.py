@@ -15,15 +15,9 @@ from convcalc.importers import Reader
 from convcalc.importers.datasets import WITHOUT_DATA
 from convcalc.importers.pytorch.build.libraries import defer_the_compiler, listed_model, usual_input
 from convcalc.importers.pytorch.build.meta_device import WITHOUT_WEIGHTS, MetaWeights
+from convcalc.importers.pytorch.graph.values import MADE_AT
 from convcalc.importers.pytorch.inputs import forward_parameters
-from convcalc.importers.pytorch.modules import (
-    MADE_AT,
-    WROTE_STRIDE,
-    Build,
-    Built,
-    new_places,
-    unwrapped,
-)
+from convcalc.importers.pytorch.modules import WROTE_STRIDE, Build, Built, new_places, unwrapped
 from convcalc.importers.pytorch.reading import ModelReader
 from convcalc.importers.scripts.inputs import input_clues
 from convcalc.importers.scripts.places import callers

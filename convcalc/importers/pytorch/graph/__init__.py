@@ -31,7 +31,6 @@ from convcalc.importers.pytorch.graph.values import (
 
 Modules = Sequence[tuple[str, nn.Module]]
 _RUNS = count()
-_PLAIN = {int, bool, str, float}
 
 
 class Weights:
@@ -190,8 +189,6 @@ class Graph(Operations[Traced]):
         self.reads_sizes = plan.on_values
         self.is_repeatable = False
         """Whether the rows of the running call may follow from its signature alone."""
-        self.kinds_asked: set[str] = set()
-        """The kinds of row that its translation would look into."""
 
     @property
     def is_broken(self) -> bool:
@@ -216,13 +213,7 @@ class Graph(Operations[Traced]):
         """Add a layer. If it is broken, the model goes on with `likely`, or the input's shape."""
         rows = tuple([each.row for each in inputs])
         others = tuple([row.axes for row in (like, *like.inputs)]) if like else ()
-        plain = HashedKeys(
-            {
-                key: value if type(value) in _PLAIN else _plain(value)
-                for key, value in keys.items()
-                if value is not None
-            }
-        )
+        plain = HashedKeys({key: _plain(value) for key, value in keys.items() if value is not None})
         outcome = _engine_result(kind, plain, tuple([row.axes for row in rows]), others)
         axes = outcome.axes or tuple(max(int(n), 1) for n in likely or rows[0].axes)
         row = self.append(kind, plain, rows, axes)
@@ -245,8 +236,8 @@ class Graph(Operations[Traced]):
 
     def looks_into(self, row: GraphRow, *kinds: str) -> bool:
         """Return whether an operand's row is of one of `kinds`. A translation must ask this before
-        it reads more of a row than its axes, as the rest is no part of the call's signature."""
-        self.kinds_asked.update(kinds)
+        it reads a row that is no reshape or permute, as a signature has only its kind and axes."""
+        self.is_repeatable &= row.kind not in kinds
         return row.kind in kinds
 
     def is_zeros(self, x: Traced) -> bool:
@@ -276,9 +267,8 @@ class Graph(Operations[Traced]):
 
     def is_rounded(self, before: torch.dtype, after: torch.dtype) -> bool:
         """Return whether a cast loses precision that the model otherwise keeps."""
-        is_narrow = (
-            before != after and before.is_floating_point and after.itemsize <= before.itemsize
-        )
+        is_float_cast = before != after and before.is_floating_point
+        is_narrow = is_float_cast and after.itemsize <= before.itemsize
         self.is_repeatable &= not is_narrow
         return is_narrow and all(each.dtype != after for each in self.weights.parameters)
 
@@ -293,9 +283,6 @@ class Graph(Operations[Traced]):
 
     def axes(self, x: Traced) -> Sequence[int]:
         return x.axes
-
-    def refusal(self, detail: str) -> Inexact:
-        return Inexact()
 
     def sliced(self, x: Traced, axis: int, cut: slice, part: str = "") -> Traced:
         # All the channels, or as many cells as the code measured, are the whole on any input.
@@ -332,10 +319,10 @@ def _engine_result(
 
 def _plain(value: Any) -> Any:
     """Return a key's value as a spec would hold it."""
-    if value is None or isinstance(value, (bool, str, float, dict)):
+    if value is None or type(value) is int or isinstance(value, (bool, str, float, dict)):
         return value
     if isinstance(value, (list, tuple)):
-        return [item if type(item) is int else _plain(item) for item in value]
+        return [*map(_plain, value)]
     if hasattr(value, "shape") and value.shape != ():
         raise Inexact
     return value.item() if hasattr(value, "item") else int(value)

@@ -11,7 +11,7 @@ import torch
 
 from convcalc.core.layers import Shape
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.pytorch.calls import Call, is_extension_op, on_meta, tensors_in
+from convcalc.importers.pytorch.calls import Call, on_meta, tensors_in
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import Batching, Derived, Traced, follows_batch
 from convcalc.wording import format_shape
@@ -58,7 +58,7 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
     except Exception:
         return None
     has_weights |= any(isinstance(each, torch.ScriptObject) for each in call.args)  # quantized
-    return None if name in _UNCOUNTED or (has_weights and is_extension_op(call.func)) else 0
+    return None if name in _UNCOUNTED or (has_weights and call.is_from_extension) else 0
 
 
 def _argument(call: Call, position: int, name: str) -> Any:
@@ -101,9 +101,8 @@ def _constant_text(graph: Graph, tensor: torch.Tensor) -> str:
 
 
 def _arguments_text(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
-    named = (
-        f"{key}={_argument_text(graph, kwargs[key])}" for key in sorted(kwargs) if key != "device"
-    )
+    keys = sorted(kwargs.keys() - {"device"})
+    named = (f"{key}={_argument_text(graph, kwargs[key])}" for key in keys)
     text = ", ".join([*(_argument_text(graph, each) for each in args), *named])
     return text if len(text) <= _LONGEST_RECIPE else f"{text[:80]}… {zlib.crc32(text.encode()):08x}"
 

@@ -8,8 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
+from convcalc.diagnostics import Source, Span
 from convcalc.importers.builder import Inexact
 from convcalc.importers.scripts.failures import Refusal
+from convcalc.importers.scripts.places import Place, Places, is_library
+
+MADE_AT = "_convcalc_made_at"
 
 
 class AcrossBatch(Inexact):
@@ -37,6 +41,9 @@ class CallSite(NamedTuple):
     code: CodeType
     instruction: int
 
+    def span(self, places: Places) -> Span | None:
+        return places.span(places.at(self.code, self.instruction))
+
 
 @dataclass(eq=False, slots=True)
 class ModuleCall:
@@ -44,6 +51,24 @@ class ModuleCall:
     module: torch.nn.Module
     site: CallSite | None = None
     has_inner_rows: bool = False
+
+    @property
+    def made_at(self) -> Place | None:
+        """Return the place of the call that made a script's module."""
+        return vars(self.module).get(MADE_AT)
+
+    @property
+    def is_stock(self) -> bool:
+        """Return whether `forward` is a library's, so that its only line is where it was made."""
+        code = getattr(self.module.forward, "__code__", None)
+        return code is None or is_library(code.co_filename)
+
+    def printed_span(self, model: Source) -> Span | None:
+        """Return the module as PyTorch prints it, for a live model's layer that has no line."""
+        if model.is_file or not self.path:
+            return None
+        text = f"{type(self.module).__name__}({self.module.extra_repr()})".partition("\n")[0]
+        return Span(Source.typed(f"{model.name}.{self.path}", text), 1, 1, len(text))
 
 
 @dataclass(eq=False, slots=True)

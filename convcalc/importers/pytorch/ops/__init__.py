@@ -2,7 +2,7 @@
 
 A translation takes the graph, and then the function's arguments under PyTorch's names. A call with
 an argument that it does not know therefore becomes a `custom` row. A repeated call is translated
-only once, so a translation that reads an earlier row must ask `Graph.looks_into` first.
+only once, so a translation that reads an earlier row must follow `Graph.looks_into`.
 """
 
 from collections.abc import Callable

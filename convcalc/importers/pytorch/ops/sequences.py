@@ -29,9 +29,8 @@ def _embedding(
     if max_norm is not None:
         raise Inexact
     vocabulary, units = weight.shape
-    table = row_with_weights(
-        graph, "embedding", [input], [weight], {"units": units, "vocabulary": vocabulary}
-    )
+    keys = {"units": units, "vocabulary": vocabulary}
+    table = row_with_weights(graph, "embedding", [input], [weight], keys)
     return table if input.axes else reshaped(graph, table, input.shape[0], units)
 
 
@@ -150,10 +149,8 @@ def _scaled_dot_product_attention(
     scores = matmul(graph, query, transposed(graph, key, -2, -1))
     scores = graph.rescaled(scores, query.axes[-1] ** -0.5 if scale is None else scale)
     if attn_mask is not None or is_causal:
-        form = scores.axes, scores.batching
-        scores = custom_row(
-            graph, "mask", [scores, attn_mask, is_causal], {}, form, is_cellwise=True
-        )
+        arguments = scores, attn_mask, is_causal
+        scores = custom_row(graph, "mask", arguments, {}, scores.form, is_cellwise=True)
     weights, rate = softmax(graph, scores, -1, kind="softmax"), graph.dropout_rate(dropout_p, True)
     weights = graph.add("dropout", weights, rate=rate) if rate else weights
     return matmul(graph, weights, value)
@@ -172,6 +169,5 @@ def _einsum(graph: Graph, equation: str, *operands: Any) -> Traced:
         raise Inexact
     first = permuted(graph, first, [*map(left.index, [*shared, rows, inner])])
     second = permuted(graph, second, [*map(right.index, [*shared, inner, columns])])
-    return permuted(
-        graph, matmul(graph, first, second), [*map([*shared, rows, columns].index, wanted)]
-    )
+    order = [*map([*shared, rows, columns].index, wanted)]
+    return permuted(graph, matmul(graph, first, second), order)

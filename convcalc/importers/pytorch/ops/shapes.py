@@ -23,9 +23,8 @@ from convcalc.importers.scripts.failures import Refusal
 
 @translates("view reshape")
 def reshaped(graph: Graph, input: Traced, *sizes: Any, shape: Any = (), size: Any = ()) -> Traced:
-    asked = [
-        n if isinstance(n, int) else n.__index__() for n in unpacked(sizes or (shape or size,))
-    ]
+    given = unpacked(sizes or (shape or size,))
+    asked = [n if isinstance(n, int) else n.__index__() for n in given]
     total, known = input.numel(), prod(n for n in asked if n != -1)
     if asked.count(-1) > 1 or known < 1:
         raise Inexact
@@ -79,7 +78,7 @@ def _misfits_sample(
         return False
     # PyTorch runs it, and makes several rows of each sample. Some models mean that.
     is_meant = origins_of(*rest) or prod(rest) == 1 or tuple(rest) == input.axes[-len(rest) :]
-    is_turned = graph.looks_into(input.row, "permute")
+    is_turned = input.row.kind == "permute"
     is_meant = is_meant or (is_turned and input.axes[-1] % prod(rest) == 0)
     graph.rejected_a_fold |= not is_meant
     return not is_meant
@@ -89,7 +88,7 @@ def _reshape_row(graph: Graph, input: Traced, asked: list[int], axes: tuple[int,
     """Return the row that reshapes a sample to `axes`, which the model wrote as `asked`."""
     row, wanted = input.row, axes or (1,)
     is_claim = -1 not in asked and not origins_of(*asked) and graph.operation in ("view", "reshape")
-    if graph.looks_into(row, "reshape", "permute") and (shuffled := _as_shuffle(row, wanted)):
+    if shuffled := _as_shuffle(row, wanted):
         return graph.add("channel_shuffle", input.of(shuffled[0]), groups=shuffled[1]).row
     # A module that has returned keeps its last reshape, which gives it its shape in the table.
     while row.kind == "reshape" and row.call in graph.calls and not (row.is_claim or row.is_broken):
@@ -244,12 +243,11 @@ def _cell(graph: Graph, input: Traced, axis: int, index: int) -> Traced:
     is_stack = graph.looks_into(row, "concat") and row.keys.get("axis", 1) == axis
     if is_stack and len(row.inputs) == input.axes[axis - 1] and not row.is_broken:
         return input.of(row.inputs[index])
-    is_state = graph.looks_into(row, "reshape") and row.inputs[0].is_final_state
+    is_state = row.kind == "reshape" and row.inputs[0].is_final_state
     if is_state and input.axes[axis - 1] == 1:
         return input
-    return graph.add(
-        "slice", input, channels=[index, index + 1 or None], axis=graph.axis_key(input, axis)
-    )
+    cell = [index, index + 1 or None]
+    return graph.add("slice", input, channels=cell, axis=graph.axis_key(input, axis))
 
 
 def _cropped_like(graph: Graph, input: Traced, parts: list[Any]) -> GraphRow | None:
@@ -277,9 +275,8 @@ def _split(
     if isinstance(sections, int):
         edges = [*range(0, size, sections), size]
     elif (edges := [0, *accumulate(sections)])[-1] != size:
-        raise Inexact(
-            cause=Refusal("bad-slice", f"`split` takes {edges[-1]} from an axis of {size}")
-        )
+        message = f"`split` takes {edges[-1]} from an axis of {size}"
+        raise Inexact(cause=Refusal("bad-slice", message))
     return tuple(graph.split(input, at, edges))
 
 

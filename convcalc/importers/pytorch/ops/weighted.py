@@ -9,6 +9,7 @@ import torch
 from convcalc.core.layers import Shape
 from convcalc.core.layers.pool import MaxPool
 from convcalc.importers.builder import Inexact
+from convcalc.importers.operations import LayerKeys
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.custom_rows import dtype_name
 from convcalc.importers.pytorch.graph.values import AcrossBatch, Batching, Traced
@@ -54,40 +55,33 @@ def absorb_padding(graph: Graph, kind: str, input: Traced, keys: dict[str, Any])
     return source
 
 
-def parameter_behind(graph: Graph, tensor: object, form: str = "reshaped") -> torch.Tensor:
+def parameter_behind(graph: Graph, tensor: Any, *, may_be_transposed: bool = False) -> torch.Tensor:
     """Return the parameter that `tensor` is a view of. Computed weights are no layer's."""
-    if form == "reshaped" and graph.weights.owns(tensor):
-        return tensor  # type: ignore[return-value]
-    is_trained = isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad
-    if is_trained and not graph.weights.owns(tensor):
+    if graph.weights.owns(tensor):
+        return tensor  # type: ignore[no-any-return]
+    if isinstance(tensor, torch.nn.Parameter) and tensor.requires_grad:
         raise Refusal(
             "unregistered-parameter",
             "the model uses weights that are not among its parameters(), so they never train",
             "create layers in __init__, and hold several in an nn.ModuleList, not in a list",
         )
     derived = graph.weights.derivation(tensor)
-    if not derived or derived.form != form:
+    if not (derived and derived.form) or (derived.form == "transposed" and not may_be_transposed):
         raise Inexact
     return derived.parameters[0]
 
 
 def row_with_weights(
-    graph: Graph,
-    kind: str,
-    inputs: Sequence[Traced],
-    tensors: Sequence[Weight],
-    keys: dict[str, Any],
-    form: str = "reshaped",
+    graph: Graph, kind: str, inputs: Sequence[Traced], tensors: Sequence[Weight], keys: LayerKeys
 ) -> Traced:
-    """Add a row that counts or shares the parameters behind `tensors`. `form` is the first's."""
+    """Add a row that counts or shares the parameters behind `tensors`."""
     weights, given = graph.weights, [each for each in tensors if each is not None]
-    held = [
-        parameter_behind(graph, each, "reshaped" if at else form) for at, each in enumerate(given)
-    ]
-    if not held:
+    if not given:
         return graph.add(kind, *inputs, **keys)
+    held = [parameter_behind(graph, each, may_be_transposed=kind == "dense") for each in given]
     main, sizes = held[0], () if kind == "scale" else given[0].shape
-    use = kind, form, sizes, keys.get("scale")
+    is_transposed = (view := weights.derivation(given[0])) and view.form == "transposed"
+    use = kind, is_transposed, sizes, keys.get("scale")
     # A layer shares or freezes all of its parameters, or none.
     if len({(weights.owner(each), each.requires_grad) for each in held}) > 1:
         raise Inexact
@@ -113,24 +107,20 @@ def weighted_layer(
     bias: Weight,
     /,
     along: Sequence[int] | None = None,
-    form: str = "reshaped",
     **keys: Any,
 ) -> Traced:
     """Add one row for a weight and its bias, or two if they are frozen or shared apart.
 
     `along` gives the axes of the bias, if they are not the channels.
     """
-    if not isinstance(input, Traced):
-        raise Inexact
     is_joint = weight is not None and bias is not None
     if is_joint:
-        main, offset = parameter_behind(graph, weight, form), parameter_behind(graph, bias)
+        main = parameter_behind(graph, weight, may_be_transposed=True)
+        offset = parameter_behind(graph, bias)
         is_joint = main.requires_grad == offset.requires_grad
         is_joint &= graph.weights.owner(main) is graph.weights.owner(offset)
     keys.update({"affine": False} if weight is None else {"bias": is_joint})
-    output = row_with_weights(
-        graph, kind, [input], [weight, bias if is_joint else None], keys, form
-    )
+    output = row_with_weights(graph, kind, [input], [weight, bias if is_joint else None], keys)
     if bias is None or is_joint:
         return output
     return _scale_row(graph, output, bias, along, is_offset=True, per_frame=keys.get("per_frame"))
@@ -163,9 +153,8 @@ def varying_axes(input: Traced, sizes: Sequence[int]) -> list[int]:
     # Where just the number differs, the engine can tell, and mend it.
     is_misplaced = prod(arriving) == prod(sizes) and arriving != [*varying.values()]
     if is_misplaced or input.batching.at in varying:
-        message = (
-            f"a tensor of {format_shape(sizes)} does not fit a batch of {format_shape(input.axes)}"
-        )
+        fixed, sample = format_shape(sizes), format_shape(input.axes)
+        message = f"a tensor of {fixed} does not fit a batch of {sample}"
         raise Inexact(cause=Refusal("merge-mismatch", message))
     return [*map(input.axis, varying)]
 
@@ -186,11 +175,9 @@ def parameter_row(
     graph: Graph, tensor: torch.Tensor, axes: tuple[int, ...], batching: Batching
 ) -> Traced | None:
     """Add a row that gives a parameter to each sample, if `tensor` is one of that size."""
-    count = len(graph.rows)
+    count, keys = len(graph.rows), {"shape": axes, "batching": batching}
     try:
-        return row_with_weights(
-            graph, "parameter", [], [tensor], {"shape": axes, "batching": batching}
-        )
+        return row_with_weights(graph, "parameter", [], [tensor], keys)
     except Inexact:
         graph.forget_since(count)
         return None
@@ -249,15 +236,11 @@ def _window(input: Traced, filters: int, weight: torch.Tensor, **per_axis: Any) 
 @translates("linear")
 def _linear(graph: Graph, input: Traced, weight: torch.Tensor, bias: Weight = None) -> Traced:
     units, features = weight.shape
-    derived = graph.weights.derivation(weight)
-    form = "transposed" if derived and derived.form == "transposed" else "reshaped"
     is_one_sample = input.batching.inner and graph.plan.batch == 1
     if input.batching.at == input.dim() - 1 and not is_one_sample:
         raise AcrossBatch
     claim = graph.weights.declared(weight, features)
-    return weighted_layer(
-        graph, "dense", input, weight, bias, [-1], form, units=units, in_features=claim
-    )
+    return weighted_layer(graph, "dense", input, weight, bias, [-1], units=units, in_features=claim)
 
 
 @translates("matmul mm bmm")

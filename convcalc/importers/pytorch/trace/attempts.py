@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,12 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from convcalc.diagnostics import Diagnostic, Fix, Source, Span, SpecError
-from convcalc.importers.pytorch.calls import META, Call, with_tensors
+from convcalc.diagnostics import Diagnostic, Fix, Source, SpecError
+from convcalc.importers.pytorch.calls import Call, with_tensors
 from convcalc.importers.pytorch.graph import OTHER_BATCH, USUAL_BATCH, Graph, Modules, RunPlan
 from convcalc.importers.pytorch.graph.values import (
     Batching,
-    ModuleCall,
     NeedsBatch,
     NeedsValues,
     Retry,
@@ -26,7 +24,6 @@ from convcalc.importers.pytorch.graph.values import (
     upstream_rows,
 )
 from convcalc.importers.pytorch.inputs import InputGuess, Sample
-from convcalc.importers.pytorch.modules import is_stock, made_at
 from convcalc.importers.pytorch.trace.edits import ArgumentEdits
 from convcalc.importers.pytorch.trace.operands import Operands
 from convcalc.importers.pytorch.trace.patches import FAILED_IN, module_caller, patch_pytorch
@@ -36,7 +33,7 @@ from convcalc.importers.pytorch.trace.strict import StrictTracer
 from convcalc.importers.pytorch.trace.tracer import REFUSED, Tracer
 from convcalc.importers.scripts.failures import FAILURES, Refusal, explained
 from convcalc.importers.scripts.places import Places
-from convcalc.importers.time_limit import OutOfTime, time_limit
+from convcalc.importers.time_limit import OutOfTime
 from convcalc.wording import format_shape, listed
 
 CodeRunner = Callable[[Callable[[], None]], None]
@@ -195,12 +192,6 @@ class PlanRunner:
         return attempt
 
 
-def run_live(action: Callable[[], None]) -> None:
-    """Run the code of a live model, without its warnings and within the time limit."""
-    with warnings.catch_warnings(action="ignore"), time_limit():
-        action()
-
-
 def _set_mode(modules: Modules, *, training: bool) -> None:
     """Set the mode. `train` is slow, so it is called only if a class overrides it, and never if
     it takes no mode: that of Ultralytics' YOLO starts training."""
@@ -223,9 +214,8 @@ def _takes_mode(train: Callable[..., Any]) -> bool:
 def _arguments(guess: InputGuess, tracer: Tracer) -> Any:
     """Return the positional and keyword arguments of `forward`, with a batch for each input."""
     graph, plan = tracer.graph, tracer.graph.plan
-    usual = next(
-        (p.dtype for p in graph.weights.parameters if p.is_floating_point()), torch.float32
-    )
+    floats = (each.dtype for each in graph.weights.parameters if each.is_floating_point())
+    usual = next(floats, torch.float32)
 
     def batch_of(sample: Sample) -> Any:
         traced, example = graph.input(sample.name, sample.axes), sample.example
@@ -240,7 +230,9 @@ def _arguments(guess: InputGuess, tracer: Tracer) -> Any:
             given = example.detach().cpu().reshape(-1, *sample.axes)
             return given[torch.arange(plan.batch) % len(given)].reshape(traced.sizes)
 
-        tensor = values() if plan.on_values else torch.empty(traced.sizes, dtype=dtype, device=META)
+        tensor = (
+            values() if plan.on_values else torch.empty(traced.sizes, dtype=dtype, device="meta")
+        )
         tracer.tape.record(Operands(graph, Call(values, (), {}), tracer.labels.traced), tensor)
         return tracer.labels.attach(tensor, traced)
 
@@ -299,25 +291,17 @@ def _has_unknown_id(attempt: Attempt) -> bool:
     return False
 
 
-def printed_span(call: ModuleCall, model: Source) -> Span | None:
-    """Return a module as PyTorch prints it, for a live model's layer that has no line."""
-    if model.is_file or not call.path:
-        return None
-    text = f"{type(call.module).__name__}({call.module.extra_repr()})".partition("\n")[0]
-    return Span(Source.typed(f"{model.name}.{call.path}", text), 1, 1, len(text))
-
-
 def _explained(stop: BaseException, graph: Graph, places: Places, source: Source) -> Diagnostic:
     """Return the error that says why the model stopped, at its line."""
     call = getattr(stop, FAILED_IN, graph.calls[0])
     where = f"in `{call.path or 'forward'}` ({type(call.module).__name__})"
-    place = made_at(call.module) if is_stock(call.module) and call.path else None
+    place = call.made_at if call.is_stock and call.path else None
     if isinstance(stop, Retry):
         message = "convcalc cannot express what the model does here"
         stop = Refusal("unsupported-operation", message).with_traceback(stop.__traceback__)
     [found] = explained(stop, where, places, source, place).diagnostics
     if not (found.span and found.span.line):
-        found = replace(found, span=printed_span(call, source) or found.span)
+        found = replace(found, span=call.printed_span(source) or found.span)
     if not isinstance(stop, Exception):
         return found
     text = format_exception_only(stop)[0]

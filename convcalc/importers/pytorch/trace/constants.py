@@ -7,15 +7,7 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.calls import (
-    META,
-    Call,
-    OpInfo,
-    OpKind,
-    is_view,
-    target_of,
-    tensors_in,
-)
+from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, tensors_in
 from convcalc.importers.pytorch.graph import OTHER_BATCH, USUAL_BATCH, Graph
 from convcalc.importers.pytorch.graph.custom_rows import DRAWS, custom_row, derived
 from convcalc.importers.pytorch.graph.values import Batching, Derived, Traced, follows_batch
@@ -43,7 +35,7 @@ class Constants:
         self.graph, self.snapshot, self.random = graph, snapshot, random
 
     def on_values(self, operation: OpInfo, call: Call, tensors: list[torch.Tensor]) -> Any:
-        target = target_of(operation, call)
+        target = operation.target(call)
         # A norm in training updates its statistics, and `max_norm` an embedding's table.
         updates = any(call.kwargs.get(key) for key in ("training", "use_input_stats", "max_norm"))
         # A call may write to a buffer without saying so, as a quantization observer does.
@@ -60,12 +52,12 @@ class Constants:
         name, (func, args, kwargs) = operation.name, call
         if any(map(torch.nn.parameter.is_lazy, tensors)):
             return func(*args, **kwargs)
-        target = target_of(operation, call)
+        target = operation.target(call)
         if getattr(func, "__name__", "") in ("__set__", "requires_grad_"):
             return self._set(name, call)
         if _is_factory(operation) or name == "new":
             return self._from_factory(name, call)
-        if is_view(operation, call):
+        if operation.gives_view(call):
             if target is not None:
                 self.snapshot.before_writing(target)
             result = func(*args, **kwargs)
@@ -94,7 +86,7 @@ class Constants:
         sizes = [each for each in unpacked(args) if isinstance(each, int)]
         # `empty` touches no memory, and a lazy layer needs it to be real.
         if prod(sizes) > _MOST_REAL_CELLS and not self.graph.plan.on_values and name != "empty":
-            call = call._replace(kwargs={**call.kwargs, "device": META})
+            call = call._replace(kwargs={**call.kwargs, "device": "meta"})
         if name == "new":  # it makes its tensor where the first one is
             first = torch.empty(0, dtype=call.args[0].dtype)
             return first.new(*call.args[1:])
@@ -149,9 +141,8 @@ def per_sample_row(graph: Graph, operation: OpInfo, call: Call, result: Any) -> 
     given = (packed[0] if packed else args)[: result.dim()]
     sizes = [n if isinstance(n, int) else 0 for n in given]
     found = [at for at, size in enumerate(sizes) if follows_batch(size) and size % batch == 0]
-    is_from_len = (
-        batch in (USUAL_BATCH, OTHER_BATCH) and sizes[:1] == [batch] and batch not in sizes[1:]
-    )
+    is_prime = batch in (USUAL_BATCH, OTHER_BATCH)
+    is_from_len = is_prime and sizes[:1] == [batch] and batch not in sizes[1:]
     if not found and is_from_len and result.dim() > 1:  # `len(x)` gives a plain number
         found = [0]
         graph.guessed_batches.add(graph.site)

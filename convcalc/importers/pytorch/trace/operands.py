@@ -15,7 +15,6 @@ _EXACT = {int, type(None)}
 _BOUNDS = {*_EXACT, TracedSize}
 # These go by their text, as 1, 1.0 and True are equal.
 _BY_TEXT = {float, bool, str, type(...), torch.dtype}
-_RESHAPES = {"view", "reshape", "flatten", "getitem", "unbind"}
 
 
 class Operands:
@@ -30,8 +29,6 @@ class Operands:
         """Those of `tensors` that are made from the input, by their ids."""
         self.rows: list[GraphRow] = []
         """The rows that the call's own may read."""
-        self.kinds: set[str] = set()
-        """The kinds of those of which the signature has only the axes."""
         self.parameters: list[Tensor] = []
         """Those of `tensors` that are parameters which no row counts yet."""
         self._is_flat, self._has_signature = True, not graph.plan.on_values
@@ -39,9 +36,16 @@ class Operands:
         parts = self._walk((*args, *kwargs.values()) if kwargs else args)
         self.signature: Hashable = None
         """All that the call's rows and result depend on. It is None if values may matter too."""
-        if self._has_signature and self.rows:
+        # A recipe names a row by its place, so no row may have two.
+        if self._has_signature and 0 < len(self.rows) == len({*self.rows}):
             autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-            mode = graph.plan, graph.training, autocast, torch.get_default_dtype()
+            mode = (
+                graph.plan,
+                graph.training,
+                graph.reads_sizes,
+                autocast,
+                torch.get_default_dtype(),
+            )
             self.signature = func, mode, parts, *kwargs
 
     def _walk(self, values: Iterable[Any]) -> tuple[Hashable, ...]:
@@ -76,16 +80,15 @@ class Operands:
             self._has_signature &= self._graph.operation == "batch_norm"  # these are its statistics
             return self._has_signature and (tensor.shape, tensor.dtype)
         self.traced[id(tensor)], row, trail = found, found.row, []
-        self._has_signature &= row not in self.rows and tensor.layout is torch.strided
         self.rows.append(row)
         # A reshape may merge with the reshapes and permutes before it.
-        while row.kind in ("reshape", "permute") and self._graph.operation in _RESHAPES:
+        while row.kind in ("reshape", "permute"):
             facts = repr(row.keys), row.is_claim, row.is_broken, row.call in self._graph.calls
             self.rows.append(row := row.inputs[0])
             trail.append((facts, row.axes, row.is_final_state))
-        self.kinds.add(row.kind)
+        self._has_signature &= tensor.layout is torch.strided
         layout = self._has_signature and (tensor.stride(), tensor.dtype, tensor.is_meta)
-        return found.axes, found.batching, layout, *trail
+        return found.axes, found.batching, layout, row.kind, *trail
 
     def replaced(self, others: Mapping[int, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Return the arguments with `others` in the place of the tensors that have those ids."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.calls import META, OpKind, is_view, op_info
+from convcalc.importers.pytorch.calls import OpInfo, OpKind
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import GraphRow, Traced
 from convcalc.importers.pytorch.trace.operands import Operands
@@ -32,8 +32,6 @@ class Recipe:
         outputs = [made] if self._is_single else made
         self._outputs = [(place(each.row), each.axes, each.batching) for each in outputs]
         self._reads_sizes = graph.reads_sizes
-        self.kinds_asked = frozenset(graph.kinds_asked)
-        """It does not hold for an operand that comes from a row of one of these kinds."""
         self.gives_view = False
         self.layout: tuple[Any, Any, torch.dtype] | None = None
         """The shape, strides and type of its result, unless that is a view or the input itself."""
@@ -51,24 +49,24 @@ class Recipe:
         made = [Traced(rows[at], axes, batching) for at, axes, batching in self._outputs]
         if self.layout:
             shape, strides, dtype = self.layout
-            result = torch.empty_strided(shape, strides, dtype=dtype, device=META)
+            result = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
         else:
             result = operands.call.run() if self.gives_view else operands.tensors[0]
         return result, made[0] if self._is_single else made
 
 
-def keep_recipe(graph: Graph, operands: Operands, count: int, made: Any, result: Any) -> None:
-    """Keep the recipe of the rows after the first `count`, if they rest on the signature alone."""
-    if not graph.is_repeatable or not graph.kinds_asked.isdisjoint(operands.kinds):
-        return
-    operation, rows, first = op_info(operands.call.func), graph.rows[count:], operands.tensors[0]
+def keep_recipe(
+    graph: Graph, operation: OpInfo, operands: Operands, count: int, made: Any, result: Any
+) -> None:
+    """Keep the recipe of the rows after the first `count`."""
+    rows, first = graph.rows[count:], operands.tensors[0]
     if len(operands.tensors) > len(operands.traced):  # then it must be one layer with its weights
         key = rows[0].weights_key if len(rows) == 1 else None
         holds_all = isinstance(key, tuple) and key[1] == tuple(map(id, operands.parameters))
         if not holds_all or operation.kind is OpKind.SEQUENCE:
             return
     recipe = Recipe(graph, operands, rows, made)
-    recipe.gives_view = is_view(operation, operands.call)
+    recipe.gives_view = operation.gives_view(operands.call)
     if operation.name in ("reshape", "contiguous") and result.is_meta:  # these may give a copy
         recipe.gives_view = result.untyped_storage() is first.untyped_storage()
     if not recipe.gives_view and result is not first:

@@ -13,27 +13,13 @@ from typing import Any
 
 import torch
 
-from convcalc.importers.pytorch.calls import (
-    META,
-    Call,
-    OpInfo,
-    OpKind,
-    is_extension_op,
-    is_training,
-    is_view,
-    on_meta,
-    tensors_in,
-    with_tensors,
-)
+from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, on_meta, tensors_in, with_tensors
 from convcalc.importers.pytorch.graph.values import NeedsValues, Traced
 from convcalc.importers.pytorch.trace.operands import Operands
 
 Tensors = list[torch.Tensor]
 
 _SMALL, _MOST_CELLS = 2**20, 2**28
-# These write to no operand, so they can have the model's own.
-_READ_WEIGHTS = {"conv1d", "conv2d", "conv3d", "linear", "layer_norm"}
-_ORDINARY = (torch.Tensor, torch.nn.Parameter)
 # The size of their result depends on values.
 _DATA_DEPENDENT = {
     *("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"),
@@ -52,12 +38,9 @@ def _probe_few_samples(
 ) -> torch.dtype | None:
     """Return the result's type if PyTorch gives the shape of `made`. Raise what PyTorch does."""
     call, traced, stand_ins = operands.call, operands.traced, {}
-    # A batch norm in training updates its statistics.
-    is_fixed_norm = operation.name == "batch_norm" and call.kwargs.get("training") is False
-    only_reads, dtypes = is_fixed_norm or operation.name in _READ_WEIGHTS, {}
+    dtypes = {id(each): each.dtype for each in operands.tensors}
     for tensor in operands.tensors:
-        dtypes[id(tensor)] = tensor.dtype
-        if id(tensor) in traced or (only_reads and type(tensor) in _ORDINARY and tensor.is_cpu):
+        if id(tensor) in traced:
             continue
         if tensor.numel() > _MOST_CELLS:
             return None
@@ -111,7 +94,7 @@ def probe_full_size(operation: OpInfo, call: Call, traced: Container[int] = ()) 
 
     cells = sum(each.numel() for each in tensors)
     # Only its meta rule tells whether an extension's operation depends on values.
-    is_small = cells <= _SMALL and not (_may_grow(name, tensors) or is_extension_op(call.func))
+    is_small = cells <= _SMALL and not (_may_grow(name, tensors) or call.is_from_extension)
     first, second = (for_cpu, for_meta) if is_small else (for_meta, for_cpu)
     try:
         result = call.changed(first).run()
@@ -146,7 +129,7 @@ def _probe_miniature(call: Call, tensors: Tensors) -> torch.Tensor:
 
 def _laid_out_like(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     order = sorted(range(like.dim()), key=like.stride().__getitem__, reverse=True)
-    return torch.empty_permuted(shape, order, dtype=dtype, device=META)
+    return torch.empty_permuted(shape, order, dtype=dtype, device="meta")
 
 
 def _may_grow(name: str, tensors: Sequence[torch.Tensor]) -> bool:
@@ -175,12 +158,12 @@ def _selects_by_value(name: str, call: Call, is_known: Callable[[torch.Tensor], 
 def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_broken: bool) -> Any:
     """Return stand-ins with the strides of the real result, on which `view` depends."""
     kind, call, tensors, traced = operation.kind, operands.call, operands.tensors, operands.traced
-    if is_view(operation, call):
+    if operation.gives_view(call):
         return call.func(*call.args, **call.kwargs)
     if isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
         is_layout_known = kind is not OpKind.OTHER or all(map(torch.Tensor.is_contiguous, tensors))
         if is_layout_known and (dtype := _probe_few_samples(operation, operands, made, is_broken)):
-            if "dropout" in operation.name and not is_training(call):
+            if "dropout" in operation.name and not call.is_training:
                 return call.args[0]
             return new_stand_in(operation, tensors, made.sizes, dtype)
     if operation.name == "multi_head_attention_forward" and made and not is_broken:
@@ -200,7 +183,7 @@ def _probe_attention(operands: Operands, made: Sequence[Traced]) -> Any:
         x = next(outputs)
         if result.shape != x.batching.full(x.axes, 0):
             raise ValueError
-        return torch.empty(x.sizes, dtype=result.dtype, device=META)
+        return torch.empty(x.sizes, dtype=result.dtype, device="meta")
 
     outputs = iter(made)
     return with_tensors(operands.call.changed(without_samples).run(), stand_in)
@@ -212,7 +195,7 @@ def new_stand_in(
     """Return the stand-in for a layer's result, which lies in memory as PyTorch would lay it."""
     is_usual = all(map(torch.Tensor.is_contiguous, tensors))
     if is_usual or (like := _layout_source(operation, tensors, shape)) is None:
-        return torch.empty(shape, dtype=dtype, device=META)
+        return torch.empty(shape, dtype=dtype, device="meta")
     return _laid_out_like(like, shape, dtype)
 
 

@@ -49,11 +49,9 @@ class Snapshot:
         self._generators: list[Callable[[], object]] = [random.getstate]
         self._array_bytes = 0
         self._empty: list[Any] = []
-        shared = vars(torch.nn.modules.module)  # it has the hooks that apply to every module
-        pending: list[Any] = [
-            model,
-            *(shared[name] for name in shared if name.startswith("_global_")),
-        ]
+        shared = vars(torch.nn.modules.module)
+        global_hooks = [shared[name] for name in shared if name.startswith("_global_")]
+        pending: list[Any] = [model, *global_hooks]
         seen = {id(sys.modules), id(sys.path)}
         for value in pending:
             kind = type(value)
@@ -104,10 +102,8 @@ class Snapshot:
         if not _is_users_class(kind):
             return []
         self.undo(partial(_refill_class, kind, dict(vars(kind))))
-        return [
-            *kind.__bases__,
-            *(each for name, each in vars(kind).items() if name[:5] != "_abc_"),
-        ]
+        members = [each for name, each in vars(kind).items() if not name.startswith("_abc_")]
+        return [*kind.__bases__, *members]
 
     def _save_native_state(self, value: Any, kind: Any) -> Iterator[Any]:
         """Save what an object holds outside its `__dict__`, and yield what that refers to."""

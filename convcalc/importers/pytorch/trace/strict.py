@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from convcalc.importers.pytorch.calls import Call, OpInfo, target_of, tensors_in
+from convcalc.importers.pytorch.calls import Call, OpInfo, tensors_in
 from convcalc.importers.pytorch.graph.custom_rows import custom_row
 from convcalc.importers.pytorch.graph.values import upstream_rows
 from convcalc.importers.pytorch.trace.tracer import Tracer
@@ -24,7 +24,7 @@ class StrictTracer(Tracer):
         is_numbers = isinstance(result, int | float | list | np.ndarray) and not tensors_in(result)
         if varies and is_numbers:
             graph.note_unwritten("reads the values of a tensor")
-        target = target_of(operation, call) if operation.name != "requires_grad" else None
+        target = operation.target(call) if operation.name != "requires_grad" else None
         if target is not None and (source := derivation(target)):
             storages = (each.untyped_storage() for each in source.parameters)
             if target.untyped_storage() in storages:

@@ -3,8 +3,9 @@ otherwise. PyTorch has the last word on whether it runs, and on its shape."""
 
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import is_dataclass
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
@@ -14,18 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from convcalc.importers.builder import Inexact
-from convcalc.importers.pytorch.calls import (
-    META,
-    Call,
-    OpInfo,
-    OpKind,
-    may_draw,
-    op_info,
-    outputs_in,
-    target_of,
-    tensors_in,
-    with_tensors,
-)
+from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, op_info, tensors_in, with_tensors
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.custom_rows import batching_of, custom_row, macs_of
 from convcalc.importers.pytorch.graph.values import AcrossBatch, Batching, NeedsValues, Traced
@@ -56,7 +46,7 @@ def _view_of(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 class TensorLabels:
-    """Keeps each tensor's Traced in an attribute, and on each storage the Writes to it."""
+    """Keeps each tensor's Traced in an attribute, and on each storage the mutations of it."""
 
     def __init__(self, graph: Graph, snapshot: Snapshot) -> None:
         self.graph, self.snapshot, self.label = graph, snapshot, graph.weights.label
@@ -65,11 +55,8 @@ class TensorLabels:
     def traced(self, tensor: torch.Tensor) -> Traced | None:
         """Return what `tensor` holds now, if that is made from the input."""
         found = tensor.__dict__.get(self.label)
-        if (
-            found is None
-            and (base := tensor._base) is not None
-            and _view_of(base) == _view_of(tensor)
-        ):
+        base = tensor._base if found is None else None
+        if base is not None and _view_of(base) == _view_of(tensor):
             return self.traced(base)  # `torch.FloatTensor(x)` makes a view out of our sight
         if not isinstance(found, Traced):
             if not self._are_constants_overwritten or isinstance(tensor, torch.nn.Parameter):
@@ -109,10 +96,8 @@ class TensorLabels:
         if made is None:
             return result
         if not isinstance(made, Traced):
-            remaining = iter(made)
-            return with_tensors(
-                result, lambda tensor: self.attach(tensor, next(remaining), is_new=is_new)
-            )
+            rows = iter(made)
+            return with_tensors(result, lambda one: self.attach(one, next(rows), is_new=is_new))
         if is_new and self.label in result.__dict__:
             result = result.detach()  # such as dropout, which gives back its input
         writes = len(self._writes(result))
@@ -192,38 +177,27 @@ class Tracer(TorchFunctionMode):
                 call = self.edits.rewritten(graph, call)
             call = adapted(graph, call)
             operands = Operands(graph, call, self.labels.traced)
-            recipe = RECIPES.get(operands.signature)
-            if recipe and recipe.kinds_asked.isdisjoint(operands.kinds):
+            if recipe := RECIPES.get(operands.signature):
                 result = self._labelled(operation, call, *recipe.repeat(graph, operands))
             else:
-                result = self._work_out(operation, operands)
+                # An unknown function counts as one that draws, and so gets no recipe either.
+                draws = operation.may_draw(call)
+                graph.is_repeatable = bool(operands.signature) and not draws
+                with self.random if draws else nullcontext():
+                    result = self._work_out(operation, operands)
             self.tape.record(operands, result)
             return result
         except Exception as error:
             if hasattr(error, REFUSED):
                 raise
-            message = (
-                f"convcalc cannot express `{operation.name}` ({type(error).__name__}: {error})"
-            )
+            reason = f"{type(error).__name__}: {error}"
+            message = f"convcalc cannot express `{operation.name}` ({reason})"
             advice = "this is a fault in convcalc, not in the model"
             raise Refusal("unsupported-operation", message, advice) from error
 
     def _work_out(self, operation: OpInfo, operands: Operands) -> Any:
-        graph, draws = self.graph, may_draw(operation, operands.call)
-        # An unknown function counts as one that draws, and so gets no recipe either.
-        graph.is_repeatable, graph.kinds_asked = bool(operands.signature) and not draws, set()
-        # Its recipe has to know whether this very call reads sizes.
-        has_read_sizes, graph.reads_sizes = graph.reads_sizes, False
-        try:
-            with self.random if draws else nullcontext():
-                return self._follow(operation, operands)
-        finally:
-            graph.reads_sizes |= has_read_sizes
-
-    def _follow(self, operation: OpInfo, operands: Operands) -> Any:
         graph, call, tensors, traced = self.graph, operands.call, operands.tensors, operands.traced
-        args, kwargs = operands.replaced(traced)
-        if not traced or _reads_only_metadata(operation.name, args):
+        if not traced or _reads_only_metadata(operation.name, operands):
             try:
                 result = self.constants.result(operation, call, tensors)
             except Exception as error:
@@ -231,11 +205,11 @@ class Tracer(TorchFunctionMode):
                 raise
             return self.labels.attach(result, per_sample_row(graph, operation, call, result))
         count = len(graph.rows)
-        made, cause = self._translated(operation, args, kwargs, traced)
+        made, cause = self._translated(operation, operands)
         broken = [row for row in graph.rows[count:] if row.is_broken]
         if broken and broken[0].is_claim:
             return self._stand_ins(made, call)
-        target = target_of(operation, call)
+        target = operation.target(call)
         try:
             if graph.plan.on_values:
                 result = self.constants.on_values(operation, call, tensors)
@@ -256,31 +230,29 @@ class Tracer(TorchFunctionMode):
         given = result if target is None else target
         if broken or not _agrees(graph, made, given, operation, tensors[0].dtype):
             graph.forget_since(count)
-            made = self._custom_rows(operation, call, args, kwargs, given)
-        keep_recipe(graph, operands, count, made, given)
+            made = self._custom_rows(operation, operands, given)
+        if graph.is_repeatable:
+            keep_recipe(graph, operation, operands, count, made, given)
         return self._labelled(operation, call, result, made)
 
     def _labelled(self, operation: OpInfo, call: Call, result: Any, made: Any) -> Any:
         """Return what the model gets from the call, labelled with the rows in `made`."""
-        target = target_of(operation, call)
+        target = operation.target(call)
         if target is None or operation.kind is OpKind.VIEW:
             return self.labels.attach(result, made, is_new=target is None)
         self.labels.write(target, made if isinstance(made, Traced) else made[0])
         return None if operation.name in ("setitem", "data") else target
 
     def _translated(
-        self,
-        operation: OpInfo,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        traced: dict[int, Traced],
+        self, operation: OpInfo, operands: Operands
     ) -> tuple[Any, BaseException | None]:
         """Return the call's outputs as layers, or else None and why PyTorch might refuse it."""
         graph, count = self.graph, len(self.graph.rows)
-        batch = graph.plan.batch
+        batch, traced = graph.plan.batch, operands.traced
         is_loose = graph.plan.may_mix and any(x.batching.size != batch for x in traced.values())
         if not operation.translation or is_loose:
             return None, None
+        args, kwargs = operands.replaced(traced)
         try:
             made = operation.translation(graph, *args, **(kwargs and translation_keywords(kwargs)))
             if batch > 1:
@@ -298,19 +270,13 @@ class Tracer(TorchFunctionMode):
         is_back = made.batching.inner and made.sizes[:1] == (1,)
         return reshaped(self.graph, made, made.sizes) if is_back else made
 
-    def _custom_rows(
-        self,
-        operation: OpInfo,
-        call: Call,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        result: Any,
-    ) -> list[Traced]:
+    def _custom_rows(self, operation: OpInfo, operands: Operands, result: Any) -> list[Traced]:
         """Add a `custom` row for each tensor of the result. The first has the counts."""
         graph, name, batch = self.graph, operation.name, self.graph.plan.batch
-        operands = tensors_in((args, kwargs), Traced)
+        args, kwargs = operands.replaced(operands.traced)
+        inputs = tensors_in((args, kwargs), Traced)
         has_weights = any(map(graph.weights.derivation, tensors_in((args, kwargs))))
-        macs = macs_of(name, call, result, has_weights=has_weights)
+        macs = macs_of(name, operands.call, result, has_weights=has_weights)
         if macs and macs % batch:
             graph.mixes_samples()
         if graph.training and "training" in kwargs:
@@ -318,26 +284,24 @@ class Tracer(TorchFunctionMode):
             kwargs = {**kwargs, "training": False if kwargs["training"] else "never"}
         if graph.training and name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
             at = 7 if isinstance(args[3], list) else 6  # a packed sequence takes two arguments
-            args = [*args[:at], False if args[at] else "never", *args[at + 1 :]]
+            args = (*args[:at], False if args[at] else "never", *args[at + 1 :])
         made: list[Traced] = []
         for number, tensor in enumerate(tensors_in(result)):
             shape = tuple(tensor.shape)
-            batching = batching_of(shape, operands, batch) or graph.without_batch(shape)
+            batching = batching_of(shape, inputs, batch) or graph.without_batch(shape)
             form = batching.sample(shape), batching
             if number and made[0].row.is_kept:
                 made.append(custom_row(graph, name, [made[0]], {"result": number}, form))
             else:
                 more = {**kwargs, "result": number} if number else kwargs
                 is_cellwise = operation.kind is OpKind.CELLWISE
-                each = macs and macs // batch
-                made.append(
-                    custom_row(graph, name, args, more, form, each, is_cellwise=is_cellwise)
-                )
+                own = macs and macs // batch
+                made.append(custom_row(graph, name, args, more, form, own, is_cellwise=is_cellwise))
         return made
 
     def _stand_ins(self, made: Any, call: Call) -> Any:
         dtype = tensors_in(call)[0].dtype
-        on = _CPU if self.graph.plan.on_values else META
+        on = "cpu" if self.graph.plan.on_values else "meta"
         if isinstance(made, Traced):
             return self.labels.attach(torch.empty(made.sizes, dtype=dtype, device=on), made)
         return tuple(self._stand_ins(each, call) for each in made)
@@ -353,7 +317,7 @@ class Tracer(TorchFunctionMode):
             return self.follow(_SCRIPT, call)
 
     def outputs(self, result: object) -> list[Traced]:
-        graph, tensors, found = self.graph, list(outputs_in(result)), []
+        graph, tensors, found = self.graph, list(_outputs_in(result)), []
         # After a round trip through NumPy, the trail from the input ends at the latest row.
         is_lost = not any(map(self.labels.traced, tensors))
         trail = [Traced(row, row.axes, Batching(1)) for row in graph.rows[-1:] if is_lost]
@@ -371,12 +335,26 @@ class Tracer(TorchFunctionMode):
         return found
 
 
-def _reads_only_metadata(name: str, args: Sequence[Any]) -> bool:
+def _outputs_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
+    """Yield the tensors of a model's result, also from a dataclass or a distribution."""
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _outputs_in(item, depth)
+    elif depth and not isinstance(value, torch.nn.Module | type):
+        slots = getattr(value, "__slots__", ()) if is_dataclass(value) else ()
+        held = getattr(value, "__dict__", None) or [getattr(value, name) for name in slots]
+        yield from _outputs_in(held, depth - 1)
+
+
+def _reads_only_metadata(name: str, operands: Operands) -> bool:
     """Return whether the call takes only the type, device or shape of a traced tensor."""
+    args, traced = operands.call.args, operands.traced
     if name.startswith("new"):
-        return not tensors_in(args[1:], Traced)
+        return not any(id(each) in traced for each in tensors_in(args[1:]))
     is_like_other = name in ("to", "type_as", "expand_as", "view_as", "reshape_as")
-    return is_like_other and not isinstance(args[0], Traced)
+    return is_like_other and id(args[0]) not in traced
 
 
 def _agrees(graph: Graph, made: Any, result: Any, operation: OpInfo, given: torch.dtype) -> bool:
