@@ -108,6 +108,7 @@ class StockLayer:
             return None
         made = Traced(row, row.axes, x.batching)
         if self._may_be_in_place and own["inplace"]:
+            args.append(True)  # each of these functions takes `inplace` next
             labels.write(result := input, made)
         elif self.name == "dropout":
             result = labels.attach(input, made)

@@ -86,6 +86,12 @@ LOOKALIKES = {
     "reshape in a module": lambda: Net(
         lambda x, a: a(x).view(-1, 2, 72).relu() + x.flatten(1).view(-1, 2, 72), a=nn.Flatten()
     ),
+    "two views of one row": lambda: Net(
+        lambda x: (
+            torch.stack([x.flatten(2), x.view(-1, 4, 36)])
+            + torch.stack([x.relu().flatten(2), x.tanh().view(-1, 4, 36)])
+        )
+    ),
     "custom": lambda: Net(lambda x: x.sin().sin().erf()),
 }
 

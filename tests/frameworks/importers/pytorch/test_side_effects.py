@@ -148,6 +148,19 @@ def test_a_queue_gets_what_an_ordinary_call_would_put_in_it():
     torch.testing.assert_close(outputs.get_nowait()[:1], model(x))
 
 
+def test_a_queue_gets_what_a_layer_wrote_in_place_through_a_view():
+    def half_rectified(net, x):
+        x = x.clone()
+        net.relu(x[:, :2])
+        return x
+
+    model, inputs = Net(half_rectified), queue.Queue()
+    model.relu = nn.ReLU(inplace=True)
+    model.fc.register_forward_pre_hook(lambda module, args: inputs.put(args[0]))
+    read(model, -torch.ones(1, 4))
+    assert inputs.get_nowait()[0].tolist() == [0, 0, -1, -1]
+
+
 def test_what_a_global_hook_records_is_taken_out():
     outputs = []
     with nn.modules.module.register_module_forward_hook(lambda *call: outputs.append(call[-1])):
