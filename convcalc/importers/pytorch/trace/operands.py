@@ -39,14 +39,8 @@ class Operands:
         # A recipe names a row by its place, so no row may have two.
         if self._has_signature and 0 < len(self.rows) == len({*self.rows}):
             autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
-            mode = (
-                graph.plan,
-                graph.training,
-                graph.reads_sizes,
-                autocast,
-                torch.get_default_dtype(),
-            )
-            self.signature = func, mode, parts, *kwargs
+            run = graph.plan, graph.training, graph.reads_sizes
+            self.signature = func, run, autocast, torch.get_default_dtype(), parts, *kwargs
 
     def _walk(self, values: Iterable[Any]) -> tuple[Hashable, ...]:
         parts: list[Any] = []
