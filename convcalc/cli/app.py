@@ -5,13 +5,14 @@ import sys
 from functools import cache
 from importlib import import_module
 from itertools import takewhile
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from convcalc import __version__, output
 from convcalc.cli import Code
+from convcalc.cli.options import flag
 from convcalc.diagnostics import SpecError, UsageError
 
 # Each module of this package, with its title in the help and its commands.
@@ -99,9 +100,7 @@ app = typer.Typer(
 
 
 @app.callback(invoke_without_command=True)
-def _convcalc(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-) -> None:
+def _convcalc(version: bool = flag("--version", "Print the version.")) -> None:
     """Shapes and parameters of convolutional networks, exactly.
 
     \b

@@ -198,9 +198,8 @@ def convert(
     if file is None:
         output.write(text)
     elif output.is_source(file, *source, analysis.network.document.source.name):
-        raise UsageError(
-            f"{file} is the source, which convert never writes over; name another file"
-        )
+        problem = f"{file} is the source, which convert never writes over"
+        raise UsageError(f"{problem}; name another file")
     elif os.path.isfile(file) and not force:
         raise UsageError(f"{file} exists; pass --force to overwrite it")
     else:

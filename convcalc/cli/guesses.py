@@ -312,9 +312,8 @@ def _correct_option(option: _Option, known: Options) -> Correction:
     if meant is None or (meant.startswith("--") and meant.split()[0] not in known):
         if close := nearest(name, list(known)):
             return Correction(problem, [command, *before, *filter(None, [close, value]), *after])
-        raise UsageError(
-            f"`{command}` has no option {name}; `convcalc {command} --help` lists its options"
-        )
+        advice = f"`convcalc {command} --help` lists its options"
+        raise UsageError(f"`{command}` has no option {name}; {advice}")
     if "{}" in meant and not value:
         value, *after = after or [""]
     meant = meant.replace("FIGURE", "shape" if "x" in value else "params")

@@ -36,7 +36,7 @@ def explain(
     with ending.errors_as(format, {"sections": []}):
         network = options.read_network(source, input, settings, args, may_guess_input=True)
         if any(node.problems for node in network.nodes):
-            from convcalc.homework.letters import read_letters
+            from convcalc.homework.letters.substitution import read_letters
 
             lettered = read_letters(network)
         analysis = lettered.analysis if lettered else analyze(network, forward="off")
@@ -134,9 +134,8 @@ def mark(
 def _network_and_sheets(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
     """Return the network's words, and the sheets, which start at the first file named as one."""
     if len(words) < 2:
-        raise UsageError(
-            "mark takes a network and then the answers: convcalc mark lenet answers.csv"
-        )
+        example = "convcalc mark lenet answers.csv"
+        raise UsageError(f"mark takes a network and then the answers: {example}")
     if words[0].lower().endswith(".csv"):
         raise UsageError(f"the network comes first: convcalc mark SOURCE {words[0]}")
     named = (at for at, word in enumerate(words) if at and word.lower().endswith(_SHEETS))

@@ -49,7 +49,7 @@ def table(
     with ending.errors_as(format, documents.unreadable_table_json() if format == "json" else {}):
         network = options.read_network(source, input, settings, args, may_guess_input=True)
         if any(node.problems for node in network.nodes):
-            from convcalc.homework.letters import read_letters
+            from convcalc.homework.letters.substitution import read_letters
 
             lettered = read_letters(network, forward=forward != "off")
     if lettered:

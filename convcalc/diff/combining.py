@@ -49,7 +49,7 @@ def axis_op(
     axes = strides.with_outermost(axes, at, count)
     operand = x.as_input(strides.joined([x.axes[at], rest]))
     made = Op(site, kind, [operand], strides.size(axes), settings, (x.sizes[at], count))
-    return made.result(axes)
+    return OpView(made, axes)
 
 
 def sliced(site: LayerSite, x: OpView, at: int, taken: range) -> OpView:
@@ -86,7 +86,7 @@ def reduced(site: LayerSite, x: OpView, mode: str, positions: Sequence[int]) -> 
     taken = strides.as_stored(x.loops(positions))
     made = Op(site, "reduce", [x.as_input(strides.joined([kept, taken]))], strides.size(axes), mode)
     made.details, made.is_never_negative = (kept, taken), source.is_never_negative
-    return made.result(axes[:rank])
+    return OpView(made, axes[:rank])
 
 
 @OP_RULES.of(layers.Reduce)
@@ -109,7 +109,7 @@ def concat(site: LayerSite, layer: layers.Concat, *inputs: OpView) -> OpView:
     rest, axes = strides.size(axes), strides.with_outermost(axes, at, site.row.shape[at])
     made = Op(site, "concat", operands, strides.size(axes), (), rest, joins="in order")
     made.is_never_negative = all(x.source.is_never_negative for x in inputs)
-    return made.result(axes)
+    return OpView(made, axes)
 
 
 def _with_rank(x: OpView, rank: int, at: int) -> OpView:
@@ -138,7 +138,7 @@ def _combined(site: LayerSite, kind: str, a: OpView, b: OpView) -> OpView:
     all_loops, axes = strides.broadcast([a.axes, b.axes][::step])
     operands = [x.as_input(loops) for x, loops in zip((a, b), all_loops[::step], strict=True)]
     made = Op(site, kind, operands, strides.size(axes), joins="in any order" if commutes else "")
-    return made.result(axes)
+    return OpView(made, axes)
 
 
 def _as_one_function(site: LayerSite, kind: str, x: OpView, other: OpView) -> OpView | None:
@@ -172,7 +172,7 @@ def dense(
     operand = x.as_input(loops, strides.permutation(features))
     weights = site.weights(name)
     made = Op(site, "dense", [operand], strides.size(axes), (units, *settings), (), weights)
-    return made.result(axes)
+    return OpView(made, axes)
 
 
 def part_of_dense(site: LayerSite, layer: layers.Slice, x: OpView) -> OpView | None:
@@ -186,7 +186,7 @@ def part_of_dense(site: LayerSite, layer: layers.Slice, x: OpView) -> OpView | N
         return None
     weights = whole.weights._replace(identity=(whole.weights.identity, start))
     part = replace(whole, size=size, settings=(size // per_unit, *settings), weights=weights)
-    return part.result(strides.with_outermost(strides.without(x.axes, [at]), at, stop - start))
+    return OpView(part, strides.with_outermost(strides.without(x.axes, [at]), at, stop - start))
 
 
 def fixed_numbers(site: LayerSite, shape: Shape) -> tuple[Any, ...]:
@@ -215,7 +215,7 @@ def dense_layer(site: LayerSite, layer: layers.Dense, x: OpView) -> OpView:
 @OP_RULES.of(layers.LearnedTensor)
 def parameter(site: LayerSite, layer: layers.LearnedTensor) -> OpView:
     made = Op(site, "parameter", [], site.row.size, site.row.size, (), site.weights("all"))
-    return made.result(strides.row_major(layer.shape))
+    return OpView(made, strides.row_major(layer.shape))
 
 
 def product(site: LayerSite, a: OpView, b: OpView) -> OpView:
@@ -232,7 +232,7 @@ def product(site: LayerSite, a: OpView, b: OpView) -> OpView:
     stack: list[Loops] = [tuple((n, step * rows * columns) for n, step in loops) for loops in axes]
     axes = (*stack, *strides.row_major([rows, columns]))
     made = Op(site, "matmul", operands, strides.size(axes), (), (rows, inner, columns))
-    return rescaled(site, made.result(axes), (), [left * right])
+    return rescaled(site, OpView(made, axes), (), [left * right])
 
 
 @OP_RULES.of(layers.MatMul)
@@ -319,4 +319,4 @@ def _opaque_op(
     weights = site.weights("all") if site.owner.params else None
     axes = strides.row_major(sizes)
     made = Op(site, kind, operands, strides.size(axes), settings, geometry, weights)
-    return made.result(axes)
+    return OpView(made, axes)

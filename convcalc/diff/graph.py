@@ -193,9 +193,6 @@ class Op:
             total, power = (total * shift + term) % _PRIME, power * shift % _PRIME
         return total, power
 
-    def result(self, axes: AxisLoops) -> "OpView":
-        return OpView(self, axes)
-
 
 def _hashed(*parts: object) -> int:
     return int.from_bytes(blake2b(repr(parts).encode(), digest_size=16).digest())
@@ -245,7 +242,7 @@ class OpView(NamedTuple):
         except ValueError:  # no loops give this order, so the cells are stored anew
             copy = Op(site, "copy", [OpInput(source, loops, (), self.via)], source.size)
             copy.is_never_negative = source.is_never_negative
-            return copy.result(axes)
+            return OpView(copy, axes)
 
 
 def sorted_ops(ends: Iterable[Op]) -> list[Op]:

@@ -45,7 +45,7 @@ def pointwise_op(
     is_own = not (is_ordered or (weights and site.is_shared))
     made.treats_cells_alike = not along or (is_own and strides.length(along) == source.size)
     made.is_never_negative = kind in NEVER_NEGATIVE
-    return made.result(x.axes)
+    return OpView(made, x.axes)
 
 
 @OP_RULES.of(layers.Elementwise)
@@ -120,6 +120,7 @@ def _features(site: LayerSite, layer: layers.Affine, x: OpView) -> Loops:
     return x.loops(sorted(at + site.frames for at in layer.feature_axes(site.shapes[0])))
 
 
+@OP_RULES.of(layers.Scale)
 def with_affine(site: LayerSite, layer: layers.Affine, x: OpView) -> OpView:
     along = _features(site, layer, x)
     for kind, is_learned in ("multiply", layer.scale), ("add", layer.bias):
@@ -130,9 +131,6 @@ def with_affine(site: LayerSite, layer: layers.Affine, x: OpView) -> OpView:
 
 def weights_op(site: LayerSite, x: OpView, kind: str, along: Loops, weights: OpWeights) -> OpView:
     return pointwise_op(site, x, f"{kind} weights", along=along, weights=weights)
-
-
-OP_RULES.of(layers.Scale)(with_affine)
 
 
 @OP_RULES.of(layers.LayerNorm)

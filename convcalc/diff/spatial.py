@@ -70,7 +70,7 @@ def _spatial_op(
     size = prod(frames) * output.size
     made = Op(site, form.type, operands, size, settings, (shape.axes, *likes), weights)
     made.details = SpatialDetails(form, x, axes)
-    return made.result(axes)
+    return OpView(made, axes)
 
 
 @OP_RULES.of(layers.Upsample)

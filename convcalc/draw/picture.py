@@ -1,17 +1,15 @@
 """The textbook picture: volumes, their labels, and bars of activation size and parameters."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from itertools import pairwise
-from math import exp, log
+from math import exp, log, sqrt
 from typing import NamedTuple
 
 from convcalc.core.engine.analysis import Analysis, Row
-from convcalc.core.layers import Shape
-from convcalc.core.layers.base import Spatial
+from convcalc.core.layers import Shape, Spatial
 from convcalc.core.table.view import convention_text, footer
 from convcalc.diagnostics import UsageError
 from convcalc.draw.canvas import Canvas, Point, TextStyle, open_canvas, tint
@@ -164,7 +162,6 @@ class Placement(NamedTuple):
     colour: str
     labels: tuple[list[Label], ...]
     """The lines of the shape, the name and the operation, which line up across a lane."""
-    has_inner_skips: bool
     centre: float = 0
     level: float = 0
 
@@ -240,16 +237,12 @@ def _packed_lines(items: Iterable[str], width: int) -> list[str]:
 def _with_labels(canvas: Canvas, stage: Stage, volume: Volume) -> Placement:
     colour, skips = COLOURS[stage.kind], stage.inner_skips
     operation = [canvas.legible(item) for item in stage.operation]
-    labels = (
-        [(line, _SHAPE) for line in _wrapped(format_shape(stage.output.axes), 20)],
-        [(line, _NAME) for line in _wrapped(canvas.legible(stage.name), 20)],
-        [
-            *((line, _DETAIL._replace(colour=colour)) for line in operation[:1]),
-            *((line, _DETAIL) for line in _packed_lines(operation[1:], 13)),
-            *((line, _DETAIL._replace(colour=COLOURS["skip"], weight="bold")) for line in skips),
-        ],
-    )
-    return Placement(stage, volume, colour, labels, bool(skips))
+    shape = [(line, _SHAPE) for line in _wrapped(format_shape(stage.output.axes), 20)]
+    name = [(line, _NAME) for line in _wrapped(canvas.legible(stage.name), 20)]
+    details = [(line, _DETAIL._replace(colour=colour)) for line in operation[:1]]
+    details += [(line, _DETAIL) for line in _packed_lines(operation[1:], 13)]
+    details += [(line, _DETAIL._replace(colour=COLOURS["skip"], weight="bold")) for line in skips]
+    return Placement(stage, volume, colour, (shape, name, details))
 
 
 class _Drawing:
@@ -298,7 +291,7 @@ class _Drawing:
         labels = [label for part in placed.labels for label in part]
         labels += [(_number(n), _DETAIL) for n in (placed.stage.output.size, placed.stage.params)]
         text = max(self.canvas.width(*label) for label in labels) + _LABEL_GAP
-        solid = placed.volume.extent[0] + _ARROW_ROOM * (1.5 if placed.has_inner_skips else 1)
+        solid = placed.volume.extent[0] + _ARROW_ROOM * (1.5 if placed.stage.inner_skips else 1)
         return max(text, solid)
 
     def _place_columns(self, least: float) -> None:
@@ -363,7 +356,7 @@ class _Drawing:
     def _draw_skips(self) -> float:
         """Draw the arcs, and return the height of the highest arc or volume."""
         for placed in self.placements:
-            if placed.has_inner_skips:
+            if placed.stage.inner_skips:
                 ends = (placed.side(-1) - 13, placed.level), (placed.side(1) + 9, placed.level + 1)
                 self._draw_skip(*ends, placed.level + max(placed.top - 2, 10))
         heights = [each.level + _height_over(each) for each in self.placements]
@@ -400,11 +393,11 @@ class _Drawing:
 
 def _arc_height(span: float) -> float:
     """Return the height of the curve of an arc over `span`."""
-    return min(2.6 * math.sqrt(span), 80) - 8
+    return min(2.6 * sqrt(span), 80) - 8
 
 
 def _height_over(placed: Placement) -> float:
     """Return how far a stage reaches above its level, with the arc of its inner skips."""
-    if not placed.has_inner_skips:
+    if not placed.stage.inner_skips:
         return placed.top
     return max(placed.top - 2, 10) + _arc_height(placed.volume.extent[0] + 22)

@@ -87,7 +87,7 @@ class Stage:
         runs = ((kind, len([*run])) for kind, run in groupby(row.layer.type for row in members))
         return [kind if count == 1 else f"{count} × {kind}" for kind, count in runs]
 
-    @property
+    @cached_property
     def inner_skips(self) -> list[str]:
         """Return labels for the paths that part and meet inside the stage, which no link shows."""
         start = self.members[0].position

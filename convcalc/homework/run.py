@@ -207,7 +207,7 @@ class Run(NamedTuple):
                 yield from paragraph(_row_of(values), width, indent=2)
                 yield from _other_order(output, self.outputs, width)
             else:
-                yield from _grids(values, width, channels_first=output.row.output.channels_first)
+                yield from _grids(_channels_first(output.row, values), width)
         if loss := self.loss:
             shown = ", ".join(map(_number, loss.per_sample[:_MOST_LOSSES]))
             if self.samples > _MOST_LOSSES:
@@ -387,9 +387,8 @@ def _other_order(output: LayerOutput, outputs: Sequence[LayerOutput], width: int
         yield from paragraph(f"with {whose}: {_row_of(other)}", width, "dim", indent=2)
 
 
-def _grids(values: Array, width: int, *, channels_first: bool) -> Iterator[Line]:
+def _grids(maps: Array, width: int) -> Iterator[Line]:
     """Yield a grid per channel, side by side while they fit. A sequence has a row per channel."""
-    maps = values if channels_first else np.moveaxis(values, -1, 0)
     if maps.ndim == 2:
         titles, maps = ["a row per channel" if len(maps) > 1 else ""], maps[None]
     else:

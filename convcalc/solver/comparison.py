@@ -61,15 +61,14 @@ class Compared:
         row = cls(source, name, settings, found, is_bundled=is_bundled, inputs=inputs)
         if totals is None:
             return row
-        row = replace(row, totals=totals_json(totals, incomplete=network.header.incomplete))
-        if network.header.incomplete:
-            return replace(row, shape_text="unknown")
-        shape = analysis.last_output.shape
-        return replace(row, shape=shape, shape_text=shape_text(shape, network.convention))
+        figures = totals_json(totals, incomplete=network.header.incomplete)
+        shape = None if network.header.incomplete else analysis.last_output.shape
+        text = "unknown" if shape is None else shape_text(shape, network.convention)
+        return replace(row, shape=shape, shape_text=text, totals=figures)
 
-    @property
-    def input_text(self) -> str:
-        return ", ".join("x".join(map(str, shape.axes)) for shape in self.inputs)
+    def with_input_column(self, heading: str) -> "Compared":
+        text = ", ".join("x".join(map(str, shape.axes)) for shape in self.inputs)
+        return replace(self, settings={**self.settings, heading: text})
 
     @property
     def error(self) -> str:
@@ -172,9 +171,7 @@ def _with_inputs(rows: Sequence[Compared], heading: str) -> Sequence[Compared]:
         varied = [value for key, value in row.settings.items() if input_axis(key) is not None]
         sizes = [(shape.channels, shape.spatial) for shape in row.inputs]
         if seen.setdefault(str(varied), sizes) != sizes:
-            return [
-                replace(row, settings={**row.settings, heading: row.input_text}) for row in rows
-            ]
+            return [row.with_input_column(heading) for row in rows]
     return rows
 
 
@@ -193,8 +190,7 @@ def _figure(totals: Mapping[str, Any] | None, key: str) -> str:
 class ComparisonTable:
     def __init__(self, rows: Sequence[Compared]) -> None:
         self.rows = rows
-        named_last = sorted(rows, key=lambda row: row.name != row.source)
-        own = {row.source: row.name for row in named_last}
+        own = {row.source: row.name for row in sorted(rows, key=lambda row: row.name != row.source)}
         uses = Counter(own.values())
         self.names = [own[row.source] if uses[own[row.source]] == 1 else row.source for row in rows]
         """Each network's name, or its source where two have one name."""
@@ -253,14 +249,11 @@ class ComparisonTable:
         headings = ["name", *rows[0].settings, "shape", *_FIGURES, "error"]
         cells: list[list[Cell]] = []
         for label, row in zip(self.names, rows, strict=True):
-            settings = (
-                each if type(each) is int else _setting(each) for each in row.settings.values()
-            )
+            values, shape = row.settings.values(), "x".join(map(str, row.shape or ()))
+            settings = (each if type(each) is int else _setting(each) for each in values)
             counts = (row.totals[key] if row.totals else None for key in _FIGURES)
             figures = ("" if count is None else count for count in counts)
-            cells.append(
-                [label, *settings, "x".join(map(str, row.shape or ())), *figures, row.error]
-            )
+            cells.append([label, *settings, shape, *figures, row.error])
         return Grid(headings, (), cells).csv()
 
     def json_text(self) -> str:

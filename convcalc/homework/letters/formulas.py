@@ -198,7 +198,6 @@ class LetterAnalysis(NamedTuple):
 
 def _trials(letters: Letters) -> Iterator[Assignment]:
     """Yield the stand-ins, other numbers that divide well, and some with every remainder."""
-
     given = letters.keys.items()
     lower = dict.fromkeys(letter for key in _SMALL_KEYS for letter, keys in given if key in keys)
     kernels = [letter for letter, keys in given if "kernel" in keys and letter not in lower]

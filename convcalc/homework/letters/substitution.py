@@ -5,14 +5,18 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
 from convcalc.core.spec.build import build
 from convcalc.core.spec.document import Fields, Items, RawLayer, Text, span_of
 from convcalc.core.spec.network import Network
 from convcalc.core.spec.notations import LETTER
-from convcalc.diagnostics import Span, SpecError
+from convcalc.diagnostics import Span, SpecError, missing_extra
 from convcalc.pasted.snippet import Snippet, as_typed
+
+if TYPE_CHECKING:
+    from convcalc.homework.letters.formulas import LetterAnalysis
 
 _MULTIPLE = re.compile(rf"([1-9]\d{{0,5}})?({LETTER})")
 _BETWEEN_SIZES = re.compile(r"\s*(?:[×*,]|x(?=[A-Z\d]))\s*")
@@ -20,6 +24,18 @@ _OF_EACH_AXIS = ("shape", "receptive_field", "jump")
 _AS_PYTHON = {"·": "*", "^": "**", "²": "**2", "³": "**3"}
 _AS_PYTHON |= {"⌊": "((", "⌋": ")//1)", "⌈": "(-(-(", "⌉": ")//1))"}
 _LONGEST_FORMULA = 200
+
+
+def read_letters(network: Network, *, forward: bool = True) -> "LetterAnalysis | None":
+    """Return the figures as formulas, or None, without loading SymPy, if there is no letter."""
+    letters = Letters(network)
+    if not letters.keys:
+        return None
+    if not find_spec("sympy"):
+        raise missing_extra("letters", "a size that is a letter")
+    from convcalc.homework.letters.formulas import analyze_letters
+
+    return analyze_letters(letters, forward=forward)
 
 
 class Letters:

@@ -35,6 +35,9 @@ class Student(NamedTuple):
         first = (mark.slips[0] for mark in self.marks if mark.slips)
         return list(dict.fromkeys(name for slip in first for name in slip.names))
 
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **self.tally, "answers": list(map(_answer_json, self.marks))}
+
 
 def _layer(mark: Mark) -> str:
     return mark.claim.subject.name if mark.claim.subject else "Total"
@@ -74,6 +77,11 @@ def _grid(students: Sequence[Student]) -> Grid:
     return Grid(headings, [each in ("Given", "Expected") for each in headings], rows)
 
 
+def _without_sentences(grid: Grid) -> Grid:
+    kept = len([each for each in grid.headings if each not in ("Slips", "Slip", "Working")])
+    return Grid(grid.headings[:kept], grid.right[:kept], [row[:kept] for row in grid.rows])
+
+
 def _summary(students: Sequence[Student]) -> list[tuple[str, str, str]]:
     if len(students) == 1:
         [student] = students
@@ -94,9 +102,7 @@ def _summary(students: Sequence[Student]) -> list[tuple[str, str, str]]:
 
 def _answer_lines(student: Student, width: int) -> Iterator[Line]:
     """Yield each answer, with its slip and correction below it, where they can wrap."""
-    headings, right, _ = _grid([student._replace(marks=[])])
-    grid = Grid(headings[:5], right[:5], list(map(_answer, student.marks)))
-    head, rule, *lines, _ = grid.lines()
+    head, rule, *lines, _ = _without_sentences(_grid([student])).lines()
     yield from [[(student.name, "bold")], [], head, rule]
     for mark, (*cells, (verdict, _)) in zip(student.marks, lines, strict=True):
         if mark.verdict == "follows":
@@ -139,25 +145,18 @@ class MarksReport(NamedTuple):
 
     def to_latex(self) -> str:
         """Return the table and then its sentences, which are too long for a cell of `tabular`."""
-        headings, right, rows = _grid(self.students)
-        kept = -1 if len(self.students) > 1 else 5
-        grid = Grid(headings[:kept], right[:kept], [row[:kept] for row in rows])
         items = [(label, text) for label, text, _ in _summary(self.students)]
         for mark in self.students[0].marks if len(self.students) == 1 else ():
             about = f"{_layer(mark)}, {FIGURE_NAMES.get(mark.claim.figure)},"
             items += [(f"{about} {label[:-1]}", text) for label, text, _ in _remarks(mark)]
-        text = grid.latex()
+        text = _without_sentences(_grid(self.students)).latex()
         for label, said in items:
             lead = rf"\textbf{{{escape_latex(label)}:}} " if label else ""
             text += f"\n{lead}{escape_latex(said)}\n"
         return text
 
     def to_json(self) -> dict[str, Any]:
-        listed = [
-            {"name": each.name, **each.tally, "answers": list(map(_answer_json, each.marks))}
-            for each in self.students
-        ]
-        return {"students": listed}
+        return {"students": [student.to_json() for student in self.students]}
 
     def to_csv(self) -> str:
         return _grid(self.students).csv()

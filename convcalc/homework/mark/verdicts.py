@@ -58,17 +58,6 @@ class Mark(NamedTuple):
     def slip(self) -> str | None:
         return self.slips[0].name if self.slips else None
 
-    @property
-    def notes(self) -> list[str]:
-        """Return what a wrong claim's error says of its slips and of the right arithmetic."""
-        notes: list[str] = [Lesson(f"slip: {slip}") for slip in self.slips]
-        if self.verdict == "follows":
-            given = format_figure(self.claim.value)
-            notes.append(f"{given} {self.reason}, so it is no new mistake")
-        elif self.reason and self.expected is not None:
-            notes.append(Lesson(f"right: {self.reason}"))
-        return notes
-
 
 class Grader:
     """Judges the answers about one network. It keeps its work, as a class repeats its mistakes."""
@@ -146,7 +135,13 @@ def with_slips(analysis: Analysis, diagnostics: Iterable[Diagnostic]) -> list[Di
     explained = []
     for found in diagnostics:
         if mark := marks.get(id(found.facts.get("claim"))):
-            found = replace(found, notes=(*mark.notes, *found.notes), slip=mark.slip)
+            notes: list[str] = [Lesson(f"slip: {slip}") for slip in mark.slips]
+            if mark.verdict == "follows":
+                given = format_figure(mark.claim.value)
+                notes.append(f"{given} {mark.reason}, so it is no new mistake")
+            elif mark.reason and mark.expected is not None:
+                notes.append(Lesson(f"right: {mark.reason}"))
+            found = replace(found, notes=(*notes, *found.notes), slip=mark.slip)
         explained.append(found)
     return explained
 
