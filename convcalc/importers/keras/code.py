@@ -73,7 +73,7 @@ def read_code(script: Script, args: Mapping[str, Any]) -> Reader:
             if isinstance(error, NeedsKeras):
                 raise _install_advice(error, session, package) from None
             if isinstance(error, NeedsInput):
-                error.clues = input_clues(script.file, session.name, script.source)
+                error.clues = input_clues(script.selection, session.name, script.source)
             raise
 
     return partial(session.with_data_files, partial(with_settings, translated))

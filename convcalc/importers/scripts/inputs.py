@@ -10,12 +10,13 @@ from collections import ChainMap, Counter
 from collections.abc import MutableMapping
 from contextlib import suppress
 from math import prod
-from pathlib import Path
 from typing import Any
 
 from convcalc.importers import InputClue
 from convcalc.importers.datasets import LibraryCall, data_shape
-from convcalc.importers.scripts.parse.cells import read_cells
+from convcalc.importers.scripts.parse.syntax import is_main_block, last_name
+from convcalc.importers.scripts.select import Selection
+from convcalc.importers.scripts.select.program import Program
 
 Names = MutableMapping[str, Any]
 """A name from a library stands for its own last word, and an unknown value is None."""
@@ -29,22 +30,28 @@ _MAKES_EXAMPLE = re.compile("randn?|zeros|ones|empty|(Float)?Tensor|random|norma
 _FEEDS = re.compile("forward|fit(_generator)?|predict|evaluate")
 
 
-def input_clues(file: Path | None, model: str, source: str) -> list[InputClue]:
+def input_clues(selection: Selection | None, model: str, source: str) -> list[InputClue]:
     """Return the likely inputs of the script's `model`, the best first."""
-    text = file.read_bytes() if file else b""
-    flow = _DataFlow(model, summary_takes_batch=b"torchsummary" not in text)
+    if not selection:
+        return []
+    program, words = selection.program, selection.program.words | selection.keys
+    flow = _DataFlow(model, program)
     with suppress(RecursionError):
-        for cell in read_cells(file) if file else ():
-            flow.follow(cell.body, flow.globals)
+        for module in program.cells:
+            body = (
+                e for e in program.body(module) if module is program.entry or not is_main_block(e)
+            )
+            flow.follow([*body], flow.globals)
         for function in [] if flow.fed else [*flow.visits]:
-            flow.follow(function.body, ChainMap({}, flow.globals))
+            if function in program.body(program.entry) or function in program.classes:
+                flow.follow(function.body, ChainMap({}, flow.globals))
     fed = [each for each in flow.fed if isinstance(each, InputClue)]
     # A model that is never called may be just a part, if the user had to name it.
-    is_for_data = not (flow.fed or source.endswith(f":{model}")) and b"torchvision" in text
+    is_for_data = not (flow.fed or source.endswith(f":{model}")) and "torchvision" in words
     sure = [each for each in (flow.data if is_for_data else fed) if each.is_sure]
     best = [each for each in sure if any(each.origin == data.origin for data in flow.data)]
     best = best or sure[:1]
-    if len({each.axes for each in best}) == 1 and b"channels_first" not in text:
+    if len({each.axes for each in best}) == 1 and "channels_first" not in words:
         # A training loop that we cannot see may flatten its batches.
         return [best[0], _reshaped(best[0], (-1, -1))] if is_for_data else best[:1]
     return [*map(_unsure, (*best, *fed, *flow.data))]
@@ -81,8 +88,9 @@ def _item(whole: Any, key: Any) -> Any:
 
 
 class _DataFlow:
-    def __init__(self, model: str, *, summary_takes_batch: bool) -> None:
-        self.model, self.summary_takes_batch = model, summary_takes_batch
+    def __init__(self, model: str, program: Program) -> None:
+        self.model, self.summary_takes_batch = model, "torchsummary" not in program.words
+        self.modules = [e.name.rpartition(".")[2] for e in program.cells if e is not program.entry]
         self.globals: Names = {}
         self.attributes: Names = {}
         """Options and attributes by their bare names, whichever object has them."""
@@ -136,8 +144,12 @@ class _DataFlow:
         match node, parts:
             case ast.Constant(value), _:
                 return value
-            case ast.Name(name) | ast.Attribute(_, name), _:
-                return (names if isinstance(node, ast.Name) else self.attributes).get(name, name)
+            case ast.Name(name), _:
+                return names.get(name, name)
+            case ast.Attribute(ast.Name(owner), name), _ if owner in self.modules:
+                return self.globals.get(name, name)
+            case ast.Attribute(_, name), _:
+                return self.attributes.get(name, name)
             case ast.Tuple() | ast.List(), _:
                 return parts[:-1]  # the last child says whether it is read or written
             case ast.Dict(), _:
@@ -159,7 +171,8 @@ class _DataFlow:
 
     def _call(self, call: ast.Call, names: Names) -> Any:
         owner = self._value(call.func.value, names) if isinstance(call.func, ast.Attribute) else ""
-        callee = getattr(call.func, "attr", None) or self._value(call.func, names)
+        is_method = isinstance(call.func, ast.Attribute) and owner not in self.modules
+        callee = last_name(call) if is_method else self._value(call.func, names)
         args = tuple(self._value(each, names) for each in call.args)
         keywords = {each.arg: self._value(each.value, names) for each in call.keywords}
         if callee is _MODEL or (owner is _MODEL and _FEEDS.fullmatch(callee)):

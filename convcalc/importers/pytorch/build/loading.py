@@ -35,7 +35,7 @@ def script_reader(script: Script, args: Mapping[str, Any]) -> Reader:
     def read(input: Any) -> Document:
         if input is None and usual is None:
             needs = model.needs_input(f"convcalc table {source} --input 3x224x224")
-            needs.clues = input_clues(script.file, name, source)
+            needs.clues = input_clues(script.selection, name, source)
             raise needs
         return model.read(usual if input is None else input)
 

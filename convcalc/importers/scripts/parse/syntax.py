@@ -79,3 +79,8 @@ def outer_names(*body: ast.AST) -> set[str]:
     """Return the names that a function's body declares `global` or `nonlocal`."""
     declarations = (e for e in own_nodes(*body) if isinstance(e, ast.Global | ast.Nonlocal))
     return {name for each in declarations for name in each.names}
+
+
+def is_main_block(node: ast.stmt) -> bool:
+    tests = "__name__ == '__main__'", "'__main__' == __name__"
+    return isinstance(node, ast.If) and ast.unparse(node.test) in tests

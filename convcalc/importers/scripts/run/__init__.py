@@ -72,7 +72,7 @@ class Runner:
         with self.tracker.catching(only=BaseException in self.tracker.caught):
             for cell in self.program.cells[module]:
                 for node in cell.body:
-                    is_main = module is self.program.entry and _is_main_block(node)
+                    is_main = module is self.program.entry and syntax.is_main_block(node)
                     for each in self._of_main_block(node) if is_main else [node]:
                         self._run(each, cell, vars(live))
 
@@ -112,8 +112,3 @@ class Runner:
             return io.BytesIO(text.encode()) if "b" in mode else io.StringIO(text)
 
         builtins.open = io.open = open_written
-
-
-def _is_main_block(node: ast.stmt) -> bool:
-    tests = "__name__ == '__main__'", "'__main__' == __name__"
-    return isinstance(node, ast.If) and ast.unparse(node.test) in tests

@@ -22,6 +22,7 @@ class Program:
         self.home = path.parent if path.suffix.lower() == ".ipynb" else Path.cwd()
         self.files, self._folders = Files(), [*folders, *sys.path]
         self.cells: dict[Module, list[Cell]] = {}
+        """A module comes after those that it imports."""
         self.errors: dict[Module, SyntaxError] = {}
         self.definitions: dict[str, list[Any]] = defaultdict(list)
         self.classes: dict[ast.AST, ast.ClassDef] = {}
@@ -37,8 +38,8 @@ class Program:
         self._variables, self._stars = set[str](), list[str]()
         self.dotted, self.called = cache(self._dotted), cache(self._called)
         self.entry = self.files.entry(path)
-        self._follow(self.entry.name.rpartition(".")[0])
         self.load(self.entry)
+        self._follow(self.entry.name.rpartition(".")[0])
 
     def body(self, module: Module) -> list[ast.stmt]:
         return [node for cell in self.cells[module] for node in cell.body]
@@ -54,6 +55,7 @@ class Program:
             self.errors[module] = error
         for node in (each for statement in self.body(module) for each in walk(statement)):
             self._note(node, module)
+        self.cells[module] = self.cells.pop(module)
         self.dotted.cache_clear()
         self.called.cache_clear()
 

@@ -11,6 +11,7 @@ from torchvision import transforms
 
 import convcalc
 from convcalc.importers.scripts.inputs import input_clues
+from convcalc.importers.scripts.session import Script
 
 HEAD = "import torch\nfrom torch import nn\nfrom torchvision import datasets, transforms as T\n"
 DIGITS = "data = datasets.MNIST('d', download=True, transform=T.ToTensor())\n"
@@ -52,7 +53,7 @@ def test_transforms_give_the_shape_that_torchvision_does(tmp_path, steps):
     text = f"Compose([{steps}, ToTensor()])"
     real = eval(text, vars(transforms).copy())(Image.new("RGB", (32, 32))).shape
     (file := tmp_path / "net.py").write_text(f"{HEAD}datasets.CIFAR10('d', transform={text})")
-    best = input_clues(file, "model", "net.py")[0]
+    best = input_clues(Script(str(file)).selection, "model", "net.py")[0]
     assert (best.axes, best.is_sure) == (real, True)
 
 
@@ -103,6 +104,15 @@ def test_a_model_that_is_wrong_for_its_data_gets_that_error(script, text):
 def test_where_the_file_is_unsure_the_user_is_asked_and_not_blamed(script, text):
     ran = script(NOT_FOR_DIGITS + text)
     assert (ran.code, "--input 1x28x28" in ran.err) == (2, True)
+
+
+def test_the_data_and_its_size_may_be_in_other_modules(script):
+    Path("config.py").write_text("SIDE = 20")
+    resized = DIGITS.replace("T.ToTensor()", "T.Compose([T.Resize(config.SIDE), T.ToTensor()])")
+    Path("digits.py").write_text(f"{HEAD}import config\ndef load():\n  {resized}  return data")
+    training = "import digits\ndata = digits.load()\n" + LOOP + "model(x)"
+    assert script(ANY_SIZE + training).json["layers"][0]["shape"] == [1, 20, 20]
+    assert script(NOT_FOR_DIGITS + training).errors[0]["code"] == "in-features-mismatch"
 
 
 def test_no_size_is_guessed_for_a_lazy_layer(script):
