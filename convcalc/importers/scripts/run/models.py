@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from convcalc.importers.scripts.failures import FAILURES, FailedStatement
-from convcalc.importers.scripts.parse.syntax import last_name
+from convcalc.importers.scripts.parse.syntax import last_name, own_nodes
 from convcalc.importers.scripts.places import callers
 from convcalc.importers.scripts.run.values import Unknown, is_layer, is_pytorch, layers_in
 from convcalc.importers.scripts.select import Selection, known
@@ -44,11 +44,14 @@ class Models:
             self.latest.pop(key := (frame.f_code.co_qualname, name), None)
             self.latest[key], self._all[id(value)] = Built(name, value, depth), value
 
-    def note_failed(self, assignment: ast.Assign, unknown: Unknown, frame: FrameType) -> None:
+    def note_failed(self, line: ast.AST, unknown: Unknown, frame: FrameType) -> None:
         """A model that cannot be loaded is seldom another than the one that the script has built."""
-        if not (known.LOADS.fullmatch(last_name(assignment.value)) and self.outermost()):
-            for each in getattr(assignment.targets[0], "elts", assignment.targets):
-                self.note(each, unknown, frame)
+        for each in own_nodes(line):
+            if not (isinstance(each, ast.Assign) and self._selection.gives_model(each.value)):
+                continue
+            if not (known.LOADS.fullmatch(last_name(each.value)) and self.outermost()):
+                for target in getattr(each.targets[0], "elts", each.targets):
+                    self.note(target, unknown, frame)
 
     def by_name(self) -> dict[str, Any]:
         built = sorted(self.latest.values(), key=lambda each: -each.depth)

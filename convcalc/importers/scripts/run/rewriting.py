@@ -45,15 +45,12 @@ class Rewriter:
         return self._with_parts(node) if getattr(node, "_fields", ()) else node
 
     def _with_parts(self, node: Any) -> Any:
-        is_with = isinstance(node, ast.withitem)
-        self._separate.update(
-            [node.context_expr] if is_with else self._selection.separate_parts(node)
-        )
+        self._separate.update(self._selection.separate_parts(node))
         new = copy(node)
         for name, part in ast.iter_fields(node):
             if name not in ("pattern", "annotation", "returns"):
                 setattr(new, name, self.rewritten(part))
-        if is_with:
+        if isinstance(node, ast.withitem):
             new.context_expr = _hook("entered", new.context_expr)
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             new.value = _hook("assigned", self._line(node), new.value)
@@ -98,7 +95,7 @@ class Rewriter:
                 return [each for alias in aliases for each in self._import(node, alias)]
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 return [self._tolerant(node, self._definition(node))]
-        is_left_out = not isinstance(node, ast.With) and self._selection.is_left_out(node)
+        is_left_out = self._selection.is_left_out(node)
         if self._jumps_out(node):  # so its failure must end the loop or the function around it
             failing = ast.Expr(_hook("known", _hook("left_out", self._line(node))))
             return [failing if is_left_out else self._with_blocks(node)]
@@ -109,9 +106,8 @@ class Rewriter:
         tolerant = self._tolerant(node, self._with_blocks(node))
         if isinstance(node, ast.For) and self._selection.is_alike_each_turn(node):
             header = ast.copy_location(ast.Assign([node.target], node.iter), node)
-            once = ast.For(
-                _name(SIGN, ast.Store()), ast.Constant("1"), self.rewritten(node.body), []
-            )
+            body = self.rewritten(node.body)
+            once = ast.For(_name(SIGN, ast.Store()), ast.Constant("1"), body, [])
             tolerant.handlers[0].body = [self._going_on(header), self._tolerant(node, once)]
         return [tolerant]
 

@@ -94,27 +94,18 @@ class Tracker:
 
     def bindings(self, at: int, unknown: Unknown) -> Iterator[Any]:
         """Yield the value of each name that a line binds, now that it has not run."""
-        node, frame, selection = self.lines[at][0], sys._getframe(1), self.selection
+        node, frame, changes = self.lines[at][0], sys._getframe(1), self.selection.changes
         assignments = [each for each in syntax.own_nodes(node) if isinstance(each, ast.Assign)]
         for name in syntax.bound_names(node):
             values = [each.value for each in assignments if name in syntax.bound_names(each)]
-            is_same = all((name,) in selection.changes.sources(each) for each in values)
+            is_same = values and all((name,) in changes.sources(each) for each in values)
             before = self._look_up((name,), frame)[0]
-            if values and is_same and is_layer(before) and not any(map(self._makes_model, values)):
+            if is_same and is_layer(before) and not any(map(self.selection.gives_model, values)):
                 yield before  # as in `model = train(model)`
             elif syntax.blocks(node) and not isinstance(node, syntax.DEFINITIONS):
-                yield self._from(
-                    selection.changes.sources_after(node, name), unknown.failure, frame
-                )
+                yield self._from(changes.sources_after(node, name), unknown.failure, frame)
             else:
                 yield unknown
-
-    def _makes_model(self, value: ast.expr) -> bool:
-        is_unseen = isinstance(value, ast.Call) and not self.selection.program.dotted(value.func)
-        is_unseen |= bool(known.LOADS.fullmatch(syntax.last_name(value)))
-        return (is_unseen and value in self.selection.needed) or self.selection.may_make_layer(
-            value
-        )
 
     def _from(self, paths: set[syntax.Path], failure: FailedStatement, frame: FrameType) -> Unknown:
         """Return an unknown value that may be one of these objects, or a part of one."""
@@ -123,38 +114,47 @@ class Tracker:
 
     def _without(self, at: int, failure: FailedStatement, frame: FrameType) -> Unknown:
         """Return a line's result, and make what it may have changed unknown."""
-        node, place = self.lines[at]
-        unknown = self._from(self.selection.changes.sources(node), failure, frame)
-        unknown.may_be_layer |= (makes_layer := self.selection.may_make_layer(node))
-        is_of_option = isinstance(failure.cause, Refusal) and "option" in failure.cause.message
-        if is_of_option or (makes_layer and failure.cause is not _LEFT_OUT):
+        (node, place), selection = self.lines[at], self.selection
+        unknown = self._from(selection.changes.sources(node), failure, frame)
+        unknown.may_be_layer |= (makes_layer := selection.may_make_layer(node))
+        if failure.cause is not _LEFT_OUT and (makes_layer or type(failure.cause) is Refusal):
             self.models.failures.append(failure)
-        for each in syntax.own_nodes(node):
-            if isinstance(each, ast.Assign) and self._makes_model(each.value):
-                self.models.note_failed(each, unknown, frame)
+        self.models.note_failed(node, unknown, frame)
         of_model = FailedStatement(failure.cause, failure.place, failure.changer or place)
-        for change in self.selection.changes.of(node):
-            if change.kind == "is":
-                continue
+        for change in selection.changes.of(node):
             if change.kind == "settings":
                 of_model.is_final = True
                 raise of_model
-            self.guard.skipped_weights |= change.kind == "weights"
-            for names in self.namespaces if change.kind == "rebinds" else ():
-                names.update(dict.fromkeys(names.keys() & change.path, unknown))
-            owner, is_exact = self._look_up(change.path, frame)
-            if type(owner) is Unknown and (unknown.may_be_layer or change.name == "trainable"):
-                self.models.note(ast.Name(change.path[0]), owner, frame)  # a loaded one is altered
-            is_meant = change.is_direct or node in self.selection.needed
-            change = change._replace(is_direct=change.is_direct and is_exact)
-            for each in reachable(owner)[: 1 if change.is_direct else None]:
-                if not (is_layer(each) or is_weight(each)):
-                    self._change_data(each, change, unknown)
-                elif self._changes_layer(each, change, unknown, is_meant):
-                    for part in layers_in(each) if is_layer(each) else [each]:
-                        spoiled = self._spoiled.setdefault(id(part), Unknown(of_model, part))
-                        vars(part)[_SPOILED] = spoiled  # so that a copy has it too
+            if change.kind == "weights":
+                self.guard.skipped_weights = True
+            elif change.kind == "rebinds":
+                for names in self.namespaces:
+                    names.update(dict.fromkeys(names.keys() & change.path, unknown))
+            elif change.kind != "is":
+                self._spoil(change, unknown, of_model, frame, node in selection.needed)
         return unknown
+
+    def _spoil(
+        self,
+        change: Change,
+        value: Unknown,
+        blame: FailedStatement,
+        frame: FrameType,
+        is_needed: bool,
+    ) -> None:
+        """Make the objects that a change may be to unknown. A layer's error is `blame`."""
+        owner, is_exact = self._look_up(change.path, frame)
+        if type(owner) is Unknown and (value.may_be_layer or known.FREEZES.fullmatch(change.name)):
+            self.models.note(ast.Name(change.path[0]), owner, frame)  # a loaded model is altered
+        is_meant = change.is_direct or is_needed
+        change = change._replace(is_direct=change.is_direct and is_exact)
+        for each in reachable(owner)[: 1 if change.is_direct else None]:
+            if not (is_layer(each) or is_weight(each)):
+                self._change_data(each, change, value)
+            elif self._changes_layer(each, change, value, is_meant):
+                for part in layers_in(each) if is_layer(each) else [each]:
+                    spoiled = self._spoiled.setdefault(id(part), Unknown(blame, part))
+                    vars(part)[_SPOILED] = spoiled  # so that a copy has it too
 
     def _look_up(self, path: syntax.Path, frame: FrameType) -> tuple[Any, bool]:
         """Return the object at a path, or else the last on the way, and whether it is that one."""
@@ -188,6 +188,7 @@ class Tracker:
     def _change_data(self, value: Any, change: Change, unknown: Unknown) -> None:
         kind, _, name, is_direct = change
         kind = "anything" if hasattr(type(value), "cache_info") else kind  # it may be empty still
+        method = name or "__setitem__"
         if kind == "sets" and name:
             with suppress(*FAILURES):
                 if isinstance(value, dict):
@@ -195,9 +196,7 @@ class Tracker:
                 elif is_direct or name in dir(value):
                     setattr(value, name, unknown)
                 return
-        elif kind != "anything" and (
-            kind == "layers" or not hasattr(type(value), name or "__setitem__")
-        ):
+        elif kind == "layers" or not (kind == "anything" or hasattr(type(value), method)):
             return
         self._spoiled.setdefault(id(value), Unknown(unknown.failure, value, unknown))
         # A library may reach it through another object.

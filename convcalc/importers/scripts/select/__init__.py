@@ -68,6 +68,8 @@ class Selection:
         match node:
             case ast.Call() if self.program.called(node):
                 return [*syntax.arguments_of(node).values()]
+            case ast.withitem(manager):
+                return [manager]
             case ast.Return(ast.Tuple(parts)) | ast.Assign([ast.Tuple()], ast.Tuple(parts)):
                 return [each for each in parts if not isinstance(each, ast.Starred)]
         return []
@@ -115,6 +117,12 @@ class Selection:
         names = filter(None, (self.program.dotted(each.func) for each in calls))
         is_of_library = any(known.LAYERS.fullmatch(e) or not known.only_reads(e) for e in names)
         return is_of_library or any(map(self._calls_maker, calls))
+
+    def gives_model(self, value: ast.expr) -> bool:
+        """Return whether a value that is assigned may be a new model, or one that is loaded."""
+        is_unseen = isinstance(value, ast.Call) and not self.program.dotted(value.func)
+        is_unseen |= bool(known.LOADS.fullmatch(last_name(value)))
+        return (is_unseen and value in self.needed) or self.may_make_layer(value)
 
     def trains(self, node: ast.AST) -> bool:
         methods = (each for each in walk(node) if isinstance(each, ast.Attribute))
