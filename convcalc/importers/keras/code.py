@@ -1,5 +1,6 @@
 """Keras code in a script or a notebook. The stand-in reads it, unless it needs Keras itself."""
 
+import ast
 import json
 import os
 import re
@@ -146,6 +147,7 @@ def _needs_real_keras(script: Script) -> bool:
         return True
     # A script that saves a model usually loads that one, which is no second candidate.
     saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))
+    saves &= not any(isinstance(each, ast.Try) for each in selection.needed)
     libraries = (
         each for each in selection.libraries if not (saves and each.endswith("load_model"))
     )

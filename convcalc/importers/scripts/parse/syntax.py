@@ -20,6 +20,8 @@ def blocks(node: Any) -> list[list[ast.stmt]]:
 def path_of(node: ast.AST) -> Path:
     """Return `a.b["c"][0]` as ("a", "b", "c", ""), where "" is a part that is not spelled out."""
     match node:
+        case ast.Attribute(owner, "__dict__") | ast.Call(ast.Name("vars"), [owner]):
+            return path_of(owner)
         case ast.Attribute(owner, key) | ast.Subscript(owner, ast.Constant(str(key))):
             return *path_of(owner), key
         case ast.Subscript(owner):

@@ -22,7 +22,7 @@ from convcalc.importers.scripts.run.unknowns import Tracker
 from convcalc.importers.scripts.run.values import Unknown
 from convcalc.importers.scripts.select import Selection
 
-_HOOKS = "known assigned maybe entered catching left_out failed bindings"
+_HOOKS = "known assigned maybe entered catching unless_saved left_out failed bindings"
 
 
 class Runner:

@@ -49,7 +49,7 @@ class Models:
         for each in own_nodes(line):
             if not (isinstance(each, ast.Assign) and self._selection.gives_model(each.value)):
                 continue
-            if not (known.LOADS.fullmatch(last_name(each.value)) and self.outermost()):
+            if not (self._selection.program.is_loaded(each.value) and self.outermost()):
                 for target in getattr(each.targets[0], "elts", each.targets):
                     self.note(target, unknown, frame)
 
@@ -66,8 +66,8 @@ class Models:
         built = [each for each in built if each.depth < _UNNAMED] or built
         kept: dict[str, Any] = {}
         for name, value, _ in sorted(built, key=lambda each: each.depth):
-            is_loaded = name in self._selection.program.loaded
-            if name not in kept and not any(_are_twins(value, e, is_loaded) for e in kept.values()):
+            is_copy = name in self._selection.program.copies
+            if name not in kept and not any(_are_twins(value, e, is_copy) for e in kept.values()):
                 kept[name] = value
         return {name: value for name, value, _ in built if kept.get(name) is value}
 
@@ -100,20 +100,20 @@ def _leaves(value: Any) -> set[int]:
     return {id(each) for each in leaves if not known.ADDS_NOTHING.search(str(type(each)))}
 
 
-def _are_twins(one: Any, other: Any, is_loaded: bool) -> bool:
-    """A model that is made to take saved weights is a twin even if it is not frozen alike."""
-    is_alike = _description(one, is_loaded) == _description(other, is_loaded)
+def _are_twins(one: Any, other: Any, is_copy: bool) -> bool:
+    """A copy, such as one that takes saved weights, is a twin even if it is not frozen alike."""
+    is_alike = _description(one, is_copy) == _description(other, is_copy)
     return is_alike or _leaves(one) == _leaves(other)
 
 
-def _description(model: Any, is_loaded: bool) -> object:
+def _description(model: Any, is_copy: bool) -> object:
     """Return what models of the same layers and settings have in common."""
     with suppress(*FAILURES):
         if is_pytorch(model):
-            weights = [(each.shape, is_loaded or each.requires_grad) for each in model.parameters()]
-            return repr(model), weights
+            weights = [(each.shape, is_copy or each.requires_grad) for each in model.parameters()]
+            return is_copy or repr(model), weights
         layers = [each for each in layers_in(model) if not layers_in(each)[1:]]
-        ignored = {"name": "", "trainable": ""} if is_loaded else {"name": ""}
+        ignored = {"name": "", "trainable": ""} if is_copy else {"name": ""}
         settings = [(type(e), (vars(e).get("_config") or e.get_config()) | ignored) for e in layers]
         return re.sub(r" at 0x\w+", "", repr(settings)), getattr(model, "given_shape", None)
     return id(model)

@@ -62,6 +62,8 @@ class Rewriter:
         if node in self._separate and self._selection.is_left_out(node):
             return _hook("left_out", self._line(node))
         new = self._with_parts(node)
+        if isinstance(node, ast.Call) and last_name(node) in ("exists", "isfile") and node.args:
+            new = _hook("unless_saved", self._line(node), new)
         is_read = isinstance(getattr(node, "ctx", None), ast.Load) and syntax.path_of(node) != ("",)
         is_passed_on = node in self._separate or node is getattr(self._current, "value", None)
         if is_read or (self._program.called(node) and not is_passed_on):
@@ -129,7 +131,7 @@ class Rewriter:
         """Return whether a statement may decide that the ones after it do not run."""
         selection, nodes = self._selection, own_nodes(node)
         loops = [each for each in nodes if isinstance(each, ast.For | ast.While)]
-        if node in loops and selection.trains(node):
+        if node in loops and selection.trains(walk(node)):
             return False
         is_main = getattr(self._scope, "name", "") in selection.makers
         in_loops = {*own_nodes(*loops)}

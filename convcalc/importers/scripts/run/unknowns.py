@@ -34,6 +34,7 @@ class Tracker:
         self.namespaces: list[dict[str, Any]] = []
         self.caught: list[Any] = [BaseException]
         """These exceptions must go on. A layer's own code is ended by any."""
+        self._saved: set[str] = set()
         self._spoiled: dict[int, Unknown] = {}
 
     @contextmanager
@@ -59,10 +60,18 @@ class Tracker:
         return nullcontext(manager) if type(manager) is Unknown else manager
 
     def assigned(self, at: int, value: Any) -> Any:
-        node = self.lines[at][0]
+        [target, *_] = *syntax.targets_of(node := self.lines[at][0]), node
         if BaseException not in self.caught and (type(value) is not Unknown or value.may_be_layer):
-            self.models.note([*syntax.targets_of(node), node][0], value, sys._getframe(1))
-        return value
+            self.models.note(target, value, sys._getframe(1))
+        is_unpacked = type(value) is Unknown and isinstance(target, ast.Tuple)
+        return [value] * len(target.elts) if is_unpacked else value  # type: ignore[attr-defined]
+
+    def unless_saved(self, at: int, exists: Any) -> Any:
+        """Return whether a file exists, unless a line that was left out would have saved it."""
+        node, place = self.lines[at]
+        if not exists and ast.unparse(node.args[0]) in self._saved:
+            raise FailedStatement(_LEFT_OUT, place)
+        return exists
 
     def maybe(self, at: int, work_out: Callable[[], Any]) -> Any:
         """Return an argument or the like, which may be unknown without ending its line."""
@@ -127,6 +136,8 @@ class Tracker:
                 raise of_model
             if change.kind == "weights":
                 self.guard.skipped_weights = True
+            elif change.kind == "saves":
+                self._saved.add(change.name)
             elif change.kind == "rebinds":
                 for names in self.namespaces:
                     names.update(dict.fromkeys(names.keys() & change.path, unknown))
@@ -188,6 +199,9 @@ class Tracker:
     def _change_data(self, value: Any, change: Change, unknown: Unknown) -> None:
         kind, _, name, is_direct = change
         kind = "anything" if hasattr(type(value), "cache_info") else kind  # it may be empty still
+        kind = (
+            "anything" if is_direct and (kind == "grows" or not name) and kind != "layers" else kind
+        )
         method = name or "__setitem__"
         if kind == "sets" and name:
             with suppress(*FAILURES):

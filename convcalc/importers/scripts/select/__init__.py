@@ -40,6 +40,8 @@ class Selection:
         """A layer may call these functions, so all their lines are needed."""
         self._at_start: dict[ast.AST, _Names] = defaultdict(set)
         """These names are needed at the start of a loop's turn, or of a function."""
+        self._run_for_changes: set[ast.AST] = set()
+        """Needed lines call these functions, so what they do to their arguments counts."""
         self._kept: set[ast.AST] = set()
         """A needed function runs these too, although no size comes from them."""
         self._local: _Names = set()
@@ -48,13 +50,17 @@ class Selection:
 
     def update(self) -> None:
         program, size = self.program, None
-        self.models = {*program.used_as_models, self._wanted}
+        self.models = program.models | {self._wanted} - {"", *program.definitions}
         """The lines that make these are needed anyway, so reading one of them needs nothing."""
-        for name, values in program.assigned.items():
-            if any(program.makes(known.MODELS, each) for each in values.values()):
-                self.models.add(name)
-        self.models -= {"", "self", *program.definitions}
-        sets: list[set[Any]] = [self.needed, self.globals, self.keys, self.makers, self._whole]
+        self._whole.update(map(last_name, program.hooks))
+        sets: list[set[Any]] = [
+            self.needed,
+            self.globals,
+            self.keys,
+            self.makers,
+            self._whole,
+            self._run_for_changes,
+        ]
         while size != (size := sum(map(len, [*sets, *self._at_start.values()]))):
             for module in program.cells:
                 body, live = program.body(module), set[str]()
@@ -70,8 +76,12 @@ class Selection:
                 return [*syntax.arguments_of(node).values()]
             case ast.withitem(manager):
                 return [manager]
-            case ast.Return(ast.Tuple(parts)) | ast.Assign([ast.Tuple()], ast.Tuple(parts)):
+            case ast.Return(ast.Tuple(parts) | ast.Dict(_, parts)) | ast.Assign(
+                [ast.Tuple()], ast.Tuple(parts)
+            ):
                 return [each for each in parts if not isinstance(each, ast.Starred)]
+            case ast.Return(ast.expr() as value):
+                return [value]
         return []
 
     def _nodes_of(self, line: ast.AST) -> list[ast.AST]:
@@ -121,11 +131,11 @@ class Selection:
     def gives_model(self, value: ast.expr) -> bool:
         """Return whether a value that is assigned may be a new model, or one that is loaded."""
         is_unseen = isinstance(value, ast.Call) and not self.program.dotted(value.func)
-        is_unseen |= bool(known.LOADS.fullmatch(last_name(value)))
+        is_unseen |= self.program.is_loaded(value)
         return (is_unseen and value in self.needed) or self.may_make_layer(value)
 
-    def trains(self, node: ast.AST) -> bool:
-        methods = (each for each in walk(node) if isinstance(each, ast.Attribute))
+    def trains(self, nodes: list[ast.AST]) -> bool:
+        methods = (each for each in nodes if isinstance(each, ast.Attribute))
         trainers = (each for each in methods if known.TRAINS.fullmatch(each.attr))
         return any(e.attr == "backward" or last_name(e.value) in self.models for e in trainers)
 
@@ -161,20 +171,23 @@ class Selection:
             self._kept.add(node)
         names = bound_names(*syntax.targets_of(node))
         if not syntax.blocks(node):
-            is_needed = any(self._is_live((e,), live) for e in names) and not self.trains(node)
+            is_needed = any(self._is_live((e,), live) for e in names)
             is_needed |= returns and isinstance(node, ast.Return | ast.Raise | ast.Assert)
             live.difference_update(names)
             return self._line(node, is_needed, live)
         is_loop, after = isinstance(node, ast.For | ast.While), live | self._at_start[node]
-        if is_loop and self.trains(node):
+        if is_loop and self.trains(walk(node)):
             after, returns = set(), False  # no size comes from a loss, so its data stays unread
         found = []
         for block in syntax.blocks(node):
             found.append(self._block(block, inner := {*after}, returns))
             live |= inner
             self._at_start[node] |= inner if is_loop and found[0] else set()
-        if any(found[1 : len(getattr(node, "handlers", ())) + 1]):  # a failure decides what runs
-            self._note_needed(walk(node), live)
+        if isinstance(node, ast.Try) and node.handlers:  # a failure may decide what else runs
+            for each in (e for statement in node.body for e in syntax.own_nodes(statement)):
+                if isinstance(each, ast.stmt | ast.alias) and not self.trains(walk(each)):
+                    is_loading = found[0] and any(map(self.program.is_loaded, self._nodes(each)))
+                    self._line(each, is_loading or any(found[1 : len(node.handlers) + 1]), live)
         live.difference_update(names)
         return self._line(node, any(found) or not after.isdisjoint(names), live)
 
@@ -202,6 +215,8 @@ class Selection:
         program, live, outer, seeds = self.program, self._at_start[node], self._local, self._seeds
         local = {*syntax.parameters_of(node), *bound_names(*node.body)}
         self._local = local = local - syntax.outer_names(*node.body)
+        if node in self._run_for_changes:
+            self._local = local | {f"{each}=" for each in syntax.parameters_of(node)}
         is_of_layer = program.is_layer_class(program.classes.get(node))
         if name in self._whole or ((is_wanted or is_of_layer) and program.must_not_fail(node)):
             self.needed.update(nodes := walk(node))
@@ -210,7 +225,7 @@ class Selection:
             self._whole.update(each for each in names if not known.leaves_layers_alone(each))
             self._seeds += (is_of_layer and name != node.name) or self.may_make_layer(node)
         else:
-            is_builder = program.makes(known.MODELS, node) and not self.trains(node)
+            is_builder = program.makes(known.MODELS, node) and not self.trains(walk(node))
             self._block(node.body, found := set[str](), is_wanted or is_builder)
             live |= found
         self.makers.update([name] if self._seeds > seeds else [])
@@ -224,8 +239,10 @@ class Selection:
         calls_maker = any(map(self._calls_maker, nodes))
         self._seeds += is_seed or calls_maker
         is_needed = is_needed or is_seed or line in self.needed
-        if is_needed := is_needed or any(self._matters(e, live) for e in self.changes.of(line)):
+        is_needed = is_needed or any(self._matters(each, live) for each in self.changes.of(line))
+        if is_needed := is_needed and not self.trains(nodes):
             self._note_needed(nodes, live)
+            self._run_for_changes.update(e for node in nodes for e in self.program.called(node))
         found = [is_needed, calls_maker]
         for node in nodes:
             for part in self.separate_parts(node):
@@ -260,8 +277,6 @@ class Selection:
                     self.keys.add(key)
                 case ast.keyword(None, value):
                     self.keys.add(f"**{last_name(value)}")
-                case ast.Call() if known.TAKES_LAYER_CODE.fullmatch(last_name(node)):
-                    self._whole.update(map(last_name, syntax.arguments_of(node).values()))
             if node not in inner and path_of(node)[0] and (dotted := self.program.dotted(node)):
                 self.libraries.add(dotted)
 
@@ -270,10 +285,12 @@ class Selection:
         kind, path, name, is_direct = change
         is_to_weights = known.FREEZES.fullmatch(name) or name in ("weight", "bias", "data")
         owners = path if is_to_weights or kind in ("layers", "anything") else ()
-        if kind == "settings" or self.models.intersection(path[-1:] if kind == "grows" else owners):
+        owners = path[-1:] if kind == "grows" and is_direct else owners
+        if kind == "settings" or not self.models.isdisjoint(owners):
             return True
         is_constant = self.program.assigned.get(path[-1], {}).keys() == {"Constant"}
-        is_live = self._is_live((*path, name) if kind == "sets" else path, live)
+        path = (*path, name) if kind == "sets" and name else path
+        is_live = self._is_live(path, live) or "".join(path) + "=" in self._local
         return is_live and is_direct and not is_constant and kind not in ("layers", "is")
 
     def _shapes_model(self, node: ast.AST) -> bool:
@@ -283,11 +300,13 @@ class Selection:
             case ast.Assign([target, *_], value):
                 path = path_of(target)
                 if known.FREEZES.fullmatch(path[-1]):  # images are thawed too, for their gradients
-                    return path[-1] == "trainable" or getattr(value, "value", None) is not True
+                    return not known.INPUTS.fullmatch(path[0])
                 if path[-1] in self.models and isinstance(value, ast.Call):
                     is_unknown = not (program.called(value) or program.dotted(value.func))
                     is_unknown &= not known.leaves_layers_alone(last_name(value))
-                    return is_unknown or (self._is_slow(value) and not self.trains(value))
+                    is_data = path[0] == "self" and known.only_reads(program.dotted(value.func))
+                    is_moved = any(map(self._calls_maker, walk(value.func)))
+                    return is_unknown or is_moved or (self._is_slow(value) and not is_data)
                 if path[1:] and (library := program.dotted(ast.Name(path[0]))):
                     return library in ("os", "sys") or not known.only_reads(library)
                 return path[0] in self.models and self.may_make_layer(value)

@@ -11,7 +11,7 @@ from convcalc.importers.scripts.select import known
 from convcalc.importers.scripts.select.program import Program
 
 Kind = Literal[
-    "sets", "grows", "method", "layers", "anything", "rebinds", "weights", "settings", "is"
+    "sets", "grows", "method", "layers", "anything", "rebinds", "weights", "settings", "saves", "is"
 ]
 """An object that is handed to an unknown method may have its "layers" changed, and one that is
 handed to an unknown library "anything". "is" only follows a value back to where it comes from."""
@@ -118,7 +118,7 @@ class Changes:
             case ast.Subscript(owner, _, ast.Load()) if self._grows_by_reading(owner):
                 return self._to(owner, "grows", "__getitem__")
             case ast.Attribute(owner, _, ast.Store()) | ast.Subscript(owner, _, ast.Store()):
-                return self._to(owner, "sets", last_name(node))
+                return self._to(owner, "sets", "".join(path_of(node)[len(path_of(owner)) :]))
             case ast.Attribute(owner, _, ast.Del()) | ast.Subscript(owner, _, ast.Del()):
                 return self._to(owner, "anything")
             case ast.Call():
@@ -140,16 +140,18 @@ class Changes:
         if known.SETTINGS.fullmatch(dotted):
             return {Change("settings")}
         if owner and known.GROWS.fullmatch(name):
-            if last_name(owner) in ("vars", "__dict__"):
-                return self._to(getattr(owner, "value", owner), "anything")
             return self._to(owner, "grows", name)
         is_own = self._program.called(call) and not hasattr(list, name)
-        if is_own or name in self._program.used_as_models:
+        if is_own or name in self._program.models:
             return set()
         found = {Change("weights")} if known.CHANGES_WEIGHTS.fullmatch(name) else set()
+        if name.startswith("save"):
+            found |= {Change("saves", name=ast.unparse(each)) for each in call.args}
+        if owner and self._training_shapes(owner, name):
+            found |= self._to(owner, "anything", name)
         converts = name == "to" and known.DTYPES.search(ast.unparse(call).rpartition(".to(")[2])
         is_harmless = known.leaves_layers_alone(name) and not converts
-        if owner and (not is_harmless or name.startswith(("fit", "adapt"))):
+        if owner and (not is_harmless or name.startswith("fit")):
             found |= self._to(owner, "method", name)
         given = arguments_of(call)
         if known.CHANGES_ARGUMENT.fullmatch(dotted) or "out" in given:
@@ -162,13 +164,24 @@ class Changes:
             *(self._to(e, "anything" if dotted else "layers", name) for e in changed)
         )
 
+    def _training_shapes(self, layer: ast.expr, method: str) -> bool:
+        """Return whether a layer learns a vocabulary by this, or a callback may freeze some."""
+        if method == "adapt":
+            return "Normalization" not in self._program.assigned.get(last_name(layer), ())
+        definitions = self._program.definitions if method == "fit" else {}
+        callbacks = (e for name in definitions if name.startswith("on_") for e in definitions[name])
+        return any(e.name == "trainable" for each in callbacks for e in self.of(each))
+
     def _of_own_functions(self, call: ast.Call) -> Iterator[Change]:
         """Yield the changes of the user's functions that a call runs, or that it may."""
         program, given = self._program, arguments_of(call)
         owner = {-1: call.func.value} if isinstance(call.func, ast.Attribute) else {}
         called = program.called(call)
         values = [*given.values(), *program.assigned.get(last_name(call), {}).values()]
-        named = (e for each in values for e in program.definitions.get(path_of(each)[-1], ()))
+        names = [path_of(each)[-1] for each in values]
+        if last_name(call) in program.models:
+            values, names = program.hooks, [*map(last_name, program.hooks)]
+        named = (each for name in names for each in program.definitions.get(name, ()))
         callbacks = [e for e in (*values, *named) if isinstance(e, ast.FunctionDef | ast.Lambda)]
         for function in called + callbacks:
             parameters = syntax.parameters_of(function)

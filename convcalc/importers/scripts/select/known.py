@@ -53,8 +53,9 @@ SETTINGS = _names(r".*\.set_(default_d?type|image_\w+|floatx|\w*policy) builtins
 """These may change any model that is made after them."""
 SEARCH_PATHS = _names(r"os\.chdir sys\.path\.\w+ site\.addsitedir")
 ALWAYS_NEEDED = _names(
-    rf"{LAYERS.pattern} {SEARCH_PATHS.pattern} .*\.(get_custom_objects|clear_session)"
+    rf"(?!torch.*(Softmax|Sigmoid))({LAYERS.pattern}) {SEARCH_PATHS.pattern} .*\.(get_custom_objects|clear_session)"
 )
+LOADS = _names(r"torch\.(jit\.)?load .*\.(load_model|model_from_json)")
 ADDS_NOTHING = _names(r"""
     torchvision\.transforms torchmetrics Loss \.Random \.(Rescaling|Resizing|CenterCrop|Softmax)\b
     \.(InputLayer|Sequential)\b
@@ -97,7 +98,8 @@ GIVES_PART = _names(r"""
 CHANGES_WEIGHTS = _names(f"{TRAINS.pattern} {_SETS_WEIGHTS}")
 GROWS = _names("append(left)? extend insert add update setdefault sort reverse")
 FREEZES = _names("requires_grad_? trainable")
-LOADS = _names("load load_model model_from_json")
+COPIES = _names("deepcopy clone_model AveragedModel")
+INPUTS = _names(r"(?i:x|im\w*|input\w*|data|batch)")
 ONLY_OF_MODELS = _names("(named_)?parameters compile summary")
 DTYPES = _names("dtype float half double")
 LOSSES = _names("Loss Criterion")

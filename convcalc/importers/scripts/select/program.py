@@ -11,7 +11,7 @@ from typing import Any
 
 from convcalc.importers.scripts.parse import Files, Module
 from convcalc.importers.scripts.parse.cells import WRITE, Cell, read_cells
-from convcalc.importers.scripts.parse.syntax import last_name, own_nodes, walk
+from convcalc.importers.scripts.parse.syntax import last_name, own_nodes, path_of, walk
 from convcalc.importers.scripts.select import known
 
 
@@ -31,9 +31,12 @@ class Program:
         """By name or attribute, the values that it is given: one for each name that they call."""
         self.words: set[str] = set()
         """These are the attributes, the libraries and the script's options that are mentioned."""
-        self.used_as_models = {"model"}
-        self.loaded: set[str] = set()
-        """These take saved weights."""
+        self.models = {"model"}
+        """These names are given a model, or are used as one."""
+        self.copies: set[str] = set()
+        """These are made as a copy of a model, or take saved weights."""
+        self.hooks: list[ast.expr] = []
+        """These functions are handed to a layer, which calls them as it runs."""
         self._libraries: dict[str, str] = {}
         self._variables, self._stars = set[str](), list[str]()
         self.dotted, self.called = cache(self._dotted), cache(self._called)
@@ -58,6 +61,10 @@ class Program:
         self.cells[module] = self.cells.pop(module)
         self.dotted.cache_clear()
         self.called.cache_clear()
+        for name, values in self.assigned.items():
+            if any(self.makes(known.MODELS, each) for each in values.values()):
+                self.models.add(name)
+        self.models -= {"", "self", *self.definitions}
 
     def is_own(self, package: str) -> bool:
         is_loaded = any(each.name == package for each in self.cells)
@@ -70,9 +77,9 @@ class Program:
             case ast.Attribute(owner, name):
                 self.words.add(name)
                 if known.ONLY_OF_MODELS.fullmatch(name):
-                    self.used_as_models.add(last_name(owner))
+                    self.models.add(last_name(owner))
                 if name in ("load_state_dict", "load_weights"):
-                    self.loaded.add(last_name(owner))
+                    self.copies.add(last_name(owner))
             case ast.Assign([ast.Name(name)], ast.Attribute() as value) if self._is_of_layers(
                 value
             ):
@@ -81,6 +88,7 @@ class Program:
                 calls = (last_name(each) for each in walk(value) if isinstance(each, ast.Call))
                 key = " ".join(calls) or last_name(value) or type(value).__name__
                 self.assigned[last_name(target)][key] = value
+                self.copies.update([last_name(target)] if known.COPIES.search(key) else [])
             case ast.FunctionDef(name) | ast.ClassDef(name):
                 self.definitions[name].append(node)
                 if isinstance(node, ast.ClassDef):
@@ -94,6 +102,9 @@ class Program:
                 for each in aliases:
                     dotted = ".".join(filter(None, [*package[:-level], origin, each.name]))
                     self._import(dotted, each.asname or each.name, dotted)
+            case ast.Call(func, arguments) if known.TAKES_LAYER_CODE.fullmatch(last_name(node)):
+                self.hooks += arguments
+                self.models.update(() if self.dotted(func) else path_of(func)[-2:-1])
             case ast.Call(ast.Attribute(_, "add_argument"), flags):
                 texts = (str(getattr(each, "value", "")) for each in flags)
                 self.words.update("--" + each.lstrip("-").replace("-", "_") for each in texts)
@@ -168,6 +179,9 @@ class Program:
             for base in getattr(each, "bases", ()):
                 found += (e for e in self.definitions.get(last_name(base), ()) if e not in found)
         return found
+
+    def is_loaded(self, value: ast.expr) -> bool:
+        return bool(known.LOADS.fullmatch(self.dotted(getattr(value, "func", value))))
 
     def is_layer_class(self, node: ast.AST | None) -> bool:
         bases = (base for each in self._ancestors(node) for base in getattr(each, "bases", ()))

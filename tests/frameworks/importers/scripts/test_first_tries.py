@@ -144,3 +144,66 @@ most, few = torch.utils.data.random_split(whole, [len(whole) - 100, 100])
 net = nn.Sequential(nn.Flatten(), nn.Linear(784, len(most.dataset.classes) + len(most) // 100))
 """)
     assert ran.json["totals"]["params"] == (784 + 1) * (10 + (images - 100) // 100)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        "class Config:\n    def __init__(self): self.__dict__ = json.load(open('c.json'))\nc = Config()",
+        "def read(into):\n    vars(into).update(json.load(open('c.json')))\nread(c)",
+        "for key, value in json.load(open('c.json')).items():\n    vars(c)[key] = value",
+    ],
+)
+def test_a_configuration_is_read_from_its_file_and_never_guessed(first_try, reading):
+    text = f"{TORCH}import argparse, json\nc = argparse.Namespace(width=9)\n{reading}\n"
+    text += "model = nn.Sequential(nn.Linear(4, c.width))"
+    assert "needs c.json" in first_try(text).out
+    Path("c.json").write_text('{"width": 3}')
+    assert first_try(text).json["totals"]["params"] == PARAMS
+
+
+@pytest.mark.parametrize(
+    ("text", "trainable"),
+    [
+        (
+            "try:\n    model.load_state_dict(torch.load('absent.pt'))\n"
+            "    model.requires_grad_(False)\nexcept FileNotFoundError:\n    pass",
+            PARAMS,
+        ),
+        (
+            "model.requires_grad_(False)\ngroups = torch.optim.SGD([model[0].bias]).param_groups\n"
+            "for each in groups[0]['params']: each.requires_grad = True",
+            3,
+        ),
+        (
+            "def tune(net):\n    net[0].weight.requires_grad = False\n"
+            "    return open('absent.csv')\nloss, score = tune(model)",
+            3,
+        ),
+        ("shadow = copy.deepcopy(model).requires_grad_(False)", PARAMS),
+    ],
+)
+def test_freezing_beside_training_is_as_python_leaves_it(first_try, text, trainable):
+    assert first_try(f"{TORCH}model = {LINEAR}\n{text}").json["totals"]["trainable"] == trainable
+
+
+def test_a_size_that_a_hook_measures(first_try):
+    ran = first_try(f"""{TORCH}body, sizes = nn.Flatten(), []
+body.register_forward_hook(lambda layer, x, y: sizes.append(y.shape[1]))
+body(torch.zeros(1, 2, 2))
+model = nn.Sequential(nn.Linear(sizes[-1] if sizes else 512, 3))""")
+    assert ran.json["totals"]["params"] == PARAMS
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{TORCH}model = {LINEAR}\ntorch.save(model, 'a.pt')\n"
+        "if os.path.exists('a.pt'): model.requires_grad_(False)",
+        f"{KERAS}class Freeze(keras.callbacks.Callback):\n"
+        "    def on_epoch_end(self, *args): self.model.trainable = False\n"
+        f"model = {DENSE}\nmodel.fit(x, y, callbacks=[Freeze()])",
+    ],
+)
+def test_freezing_that_follows_from_saving_or_training_is_an_error(first_try, text):
+    assert error_line(first_try(text)) == text.splitlines()[-1]
