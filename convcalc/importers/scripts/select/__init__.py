@@ -183,11 +183,11 @@ class Selection:
             found.append(self._block(block, inner := {*after}, returns))
             live |= inner
             self._at_start[node] |= inner if is_loop and found[0] else set()
-        if isinstance(node, ast.Try) and node.handlers:  # a failure may decide what else runs
-            for each in (e for statement in node.body for e in syntax.own_nodes(statement)):
-                if isinstance(each, ast.stmt | ast.alias) and not self.trains(walk(each)):
-                    is_loading = found[0] and any(map(self.program.is_loaded, self._nodes(each)))
-                    self._line(each, is_loading or any(found[1 : len(node.handlers) + 1]), live)
+        if handlers := getattr(node, "handlers", ()):  # a failure may decide what else runs
+            for line in syntax.own_nodes(*node.body):
+                if isinstance(line, ast.stmt | ast.alias) and not self.trains(walk(line)):
+                    is_loading = found[0] and any(map(self.program.is_loaded, self._nodes(line)))
+                    self._line(line, is_loading or any(found[1 : len(handlers) + 1]), live)
         live.difference_update(names)
         return self._line(node, any(found) or not after.isdisjoint(names), live)
 

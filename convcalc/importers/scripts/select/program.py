@@ -180,7 +180,7 @@ class Program:
                 found += (e for e in self.definitions.get(last_name(base), ()) if e not in found)
         return found
 
-    def is_loaded(self, value: ast.expr) -> bool:
+    def is_loaded(self, value: ast.AST) -> bool:
         return bool(known.LOADS.fullmatch(self.dotted(getattr(value, "func", value))))
 
     def is_layer_class(self, node: ast.AST | None) -> bool:
