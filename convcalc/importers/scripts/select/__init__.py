@@ -267,7 +267,8 @@ class Selection:
         for node in nodes:
             match node:
                 case ast.Name(name, ast.Load()) | ast.AugAssign(ast.Name(name)):
-                    names = self.globals if name in self.program.definitions else live
+                    is_defined = name in self.program.definitions and name not in self._local
+                    names = self.globals if is_defined else live
                     names.update({name} - self.models)
                 case ast.alias(name):
                     self.globals.add(name)

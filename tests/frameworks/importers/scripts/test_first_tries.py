@@ -46,6 +46,8 @@ def error_line(ran):
     [
         f"{TORCH}model = {LINEAR}{TRAINING}",
         TORCH + PLOTTING,
+        f"{TORCH}def sizes():\n    sizes = torch.ones(3)\n    return len(sizes)\n"
+        "model = nn.Sequential(nn.Linear(4, sizes()))",
         f"{KERAS}flips = keras.Sequential([layers.RandomFlip()])\nmodel = {DENSE}",
         f"{TORCH}import mlflow\nwith mlflow.start_run():\n    model = {LINEAR}",
         f"{TORCH}import poutyne\nnet = {LINEAR}\npoutyne.Model(net, 'sgd').fit(open('absent'))",
