@@ -189,7 +189,8 @@ class Tracker:
             is_method |= is_direct and (kind == "grows" or name not in dir(layer))
             return is_method and not known.TRAINS.fullmatch(name)
         if not is_direct:
-            return is_meant and (unknown.may_be_layer or name in ("weight", "bias"))
+            is_setting = any(name in vars(each) for each in layers_in(layer))
+            return is_setting or (is_meant and (unknown.may_be_layer or name in ("weight", "bias")))
         is_part = not name or (name in dir(layer) and name not in vars(layer))
         if kind == "sets" and not (is_part or unknown.may_be_layer):
             vars(layer)[name] = unknown  # as in `model.classes = images.classes`

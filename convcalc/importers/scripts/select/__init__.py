@@ -44,30 +44,29 @@ class Selection:
         """Needed lines call these functions, so what they do to their arguments counts."""
         self._kept: set[ast.AST] = set()
         """A needed function runs these too, although no size comes from them."""
-        self._local: _Names = set()
-        self._seeds, self._nodes = 0, cache(self._nodes_of)
+        self._local, self._arguments = set[str](), set[str]()
+        """The function that is being read has these locals, and its changes to these count."""
+        self._seeds = 0
+        """This counts the lines so far that shape a model themselves, or call a maker."""
+        self._nodes = cache(self._nodes_of)
         self.update()
 
     def update(self) -> None:
         program, size = self.program, None
-        self.models = program.models | {self._wanted} - {"", *program.definitions}
+        self.models = (program.models | {self._wanted}) - {"", *program.definitions}
         """The lines that make these are needed anyway, so reading one of them needs nothing."""
         self._whole.update(map(last_name, program.hooks))
-        sets: list[set[Any]] = [
-            self.needed,
-            self.globals,
-            self.keys,
-            self.makers,
-            self._whole,
-            self._run_for_changes,
-        ]
-        while size != (size := sum(map(len, [*sets, *self._at_start.values()]))):
+        while size != (size := self._size()):
             for module in program.cells:
                 body, live = program.body(module), set[str]()
                 if module is not program.entry:  # as in `config.WIDTH`
                     self.globals |= self.keys.intersection(bound_names(*body))
                 self._block(body, live, returns=False)
                 self.globals |= live
+
+    def _size(self) -> int:
+        sets: list[set[Any]] = [self.needed, self.globals, self.keys, self.makers, self._whole]
+        return sum(map(len, [*sets, self._run_for_changes, *self._at_start.values()]))
 
     def separate_parts(self, node: ast.AST) -> list[ast.expr]:
         """Return the parts of a node that may be left out or fail while the rest of its line runs."""
@@ -76,10 +75,10 @@ class Selection:
                 return [*syntax.arguments_of(node).values()]
             case ast.withitem(manager):
                 return [manager]
-            case ast.Return(ast.Tuple(parts) | ast.Dict(_, parts)) | ast.Assign(
-                [ast.Tuple()], ast.Tuple(parts)
-            ):
+            case ast.Assign([ast.Tuple()], ast.Tuple(parts)) | ast.Return(ast.Tuple(parts)):
                 return [each for each in parts if not isinstance(each, ast.Starred)]
+            case ast.Return(ast.Dict(_, parts)):
+                return parts
             case ast.Return(ast.expr() as value):
                 return [value]
         return []
@@ -135,6 +134,7 @@ class Selection:
         return (is_unseen and value in self.needed) or self.may_make_layer(value)
 
     def trains(self, nodes: list[ast.AST]) -> bool:
+        """Return whether some code trains or evaluates a model, and not an encoder of labels."""
         methods = (each for each in nodes if isinstance(each, ast.Attribute))
         trainers = (each for each in methods if known.TRAINS.fullmatch(each.attr))
         return any(e.attr == "backward" or last_name(e.value) in self.models for e in trainers)
@@ -162,19 +162,22 @@ class Selection:
             return False
         if isinstance(node, ast.Import | ast.ImportFrom):
             for each in node.names:
-                self._line(
-                    each, each.name == "*" or self._is_live((*bound_names(each),), live), live
-                )
+                is_read = self._is_live((*bound_names(each),), live)
+                self._line(each, is_read or each.name == "*", live)
             return not self.needed.isdisjoint(node.names)
         is_print = isinstance(node, ast.Expr) and last_name(node.value) == "print"
         if returns and (is_print or isinstance(node, ast.While)):
             self._kept.add(node)
         names = bound_names(*syntax.targets_of(node))
-        if not syntax.blocks(node):
-            is_needed = any(self._is_live((e,), live) for e in names)
-            is_needed |= returns and isinstance(node, ast.Return | ast.Raise | ast.Assert)
-            live.difference_update(names)
-            return self._line(node, is_needed, live)
+        if syntax.blocks(node):
+            return self._compound(node, names, live, returns)
+        is_needed = any(self._is_live((each,), live) for each in names)
+        is_needed |= returns and isinstance(node, ast.Return | ast.Raise | ast.Assert)
+        live.difference_update(names)
+        return self._line(node, is_needed, live)
+
+    def _compound(self, node: Any, names: list[str], live: _Names, returns: bool) -> bool:
+        """A header is needed if a line under it is, or one of the `names` that it binds."""
         is_loop, after = isinstance(node, ast.For | ast.While), live | self._at_start[node]
         if is_loop and self.trains(walk(node)):
             after, returns = set(), False  # no size comes from a loss, so its data stays unread
@@ -212,11 +215,11 @@ class Selection:
 
     def _function(self, node: Any, name: str, is_wanted: bool) -> _Names:
         """Read a function as if it were called, and return the outer names that it needs."""
-        program, live, outer, seeds = self.program, self._at_start[node], self._local, self._seeds
-        local = {*syntax.parameters_of(node), *bound_names(*node.body)}
-        self._local = local = local - syntax.outer_names(*node.body)
-        if node in self._run_for_changes:
-            self._local = local | {f"{each}=" for each in syntax.parameters_of(node)}
+        program, live, seeds = self.program, self._at_start[node], self._seeds
+        outer, parameters = (self._local, self._arguments), {*syntax.parameters_of(node)}
+        local = {*parameters, *bound_names(*node.body)} - syntax.outer_names(*node.body)
+        self._local = local
+        self._arguments = parameters if node in self._run_for_changes else set()
         is_of_layer = program.is_layer_class(program.classes.get(node))
         if name in self._whole or ((is_wanted or is_of_layer) and program.must_not_fail(node)):
             self.needed.update(nodes := walk(node))
@@ -229,7 +232,7 @@ class Selection:
             self._block(node.body, found := set[str](), is_wanted or is_builder)
             live |= found
         self.makers.update([name] if self._seeds > seeds else [])
-        self._local = outer
+        self._local, self._arguments = outer
         return live - local
 
     def _line(self, line: ast.AST, is_needed: bool, live: _Names) -> bool:
@@ -240,7 +243,7 @@ class Selection:
         self._seeds += is_seed or calls_maker
         is_needed = is_needed or is_seed or line in self.needed
         is_needed = is_needed or any(self._matters(each, live) for each in self.changes.of(line))
-        if is_needed := is_needed and not self.trains(nodes):
+        if is_needed := is_needed and not self.trains(nodes):  # no size is worth training for
             self._note_needed(nodes, live)
             self._run_for_changes.update(e for node in nodes for e in self.program.called(node))
         found = [is_needed, calls_maker]
@@ -291,7 +294,7 @@ class Selection:
             return True
         is_constant = self.program.assigned.get(path[-1], {}).keys() == {"Constant"}
         path = (*path, name) if kind == "sets" and name else path
-        is_live = self._is_live(path, live) or "".join(path) + "=" in self._local
+        is_live = self._is_live(path, live) or "".join(path) in self._arguments
         return is_live and is_direct and not is_constant and kind not in ("layers", "is")
 
     def _shapes_model(self, node: ast.AST) -> bool:

@@ -146,6 +146,7 @@ def test_temporary_files_are_allowed(read):
     [
         "model.conv = nn.Conv2d(3, len(data), 3)",
         "absent.freeze(model)",
+        "for each in model.children(): each.stride = len(data), 1",
         "result = absent.slim(model.conv)",
         "exec(open('absent.py').read())",
     ],
