@@ -191,7 +191,8 @@ class Tracker:
         if not is_direct:
             is_setting = any(name in vars(each) for each in layers_in(layer))
             return is_setting or (is_meant and (unknown.may_be_layer or name in ("weight", "bias")))
-        is_part = not name or (name in dir(layer) and name not in vars(layer))
+        is_single = not layers_in(layer)[1:]  # so an attribute is a setting, such as its stride
+        is_part = not name or (name in dir(layer) and (is_single or name not in vars(layer)))
         if kind == "sets" and not (is_part or unknown.may_be_layer):
             vars(layer)[name] = unknown  # as in `model.classes = images.classes`
             return False
