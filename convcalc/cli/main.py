@@ -20,7 +20,7 @@ def main() -> None:
     atexit.register(lambda: os._exit(code))
     # Looking for pydantic plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    importers.may_run_script_here = True
+    importers.may_run_here = "anything"
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:

@@ -1,7 +1,7 @@
 """PyTorch, Keras and ONNX models, translated into Documents so that the engine counts them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from convcalc.diagnostics import UsageError
 
@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 Reader = Callable[[Any], "Document"]
 """Translates a model for the input that --input gave, or for its own if that is None."""
 
-may_run_script_here = False
-"""Whether this process is thrown away after the command, and no script has run in it yet."""
+may_run_here: Literal["anything", "library models", "nothing"] = "nothing"
+"""Only a process that is thrown away after the command may run a script, and only its first."""
 
 
 class InputClue(NamedTuple):

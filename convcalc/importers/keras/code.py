@@ -15,15 +15,10 @@ from convcalc.core.spec.document import Document
 from convcalc.core.spec.overrides import changes_a_layer
 from convcalc.diagnostics import Source, SpecError, UsageError
 from convcalc.importers import NeedsInput, Reader
+from convcalc.importers.keras.standin import symbols
 from convcalc.importers.keras.standin.layers import Layer, Model
 from convcalc.importers.keras.standin.modules import look_up, standing_in
-from convcalc.importers.keras.standin.symbols import (
-    GlobalState,
-    Misspellings,
-    NeedsKeras,
-    UnbuildableShape,
-    config_of,
-)
+from convcalc.importers.keras.standin.symbols import GlobalState, Misspellings, NeedsKeras
 from convcalc.importers.keras.structure import Arguments, LayerConfig, ModelConfig
 from convcalc.importers.keras.translation import translate
 from convcalc.importers.keras.wiring import model_up_to
@@ -103,8 +98,8 @@ def _built_by_stand_in(
     doing = f"while building {session.name or 'the model'}"
     try:
         saved = session.run(partial(_as_model, session.built(args, Layer, "a Keras model")), doing)
-    except UnbuildableShape as broken:
-        saved = session.run(partial(model_up_to, broken.symbol, config_of), doing)
+    except symbols.UnbuildableShape as broken:
+        saved = session.run(partial(model_up_to, broken.symbol, symbols.config_of), doing)
         [saved.failure] = session.explained(broken, doing).diagnostics
     saved.name = session.name
     if find_spec(package):
@@ -141,16 +136,13 @@ def _needs_real_keras(script: Script) -> bool:
     if not (selection := script.selection):
         return True
     program = selection.program
-    if selection.keys.intersection(_LACKING) or any(
-        map(program.is_layer_class, program.classes.values())
-    ):
+    has_subclass = any(map(program.is_layer_class, program.classes.values()))
+    if has_subclass or selection.keys.intersection(_LACKING):
         return True
     # A script that saves a model usually loads that one, which is no second candidate.
     saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))
     saves &= not any(isinstance(each, ast.Try) for each in selection.needed)
-    libraries = (
-        each for each in selection.libraries if not (saves and each.endswith("load_model"))
-    )
+    libraries = [e for e in selection.libraries if not (saves and e.endswith("load_model"))]
     meanings = ([each, *program.meanings(each.rpartition(".")[2])] for each in libraries)
     return not all(any(map(_is_stood_in_for, each)) for each in meanings)
 

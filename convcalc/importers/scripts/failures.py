@@ -23,13 +23,18 @@ class Interruption(Refusal):
 
 
 class FailedStatement(Refusal):
-    """A line could not run. `changer` is one that then could not, and may change the model."""
+    """The line at `place` could not run."""
 
-    def __init__(
-        self, cause: BaseException, place: Place | None = None, changer: Place | None = None
-    ) -> None:
+    def __init__(self, cause: BaseException, place: Place | None = None) -> None:
         super().__init__("model-error", "")
-        self.cause, self.place, self.changer = cause, place, changer
+        self.cause, self.place = cause, place
+        self.changer: Place | None = None
+        """This line then could not run either, and may change the model."""
+
+    def blaming(self, changer: Place, *, is_final: bool = False) -> "FailedStatement":
+        failure = FailedStatement(self.cause, self.place)
+        failure.changer, failure.is_final = self.changer or changer, is_final
+        return failure
 
 
 FAILURES = (Exception, SystemExit, Refusal)

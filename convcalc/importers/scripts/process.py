@@ -46,10 +46,10 @@ _environment_before_script: dict[str, str] = {}
 def isolated(open: Callable[[Any], importers.Reader], request: Any, name: str) -> importers.Reader:
     """Return `open(request)`, which runs the code of the SOURCE `name`, from a safe process."""
     is_library_model = name.startswith(("timm:", "torchvision:"))  # these can share a process
-    # A library model that was read here may be read again, so no script may follow it.
-    is_unused = not _environment_before_script
-    if importers.may_run_script_here and (is_library_model or is_unused):
-        importers.may_run_script_here = is_library_model
+    allowed = ("anything", "library models") if is_library_model else ("anything",)
+    if importers.may_run_here in allowed:
+        # A library model that was read here may be read again, so no script may follow it.
+        importers.may_run_here = "library models" if is_library_model else "nothing"
         _environment_before_script.update(os.environ)
         return open(request)
     environment = frozenset((_environment_before_script or os.environ).items())

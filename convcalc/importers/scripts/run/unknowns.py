@@ -129,11 +129,9 @@ class Tracker:
         if failure.cause is not _LEFT_OUT and (makes_layer or type(failure.cause) is Refusal):
             self.models.failures.append(failure)
         self.models.note_failed(node, unknown, frame)
-        of_model = FailedStatement(failure.cause, failure.place, failure.changer or place)
         for change in selection.changes.of(node):
             if change.kind == "settings":
-                of_model.is_final = True
-                raise of_model
+                raise failure.blaming(place, is_final=True)
             if change.kind == "weights":
                 self.guard.skipped_weights = True
             elif change.kind == "saves":
@@ -142,30 +140,24 @@ class Tracker:
                 for names in self.namespaces:
                     names.update(dict.fromkeys(names.keys() & change.path, unknown))
             elif change.kind != "is":
-                self._spoil(change, unknown, of_model, frame, node in selection.needed)
+                self._spoil(at, change, unknown, frame)
         return unknown
 
-    def _spoil(
-        self,
-        change: Change,
-        value: Unknown,
-        blame: FailedStatement,
-        frame: FrameType,
-        is_needed: bool,
-    ) -> None:
-        """Make the objects that a change may be to unknown. A layer's error is `blame`."""
+    def _spoil(self, at: int, change: Change, value: Unknown, frame: FrameType) -> None:
+        """Make the objects that a line's change may be to unknown."""
+        node, place = self.lines[at]
         owner, is_exact = self._look_up(change.path, frame)
         if type(owner) is Unknown and (value.may_be_layer or known.FREEZES.fullmatch(change.name)):
             self.models.note(ast.Name(change.path[0]), owner, frame)  # a loaded model is altered
-        is_meant = change.is_direct or is_needed
+        is_meant = change.is_direct or node in self.selection.needed
         change = change._replace(is_direct=change.is_direct and is_exact)
         for each in reachable(owner)[: 1 if change.is_direct else None]:
             if not (is_layer(each) or is_weight(each)):
                 self._change_data(each, change, value)
             elif self._changes_layer(each, change, value, is_meant):
                 for part in layers_in(each) if is_layer(each) else [each]:
-                    spoiled = self._spoiled.setdefault(id(part), Unknown(blame, part))
-                    vars(part)[_SPOILED] = spoiled  # so that a copy has it too
+                    self._spoiled.setdefault(id(part), Unknown(value.failure.blaming(place), part))
+                    vars(part)[_SPOILED] = self._spoiled[id(part)]  # so that a copy has it too
 
     def _look_up(self, path: syntax.Path, frame: FrameType) -> tuple[Any, bool]:
         """Return the object at a path, or else the last on the way, and whether it is that one."""

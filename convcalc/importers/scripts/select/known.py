@@ -46,15 +46,15 @@ CHANGES_ARGUMENT = _names(r"""
     heapq\..* bisect\.insort\w* operator\.(i[a-z]+(?<!itemgetter)|[sd]e[tl]item)
 """)
 """These are the exceptions in the packages that otherwise only read."""
-HOLDS_ARGUMENTS = _names(
-    rf"(?!builtins\.(len|int|float|str|sum|round|range)$)({PLAIN.pattern}) {LAYERS.pattern}"
-)
+_GIVES_NUMBER = r"builtins\.(len|int|float|str|sum|round|range)$"
+HOLDS_ARGUMENTS = _names(f"(?!{_GIVES_NUMBER})({PLAIN.pattern}) {LAYERS.pattern}")
 SETTINGS = _names(r".*\.set_(default_d?type|image_\w+|floatx|\w*policy) builtins\.(globals|exec)")
 """These may change any model that is made after them."""
 SEARCH_PATHS = _names(r"os\.chdir sys\.path\.\w+ site\.addsitedir")
-ALWAYS_NEEDED = _names(
-    rf"(?!torch.*(Softmax|Sigmoid))({LAYERS.pattern}) {SEARCH_PATHS.pattern} .*\.(get_custom_objects|clear_session)"
-)
+ALWAYS_NEEDED = _names(rf"""
+    (?!torch.*(Softmax|Sigmoid))({LAYERS.pattern}) {SEARCH_PATHS.pattern}
+    .*\.(get_custom_objects|clear_session)
+""")
 LOADS = _names(r"torch\.(jit\.)?load .*\.(load_model|model_from_json)")
 ADDS_NOTHING = _names(r"""
     torchvision\.transforms torchmetrics Loss \.Random \.(Rescaling|Resizing|CenterCrop|Softmax)\b
@@ -65,13 +65,13 @@ ADDS_NOTHING = _names(r"""
 # These match the last name alone, be it a function's or a method's.
 
 TAKES_LAYER_CODE = _names(r"register_\w*hook Lambda")
-SHOWS = _names(r"""
+_SHOWS = _names(r"""
     p?print display show imshow plot(_\w+)? log(_\w+)? info debug warning watch \w*summary stat profile
     save(_\w+|fig)? dumps? export to_(json|onnx) add_(scalars?|graph|images?|histogram|text)
     visuali[sz]e\w* get_model_complexity_info make_dot draw_graph
 """)
 OUTPUT = _names(rf"""
-    {SHOWS.pattern} error \w*_save\w* export\w* i?m?write\w* tofile flush close touch
+    {_SHOWS.pattern} error \w*_save\w* export\w* i?m?write\w* tofile flush close touch
     to_(csv|pickle|parquet|torchscript|hdf|excel) create_(dataset|group) mkdir makedirs remove unlink
     rmdir rmtree rename replace move copy(file|tree|2)? system run call check_call basicConfig
     addHandler open File \w*Writer \w*Handler \w*Logger
@@ -112,7 +112,7 @@ def only_reads(dotted: str) -> bool:
 
 def is_passed_over(name: str) -> bool:
     """Return whether a call shows, saves, trains or loads weights."""
-    return bool(SHOWS.fullmatch(name) or CHANGES_WEIGHTS.fullmatch(name))
+    return bool(_SHOWS.fullmatch(name) or CHANGES_WEIGHTS.fullmatch(name))
 
 
 def leaves_layers_alone(name: str) -> bool:

@@ -493,7 +493,7 @@ def test_vmap_is_the_loop_that_it_stands_for(axis):
 def test_torchvision_is_imported_without_the_compiler_which_still_loads_when_asked():
     program = """
 import sys, convcalc, convcalc.importers
-convcalc.importers.may_run_script_here = True  # as the command does
+convcalc.importers.may_run_here = 'anything'  # as the command does
 print(convcalc.analyze(convcalc.load("torchvision:resnet18")).totals.params)
 print([name for name in sys.modules if name.startswith("torch._dynamo")])
 print(sys.modules["torchvision.ops.roi_align"].is_compile_supported("cpu") in (True, False))
