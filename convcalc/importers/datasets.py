@@ -76,7 +76,8 @@ def _loading_late(load: Callable[..., None]) -> Callable[..., None]:
         kind = type(self)
         if kind.__module__.startswith("torchvision.") and kind.__name__ in _WITH_CLASSES:
             self.classes = getattr(kind, "classes", [*map(str, range(DATA_SETS[kind.__name__][2]))])
-            self.train = args[1] if args[1:] else kwargs.get("train", True)
+            is_training = args[1] if args[1:] else kwargs.get("train", True)
+            self._length = DATA_SETS[kind.__name__][3] if is_training else 10_000
             self._load, kind.__getattr__ = lambda: load(self, *args, **kwargs), _after_loading
         else:
             load(self, *args, **kwargs)
@@ -86,17 +87,12 @@ def _loading_late(load: Callable[..., None]) -> Callable[..., None]:
 
 def _length(measure: Callable[[Any], int]) -> Callable[[Any], int]:
     """Wrap `__len__`, which `random_split` calls. These sets all have 10,000 test images."""
-
-    def length(self: Any) -> int:
-        if "_load" not in vars(self):
-            return measure(self)
-        return DATA_SETS[type(self).__name__][3] if self.train else 10_000
-
-    return length
+    return lambda self: vars(self).get("_length") or measure(self)
 
 
 def _after_loading(self: Any, name: str) -> Any:
     if not name.startswith("_") and "_load" in vars(self):
+        del self._length  # the script may go on to cut the data
         vars(self).pop("_load")()
     return object.__getattribute__(self, name)
 

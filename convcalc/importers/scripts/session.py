@@ -26,7 +26,7 @@ from convcalc.importers.scripts.run import Runner, patches
 from convcalc.importers.scripts.run.guard import Guard
 from convcalc.importers.scripts.run.models import Models
 from convcalc.importers.scripts.run.patches import finding_first, patched
-from convcalc.importers.scripts.select import Selection, choice, known
+from convcalc.importers.scripts.select import Selection, known
 from convcalc.importers.scripts.select.program import Program
 from convcalc.importers.time_limit import seconds_allowed, time_limit
 from convcalc.wording import listed, nearest
@@ -68,7 +68,7 @@ class Script:
     def _select(self, program: Program, args: Mapping[str, Any]) -> None:
         if error := program.errors.get(program.entry):
             raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
-        self.definitions = choice.outermost_definitions(program)
+        self.definitions = program.outermost_definitions()
         nodes = (node for each in self.definitions.values() for node in ast.walk(each))
         parameters = {each.arg for each in nodes if isinstance(each, ast.arg)}
         given = [key for key in args if key in parameters and f"--{key}" not in program.words]
@@ -96,11 +96,11 @@ class Script:
         program, built = self.selection.program, models.outermost()
         # An instance of a class that another class is built from only tries that part out.
         classes = [each for each in self.definitions.values() if isinstance(each, ast.ClassDef)]
-        parts = choice.parts_of(program, classes, with_bases=False)
+        parts = program.parts_of(classes, with_bases=False)
         built = {name: each for name, each in built.items() if type(each).__name__ not in parts}
         built = built if built or self.definitions else models.outermost(with_layers=True)
         names = [*(built or self.definitions)]
-        is_unseen = not built and any(choice.is_built_unseen(program, each) for each in names)
+        is_unseen = not built and any(map(program.is_given_arguments, names))
         if models.failures and (is_unseen or not names):
             raise models.failures[0]
         if not names:

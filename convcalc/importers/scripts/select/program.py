@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from convcalc.importers.scripts.parse import Files, Module
+from convcalc.importers.scripts.parse import Files, Module, syntax
 from convcalc.importers.scripts.parse.cells import WRITE, Cell, read_cells
 from convcalc.importers.scripts.parse.syntax import last_name, own_nodes, path_of, walk
 from convcalc.importers.scripts.select import known
@@ -215,6 +215,48 @@ class Program:
                     parts += (e.value for e in assignments if last_name(e.targets[0]) in names)
             pending += (part for part in parts if part not in pending)
         return False
+
+    def outermost_definitions(self) -> dict[str, Any]:
+        """Return the classes and functions that make a model, and that no other one uses. If the
+        script has none, its single layers and what it imports count."""
+        body = self.body(self.entry)
+        own = (each for each in body if isinstance(each, syntax.DEFINITIONS))
+        found = {each.name: each for each in own if self.makes(known.MODELS, each)}
+        others = (
+            each for name in syntax.bound_names(*body) for each in self.definitions.get(name, ())
+        )
+        found = found or {each.name: each for each in others if self.makes(known.LAYERS, each)}
+        found = {name: each for name, each in found.items() if not _only_picks(each, found)}
+        parts = self.parts_of([*found.values()], with_bases=True)
+        return {name: each for name, each in found.items() if name not in parts}
+
+    def parts_of(self, wholes: list[Any], *, with_bases: bool) -> set[str]:
+        """Return the names of the other definitions that these mention, directly or in turn."""
+        parts: set[str] = set()
+        for whole in (pending := [*wholes]):
+            roots = [whole] if with_bases or whole.name in parts else whole.body
+            names = {e.id for root in roots for e in walk(root) if isinstance(e, ast.Name)}
+            for name in names - parts - {whole.name}:
+                pending += self.definitions.get(name, ())
+                parts.add(name)
+        return parts
+
+    def is_given_arguments(self, name: str) -> bool:
+        """Return whether some line keeps what a class or a function makes from arguments."""
+        values = (value for each in self.assigned.values() for value in each.values())
+        calls = (each for value in values for each in walk(value) if isinstance(each, ast.Call))
+        return any(last_name(each) == name and (each.args or each.keywords) for each in calls)
+
+
+def _only_picks(function: Any, models: dict[str, Any]) -> bool:
+    """Return whether a function must be told which of the file's models to return."""
+    if isinstance(function, ast.ClassDef) or len(function.args.args) == len(function.args.defaults):
+        return False
+    lines = own_nodes(*function.body)
+    called = {
+        last_name(each.value) for each in lines if isinstance(each, ast.Return) and each.value
+    }
+    return len(called) > 1 and called.issubset(models)
 
 
 def _rank(dotted: str) -> tuple[bool, bool]:
