@@ -201,7 +201,7 @@ class Selection:
         is_wanted = name in self.globals or name in self.keys
         if isinstance(node, ast.ClassDef):
             for each in (*node.bases, *node.keywords, *node.body):
-                if isinstance(each, syntax.FUNCTIONS):
+                if isinstance(each, syntax.DEFINITIONS):
                     self._definition(each)
                 elif is_wanted or program.is_layer_class(node):
                     self._note_needed(walk(each), live)

@@ -76,7 +76,7 @@ class Program:
                 self._variables.add(name)
             case ast.Attribute(owner, name):
                 self.words.add(name)
-                if known.ONLY_OF_MODELS.fullmatch(name):
+                if known.ONLY_OF_MODELS.fullmatch(name) and not self.dotted(owner):
                     self.models.add(last_name(owner))
                 if name in ("load_state_dict", "load_weights"):
                     self.copies.add(last_name(owner))

@@ -46,6 +46,10 @@ def error_line(ran):
     [
         f"{TORCH}model = {LINEAR}{TRAINING}",
         TORCH + PLOTTING,
+        "import tensorflow as tf\nlog = tf.summary.create_file_writer('logs')\n"
+        "net = tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(3)])",
+        f"{TORCH}class Zoo:\n    class Small:\n        def make(self): return {LINEAR}\n"
+        "net = Zoo.Small().make()",
         f"{TORCH}def sizes():\n    sizes = torch.ones(3)\n    return len(sizes)\n"
         "model = nn.Sequential(nn.Linear(4, sizes()))",
         f"{KERAS}flips = keras.Sequential([layers.RandomFlip()])\nmodel = {DENSE}",
