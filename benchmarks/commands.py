@@ -47,7 +47,7 @@ GROWING = [
 ]
 API = "import convcalc; convcalc.analyze(convcalc.load('{}'))"
 BARE = """
-import typer, yaml, numpy.random, rich.console, pydantic
+import typer, yaml, numpy.random, rich.console
 def command(name: str, json: bool = False): print(name)
 typer.run(command)
 """

@@ -239,7 +239,7 @@ def _changes_only_claims(updates: Sequence[Update], network: Network, file: "_Fi
             [(node.name, node.layer, node.needs, node.problems) for node in network.nodes],
             [(key(budget), budget.value) for budget in network.budgets],
             [(key(each), key(each) in changed or each.value) for each in network.claims],
-            network.header.model_dump(exclude=_MAY_HOLD_CLAIMS),
+            network.header.copy_with(**dict.fromkeys(_MAY_HOLD_CLAIMS)),
             file.around_the_spec(network.document.source),
         ]
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from convcalc.core.layers import Dense, Layer
-from convcalc.core.layers.base import KeySchema
 from convcalc.core.layers.catalog import NAMES, TYPES, spelling_of
+from convcalc.core.layers.key_schema import Field, KeySchema
 from convcalc.core.spec.build import NETWORK_KEYS
 from convcalc.core.spec.declarations import Budget, Header, LayerExpect, NetworkExpect, Wiring
 from convcalc.core.spec.entries import spellings_for
@@ -29,23 +29,19 @@ def _ref(name: str) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _type_and_default(field: Schema) -> Schema:
-    types = field.get("anyOf", [field])[0].get("type")  # the first alternative allows null too
-    kept = {"type": types} if types else {}
-    has_default = isinstance(field.get("default"), int | float | str)
-    return kept | {"default": field["default"]} if has_default else kept
+def _type_and_default(field: Field) -> Schema:
+    kept: Schema = {"type": field.reader.json_types} if field.reader else {}
+    has_default = isinstance(field.default, int | float | str)
+    return kept | {"default": field.default} if has_default else kept
 
 
 def _keys(
     declarations: Iterable[type[KeySchema]], spellings: Mapping[str, str], special: Schema
 ) -> Schema:
     """Return the schema of a mapping. `special` has the keys that no declaration describes."""
-    known: Schema = {}
-    for declaration in declarations:
-        known |= declaration.model_json_schema()["properties"]
-    fields = {
-        key: special.get(key) or _type_and_default(known.get(key, {})) for key in spellings.values()
-    }
+    declared = (field for each in declarations for field in each.fields().values())
+    known = {field.key: _type_and_default(field) for field in declared} | special
+    fields = {key: known.get(key, {}) for key in spellings.values()}
     shared = [_ref("key_of_every_layer")] if "type" in fields else []
     own = _pattern(each for each in spellings if not (shared and each in _EVERY_LAYER))
     patterns = [*shared, {"pattern": own}, _ref("joined_key")]

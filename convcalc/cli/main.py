@@ -18,8 +18,6 @@ def main() -> None:
     # teardown, which takes a fifth of a second once PyTorch is loaded.
     code: int = Code.OUR_BUG
     atexit.register(lambda: os._exit(code))
-    # Looking for pydantic plugins reads the metadata of every installed package.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     importers.may_run_here = "anything"
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

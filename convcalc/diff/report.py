@@ -53,7 +53,8 @@ def _differing_keys(before: DiffLayer, after: DiffLayer) -> list[str]:
     """Return the keys that differ, for two layers whose usual settings read alike."""
     old, new = (each.site.layer.frame_layer for each in (before, after))
     unsaid = old.internal | old.keys_tagged(KeyTag.UNCOMPARED) - _COMPARED_APART
-    return [key for key, value in old if key not in unsaid and value != getattr(new, key, value)]
+    differing = (key for key, value in vars(old).items() if value != getattr(new, key, value))
+    return [key for key in differing if key not in unsaid]
 
 
 def _signed(change: int) -> str:

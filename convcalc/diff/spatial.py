@@ -88,7 +88,7 @@ def upsample(site: LayerSite, layer: layers.Upsample, x: OpView) -> OpView:
 @OP_RULES.of(layers.GroupNorm, layers.InstanceNorm)
 def groupnorm(site: LayerSite, layer: layers.GroupNorm | layers.InstanceNorm, x: OpView) -> OpView:
     order, groups = site.order(), getattr(layer, "groups", site.shapes[0].channels)
-    form = layers.GroupNorm.model_construct(type="groupnorm", groups=groups)
+    form = layers.GroupNorm(type="groupnorm", groups=groups)
     maps = _spatial_op(site, form, x.permuted(order), (groups, site.assumptions.eps(layer.eps)))
     return with_affine(site, layer, maps.unpermuted(order))
 

@@ -191,7 +191,7 @@ class Translator:
         layer, owner = row.layer, self.owner(row).one_frame.layer
         if row.node.shares is not None:
             # Whether weights are trained, and where they start, is for their owner to say.
-            kept_keys = {"trainable", "weights", "bias"} & type(layer).model_fields.keys()
+            kept_keys = {"trainable", "weights", "bias"} & layer.fields().keys()
             layer = layer.copy_with(**{key: getattr(owner, key) for key in kept_keys})
         if getattr(layer, "constant", False) and not getattr(layer, "weights", None):
             raise self.refusal("is `constant`, but its numbers are not known")

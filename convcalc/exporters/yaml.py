@@ -89,16 +89,20 @@ def _with_claims(network: Network, rows: Iterable[Item]) -> list[Item]:
 
 
 def _in_order(layer: Layer) -> list[str]:
-    keys = (key for key in type(layer).model_fields if key != "activation")
+    keys = (key for key in layer.fields() if key != "activation")
     return sorted(keys, key=lambda key: key != layer.main_key)
 
 
 def _settings(layer: Layer, network: Network, *, fused: bool = False) -> Item:
     """Return the layer's type and the keys that differ from their defaults."""
-    fields = type(layer).model_fields
-    given = {key: value for key, value in layer if value is not None and key not in layer.internal}
+    fields = layer.fields()
+    given = {
+        key: value
+        for key, value in vars(layer).items()
+        if value is not None and key not in layer.internal
+    }
     defaults = {
-        **{key: field.default for key, field in fields.items()},
+        **layer.defaults(),
         **convention.defaults(network.convention, layer.type, given, fused=fused),
         "dims": network.context.dims,
         **({"stride": layer.kernel} if isinstance(layer, layers.Pool) else {}),
@@ -109,8 +113,8 @@ def _settings(layer: Layer, network: Network, *, fused: bool = False) -> Item:
     for key in filter(given.__contains__, _in_order(layer)):
         per_axis = key in layer.keys_tagged(KeyTag.PER_AXIS)
         tidy = _tidy(key, given[key], per_axis=per_axis)
-        if fields[key].is_required() or tidy != _tidy(key, defaults[key], per_axis=per_axis):
-            keys[fields[key].alias or key] = tidy
+        if tidy != _tidy(key, defaults[key], per_axis=per_axis):
+            keys[fields[key].key] = tidy
     if layer.activation:
         function = _settings(layer.activation, network, fused=True)
         keys["activation"] = function if len(function) > 1 else function["type"]
@@ -233,7 +237,7 @@ def _header(network: Network) -> Item:
     if context.dims != 2 or any(len(shape) not in (1, 3) for shape in shapes):
         keys["dims"] = context.dims
     for key in _PLAIN_KEYS:
-        if (value := getattr(header, key)) != Header.model_fields[key].default:
+        if (value := getattr(header, key)) != Header.defaults()[key]:
             keys[key] = list(value) if isinstance(value, tuple) else value
     return {key: value for key, value in keys.items() if value is not None}
 

@@ -36,7 +36,11 @@ def facts(analysis):
         (
             row.name,
             type(row.layer),
-            {key: settled(value) for key, value in row.one_frame.layer if key != "dims"},
+            {
+                key: settled(value)
+                for key, value in vars(row.one_frame.layer).items()
+                if key != "dims"
+            },
             row.layer.per_frame,
             row.node.needs,
             row.node.shares,
@@ -46,16 +50,8 @@ def facts(analysis):
         )
         for row in analysis.rows
     ]
-    header = network.header.model_dump(
-        include={
-            "description",
-            "dtype",
-            "classes",
-            "ignore",
-            "unused_params",
-            "unused_frozen_params",
-        }
-    )
+    kept = "description", "dtype", "classes", "ignore", "unused_params", "unused_frozen_params"
+    header = {key: getattr(network.header, key) for key in kept}
     budgets = [claim[:2] for claim in network.budgets]
     return rows, network.name, network.context, header, budgets, analysis.totals
 

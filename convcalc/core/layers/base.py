@@ -2,23 +2,18 @@
 
 import builtins
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
 from math import prod
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, get_args
-
-from pydantic import BaseModel, ConfigDict
-from pydantic_core import PydanticUndefined
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from convcalc.core.layers import facts, values
-from convcalc.core.layers.facts import Family, Hidden, HiddenUncompared, InputAxis, KeyTag, Reach
-from convcalc.core.layers.values import Dtype, Numbers, ValueReader, normalized
+from convcalc.core.layers.facts import Family, Hidden, HiddenUncompared, InputAxis, Reach
+from convcalc.core.layers.key_schema import KeySchema
+from convcalc.core.layers.values import Dtype, Numbers, ValueReader
 from convcalc.wording import counted, format_shape, listed
 
 T = TypeVar("T")
 L = TypeVar("L", bound="Layer")
 _ALREADY_BUILT = ValueReader(lambda layer: layer, "object")
-_NOTHING_PRIVATE = {"__pydantic_extra__": None, "__pydantic_private__": None}
 
 
 class ShapeError(Exception):
@@ -111,75 +106,6 @@ class Parameter(NamedTuple):
     shape: tuple[int, ...]
 
 
-class KeySchema(BaseModel):
-    """A set of keys, with their types, defaults and other spellings."""
-
-    # The last two spare every start some work for each class.
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", defer_build=True, protected_namespaces=()
-    )
-
-    aliases: ClassVar[dict[str, str]] = {}
-    """The other names of each key, separated by spaces. Subclasses add to their parents'."""
-    internal: ClassVar[frozenset[str]] = frozenset()
-    """Fields that the type name or the convention sets, which a spec cannot."""
-
-    @classmethod
-    @cache
-    def spellings(cls) -> dict[str, str]:
-        """Return every name that a key goes by, normalized, with the field that it sets."""
-        fields = cls.model_fields.items()
-        keys = [field.alias or name for name, field in fields if name not in cls.internal]
-        others = {
-            normalized(alias): key
-            for parent in reversed(cls.__mro__)
-            for key, aliases in getattr(parent, "aliases", {}).items()
-            if key in keys
-            for alias in aliases.split()
-        }
-        return others | {normalized(key): key for key in keys}
-
-    @classmethod
-    def keys_among(cls, pairs: Iterable[tuple[str, object]]) -> set[str]:
-        """Return the keys of `pairs`, with each one that the class knows under its own name."""
-        return {cls.spellings().get(normalized(key), key) for key, _ in pairs}
-
-    @classmethod
-    @cache
-    def keys_tagged(cls, tag: KeyTag) -> frozenset[str]:
-        return frozenset(key for key, field in cls.model_fields.items() if tag in field.metadata)
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> Self:
-        """Validate `keys`. pydantic's schema is slow to build, so it only reports the mistakes."""
-        defaults, readers = cls._fields()
-        with suppress(KeyError, ValueError):
-            read = {}
-            for key, value in keys.items():
-                name, reader = readers[key]
-                is_unset = value is None and defaults[name] is None
-                read[name] = reader.validated(value) if reader and not is_unset else value
-            if id(PydanticUndefined) not in map(id, (fields := defaults | read).values()):
-                state = {"__dict__": fields, "__pydantic_fields_set__": {*read}}
-                made = cls.__new__(cls)
-                made.__setstate__(state | _NOTHING_PRIVATE)
-                return made
-        return cls.model_validate(keys)
-
-    @classmethod
-    @cache
-    def _fields(cls) -> tuple[dict[str, Any], dict[str, tuple[str, ValueReader | None]]]:
-        """Return each field's default, and each key's field and reader."""
-        defaults, readers = {}, {}
-        for name, field in cls.model_fields.items():
-            # In `Count | None`, the reader is among the annotations of the first type.
-            first, *_ = get_args(field.annotation) or [None]
-            notes = *field.metadata, *get_args(first)
-            reader = next((each for each in notes if isinstance(each, ValueReader)), None)
-            defaults[name], readers[field.alias or name] = field.default, (name, reader)
-        return defaults, readers
-
-
 class Layer(KeySchema):
     """A layer that keeps its input's shape and has no parameters, until a subclass says more.
 
@@ -252,14 +178,10 @@ class Layer(KeySchema):
         """Return layers that together do the same, in the one spelling that `diff` compares."""
         return [self]
 
-    def copy_with(self, **changes: Any) -> Self:
-        """Return a copy with other values, which are not validated."""
-        return self.model_copy(update=changes)
-
     def converted_to(self, kind: "builtins.type[L]", name: str, **changes: Any) -> "L":
         """Return a layer of another class, with the keys that the two classes have in common."""
-        common = {key: value for key, value in vars(self).items() if key in kind.model_fields}
-        return kind.model_construct(**{**common, "type": name, **changes})
+        common = {key: value for key, value in vars(self).items() if key in kind.fields()}
+        return kind(**{**common, "type": name, **changes})
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         """Yield an error for each untrue declaration, such as `in_channels`. The output stands."""

@@ -151,7 +151,7 @@ class SeparableConv(Convolution):
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         has_bias = self.bias and self.depthwise_bias
         spread = self.converted_to(DepthwiseConv, "depthwise_conv", bias=has_bias)
-        mix = Conv.model_construct(type="conv", filters=self.filters, kernel=(1,), bias=self.bias)
+        mix = Conv(type="conv", filters=self.filters, kernel=(1,), bias=self.bias)
         return [*spread.canonical(shape), *mix.canonical(spread.output_shape(shape))]
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import Field
-
 from convcalc.core.layers import values
 from convcalc.core.layers.base import Layer, Parameter, Shape, ShapeError, wrong_numbers
 from convcalc.core.layers.facts import CUSTOM, INPUT, Hidden, HiddenUncompared, Inferable, Reach
@@ -59,6 +57,7 @@ class Custom(Layer):
     arity = range(2**31)
     main_key = "operation"
     aliases = {"operation": "op", "shape": "output_shape", "params": "parameters"}
+    renamed = {"stated_macs": "macs"}
 
     operation: Name
     arguments: Hidden[Name | None] = None
@@ -69,7 +68,7 @@ class Custom(Layer):
     params: Inferable[Total] = 0
     biases: Inferable[Total] = 0
     frozen: HiddenUncompared[Total] = 0
-    stated_macs: Inferable[_StatedMacs | None] = Field(None, alias="macs")
+    stated_macs: Inferable[_StatedMacs | None] = None
     cellwise: HiddenUncompared[Flag] = False
     batched: HiddenUncompared[Flag] = True
     """Whether each sample of a batch has an output of its own."""

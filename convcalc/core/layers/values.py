@@ -8,8 +8,6 @@ from itertools import pairwise
 from typing import Annotated, Any, NamedTuple
 from unicodedata import normalize
 
-from pydantic_core import CoreSchema, core_schema
-
 from convcalc.wording import excerpt, listed
 
 LARGEST_ARGUMENT = 2**31 - 1
@@ -293,11 +291,7 @@ def names(value: object) -> tuple[str, ...]:
 
 
 class ValueReader:
-    """Annotates a field with its reader, and with the JSON types that it may be typed as.
-
-    pydantic's PlainValidator does the same, but builds a schema for the annotated type as well,
-    which slows every start.
-    """
+    """Annotates a field with its reader, and with the JSON types that it may be typed as."""
 
     def __init__(self, read: Callable[[Any], Any], json_types: str = "") -> None:
         self.read = read
@@ -309,12 +303,6 @@ class ValueReader:
     def validated(self, value: Any) -> Any:
         value = str(value) if isinstance(value, str) else value  # without its place
         return self._read_once(value) if type(value) in (int, bool, str) else self.read(value)
-
-    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        return core_schema.no_info_plain_validator_function(self.validated)
-
-    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
-        return {"type": self.json_types}
 
 
 def choice(*names: str, **aliases: str) -> ValueReader:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from convcalc.core.layers import Dense
-from convcalc.core.layers.base import KeySchema
+from convcalc.core.layers.key_schema import KeySchema
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.blocks import Scope, check_size, read_args, read_blocks
 from convcalc.core.spec.declarations import WIRING_KEYS, Budget, Header, LayerExpect, NetworkExpect

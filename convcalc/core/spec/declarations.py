@@ -2,10 +2,8 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
-
 from convcalc.core.layers import values
-from convcalc.core.layers.base import KeySchema
+from convcalc.core.layers.key_schema import KeySchema
 from convcalc.diagnostics import ADVISORIES
 
 _CONVENTIONS = values.choice(
@@ -70,9 +68,10 @@ class Wiring(KeySchema):
     """The keys that place a layer, or the use of a block, in the network."""
 
     aliases = {"from": "inputs input", "repeat": "repeats times", "name": "id"}
+    renamed = {"sources": "from"}
 
     name: values.Name | None = None
-    sources: values.Names | None = Field(None, alias="from")
+    sources: values.Names | None = None
     like: values.Name | None = None
     shares: values.Name | None = None
     repeat: values.Count | None = None

@@ -215,8 +215,8 @@ def spellings_for(layer_class: type[Layer]) -> dict[str, str]:
 @cache
 def _usual_keys(layer_class: type[Layer]) -> list[str]:
     """Return the keys to suggest for a layer: its main key and its first few settings."""
-    own = {*layer_class.spellings().values()} - Spatial.model_fields.keys()
-    in_order = [key for key in layer_class.model_fields if key in own]
+    own = {*layer_class.spellings().values()} - Spatial.fields().keys()
+    in_order = [key for key in layer_class.fields() if key in own]
     keys = dict.fromkeys(filter(None, [layer_class.main_key, *in_order]))
     return list(keys)[:4] or ["name", "from"]
 
@@ -249,7 +249,9 @@ def read_entry(
     elif layer_class is Input and (axes := [one for one in pairs if normalized(one[0]) in _AXES]):
         shape = Fields.at(dict(axes), span_of(axes[0][0]))
         pairs = [("shape", shape), *(pair for pair in pairs if pair not in axes)]
-    keys = Keys(spelling.type, spellings_for(layer_class), raw.span, usual=_usual_keys(layer_class))
+    # mypy takes the `__hash__` of a layer for that of its class.
+    spellings, usual = spellings_for(layer_class), _usual_keys(layer_class)  # type: ignore[arg-type]
+    keys = Keys(spelling.type, spellings, raw.span, usual=usual)
     if mains := [value for key, value in pairs if key == POSITIONAL]:
         so_far = Entry(spelling, layer_class, keys, raw._replace(pairs=pairs))
         _check_bare_values(so_far, call_reader)

@@ -6,7 +6,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from convcalc.core.layers import Conv, Dense, Input, Layer, Reshape, Sliding
-from convcalc.core.layers.base import KeySchema, Shape
+from convcalc.core.layers.base import Shape
+from convcalc.core.layers.key_schema import KeySchema
 from convcalc.core.layers.values import Count, Numbers, frame_axes, numbers, open_sizes, sizes
 from convcalc.core.spec import convention
 from convcalc.core.spec.declarations import Header

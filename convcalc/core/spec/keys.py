@@ -3,13 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-from pydantic_core import ErrorDetails
-
-from convcalc.core.layers.base import KeySchema
 from convcalc.core.layers.catalog import spelling_of
+from convcalc.core.layers.key_schema import BadKeys, KeySchema
 from convcalc.core.layers.values import BeyondLimit, normalized
 from convcalc.core.spec.document import Fields, RepeatedKey, Text, is_null, span_of
 from convcalc.core.spec.notations import LETTER
@@ -141,24 +139,22 @@ class Keys:
         """Return the schema with these values, or raise SpecError with each problem once."""
         try:
             made = schema.from_keys(self.values if values is None else values)
-        except ValidationError as error:
-            found = filter(None, map(self._problem, error.errors()))
+        except BadKeys as error:
+            found = filter(None, starmap(self._problem, error.reasons.items()))
             raise SpecError(*self.problems, *found) from None
         self.checked()
         return made
 
-    def _problem(self, detail: ErrorDetails) -> Diagnostic | None:
-        """Return one of pydantic's errors in our words, unless its cause is already reported."""
-        key, cause = str(detail["loc"][0]), detail.get("ctx", {}).get("error")
+    def _problem(self, key: str, reason: ValueError | None) -> Diagnostic | None:
+        """Return the error for a refused or missing key, unless its cause is already reported."""
         # A misspelt key is the same mistake as the key that is then missing.
-        if detail["type"] == "missing" and not self.problems:
+        if reason is None and not self.problems:
             advice = (Fix(_HOW_TO_GIVE[key]),) if key in _HOW_TO_GIVE else ()
             return Diagnostic("missing-key", f"{self.owner} needs `{key}`", self.span, fixes=advice)
         # A key that was not typed is a default taken from one that is reported.
         if key not in self.values or any(each.span == self.place(key) for each in self.problems):
             return None
-        subject, reason = f"`{key}` of {self.owner}", cause or detail["msg"]
-        found = bad_value(subject, self.values[key], reason, self.place(key))
+        found = bad_value(f"`{key}` of {self.owner}", self.values[key], reason, self.place(key))
         return replace(found, facts={"field": key})
 
 

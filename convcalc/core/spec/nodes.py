@@ -61,7 +61,7 @@ def make_nodes(entries: Iterable[Entry], context: Context) -> Iterator[Node]:
 
     Entries with the same keys get the same Layer object, so that it is validated only once.
     """
-    made: dict[Hashable, Layer] = {}
+    made: dict[object, Layer] = {}
     for entry in entries:
         known, problems = None if entry.features_last else entry.layer, []
         layer_key = id(known) if known else _layer_key(entry)
@@ -102,7 +102,7 @@ def with_calls_settled(nodes: Iterable[Node], context: Context) -> Iterator[Node
         yield node
 
 
-def _layer_key(entry: Entry) -> Hashable:
+def _layer_key(entry: Entry) -> object:
     values = entry.keys.values
     own = [(key, _hashable(value)) for key, value in values.items() if key not in WIRING_KEYS]
     if entry.keys.problems:

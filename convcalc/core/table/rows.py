@@ -103,15 +103,15 @@ def describe(layer: Layer, *, in_full: bool = False) -> Description:
     if layer.per_frame:
         kind, settings = describe(layer.frame_layer, in_full=in_full)
         return Description(kind, [*settings, ("", "per frame")])
-    given_scale = layer.model_fields_set & {"scale"} & layer.keys_tagged(KeyTag.PER_AXIS)
+    given_scale = layer.given & {"scale"} & layer.keys_tagged(KeyTag.PER_AXIS)
     always = layer.keys_tagged(KeyTag.ALWAYS_SHOWN) | given_scale
     kind, told = _plain_kind(layer)
     unsaid = layer.keys_tagged(KeyTag.HIDDEN) | layer.internal | told
-    fields = type(layer).model_fields
+    fields = layer.fields()
     if in_full:
         unsaid -= layer.keys_tagged(KeyTag.INFERABLE)
     settings = [
-        _setting(fields[key].alias or key, value)
+        _setting(fields[key].key, value)
         for key, value in layer.__dict__.items()
         if key not in unsaid
         and not isinstance(value, Numbers)

@@ -131,7 +131,8 @@ class Keras(Translator):
         for owner, (first, *others) in self.sharing.items():
             own = vars(first.one_frame.layer)
             for row in others:
-                found[owner].update(key for key, value in row.one_frame.layer if value != own[key])
+                theirs = vars(row.one_frame.layer)
+                found[owner].update(key for key in theirs if theirs[key] != own[key])
         return found
 
     def padding(self, sides: Sides, suffix: str) -> CodeStep:

@@ -74,7 +74,7 @@ def with_typed_weights(spec, settings=None):
             if is_dense
             else layer.filter_bank(row.arriving[0])
         )
-        if "weights" in type(layer).model_fields:
+        if "weights" in layer.fields():
             spread = np.prod(shape[:1] if is_dense else shape[1:]) ** -0.5
             settings[f"{row.name}.weights"] = rng.normal(0, spread, shape).round(3).tolist()
         if layer.bias:
