@@ -12,6 +12,7 @@ from convcalc.importers.pytorch.ops import FUNCTIONS, TRANSLATIONS, Translation
 
 # Most arguments are of these types, and `isinstance` is slow to say that they hold no tensor.
 _PLAIN = {int, float, bool, str, type(None), slice, torch.Size, TracedSize}
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 
 def tensors_in(value: object, kind: type = torch.Tensor) -> list[Any]:
@@ -100,6 +101,8 @@ class OpKind(Enum):
     """Its result is contiguous."""
     SEQUENCE = auto()
     """Its result may not be contiguous, whatever its input is."""
+    RECURRENT = auto()
+    """Its result has the steps first in memory."""
     OTHER = auto()
 
 
@@ -123,8 +126,8 @@ _NAMES = {
         batch_norm group_norm interpolate pad pixel_shuffle pixel_unshuffle channel_shuffle cat
         concat concatenate""",
     OpKind.CONTIGUOUS: "linear matmul mm bmm layer_norm softmax log_softmax embedding repeat",
-    OpKind.SEQUENCE: """einsum lstm gru rnn_tanh rnn_relu multi_head_attention_forward
-        scaled_dot_product_attention""",
+    OpKind.SEQUENCE: "einsum multi_head_attention_forward scaled_dot_product_attention",
+    OpKind.RECURRENT: " ".join(RECURRENT),
 }
 _KINDS = {
     name.replace("#", f"{dims}d"): kind

@@ -11,7 +11,7 @@ import torch
 
 from convcalc.core.layers import Shape
 from convcalc.importers.builder import custom_keys
-from convcalc.importers.pytorch.calls import Call, on_meta, tensors_in
+from convcalc.importers.pytorch.calls import RECURRENT, Call, on_meta, tensors_in
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import Batching, Derived, Traced, follows_batch
 from convcalc.wording import format_shape
@@ -33,8 +33,6 @@ _MATRIX_PRODUCTS = {"linear", "matmul", "linalg_matmul", "mm", "bmm", "addmm", "
 _COMPOSITE = {
     *("einsum", "tensordot", "inner", "linalg_multi_dot", "chain_matmul", "rmatmul", "addbmm"),
     *("scaled_dot_product_attention", "multi_head_attention_forward", "convolution", "script"),
-    *("lstm", "gru", "rnn_tanh", "rnn_relu"),
-    *("lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
 }
 _UNCOUNTED = {"bilinear", "conv_tbc", "autograd_grad"}
 
@@ -48,11 +46,14 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
         if name in _MATRIX_PRODUCTS:
             left = call.args[1] if "add" in name else _argument(call, 0, "input")
             return int(result.numel() * left.shape[-1])
+        if name.removesuffix("_cell") in RECURRENT:  # each step goes through each matrix
+            matrices = (each for each in tensors_in(call.args[2:]) if each.dim() == 2)
+            return prod(call.args[0].shape[:-1]) * sum(map(torch.numel, matrices))
         if name in _COMPOSITE:
             from torch.utils.flop_counter import FlopCounterMode
 
             with FlopCounterMode(display=False) as counter:
-                # The lengths of packed sequences are read, so they keep their values.
+                # Whole numbers may be sizes or lengths, so they keep their values.
                 call.changed(lambda each: on_meta(each) if each.is_floating_point() else each).run()
             return int(counter.get_total_flops()) // 2
     except Exception:

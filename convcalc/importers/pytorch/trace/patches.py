@@ -17,7 +17,7 @@ from torch.nn import RNNBase
 from torch.nn.modules.instancenorm import _InstanceNorm
 from torch.utils import _pytree as pytree
 
-from convcalc.importers.pytorch.calls import Call
+from convcalc.importers.pytorch.calls import RECURRENT, Call
 from convcalc.importers.pytorch.graph import Graph, Modules
 from convcalc.importers.pytorch.graph.values import CallSite, ModuleCall
 from convcalc.importers.pytorch.modules import new_places
@@ -151,7 +151,7 @@ def _on_one_device(wrapper: Any, *args: Any, **kwargs: Any) -> Any:
 def adapted(graph: Graph, call: Call) -> Call:
     """Return the call as it can run here, without any move to another device."""
     name, (func, args, kwargs) = graph.operation, call
-    if name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    if name in RECURRENT:
         return call._replace(func=partial(_with_input_size_checked, func))
     if name == "pack_padded_sequence" and graph.has_made_up_input and not args[1].all():
         # Made-up ids and lengths are zeros, which would make every sequence empty.

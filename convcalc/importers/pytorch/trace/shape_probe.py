@@ -7,6 +7,7 @@ any other call in miniature, or on zeros if it is small.
 
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import zip_longest
 from math import prod
 from typing import Any
@@ -160,7 +161,10 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
     kind, call, tensors, traced = operation.kind, operands.call, operands.tensors, operands.traced
     if operation.gives_view(call):
         return call.func(*call.args, **call.kwargs)
-    if isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
+    if kind is OpKind.RECURRENT:
+        with suppress(Exception):
+            return _probe_recurrent(call)
+    elif isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
         is_layout_known = kind is not OpKind.OTHER or all(map(torch.Tensor.is_contiguous, tensors))
         if is_layout_known and (dtype := _probe_few_samples(operation, operands, made, is_broken)):
             if "dropout" in operation.name and not call.is_training:
@@ -170,6 +174,25 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
         with suppress(Exception):
             return _probe_attention(operands, made)
     return probe_full_size(operation, call, traced)
+
+
+def _probe_recurrent(call: Call) -> tuple[torch.Tensor, ...]:
+    """Probe one step of no samples, as the meta device takes milliseconds for every step."""
+    input, order = call.args[0], (1, 0, 2) if call.args[-1] else (0, 1, 2)  # `batch_first`
+    steps, batch, features = input.permute(order).shape
+
+    def shortened(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor is input:
+            return torch.empty(min(steps, 1), 0, features, dtype=tensor.dtype).permute(order)
+        shape = [*tensor.shape]
+        if shape[2:]:  # a state
+            shape[1] -= batch
+        return torch.empty(shape, dtype=tensor.dtype)
+
+    output, *states = call.changed(shortened).run()
+    new = partial(torch.empty, dtype=output.dtype, device="meta")
+    finals = (new(len(each), batch, each.shape[2]) for each in states)
+    return new(steps, batch, output.shape[2]).permute(order), *finals
 
 
 def _probe_attention(operands: Operands, made: Sequence[Traced]) -> Any:

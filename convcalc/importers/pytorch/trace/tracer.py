@@ -282,7 +282,7 @@ class Tracer(TorchFunctionMode):
         if graph.training and "training" in kwargs:
             # A call that follows the model's mode gets the same row in both modes.
             kwargs = {**kwargs, "training": False if kwargs["training"] else "never"}
-        if graph.training and name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        if graph.training and operation.kind is OpKind.RECURRENT:
             at = 7 if isinstance(args[3], list) else 6  # a packed sequence takes two arguments
             args = (*args[:at], False if args[at] else "never", *args[at + 1 :])
         made: list[Traced] = []
