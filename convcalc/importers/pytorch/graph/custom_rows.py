@@ -28,7 +28,7 @@ _CONVOLUTIONS = {
     *("conv1d", "conv2d", "conv3d", "deform_conv2d"),
     *("conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
 }
-_MATRIX_PRODUCTS = {"linear", "matmul", "linalg_matmul", "mm", "bmm", "addmm", "baddbmm"}
+MATRIX_PRODUCTS = {"linear", "matmul", "linalg_matmul", "mm", "bmm", "addmm", "baddbmm"}
 # These are made of several products, which PyTorch's own counter sees on the meta device.
 _COMPOSITE = {
     *("einsum", "tensordot", "inner", "linalg_multi_dot", "chain_matmul", "rmatmul", "addbmm"),
@@ -43,7 +43,7 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
         if name in _CONVOLUTIONS:
             cells = _argument(call, 0, "input") if "transpose" in name else result
             return int(cells.numel() * prod(_argument(call, 1, "weight").shape[1:]))
-        if name in _MATRIX_PRODUCTS:
+        if name in MATRIX_PRODUCTS:
             left = call.args[1] if "add" in name else _argument(call, 0, "input")
             return int(result.numel() * left.shape[-1])
         if name.removesuffix("_cell") in RECURRENT:  # each step goes through each matrix

@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, on_meta, tensors_in, with_tensors
+from convcalc.importers.pytorch.graph.custom_rows import MATRIX_PRODUCTS
 from convcalc.importers.pytorch.graph.values import NeedsValues, Traced
 from convcalc.importers.pytorch.trace.operands import Operands
 
@@ -27,7 +28,10 @@ _DATA_DEPENDENT = {
     *("pack_padded_sequence", "pad_packed_sequence"),
 }
 # Like cellwise calls, these only ask which sizes of their operands are equal.
-_SIZELESS = {"scaled_dot_product_attention", "normalize", "mean", "sum", "var", "std", "cumsum"}
+_SIZELESS = {
+    *("scaled_dot_product_attention", "normalize", "mean", "sum", "var", "std", "cumsum"),
+    *MATRIX_PRODUCTS,
+}
 _GROWING = {
     *("one_hot", "repeat", "tile", "repeat_interleave", "interpolate"),
     *("outer", "kron", "cdist"),

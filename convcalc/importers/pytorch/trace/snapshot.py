@@ -44,6 +44,7 @@ class Snapshot:
     def __init__(self, model: torch.nn.Module) -> None:
         self._undoings: list[Callable[[], object]] = []
         self._contents: list[tuple[Any, Any, list[Any]]] = []
+        self._modules: list[tuple[dict[str, Any], dict[str, Any]]] = []
         self._classes: list[tuple[object, type]] = []
         self._tensors: list[torch.Tensor] = []
         self._generators: list[Callable[[], object]] = [random.getstate]
@@ -89,7 +90,7 @@ class Snapshot:
             return ()
         self._classes.append((value, kind))  # a parametrization changes its module's class
         if is_module and not issubclass(kind, torch.jit.ScriptModule):
-            self._save_contents(attributes, dict)
+            self._modules.append((attributes, attributes.copy()))
             return [kind, *attributes.values()]
         return [kind, attributes, *self._save_native_state(value, kind)]
 
@@ -188,6 +189,10 @@ class Snapshot:
                 self._undoings.pop()
             for container in filter(None, self._empty):
                 container.clear()
+            for attributes, before in self._modules:
+                attributes.update(before)
+                if len(attributes) > len(before):
+                    _refill_container(attributes, dict, _contents(before, dict))
             for container, base, saved in self._contents:
                 _refill_container(container, base, saved)
             for value, kind in self._classes:

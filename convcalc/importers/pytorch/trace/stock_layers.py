@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import _get_current_function_mode
 
-from convcalc.importers.pytorch.calls import op_info
+from convcalc.importers.pytorch.calls import OpKind, op_info
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.values import Traced
 from convcalc.importers.pytorch.ops import TRANSLATIONS
@@ -53,7 +53,8 @@ class StockLayer:
         self._may_be_in_place = "inplace" in getattr(kind, "__constants__", ())
         names = [name for name in _METHODS if hasattr(kind, name)]
         self._methods_of, self._function = attrgetter(*names), getattr(functional, self.name)
-        self._methods = self._methods_of(kind)
+        self._methods, self._operation = self._methods_of(kind), op_info(self._function)
+        self._is_cellwise = self._operation.kind is OpKind.CELLWISE
         code = [self._function, *(getattr(kind, name) for name in names)]
         scopes = [getattr(each, "__globals__", {}) for each in code if not isbuiltin(each)]
         self.is_pytorchs = all(each.get("__name__", "").startswith("torch.nn.") for each in scopes)
@@ -85,7 +86,8 @@ class StockLayer:
     def _result(self, tracer: Tracer, module: nn.Module, input: Tensor, x: Traced) -> Tensor | None:
         graph, labels, own, dtype = tracer.graph, tracer.labels, vars(module), input.dtype
         args = [*map((own["_parameters"] | own["_buffers"] | own).get, self._attributes)]
-        tensors, parameters, parts = [input], [], [type(module), x.axes, x.batching, dtype]
+        form = len(x.axes) if self._is_cellwise else x.axes  # such a layer fits any sizes
+        tensors, parameters, parts = [input], [], [type(module), form, x.batching, dtype]
         for each in args:
             if not isinstance(each, Tensor):
                 parts.append(repr(each))
@@ -98,7 +100,7 @@ class StockLayer:
             parts.append((type(each), each.shape, each.dtype, each.requires_grad))
         if recipe := RECIPES.get(signature := tuple(parts)):
             kind, keys, axes, use = recipe
-            row = graph.append(kind, keys, (x.row,), axes)
+            row = graph.append(kind, keys, (x.row,), x.axes if self._is_cellwise else axes)
             if use:
                 graph.hold_weights(row, use, parameters)
         elif self._add_checked_row(graph, module, x, dtype, args):
@@ -113,7 +115,7 @@ class StockLayer:
         elif self.name == "dropout":
             result = labels.attach(input, made)
         else:
-            result = new_stand_in(op_info(self._function), tensors, made.sizes, dtype)
+            result = new_stand_in(self._operation, tensors, made.sizes, dtype)
             setattr(result, labels.label, made)
         tracer.tape.record_layer(self._function, input, args, result)
         return result

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ import torch
 import torch.nn.functional as F
 from support import DATA, analyze
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import convcalc
 
@@ -333,6 +335,52 @@ def test_sequences_of_a_made_up_input_are_packed_at_full_length():
     model = Net(forward, words=nn.Embedding(9, 4), gru=nn.GRU(4, 5, batch_first=True))
     analysis = analyze(model, input=(6,))
     assert (analysis.errors, analysis.totals.macs) == ([], 3 * 5 * (4 + 5) * 6)
+
+
+def from_ones(net, x):
+    return net.part(x, torch.ones(4, x.size(0), 5))[0]
+
+
+RECURRENT = {
+    "a layer": (lambda net, x: net.part(x)[0], partial(nn.LSTM, 6, 5, 2, batch_first=True)),
+    "a projection": (
+        lambda net, x: net.part(x)[0],
+        partial(nn.LSTM, 6, 5, 2, batch_first=True, bidirectional=True, proj_size=3),
+    ),
+    "a first state": (from_ones, partial(nn.GRU, 6, 5, 2, batch_first=True, bidirectional=True)),
+    "a cell": (lambda net, x: net.part(x[:, 0])[0], partial(nn.LSTMCell, 6, 5)),
+}
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_part_has_pytorchs_shape_and_macs(name):
+    function, part = RECURRENT[name]
+    analysis = analyze(Net(function, part=part()), input=(3, 6))
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        output = Net(function, part=part())(torch.empty(1, 3, 6))
+    assert (analysis.errors, analysis.last_output.shape) == ([], output.shape[1:])
+    assert analysis.totals.macs == counter.get_total_flops() // 2
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_recurrent_layers_output_has_its_steps_first_in_memory(batch_first):
+    def forward(net, x):
+        steps = net.gru(x if batch_first else x.transpose(0, 1))[0]
+        return steps.view(-1, 5).view(steps.shape)
+
+    model = Net(forward, gru=nn.GRU(6, 5, batch_first=batch_first))
+    with pytest.raises(RuntimeError) if batch_first else nullcontext():
+        model(torch.zeros(2, 3, 6))
+    notes = analyze(model, input=(3, 6)).diagnostics
+    assert any("only on a batch of 1" in each.message for each in notes) == batch_first
+
+
+def test_a_computed_table_that_is_repeated_for_each_sample_counts_once():
+    def forward(net, x):
+        return x + net.fc(torch.ones(1, 3, 2)).repeat(x.size(0), 1, 1)
+
+    analysis = analyze(Net(forward, fc=nn.Linear(2, 6)), input=(3, 6))
+    assert (analysis.diagnostics, analysis.totals.macs) == ([], 3 * 2 * 6)
 
 
 def test_forward_may_take_a_gradient():

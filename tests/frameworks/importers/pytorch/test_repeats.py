@@ -81,6 +81,7 @@ LOOKALIKES = {
     "in place": lambda: Net(
         lambda x, a: a(x[:, :2]).sum() * a(x[:, 2:]).sum() + x, a=nn.ReLU(True)
     ),
+    "one activation at two sizes": lambda: Net(lambda x, a: a(a(x)[:, :2]), a=nn.SiLU()),
     "whole numbers": lambda: Net(lambda x, a: a(a(x).long()).float(), a=nn.ReLU()),
     "no statistics": lambda: nn.Sequential(nn.BatchNorm2d(4, track_running_stats=False)),
     "reshape in a module": lambda: Net(
