@@ -10,6 +10,7 @@ the position of that axis in the spec's shape.
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, product
 from math import prod
@@ -109,7 +110,7 @@ def _with_frames(analysis: Analysis) -> list[Row]:
                 owner = row.position if given or row.node.shares is None else row.node.shares
                 after = wanted.get(owner, 0)
         arriving = tuple(framed(shape, kept) for shape in row.arriving)
-        rows.append(row._replace(arriving=arriving, output=framed(row.output, after)))
+        rows.append(replace(row, arriving=arriving, output=framed(row.output, after)))
     return rows
 
 
@@ -187,7 +188,7 @@ class Translator:
         if frames := row.layer.per_frame:
             frame, kept = row.one_frame, _frame_axis_count(row.output) - frames
             arriving = tuple(framed(shape, kept) for shape in frame.arriving)
-            row = frame._replace(arriving=arriving, output=framed(frame.output, kept))
+            row = replace(frame, arriving=arriving, output=framed(frame.output, kept))
         layer, owner = row.layer, self.owner(row).one_frame.layer
         if row.node.shares is not None:
             # Whether weights are trained, and where they start, is for their owner to say.
@@ -201,7 +202,7 @@ class Translator:
             steps = [step._replace(has_weights=False) for step in steps]
         if not layer.activation:
             return steps
-        self.row = row._replace(arriving=(row.output,))
+        self.row = replace(row, arriving=(row.output,))
         self.layer = layer.activation.copy_with(trainable=layer.trainable)
         return self.with_activation(steps, self.layer)
 

@@ -73,7 +73,7 @@ def _with_pool_inputs(analysis: Analysis) -> Analysis:
     for at, row in enumerate(rows):
         if row.one_frame.layer.undoes and row.node.needs[1:]:
             node = replace(row.node, inputs=row.node.needs[::2])
-            rows[at] = row._replace(node=node, arriving=row.arriving[::2])
+            rows[at] = replace(row, node=node, arriving=row.arriving[::2])
     nodes = tuple(row.node for row in rows)
     network = replace(network, nodes=nodes, named_outputs=network.outputs)
     return replace(analysis, network=network, rows=rows)

@@ -238,9 +238,9 @@ def _layer_output(row: Row, values: Array) -> LayerOutput:
     return LayerOutput(row, values.copy() if values.size <= _MOST_SHOWN else None, stats)
 
 
-def _check_token_ids(analysis: Analysis, result: LayerResult) -> None:
+def _check_token_ids(analysis: Analysis, row: Row, result: LayerResult) -> None:
     """Refuse an id outside an embedding's table, which the forward pass would silently clip."""
-    for reader in analysis.rows_in(analysis.network.readers[result.position]):
+    for reader in analysis.rows_in(analysis.network.readers[row.position]):
         layer = reader.layer.frame_layer
         if not isinstance(layer, layers.Embedding):
             continue
@@ -280,18 +280,18 @@ def run_network(
         raise SpecError(refusal)
     outputs, cells, loss = [], [], None
     shown = watched if watched and _can_show_cells(watched) else None
-    for result in checked_forward(analysis, SeededArrays(seed, std, samples, dtype), progress):
+    for row, result in checked_forward(analysis, SeededArrays(seed, std, samples, dtype), progress):
         if has_numbers:
             values, scores = _denoised(result.values), _denoised(result.scores)
             result = result._replace(values=values, scores=scores)
-        if shown and result.position == shown.node.inputs[0]:
+        if shown and row.position == shown.node.inputs[0]:
             reads = result.values[0].copy()
-        if shown and result.position == shown.position:
-            cells = [*_cells(shown, reads, result)]
-        _check_token_ids(analysis, result)
-        if labels and result.position == (last := analysis.last_output).position:
-            loss = _loss(last.layer, result, labels, analysis.network.header.classes)
-        outputs.append(_layer_output(rows[result.position], result.values[0]))
+        if shown and row.position == shown.position:
+            cells = [*_cells(row, reads, result)]
+        _check_token_ids(analysis, row, result)
+        if labels and row is analysis.last_output:
+            loss = _loss(row.layer, result, labels, analysis.network.header.classes)
+        outputs.append(_layer_output(row, result.values[0]))
     return Run(analysis, outputs, count, loss, watched, cells)
 
 

@@ -72,7 +72,7 @@ def _upstream(analysis: Analysis, position: int) -> Iterator[Row]:
         joins_learned = not all(analysis.origins[source] for source in row.node.inputs)
         if row.layer.per_frame != frame_axes or joins_learned:
             frame = row.output.with_axes(row.shape[frame_axes:] or row.shape)
-            yield row._replace(arriving=(), output=frame)
+            yield replace(row, arriving=(), output=frame)
             return
         yield row.one_frame
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 from convcalc.core.engine.analysis import Analysis, Row, Totals
@@ -108,7 +109,7 @@ def figure_of(analysis: Analysis, figure: str, rows: Sequence[Row]) -> Any:
             return last.size
         case "activation_bytes":
             return analysis.activation_bytes(last)
-    counts = [getattr(row, figure) for row in rows]
+    counts = [*map(attrgetter(figure), rows)]
     return None if None in counts else sum(counts)
 
 

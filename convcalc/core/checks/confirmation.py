@@ -24,6 +24,8 @@ DEFAULT_MAX_MEMORY = 4 * 2**30
 _CHEAP_MACS = 50_000_000
 _CHEAP_VALUES = 1_000_000
 _CHEAP_STEPS = 1_000
+# NumPy has no exception of its own for these.
+_TOO_LARGE = ("too big", "too large", "Maximum allowed")
 
 
 def _weights_held(row: Row) -> int:
@@ -78,27 +80,28 @@ def _mismatch(row: Row, formulas: str, forward: str) -> SpecError:
 
 def checked_forward(
     analysis: Analysis, arrays: "EmptyArrays", progress: Progress | None
-) -> Iterator["LayerResult"]:
-    """Yield each layer's result, and raise SpecError where the formulas disagree with it."""
-    from convcalc.core.forward.run import Refused, forward
+) -> Iterator[tuple[Row, "LayerResult"]]:
+    """Yield each row with its result. Raise SpecError where the two disagree, or MemoryError if
+    NumPy cannot index an array."""
+    from convcalc.core.forward.run import forward
 
-    rows = analysis.rows
-    done, work = 0, sum(map(_time_cost, rows)) if progress else 0
-    try:
-        for result in forward(analysis.network, arrays):
-            row, shape = rows[result.position], result.values.shape[1:]
-            if shape != row.shape:
-                raise _mismatch(row, f"gives {row.output}", f"gives {format_shape(shape)}")
-            for figure, count in result.figures.items():
-                if (stated := getattr(row, figure)) != count:
-                    has = f"has {stated:,} {COUNT_NOUNS[figure]}"
-                    raise _mismatch(row, has, f"counts {count:,}")
-            if progress:
-                progress(done := done + _time_cost(row), work)
-            yield result
-    except Refused as refusal:
-        row = rows[refusal.position]
-        raise _mismatch(row, f"gives {row.output}", f"refuses it: {refusal}") from None
+    results = forward(analysis.network, arrays)
+    done, work = 0, sum(map(_time_cost, analysis.rows)) if progress else 0
+    for row in analysis.rows:
+        try:
+            result = next(results)
+        except (ValueError, OverflowError) as error:
+            if isinstance(error, OverflowError) or any(words in str(error) for words in _TOO_LARGE):
+                raise MemoryError from error
+            raise _mismatch(row, f"gives {row.output}", f"refuses it: {error}") from None
+        if (shape := result.values.shape[1:]) != row.shape:
+            raise _mismatch(row, f"gives {row.output}", f"gives {format_shape(shape)}")
+        for figure, count in result.figures.items():
+            if (stated := getattr(row, figure)) != count:
+                raise _mismatch(row, f"has {stated:,} {COUNT_NOUNS[figure]}", f"counts {count:,}")
+        if progress:
+            progress(done := done + _time_cost(row), work)
+        yield row, result
 
 
 def run_forward(

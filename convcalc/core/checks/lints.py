@@ -50,7 +50,7 @@ def _pool_before_conv(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
     for row in analysis.rows:
-        if row.node.type != "softmax" or not row.is_weight_layer:
+        if row.layer.family is not DENSE or row.node.type != "softmax":
             continue
         before = analysis.by_position[row.node.inputs[0]]
         is_linear = before.layer.family is DENSE and not before.layer.activation
@@ -64,13 +64,12 @@ def _double_dense(analysis: Analysis) -> Iterator[Diagnostic]:
 
 
 def _broadcast_add(analysis: Analysis) -> Iterator[Diagnostic]:
-    beyond = analysis.beyond_convnet
     for row in analysis.rows:
-        if row.layer.type != "add" or row.position in beyond:
+        if row.layer.type != "add" or not (places := row.layer.broadcast_inputs(row.arriving)):
             continue
         # An offset worked out from another input is no residual.
         is_residual = len({analysis.origins[source] for source in row.node.inputs}) == 1
-        if is_residual and (places := row.layer.broadcast_inputs(row.arriving)):
+        if is_residual and row.position not in analysis.beyond_convnet:
             small = listed(row.arriving[place] for place in sorted(places))
             message = f"{row.title} broadcasts {small} to {row.output}"
             advice = "give both branches of a residual the same shape"
@@ -135,20 +134,21 @@ def _is_permuted_first(analysis: Analysis, row: Row) -> bool:
 
 
 def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
-    network, beyond = analysis.network, analysis.beyond_convnet
+    network = analysis.network
     for row in analysis.rows:
         shape = row.output
         starts_maps = row.layer.family is INPUT or (
             isinstance(row.layer, layers.Reshape) and not row.arriving[0].spatial
         )
-        if not starts_maps or len(shape.axes) < 3 or analysis.is_broken:
+        if not starts_maps or len(shape.axes) < 3 or analysis.is_broken or not looks_swapped(shape):
             continue
+        beyond = analysis.beyond_convnet
         readers = analysis.rows_in(network.readers[row.position])
         is_no_image = any(each.layer.per_frame or each.position in beyond for each in readers)
         if is_no_image or row.position in beyond or _is_permuted_first(analysis, row):
             continue
         # A generator's first maps are small and deep, so only equal sides tell there.
-        if looks_swapped(shape) and not (row.arriving and len(set(shape.spatial)) == 1):
+        if not (row.arriving and len(set(shape.spatial)) == 1):
             other = "channels_last" if shape.channels_first else "channels_first"
             advice = f"reorder the shape, or write `layout: {other}`"
             if network.document.model:
@@ -159,15 +159,15 @@ def _swapped_layout(analysis: Analysis) -> Iterator[Diagnostic]:
 
 def _activation_drop(analysis: Analysis) -> Iterator[Diagnostic]:
     last = _last_weight_layer(analysis)
-    outputs, beyond = set(analysis.network.outputs), analysis.beyond_convnet
+    outputs = set(analysis.network.outputs)
     for row in analysis.rows:
-        before = row.arriving[0].size if row.arriving else 0
-        if row.position in beyond or before <= _STEEPEST_DROP * row.size:
+        before = analysis.by_position[row.node.needs[0]].size if row.arriving else 0
+        if before <= _STEEPEST_DROP * row.size:
             continue
         is_global = not row.is_weight_layer and row.one_frame.size == row.one_frame.output.channels
         is_output = row is last or row.position in outputs
         is_meant = is_global or is_output or row.layer.family is ARRANGING or _embeds_patches(row)
-        if not (is_meant or _feeds_gate(analysis, row)):
+        if not (is_meant or _feeds_gate(analysis, row) or row.position in analysis.beyond_convnet):
             message = (
                 f"{row.title} cuts the activation size from {before:,} to {row.size:,}, "
                 f"by {before // row.size:,}× in one layer"

@@ -7,10 +7,10 @@ from functools import cached_property
 from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from convcalc.core.engine.walk import Memo, parameters_of, walk
-from convcalc.core.layers import Custom, Layer, LearnedTensor, PerFrame, Shape
+from convcalc.core.layers import Layer, LearnedTensor, PerFrame, Shape
 from convcalc.core.layers.facts import CUSTOM, INPUT
 from convcalc.core.layers.values import stored_bytes
 from convcalc.core.spec.network import Network, Node, explain_error
@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from convcalc.core.engine.receptive import Dependence
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     """One layer's figures, for one sample."""
 
     position: int
@@ -35,26 +36,21 @@ class Row(NamedTuple):
     macs: int | None
     """None for a `custom` row that does not state them."""
     weight_bytes: int
+    # These are read so often that properties would slow every table.
+    name: str = field(init=False, repr=False)
+    layer: Layer = field(init=False, repr=False)
+    shape: tuple[int, ...] = field(init=False, repr=False)
+    size: int = field(init=False, repr=False)
+    least_macs: int = field(init=False, repr=False)
 
-    @property
-    def name(self) -> str:
-        return self.node.name
+    def __post_init__(self) -> None:
+        self.name, self.layer = self.node.name, self.node.layer
+        self.shape, self.size = self.output.axes, prod(self.output.axes)
+        self.least_macs = self.macs or 0
 
     @property
     def title(self) -> str:
         return self.node.title
-
-    @property
-    def layer(self) -> Layer:
-        return self.node.layer
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.output.axes
-
-    @property
-    def size(self) -> int:
-        return prod(self.output.axes)
 
     @property
     def weights(self) -> int:
@@ -63,10 +59,6 @@ class Row(NamedTuple):
     @property
     def non_trainable(self) -> int:
         return self.params - self.trainable
-
-    @property
-    def least_macs(self) -> int:
-        return self.macs or 0
 
     @property
     def flops(self) -> int | None:
@@ -85,18 +77,18 @@ class Row(NamedTuple):
         *arriving, output = layer.one_frame(*self.arriving, self.output)
         node = replace(self.node, layer=layer.frame_layer)
         macs = self.macs and self.macs // self.frames
-        return self._replace(node=node, arriving=tuple(arriving), output=output, macs=macs)
+        return replace(self, node=node, arriving=tuple(arriving), output=output, macs=macs)
 
     @property
     def is_weight_layer(self) -> bool:
         """Return whether the network's depth counts it, as it does a convolution or dense layer."""
-        return bool(self.node.layer.family.depth_noun)
+        return bool(self.layer.family.depth_noun)
 
 
-def make_row(
-    position: int, node: Node, arriving: tuple[Shape, ...], output: Shape, dtype: str = "float32"
-) -> Row:
-    """Count a layer's figures. `dtype` is the spec's, for weights that have none of their own."""
+def layer_figures(
+    node: Node, arriving: tuple[Shape, ...], output: Shape, dtype: str
+) -> tuple[int, int, int, int | None, int]:
+    """Return a row's fields from `params` on. `dtype` is for weights without one of their own."""
     layer, given = node.layer, arriving or (output.with_axes(()),)
     counts, weight_bytes = {"weight": 0, "bias": 0, "statistic": 0}, 0
     if node.shares is None:
@@ -106,8 +98,7 @@ def make_row(
             weight_bytes += stored_bytes(count, own or layer.dtype or dtype)
     learned = counts["weight"] + counts["bias"]
     params, trainable = learned + counts["statistic"], learned if layer.trainable else 0
-    biases, macs = counts["bias"], layer.macs(*given)
-    return Row(position, node, arriving, output, params, biases, trainable, macs, weight_bytes)
+    return params, counts["bias"], trainable, layer.macs(*given), weight_bytes
 
 
 class Totals(NamedTuple):
@@ -165,7 +156,7 @@ class Analysis:
     def value_bytes(self) -> int:
         return stored_bytes(1, self.network.header.dtype)
 
-    @property
+    @cached_property
     def custom_rows(self) -> list[Row]:
         """Return the rows whose figures are stated, and follow from no rule."""
         return [row for row in self.rows if row.layer.family is CUSTOM]
@@ -176,8 +167,8 @@ class Analysis:
             return None
         header, rows = self.network.header, self.rows
         used, trainable, biases, macs, weight_bytes = (
-            sum(filter(None, map(attrgetter(figure), rows)))
-            for figure in ("params", "trainable", "biases", "macs", "weight_bytes")
+            sum(map(attrgetter(figure), rows))
+            for figure in ("params", "trainable", "biases", "least_macs", "weight_bytes")
         )
         params = used + header.unused_params
         trainable += max(header.unused_params - header.unused_frozen_params, 0)
@@ -185,8 +176,8 @@ class Analysis:
         return Totals(
             params=params,
             trainable=trainable,
-            macs=None if header.incomplete or any(row.macs is None for row in rows) else macs,
-            weight_layers=sum([row.is_weight_layer for row in rows]),
+            macs=None if header.incomplete or None in [row.macs for row in rows] else macs,
+            weight_layers=len([row for row in rows if row.layer.family.depth_noun]),
             weight_bytes=weight_bytes + stored_bytes(header.unused_params, header.dtype),
             peak_activation_bytes=peak_activations(self, activations),
             weights=used - biases,
@@ -223,9 +214,9 @@ class Analysis:
         layer = row.layer
         if isinstance(layer, LearnedTensor) and not layer.constant:
             return 0
-        is_batched = layer.batched if isinstance(layer, Custom) else True
-        samples = self.batch if is_batched and self.origins[row.position] else 1
-        return stored_bytes(row.size, layer.output_dtype or self.network.header.dtype) * samples
+        size = stored_bytes(row.size, layer.output_dtype or self.network.header.dtype)
+        is_batched = self.batch > 1 and self.origins[row.position]
+        return size * self.batch if is_batched and getattr(layer, "batched", True) else size
 
     @cached_property
     def dependences(self) -> "dict[int, list[Dependence]]":
@@ -264,7 +255,7 @@ def peak_activations(analysis: Analysis, sizes: Iterable[int]) -> int:
     alive = peak = 0
     for row, size in zip(rows, sizes, strict=True):
         alive += size
-        peak = max(peak, alive)
+        peak = alive if alive > peak else peak
         if row.position in last_reader:
             freed[last_reader[row.position]] += size
         alive -= freed.get(row.position, 0)
@@ -275,22 +266,19 @@ def compute(network: Network, batch: int = 1, memo: Memo | None = None) -> Analy
     """Return the network's figures, with the errors that keep it from being built."""
     rows: list[Row] = []
     found: list[Diagnostic] = []
-    shapes: dict[int, Shape] = {}
-    counted: dict[object, Row] = {}
-    outcomes = walk(network.nodes, network.context.channels_first, memo)
+    counted: dict[object, tuple[Any, ...]] = {}
+    outcomes = [*walk(network.nodes, network.context.channels_first, memo)]
     for position, (node, outcome) in enumerate(zip(network.nodes, outcomes, strict=True)):
         found += node.problems
         for error in outcome.errors:
             found.append(explain_error(node.entry, error))
-        if outcome.shape:
-            shapes[position] = outcome.shape
-            arriving = tuple([shapes[source] for source in node.needs])
-            # Layers with the same keys are one object, so a repeated one is counted once.
-            if (key := (id(node.layer), arriving, node.shares)) in counted:
-                rows.append(Row(position, node, *counted[key][2:]))
-            else:
-                rows.append(make_row(position, node, arriving, outcome.shape, network.header.dtype))
-                counted[key] = rows[-1]
+        if output := outcome.shape:
+            # A layer that is repeated on the same shapes has one outcome, and is counted once.
+            if (key := (id(outcome), node.shares)) not in counted:
+                arriving = tuple([shape for at in node.needs if (shape := outcomes[at].shape)])
+                figures = layer_figures(node, arriving, output, network.header.dtype)
+                counted[key] = arriving, output, *figures
+            rows.append(Row(position, node, *counted[key]))
     if not found and network.document.model_facts.stop_reason:
         found.append(network.document.model_facts.stop_reason)
     return Analysis(network, rows, found, is_broken=bool(found), batch=batch)

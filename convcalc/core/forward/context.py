@@ -17,11 +17,7 @@ Array = NDArray[Any]
 Role = Literal["weight", "bias", "factor", "slope", "mean", "variance", "count"]
 
 _FRESH: Mapping[Role, float] = {"factor": 1.0, "variance": 1.0, "slope": 0.25}
-
-
-def _filled(shape: tuple[int, ...], value: Any) -> Array:
-    """Return a view with a NumPy scalar in every cell, as the far slower `broadcast_to` would."""
-    return np.ndarray(shape, value.dtype, value, strides=(0,) * len(shape))
+_NO_BYTES = np.dtype([])
 
 
 class EmptyArrays:
@@ -35,7 +31,9 @@ class EmptyArrays:
         return np.empty((0, *shape), self.dtype)
 
     def draw(self, role: Role, shape: tuple[int, ...], fan_in: int) -> Array:
-        return _filled(shape, self.dtype(_FRESH.get(role, 0.0)))
+        # One value stands in every cell, as with the far slower `broadcast_to`.
+        value = self.dtype(_FRESH.get(role, 0.0))
+        return np.ndarray(shape, self.dtype, value, 0, (0,) * len(shape))
 
 
 class SeededArrays(EmptyArrays):
@@ -169,5 +167,5 @@ def reshaped(x: Array, sample: Sequence[int]) -> Array:
     """Reshape each sample. As any reshape of an empty batch succeeds, one sample is tried first."""
     if len(x):
         return x.reshape(len(x), *sample)
-    one = _filled(x.shape[1:], np.int8(0)).reshape(sample)
+    one = np.empty(x.shape[1:], _NO_BYTES).reshape(sample)
     return x.reshape(len(x), *one.shape)

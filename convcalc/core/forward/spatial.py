@@ -6,7 +6,7 @@ from math import prod
 from typing import Literal, TypeVar
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from convcalc.core import layers
 from convcalc.core.forward.context import OPERATIONS, Array, ForwardContext, cut
@@ -30,6 +30,8 @@ def each_axis(setting: Sequence[T], maps: Array) -> list[T]:
 
 def pad(maps: Array, sides: Sequence[Sides], mode: str = "zeros", value: float = 0.0) -> Array:
     """Pad the spatial axes. Negative padding trims them."""
+    if not any(map(any, sides)):
+        return maps
     for axis, (before, after) in enumerate(sides, start=2):
         if before < 0 or after < 0:
             is_refilled = mode == "zeros" and max(before, after) > 0
@@ -81,8 +83,14 @@ def sides_of(layer: Sliding, maps: Array) -> list[Sides]:
 
 def slide(x: Array, axis: int, taps: range, stride: int, stop: int | None = None) -> Array:
     """Return the windows on `axis` that start before `stop`, with their cells as a last axis."""
-    windows = sliding_window_view(x, taps[-1] + 1, axis) if taps[-1] else x[..., None]
-    return cut(windows, axis, slice(None, stop, stride))[..., :: taps.step]
+    roomy = cut(x, axis, slice(-taps[-1] or None))  # the cells with a whole window after them
+    starts = cut(roomy, axis, slice(None, stop, stride))
+    if not starts.shape[axis]:
+        raise ValueError("the window is larger than the input")
+    if not taps[-1]:
+        return starts[..., None]
+    strides = *starts.strides, x.strides[axis] * taps.step
+    return as_strided(starts, (*starts.shape, len(taps)), strides, writeable=False)
 
 
 def spread_out(maps: Array, strides: Sequence[int]) -> Array:

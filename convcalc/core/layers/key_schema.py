@@ -1,17 +1,9 @@
 """The base of every layer and of the spec's other mappings: fields declared by annotations."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from inspect import get_annotations
-from typing import (
-    Any,
-    ClassVar,
-    NamedTuple,
-    NoReturn,
-    Self,
-    dataclass_transform,
-    get_args,
-)
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, get_args
 
 from convcalc.core.layers.facts import KeyTag
 from convcalc.core.layers.values import ValueReader, normalized
@@ -44,7 +36,7 @@ class KeySchema:
     """
 
     __slots__ = ("__dict__", "given")
-    given: frozenset[str]
+    given: Mapping[str, Any]
     """The fields that were set, and not left to their defaults."""
 
     aliases: ClassVar[dict[str, str]] = {}
@@ -56,7 +48,8 @@ class KeySchema:
 
     def __init__(self, **fields: Any) -> None:
         """Take the values as they are. It is `from_keys` that reads and checks them."""
-        self.__setstate__(({**self.defaults(), **fields}, {"given": frozenset(fields)}))
+        object.__setattr__(self, "__dict__", self.defaults() | fields)
+        object.__setattr__(self, "given", fields)
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any]) -> Self:
@@ -80,7 +73,7 @@ class KeySchema:
 
     def copy_with(self, **changes: Any) -> Self:
         """Return a copy with other values, which are not validated."""
-        return type(self)(**{name: vars(self)[name] for name in self.given} | changes)
+        return type(self)(**{**self.given, **changes})
 
     @classmethod
     @cache
@@ -126,12 +119,10 @@ class KeySchema:
     def keys_tagged(cls, tag: KeyTag) -> frozenset[str]:
         return frozenset(name for name, field in cls.fields().items() if tag in field.notes)
 
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-        fields, slots = state
-        object.__setattr__(self, "__dict__", fields)
-        object.__setattr__(self, "given", slots["given"])
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(type(self), **self.given), ()
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is frozen, so `{name}` cannot be set")
 
     def __eq__(self, other: object) -> bool:

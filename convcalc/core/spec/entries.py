@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -192,14 +192,8 @@ class Entry:
         return next((name for name, _ in self.raw.pairs if _DECLARED_SIZES.get(name) == key), key)
 
     def with_values(self, values: Mapping[str, Any]) -> "Entry":
-        # Spelled out, as the solver calls this thousands of times and `replace` is slow.
-        old = self.keys
-        keys = Keys(
-            old.owner, old.spellings, old.span, {**old.values, **values}, old.spans, old.problems
-        )
-        place = self.name, self.inputs, self.like, self.shares, self.uses, self.typed_shape
-        rest = self.undone, self.features_last
-        return Entry(self.spelling, self.layer_class, keys, self.raw, *place, *rest)
+        keys = replace(self.keys, values={**self.keys.values, **values})
+        return replace(self, keys=keys, layer=None)
 
 
 @cache

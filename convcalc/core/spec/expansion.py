@@ -160,9 +160,8 @@ class Expansion:
         """Place an importer's rows, which are named and wired."""
         placed = self.names.placed
         for row in rows:
-            name, at, own = row["name"], len(self.entries), HashedKeys(row)
-            kind = own.pop("type")
-            raw = RawLayer(kind, [*own.items()], row.span)
+            own, at = HashedKeys(row), len(self.entries)
+            name, kind = row["name"], own.pop("type")
             wiring = {key: own.pop(key) for key in WIRING_KEYS.intersection(own)}
             if "like" in wiring:
                 own["like"] = "other"
@@ -170,18 +169,21 @@ class Expansion:
                 first = imported_entry(context, kind, own)
                 values, title = first.keys.checked().values, layer_title(name, self.document)
                 keys = Keys(title, first.keys.spellings, row.span, values | wiring, {}, [])
-                entry = Entry(first.spelling, first.layer_class, keys, raw, name, layer=first.layer)
-                sources = [placed.get(each) for each in row.get("from", ())]
-                if len(wiring) == 2 and all(sources) and len(sources) in entry.layer_class.arity:
-                    entry.inputs = tuple([each.rows[-1] for each in sources if each])
+                entry = Entry(first.spelling, first.layer_class, keys, first.raw, name)
+                entry.layer = first.layer
+                sources = row.get("from", ())
+                inputs = tuple([placed[each].rows[-1] for each in sources if each in placed])
+                if len(wiring) == 2 and len(sources) == len(inputs) in entry.layer_class.arity:
+                    entry.inputs = inputs
                     self._append(name, entry, self.top)
                 else:
                     reads = sources or not entry.may_read_nothing
                     inputs = self.names.sources(keys, self.top) if reads else ()
                     self._add(name, entry, self.top, inputs)
-                self.names.add(PlacedItem(name, range(at, at + 1), keys, (), raw, None))
+                self.names.add(PlacedItem(name, range(at, at + 1), keys, (), first.raw, None))
             except SpecError:
-                self.expand([raw], self.top)  # which keeps a broken layer in its place
+                pairs = [pair for pair in row.items() if pair[0] != "type"]
+                self.expand([RawLayer(kind, pairs, row.span)], self.top)  # it keeps its place
 
     def _read(self, raw: RawLayer, scope: Scope) -> Entry:
         """Read a layer or a block's use. An unreadable one keeps just its name and its problems."""
@@ -231,7 +233,7 @@ class Expansion:
         keys, start = item.keys, len(self.entries)
         keys.owner = layer_title(name, self.document)
         try:
-            wiring = {key: keys.values[key] for key in WIRING_KEYS & keys.values.keys()}
+            wiring = {key: keys.values[key] for key in WIRING_KEYS.intersection(keys.values)}
             times = keys.validate(Wiring, wiring).repeat
             if name in self.names.placed:
                 raise refuse("name-taken", f"two layers are named `{name}`", keys.place("name"))

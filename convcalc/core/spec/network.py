@@ -24,7 +24,7 @@ class Context(NamedTuple):
     """Whether the input's values are one matrix per channel, though its channels are last."""
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(slots=True, repr=False)
 class Node:
     """A layer in its place in the graph. It refers to other layers by their index in `nodes`."""
 

@@ -7,7 +7,6 @@ blocks that hold most of the network are opened for as long as there is room.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, takewhile
 from string import digits
@@ -17,9 +16,9 @@ from convcalc.core.layers.facts import ARRANGING, INPUT
 from convcalc.core.spec.document import MOST_NESTING
 from convcalc.core.table.rows import ReportRow, block_kind, describe, reads_text
 
-_DOTTED_PART = re.compile(r"[^.]*\.?")
+_DOTTED_PART = r"[^.]*\.?"
 # Keras names its blocks with underscores, as in `conv2_block1_1_relu`.
-_UNDERSCORED_PART = re.compile(r"[^.\d]*\d+[a-z]?_|[^._]*[._]?")
+_UNDERSCORED_PART = r"[^.\d]*\d+[a-z]?_|[^._]*[._]?"
 _CONTAINERS = ("", "Sequential", "ModuleList", "ModuleDict")
 # A module of its own class is worth opening if it has this share of the parameters or MACs.
 _LARGE_SHARE = 0.2
@@ -29,20 +28,22 @@ _LEAST_ROOM = 12
 _FEW = 3
 
 
-@dataclass(eq=False)
 class TreeRow(ReportRow):
     """A layer, a block, or a run of neighbours that share a row."""
 
-    parent: str = ""
-    """What the full name has before `name`."""
     prefix: str = ""
     """What the names of a block's members start with."""
     kind: str = ""
     """A block's class, if it has one."""
-    pattern: re.Pattern[str] = _DOTTED_PART
+    pattern: str = _DOTTED_PART
     """Matches the next part of a member's name."""
     run: Sequence["TreeRow"] = ()
     """The neighbours that share this row."""
+
+    def __init__(self, analysis: Analysis, name: str, members: list[Row], parent: str = "") -> None:
+        """`parent` is what the full name has before `name`."""
+        super().__init__(analysis, name, members)
+        self.parent = parent
 
     @cached_property
     def reads(self) -> str:
@@ -135,23 +136,22 @@ class Tree:
         return max(row.total(each) / (self.root.total(each) or 1) for each in figures)
 
     def _is_flagged(self, row: TreeRow) -> bool:
-        return not self.flagged.isdisjoint(range(row.members[0].position, row.last.position + 1))
+        return bool(self.flagged) and not self.flagged.isdisjoint(
+            each.position for each in row.members
+        )
 
-    def _split(
-        self, members: list[Row], parent: str, pattern: re.Pattern[str] = _DOTTED_PART
-    ) -> list[TreeRow]:
+    def _split(self, members: list[Row], parent: str, pattern: str) -> list[TreeRow]:
         """Return a row for each run of `members` whose names go on alike after `parent`."""
-        runs = groupby(members, lambda row: pattern.match(row.node.name, len(parent))[0])  # type: ignore[index]
+        next_part, start = re.compile(pattern).match, len(parent)
+        runs = groupby(members, lambda row: next_part(row.name, start)[0])  # type: ignore[index]
         return [self._row([*run], parent, parent + part, pattern) for part, run in runs]
 
-    def _row(
-        self, members: list[Row], parent: str, prefix: str, pattern: re.Pattern[str]
-    ) -> TreeRow:
+    def _row(self, members: list[Row], parent: str, prefix: str, pattern: str) -> TreeRow:
         if len(members) == 1:
             name = members[0].name
             return TreeRow(self.analysis, name[len(parent) :] or name, members, parent=parent)
         # A container that holds a single module shares its row, as in `layer3.0`.
-        shared, network = _shared_prefix([row.node.name for row in members]), self.analysis.network
+        shared, network = _shared_prefix([row.name for row in members]), self.analysis.network
         while (kind := block_kind(network, prefix[:-1])) in _CONTAINERS and shared[len(prefix) :]:
             prefix = shared[: shared.index(".", len(prefix)) + 1]
         row = TreeRow(self.analysis, prefix[len(parent) : -1], members, parent=parent)
@@ -197,7 +197,8 @@ class Tree:
 
     def _run_row(self, run: list[TreeRow]) -> TreeRow:
         members = [member for row in run for member in row.members]
-        row = TreeRow(self.analysis, _range_name(run), members, parent=run[0].parent, run=run)
+        row = TreeRow(self.analysis, _range_name(run), members, run[0].parent)
+        row.run = run
         label, *others = {each.label or each.settings for each in run}
         if not others:
             row.label = f"{len(run):,} × {label}" if " " in label else f"{label} × {len(run):,}"
@@ -260,6 +261,6 @@ def _range_name(run: list[TreeRow]) -> str:
 
 def _counted_layers(members: list[Row], main: Sequence[str] = ()) -> str:
     """Return a text such as `12 layers: 4 conv`, or with the `main` parts after the colon."""
-    kinds = Counter(row.layer.family.depth_noun for row in members if row.is_weight_layer)
+    kinds = Counter(filter(None, [row.layer.family.depth_noun for row in members]))
     counts = ", ".join(main or (f"{count:,} {kind}" for kind, count in kinds.most_common(2)))
     return f"{len(members):,} layers: {counts}" if counts else f"{len(members):,} layers"

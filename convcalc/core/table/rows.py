@@ -1,7 +1,6 @@
 """The rows of a table: one per layer with its settings, or one per block when blocks are folded."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -103,7 +102,7 @@ def describe(layer: Layer, *, in_full: bool = False) -> Description:
     if layer.per_frame:
         kind, settings = describe(layer.frame_layer, in_full=in_full)
         return Description(kind, [*settings, ("", "per frame")])
-    given_scale = layer.given & {"scale"} & layer.keys_tagged(KeyTag.PER_AXIS)
+    given_scale = layer.given.keys() & {"scale"} & layer.keys_tagged(KeyTag.PER_AXIS)
     always = layer.keys_tagged(KeyTag.ALWAYS_SHOWN) | given_scale
     kind, told = _plain_kind(layer)
     unsaid = layer.keys_tagged(KeyTag.HIDDEN) | layer.internal | told
@@ -147,31 +146,23 @@ def shape_text(axes: Sequence[int], convention: str) -> str:
     return f"({', '.join(map(format, axes))})"
 
 
-@dataclass(eq=False)
 class ReportRow:
     """A row of the table, which stands for one layer or for several that are folded."""
 
-    analysis: Analysis
-    name: str
-    members: list[Row]
-    sources: list[str] = field(default_factory=list)
+    sources: Sequence[str] = ()
     """The names of the table's rows that it reads."""
-    reads_row_above: bool = False
-    label: str = ""
+    reads_row_above = False
+    label = ""
     """What a folded row holds, such as its module's class."""
-    branch: str = ""
+    branch = ""
     """The lines that lead to its name in a tree."""
     children: Sequence[Self] = ()
     """The rows that are shown under it in a tree, if it is open."""
-    _sums: dict[str, int] = field(default_factory=dict)
 
-    @property
-    def last(self) -> Row:
-        return self.members[-1]
-
-    @property
-    def is_folded(self) -> bool:
-        return len(self.members) > 1
+    def __init__(self, analysis: Analysis, name: str, members: list[Row]) -> None:
+        self.analysis, self.name, self.members = analysis, name, members
+        self.last, self.is_folded = members[-1], len(members) > 1
+        self._sums: dict[str, int] = {}
 
     @property
     def title(self) -> str:
@@ -246,10 +237,11 @@ def report_rows(analysis: Analysis, depth: int | None = None) -> list[ReportRow]
         # Traced code can leave a module and come back to it.
         name = group if seen[group] == 1 else f"{group} ({seen[group]})"
         outside = [at for row in members for at in row.node.inputs if at < members[0].position]
-        sources = [names[at] for at in (dict.fromkeys(outside) if members[1:] else outside)]
-        above = bool(rows) and sources == [rows[-1].name]
-        label = block_kind(analysis.network, group) if members[1:] else ""
-        rows.append(ReportRow(analysis, name, members, sources, above, label))
+        made = ReportRow(analysis, name, members)
+        made.sources = [names[at] for at in (dict.fromkeys(outside) if members[1:] else outside)]
+        made.reads_row_above = bool(rows) and made.sources == [rows[-1].name]
+        made.label = block_kind(analysis.network, group) if members[1:] else ""
+        rows.append(made)
         names.update((row.position, name) for row in members)
     return rows
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
-from rich.segment import Segment, Segments
-from rich.style import Style
 
 from convcalc.wording import printable
+
+if TYPE_CHECKING:
+    from rich.segment import Segments
 
 Piece = tuple[str, str]
 """Text, and its style: bold, dim, italic and one of the tones."""
@@ -17,12 +19,6 @@ UNLIMITED = 10**9
 
 # The terminal's own cyan, green and yellow fade on white; these mid-tones read on light and dark.
 _TONES = {"blue": 32, "purple": 133, "green": 35, "amber": 172, "red": 167}
-
-
-@cache
-def _style(words: str) -> Style | None:
-    parts = (f"color({_TONES[word]})" if word in _TONES else word for word in words.split())
-    return Style.parse(" ".join(parts)) if words else None
 
 
 def width_of(text: str) -> int:
@@ -65,8 +61,16 @@ def labelled(
             yield [(indent + padded("" if number else label, margin), label_style), (part, style)]
 
 
-def segments(lines: Iterable[Line]) -> Segments:
+def segments(lines: Iterable[Line]) -> "Segments":
     """Return the lines for rich to print, without their trailing spaces."""
+    from rich.segment import Segment, Segments  # plain text needs neither
+    from rich.style import Style
+
+    @cache
+    def style_of(words: str) -> Style | None:
+        parts = (f"color({_TONES[word]})" if word in _TONES else word for word in words.split())
+        return Style.parse(" ".join(parts)) if words else None
+
     made = []
     for line in lines:
         pieces = list(line)
@@ -74,6 +78,6 @@ def segments(lines: Iterable[Line]) -> Segments:
             pieces.pop()
         if pieces:
             pieces[-1] = (pieces[-1][0].rstrip(" "), pieces[-1][1])
-        made += [Segment(printable(text), _style(style)) for text, style in pieces]
+        made += [Segment(printable(text), style_of(style)) for text, style in pieces]
         made.append(Segment.line())
     return Segments(made)

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 from convcalc.core.checks.claims import COUNT_NOUNS
 from convcalc.core.engine.analysis import Analysis, Totals
-from convcalc.core.layers.facts import INPUT, POOL
+from convcalc.core.layers.facts import CONVOLUTION, INPUT, POOL
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.network import Network
 from convcalc.core.table.findings import findings_lines
@@ -100,7 +100,7 @@ def expect_lines(analysis: Analysis) -> Iterator[FooterLine]:
 
 
 def _dropped_cells(analysis: Analysis) -> Iterator[FooterLine]:
-    rows = (row.one_frame for row in analysis.rows if row.arriving)
+    rows = [row.one_frame for row in analysis.rows if row.layer.family in (CONVOLUTION, POOL)]
     drops = [(row, cells) for row in rows if (cells := row.layer.unread_cells(row.arriving[0]))]
     if len(drops) == 1:
         [(row, dropped)] = drops

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 from convcalc.core import layers
 from convcalc.core.checks import claims as figures
 from convcalc.core.checks.claims import COUNT_NOUNS, FIGURE_NAMES, figure_of, format_figure, rows_of
-from convcalc.core.engine.analysis import Analysis, Row, make_row
+from convcalc.core.engine.analysis import Analysis, Row, layer_figures
 from convcalc.core.layers import Shape, ShapeError
 from convcalc.core.layers.values import squeezed
 from convcalc.core.spec.network import Claim, chain
@@ -81,7 +81,8 @@ class Grader:
         node = self.analysis.network.nodes[position]
         try:
             output = node.layer.output_shape(*arriving)
-            return make_row(position, node, arriving, output, self.analysis.network.header.dtype)
+            figures = layer_figures(node, arriving, output, self.analysis.network.header.dtype)
+            return Row(position, node, arriving, output, *figures)
         except ShapeError:
             return None
 
@@ -231,7 +232,7 @@ class _FollowThrough:
             if figure == "size":
                 yield prod(shape.value), shape
             if figure in ("size", "activation_bytes"):
-                yield figure_of(self.analysis, figure, [last._replace(output=meant)]), shape
+                yield figure_of(self.analysis, figure, [replace(last, output=meant)]), shape
             elif figure in ("macs", "flops") and isinstance(layer, layers.Convolution):
                 each = getattr(last, figure) // prod(last.output.spatial)
                 yield each * prod(meant.spatial), shape

@@ -10,7 +10,7 @@ import convcalc
 from convcalc.core import layers
 from convcalc.core.engine.walk import walk
 from convcalc.core.forward.context import EmptyArrays, SeededArrays
-from convcalc.core.forward.run import Refused, forward
+from convcalc.core.forward.run import forward
 from convcalc.core.layers import window
 from convcalc.core.layers.catalog import TYPES
 
@@ -66,8 +66,8 @@ def observed(network, arrays):
             (each.values.shape[1:], each.figures.get("params"), each.figures.get("macs"))
             for each in forward(network, arrays)
         )
-    except Refused as refusal:
-        return rows, refusal.position
+    except ValueError:
+        return rows, len(rows)
     return rows, None
 
 

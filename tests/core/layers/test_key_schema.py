@@ -37,4 +37,4 @@ def test_a_layer_is_a_frozen_value():
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
 def test_a_copy_knows_which_keys_were_given(clone):
     layer = Upsample.from_keys({"type": "upsample", "scale": 2})
-    assert (clone(layer), clone(layer).given) == (layer, {"type", "scale"})
+    assert (clone(layer), clone(layer).given) == (layer, {"type": "upsample", "scale": (2.0,)})
