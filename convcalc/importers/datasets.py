@@ -76,8 +76,8 @@ def _loading_late(load: Callable[..., None]) -> Callable[..., None]:
         kind = type(self)
         if kind.__module__.startswith("torchvision.") and kind.__name__ in _WITH_CLASSES:
             self.classes = getattr(kind, "classes", [*map(str, range(DATA_SETS[kind.__name__][2]))])
-            is_training = args[1] if args[1:] else kwargs.get("train", True)
-            self._length = DATA_SETS[kind.__name__][3] if is_training else 10_000
+            self.train = args[1] if args[1:] else kwargs.get("train", True)
+            self._length = DATA_SETS[kind.__name__][3] if self.train else 10_000
             self._load, kind.__getattr__ = lambda: load(self, *args, **kwargs), _after_loading
         else:
             load(self, *args, **kwargs)

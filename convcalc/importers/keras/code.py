@@ -1,12 +1,11 @@
 """Keras code in a script or a notebook. The stand-in reads it, unless it needs Keras itself."""
 
-import ast
 import json
 import os
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,8 @@ from convcalc.importers.keras.wiring import model_up_to
 from convcalc.importers.options import Translate, with_settings
 from convcalc.importers.scripts.inputs import input_clues
 from convcalc.importers.scripts.places import Places
-from convcalc.importers.scripts.select.known import KERAS_PACKAGES, LAYERS, only_reads
+from convcalc.importers.scripts.process import isolated
+from convcalc.importers.scripts.select.known import KERAS_PACKAGES, only_reads
 from convcalc.importers.scripts.session import Script, Session
 
 # The stand-in has no true answer for these attributes of layers and models.
@@ -39,18 +39,41 @@ _ASKS_FOR_LEGACY = re.compile(rb"(?m)^[^#\n]{0,80}TF_USE_LEGACY_KERAS\W+(1|[Tt]r
 
 
 def read_code(script: Script, args: Mapping[str, Any]) -> Reader:
+    package = _package(script)
+    has_keras = bool(find_spec(package))
+    if has_keras and _plainly_needs_keras(script):
+        return _reader(script, args, package, with_keras=True)
+    first = _reader(script, args, package, with_keras=False)
+    # A script cannot be undone, so its second run gets another process.
+    second = cache(partial(isolated, _read_with_keras, (script.source, args), script.source))
+
+    def read(input: Any) -> Document:
+        try:
+            return first(input)
+        except UsageError as error:
+            if not (has_keras and isinstance(error.__cause__, NeedsKeras)):
+                raise
+        return second()(input)
+
+    return read
+
+
+def _read_with_keras(request: tuple[str, Mapping[str, Any]]) -> Reader:
+    script = Script(*request)
+    return _reader(script, request[1], _package(script), with_keras=True)
+
+
+def _reader(script: Script, args: Mapping[str, Any], package: str, *, with_keras: bool) -> Reader:
     places = Places()
     state = _with_keras_json(GlobalState(places, misspellings := Misspellings(places)))
-    context = partial(standing_in, state)
-    package = _package(script)
-    if _needs_real_keras(script) and find_spec(package):
+    if with_keras:
         from convcalc.importers.keras.live.reading import KerasRunner
 
         installed = KerasRunner(script, package)
         session, misspellings = installed.session, installed.recorder.misspellings
         build: Callable[[Mapping[str, Any]], Translate] = installed.translation
     else:
-        session = Session(script, places, context)
+        session = Session(script, places, partial(standing_in, state))
         build = partial(_built_by_stand_in, session, package, misspellings)
     built: dict[str, Translate] = {}
 
@@ -67,7 +90,7 @@ def read_code(script: Script, args: Mapping[str, Any]) -> Reader:
             for first in misspellings.values():  # Python would have stopped there
                 raise SpecError(first) from None
             if isinstance(error, NeedsKeras):
-                raise _install_advice(error, session, package) from None
+                raise _install_advice(error, session, package) from error
             if isinstance(error, NeedsInput):
                 error.clues = input_clues(script.selection, session.name, script.source)
             raise
@@ -79,8 +102,7 @@ def _package(script: Script) -> str:
     """Return the package whose Keras the code uses: `tf_keras` or `keras`."""
     if script.file and _ASKS_FOR_LEGACY.search(script.file.read_bytes()):
         os.environ[_LEGACY] = "1"  # TensorFlow reads it on being imported, before the script runs
-    layers = filter(LAYERS.fullmatch, script.selection.libraries if script.selection else ())
-    used = {name.partition(".")[0] for name in (layers if script.file else [script.where])}
+    used = script.selection.layer_packages if script.selection else {script.where.split(".")[0]}
     is_legacy = os.environ.get(_LEGACY) in ("1", "true", "True") and "keras" not in used
     return "tf_keras" if is_legacy or "tf_keras" in used else "keras"
 
@@ -95,7 +117,7 @@ def _is_keras2(package: str) -> bool:
 def _built_by_stand_in(
     session: Session, package: str, misspellings: Misspellings, args: Mapping[str, Any]
 ) -> Translate:
-    doing = f"while building {session.name or 'the model'}"
+    doing = session.building
     try:
         saved = session.run(partial(_as_model, session.built(args, Layer, "a Keras model")), doing)
     except symbols.UnbuildableShape as broken:
@@ -131,8 +153,8 @@ def _with_keras_json(state: GlobalState) -> GlobalState:
     return state
 
 
-def _needs_real_keras(script: Script) -> bool:
-    """Decide this from the code's text, since no statement may run twice."""
+def _plainly_needs_keras(script: Script) -> bool:
+    """Return whether the code's text shows that the stand-in will not do."""
     if not (selection := script.selection):
         return True
     program = selection.program
@@ -141,7 +163,6 @@ def _needs_real_keras(script: Script) -> bool:
         return True
     # A script that saves a model usually loads that one, which is no second candidate.
     saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))
-    saves &= not any(isinstance(each, ast.Try) for each in selection.needed)
     libraries = [e for e in selection.libraries if not (saves and e.endswith("load_model"))]
     meanings = ([each, *program.meanings(each.rpartition(".")[2])] for each in libraries)
     return not all(any(map(_is_stood_in_for, each)) for each in meanings)

@@ -42,9 +42,9 @@ def input_clues(selection: Selection | None, model: str, source: str) -> list[In
                 e for e in program.body(module) if module is program.entry or not is_main_block(e)
             )
             flow.follow([*body], flow.globals)
-        for function in [] if flow.fed else [*flow.visits]:
-            if function in program.body(program.entry) or function in program.classes:
-                flow.follow(function.body, ChainMap({}, flow.globals))
+        own = {*program.body(program.entry), *program.classes}
+        for function in [] if flow.fed else [each for each in flow.visits if each in own]:
+            flow.follow(function.body, ChainMap({}, flow.globals))
     fed = [each for each in flow.fed if isinstance(each, InputClue)]
     # A model that is never called may be just a part, if the user had to name it.
     is_for_data = not (flow.fed or source.endswith(f":{model}")) and "torchvision" in words

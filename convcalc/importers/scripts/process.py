@@ -169,7 +169,7 @@ class _Answer(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> int | None:
         is_closure = isinstance(value, FunctionType) and "<" in value.__qualname__
-        if not (is_closure or isinstance(value, partial | MethodType)):
+        if not (is_closure or isinstance(value, partial | MethodType | _RemoteFunction)):
             return None
         self.functions.append(value)
         return len(self.functions) - 1

@@ -69,26 +69,20 @@ class Script:
         if error := program.errors.get(program.entry):
             raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
         self.definitions = program.outermost_definitions()
-        nodes = (node for each in self.definitions.values() for node in ast.walk(each))
-        parameters = {each.arg for each in nodes if isinstance(each, ast.arg)}
-        given = [key for key in args if key in parameters and f"--{key}" not in program.words]
-        if given and len(self.definitions) == 1:  # only a class or a function can take these
-            self.name = self.name or next(iter(self.definitions))
-        self.selection = selection = Selection(program, self.name.partition(".")[0])
-        # A file may import both frameworks, if only for a data set. Its layers then decide.
-        layers = filter(known.LAYERS.fullmatch, selection.libraries)
-        has_keras_layers = any(each.startswith(known.KERAS_PACKAGES) for each in layers)
-        has_keras = not program.words.isdisjoint(known.KERAS_PACKAGES)
-        self.is_keras = has_keras and (has_keras_layers or "torch" not in program.words)
-        for value in program.assigned.get(self.name, {}).values():
-            self.is_keras &= not program.dotted(getattr(value, "func", value)).startswith(
-                "torch.nn."
-            )
+        self.name = self.name or self._taker_of(args.keys() - program.options)
+        self.selection = Selection(program, self.name.partition(".")[0])
+        self.is_keras = _is_keras(self.selection, self.name)
         if self.is_keras and not self.name and program.words.isdisjoint(["keras", "tf_keras"]):
             raise UsageError(
                 f"{self.where} uses TensorFlow without Keras, which convcalc does not read; give a "
                 "Keras or PyTorch model, or type the layers, as in `convcalc 784 fc 100 fc 10`"
             )
+
+    def _taker_of(self, keys: set[str]) -> str:
+        """Return the file's one class or function if it has any of these parameters, or else ""."""
+        nodes = (node for each in self.definitions.values() for node in ast.walk(each))
+        takes_any = any(isinstance(each, ast.arg) and each.arg in keys for each in nodes)
+        return next(iter(self.definitions)) if takes_any and len(self.definitions) == 1 else ""
 
     def only_model(self, models: Models) -> tuple[str, dict[str, Any]]:
         """Return the name of the file's one model and the instances, or else say how to name one."""
@@ -118,6 +112,16 @@ class Script:
                 f"give them, as in {example} --arg NAME=VALUE"
             )
         return names[0], built
+
+
+def _is_keras(selection: Selection, name: str) -> bool:
+    """A file may import both frameworks, if only for a data set. Its layers then decide."""
+    program = selection.program
+    makers = (getattr(each, "func", each) for each in program.assigned.get(name, {}).values())
+    if any(program.dotted(each).startswith("torch.nn.") for each in makers):
+        return False
+    words = selection.layer_packages if "torch" in program.words else program.words
+    return not words.isdisjoint(known.KERAS_PACKAGES)
 
 
 class Session:
@@ -158,6 +162,10 @@ class Session:
             self._folder = os.getcwd()
             return result
 
+    @property
+    def building(self) -> str:
+        return f"while building {self.name or 'the model'}"
+
     def explained(self, error: BaseException, doing: str) -> SpecError:
         return explained(error, doing, self.places, Source(self.script.source))
 
@@ -194,7 +202,7 @@ class Session:
                 raise UsageError(f"`{self.name}` gives a {type(found).__name__}, not {called}")
             return found
 
-        return self.run(build, f"while building {self.name or 'the model'}")
+        return self.run(build, self.building)
 
     def _find(self, args: Mapping[str, Any]) -> object:
         self.options.given = self.options.given or args
@@ -235,7 +243,7 @@ class Session:
         try:
             document = read(*args)
         except FailedStatement as failure:  # a layer has kept a setting that is unknown
-            raise self.explained(failure, f"while building {self.name}") from None
+            raise self.explained(failure, self.building) from None
         if not (self.guard.files_read and document.model):
             return document
         readers = {name: each for name, each in vars(document.model).items() if callable(each)}

@@ -90,10 +90,16 @@ def load_data(name: str, data_format: Callable[[], str], *args: Any, **kwargs: A
     )
 
 
-def one_hot(labels: Any, num_classes: int | None = None, **_: Any) -> ShapeOnlyArray:
-    if not (count := num_classes or getattr(labels, "classes", None)):
-        raise NeedsKeras("`to_categorical` without `num_classes`")
-    return ShapeOnlyArray([len(labels), count])
+def one_hot(x: Any, num_classes: int | None = None, **_: Any) -> Any:
+    """Stand for `to_categorical`, which drops a last axis of size 1."""
+    import numpy as np
+
+    labels: Any = x if isinstance(x, ShapeOnlyArray) else np.asarray(x, int)
+    labels = labels[..., 0] if labels.shape[1:][-1:] == (1,) else labels
+    count = num_classes or getattr(x, "classes", None) or int(labels.max()) + 1
+    if isinstance(x, ShapeOnlyArray):
+        return ShapeOnlyArray([*labels.shape, count])
+    return (labels[..., None] == np.arange(count)).astype("float32")
 
 
 _REDUCING = "mean sum max amax reduce_mean reduce_sum reduce_max"

@@ -52,7 +52,7 @@ def _model_maker(session: Session, args: Mapping[str, Any]) -> Build:
     def build(args: Mapping[str, Any]) -> Built:
         making = partial(with_arguments, found, session.name, session.options.others(args))
         with MetaWeights(session.guard):
-            return session.run(making, f"while building {session.name}")
+            return session.run(making, session.building)
 
     return build
 

@@ -87,7 +87,8 @@ class StockLayer:
         graph, labels, own, dtype = tracer.graph, tracer.labels, vars(module), input.dtype
         args = [*map((own["_parameters"] | own["_buffers"] | own).get, self._attributes)]
         form = len(x.axes) if self._is_cellwise else x.axes  # such a layer fits any sizes
-        tensors, parameters, parts = [input], [], [type(module), form, x.batching, dtype]
+        parts: list[Any] = [type(module), form, x.batching, dtype]
+        tensors, parameters = [input], []
         for each in args:
             if not isinstance(each, Tensor):
                 parts.append(repr(each))

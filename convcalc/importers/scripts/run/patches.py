@@ -222,7 +222,8 @@ class RequiredOptions:
 
         def parsing(parser: Any, args: Any = None, namespace: Any = None) -> Any:
             for action in parser._actions:
-                if action.required and action.default is None:
+                may_be_empty = action.nargs == "*" and not action.option_strings
+                if action.required and action.default is None and not may_be_empty:
                     names.add(action.dest)
                     action.default = self.given.get(action.dest, SUPPRESS)
                 action.required = False
@@ -235,6 +236,7 @@ class RequiredOptions:
 def _guard_process() -> None:
     """This is done once, as one process may read a thousand of a library's models."""
     install(_UNSEEN)
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # so that scikit-learn starts no process
     atexit.register = _only_for_libraries(atexit.register)
     finalize.__init__ = _only_for_libraries(finalize.__init__)  # type: ignore[method-assign]
 

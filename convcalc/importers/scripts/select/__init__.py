@@ -64,6 +64,11 @@ class Selection:
                 self._block(body, live, returns=False)
                 self.globals |= live
 
+    @property
+    def layer_packages(self) -> _Names:
+        """Return the packages, such as `torch`, whose layers the needed lines use."""
+        return {each.partition(".")[0] for each in filter(known.LAYERS.fullmatch, self.libraries)}
+
     def _size(self) -> int:
         sets: list[set[Any]] = [self.needed, self.globals, self.keys, self.makers, self._whole]
         return sum(map(len, [*sets, self._run_for_changes, *self._at_start.values()]))

@@ -55,7 +55,7 @@ ALWAYS_NEEDED = _names(rf"""
     (?!torch.*(Softmax|Sigmoid))({LAYERS.pattern}) {SEARCH_PATHS.pattern}
     .*\.(get_custom_objects|clear_session)
 """)
-LOADS = _names(r"torch\.(jit\.)?load .*\.(load_model|model_from_json)")
+LOADS = _names(r"torch\.(jit\.)?load .*\.(load_model|model_from_json) load_from_checkpoint")
 ADDS_NOTHING = _names(r"""
     torchvision\.transforms torchmetrics Loss \.Random \.(Rescaling|Resizing|CenterCrop|Softmax)\b
     \.(InputLayer|Sequential)\b

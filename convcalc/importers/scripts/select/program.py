@@ -30,7 +30,8 @@ class Program:
         self.assigned: dict[str, dict[str, ast.expr]] = defaultdict(dict)
         """By name or attribute, the values that it is given: one for each name that they call."""
         self.words: set[str] = set()
-        """These are the attributes, the libraries and the script's options that are mentioned."""
+        """These are the attributes and the libraries that are mentioned."""
+        self.options: set[str] = set()
         self.models = {"model"}
         """These names are given a model, or are used as one."""
         self.copies: set[str] = set()
@@ -107,7 +108,7 @@ class Program:
                 self.models.update(() if self.dotted(func) else path_of(func)[-2:-1])
             case ast.Call(ast.Attribute(_, "add_argument"), flags):
                 texts = (str(getattr(each, "value", "")) for each in flags)
-                self.words.update("--" + each.lstrip("-").replace("-", "_") for each in texts)
+                self.options.update(each.lstrip("-").replace("-", "_") for each in texts)
             case ast.Call(ast.Name(name), arguments) if name == WRITE:
                 file, text, is_appended = map(ast.literal_eval, arguments)
                 self.files.write((self.home / file).resolve(), text, is_appended)
@@ -181,7 +182,8 @@ class Program:
         return found
 
     def is_loaded(self, value: ast.AST) -> bool:
-        return bool(known.LOADS.fullmatch(self.dotted(getattr(value, "func", value))))
+        name = self.dotted(getattr(value, "func", value)) or last_name(value)
+        return bool(known.LOADS.fullmatch(name))
 
     def is_layer_class(self, node: ast.AST | None) -> bool:
         bases = (base for each in self._ancestors(node) for base in getattr(each, "bases", ()))

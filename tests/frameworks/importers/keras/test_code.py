@@ -96,6 +96,25 @@ def test_a_pretrained_base_needs_no_download_and_nothing_is_trained_or_run_twice
     assert ran.err.count("building") == 1
 
 
+def test_keras_itself_takes_over_where_the_stand_in_has_no_answer(read):
+    ran = read("""
+        import numpy as np
+        width = L.Flatten()(np.ones((1, 2, 3))).shape[1]
+        model = keras.Sequential([keras.Input((4,)), L.Dense(width)])
+    """)
+    assert ran.json["totals"]["params"] == (4 + 1) * 2 * 3
+
+
+@pytest.mark.parametrize("labels", ["[0, 4, 2]", "[[0], [4]]", "[[[[1], [2]]] * 6]"])
+def test_labels_become_one_hot_as_in_keras(read, labels):
+    real = keras.utils.to_categorical(eval(labels))
+    ran = read(f"""
+        y = keras.utils.to_categorical({labels})
+        model = keras.Sequential([keras.Input(y.shape), L.Dense(int(y.sum()))])
+    """)
+    assert ran.json["layers"][-1]["shape"] == [*real.shape[:-1], real.sum()]
+
+
 def test_code_that_keras_refuses_gets_its_table_line_and_fixes(read):
     ran = read("""
         class Twice(L.Layer):

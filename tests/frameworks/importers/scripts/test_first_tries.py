@@ -63,6 +63,15 @@ def error_line(ran):
         "net.add(L.Dense(3, kernel_regularizer=keras.regularizers.l2(1)))",
         f"{TORCH}net = {LINEAR}\nagain = {LINEAR}.requires_grad_(False)\n"
         "again.load_state_dict(torch.load('absent.pt'))",
+        f"{TORCH}import argparse\nparser = argparse.ArgumentParser()\n"
+        "parser.add_argument('extras', nargs='*')\n"
+        "model = nn.Sequential(nn.Linear(4, 3 + len(parser.parse_args().extras)))",
+        f"{TORCH}from torchvision.datasets import MNIST\ndigits = MNIST('absent')\n"
+        "model = nn.Sequential(nn.Linear(4, 3 if digits.train else 9))",
+        f"{TORCH}import absent_trainer\nmodel = {LINEAR}\n"
+        "model = type(model).load_from_checkpoint(absent_trainer.best)",
+        f"{KERAS}try:\n    model = keras.models.load_model('a.h5')\nexcept Exception:\n"
+        f"    model = {DENSE}\nmodel.save('a.h5')",
         "from keras.layers import Dense\nmodel = Sequential()\n"
         "model.add(Dense(3, input_shape=(4,)))\ndisplay(SVG(model_to_dot(model)))",
     ],
