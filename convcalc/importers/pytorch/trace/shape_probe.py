@@ -30,7 +30,8 @@ _DATA_DEPENDENT = {
 # Like cellwise calls, these only ask which sizes of their operands are equal.
 _SIZELESS = {
     *("scaled_dot_product_attention", "normalize", "mean", "sum", "var", "std", "cumsum"),
-    *MATRIX_PRODUCTS,
+    *("flip", "argmax", "argmin", "amin", "prod", "logsumexp", "any", "all", "tril", "triu"),
+    *("rand_like", "randn_like", *MATRIX_PRODUCTS),
 }
 _GROWING = {
     *("one_hot", "repeat", "tile", "repeat_interleave", "interpolate"),
@@ -174,9 +175,9 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
             if "dropout" in operation.name and not call.is_training:
                 return call.args[0]
             return new_stand_in(operation, tensors, made.sizes, dtype)
-    if operation.name == "multi_head_attention_forward" and made and not is_broken:
+    if operation.name == "multi_head_attention_forward" and not is_broken:
         with suppress(Exception):
-            return _probe_attention(operands, made)
+            return _probe_attention(operands)
     return probe_full_size(operation, call, traced)
 
 
@@ -199,20 +200,20 @@ def _probe_recurrent(call: Call) -> tuple[torch.Tensor, ...]:
     return new(steps, batch, output.shape[2]).permute(order), *finals
 
 
-def _probe_attention(operands: Operands, made: Sequence[Traced]) -> Any:
-    """Return stand-ins for the outputs, which are contiguous, if no samples give their shapes."""
+def _probe_attention(operands: Operands) -> Any:
+    """Probe attention on no samples, which must lie on its batch axis. Its outputs are contiguous."""
+    query = operands.call.args[0]
 
     def without_samples(tensor: torch.Tensor) -> torch.Tensor:
         x = operands.traced.get(id(tensor))
         return torch.empty(x.batching.full(x.axes, 0) if x else tensor.shape, dtype=tensor.dtype)
 
     def stand_in(result: torch.Tensor) -> torch.Tensor:
-        x = next(outputs)
-        if result.shape != x.batching.full(x.axes, 0):
-            raise ValueError
-        return torch.empty(x.sizes, dtype=result.dtype, device="meta")
+        shape = [size or query.shape[1] for size in result.shape]
+        return torch.empty(shape, dtype=result.dtype, device="meta")
 
-    outputs = iter(made)
+    if query.dim() != 3 or operands.traced[id(query)].batching.at != 1:
+        raise ValueError
     return with_tensors(operands.call.changed(without_samples).run(), stand_in)
 
 

@@ -236,7 +236,8 @@ class RequiredOptions:
 def _guard_process() -> None:
     """This is done once, as one process may read a thousand of a library's models."""
     install(_UNSEEN)
-    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # so that scikit-learn starts no process
+    # scikit-learn then starts no process, and Hydra finds its files beside the script.
+    os.environ.update(LOKY_MAX_CPU_COUNT="1", HYDRA_MAIN_MODULE="__main__")
     atexit.register = _only_for_libraries(atexit.register)
     finalize.__init__ = _only_for_libraries(finalize.__init__)  # type: ignore[method-assign]
 

@@ -341,7 +341,16 @@ def from_ones(net, x):
     return net.part(x, torch.ones(4, x.size(0), 5))[0]
 
 
-RECURRENT = {
+def masked(net, x):
+    keys = x[:, :2, : net.part.kdim]
+    return net.part(x, keys, keys, key_padding_mask=keys[..., 0] > 0)[0]
+
+
+ATTENTION = partial(nn.MultiheadAttention, 6, 2, batch_first=True)
+SEQUENCE_PARTS = {
+    "masked attention": (masked, ATTENTION),
+    "narrow keys": (masked, partial(ATTENTION, kdim=4, vdim=4)),
+    "extra keys": (masked, partial(ATTENTION, add_bias_kv=True, add_zero_attn=True)),
     "a layer": (lambda net, x: net.part(x)[0], partial(nn.LSTM, 6, 5, 2, batch_first=True)),
     "a projection": (
         lambda net, x: net.part(x)[0],
@@ -352,9 +361,9 @@ RECURRENT = {
 }
 
 
-@pytest.mark.parametrize("name", RECURRENT)
-def test_a_recurrent_part_has_pytorchs_shape_and_macs(name):
-    function, part = RECURRENT[name]
+@pytest.mark.parametrize("name", SEQUENCE_PARTS)
+def test_a_part_for_sequences_has_pytorchs_shape_and_macs(name):
+    function, part = SEQUENCE_PARTS[name]
     analysis = analyze(Net(function, part=part()), input=(3, 6))
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         output = Net(function, part=part())(torch.empty(1, 3, 6))
