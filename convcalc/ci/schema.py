@@ -30,7 +30,8 @@ def _ref(name: str) -> Schema:
 
 
 def _type_and_default(field: Field) -> Schema:
-    kept: Schema = {"type": field.reader.json_types} if field.reader else {}
+    # Text is always among the types: `50k`, `5x5` and `$name` are text.
+    kept = {"type": [*field.reader.json_types.split(), "string", "null"]} if field.reader else {}
     has_default = isinstance(field.default, int | float | str)
     return kept | {"default": field.default} if has_default else kept
 

@@ -81,9 +81,9 @@ def _missing_flatten(analysis: Analysis) -> Iterator[Diagnostic]:
     if analysis.is_broken or not last or last.layer.family is not DENSE:
         return
     gives_maps = last.output.spatial and analysis.last_output.output == last.output
-    is_no_image = last.layer.per_frame or last.position in analysis.beyond_convnet
     is_joined = any(row.node.inputs[1:] for row in analysis.rows[last.position :])
-    if gives_maps and not (is_no_image or is_joined):
+    is_plain = gives_maps and not (last.layer.per_frame or is_joined)
+    if is_plain and last.position not in analysis.beyond_convnet:
         dense = last
         for row in analysis.rows_in(chain(analysis.network.nodes, last.position)):
             if isinstance(row.layer, layers.Spatial) or len(row.node.inputs) != 1:

@@ -117,10 +117,6 @@ class Totals(NamedTuple):
     """The sum of the MACs that are known."""
     total_activation_bytes: int
 
-    @property
-    def flops(self) -> int | None:
-        return self.macs and 2 * self.macs
-
 
 @dataclass
 class Analysis:
@@ -211,8 +207,7 @@ class Analysis:
 
     def activation_bytes(self, row: Row) -> int:
         """Return a row's bytes for the whole batch. A learned tensor counts as weights instead."""
-        layer = row.layer
-        if isinstance(layer, LearnedTensor) and not layer.constant:
+        if isinstance(layer := row.layer, LearnedTensor) and not layer.constant:
             return 0
         size = stored_bytes(row.size, layer.output_dtype or self.network.header.dtype)
         is_batched = self.batch > 1 and self.origins[row.position]
@@ -251,14 +246,13 @@ def peak_activations(analysis: Analysis, sizes: Iterable[int]) -> int:
     rows = analysis.rows
     last_reader = {source: row.position for row in rows for source in row.node.inputs}
     last_reader |= dict.fromkeys(analysis.network.outputs, len(rows))
-    freed = dict.fromkeys(last_reader.values(), 0)
+    freed = [0] * (len(rows) + 1)
     alive = peak = 0
     for row, size in zip(rows, sizes, strict=True):
         alive += size
-        peak = alive if alive > peak else peak
-        if row.position in last_reader:
-            freed[last_reader[row.position]] += size
-        alive -= freed.get(row.position, 0)
+        peak = max(peak, alive)
+        freed[last_reader.get(row.position, len(rows))] += size
+        alive -= freed[row.position]
     return peak
 
 

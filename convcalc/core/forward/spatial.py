@@ -40,8 +40,6 @@ def pad(maps: Array, sides: Sequence[Sides], mode: str = "zeros", value: float =
             if is_overcut or not (maps.shape[axis] or is_refilled):
                 raise ValueError("nothing is left of an axis")
     widths = [(max(before, 0), max(after, 0)) for before, after in sides]
-    if not any(map(any, widths)):
-        return maps
     sizes = maps.shape[2:]
     if mode == "zeros":
         grown = [before + size + after for size, (before, after) in zip(sizes, widths, strict=True)]

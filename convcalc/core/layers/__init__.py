@@ -13,15 +13,7 @@ from convcalc.core.layers.activation import (
     Rescale,
     Softmax,
 )
-from convcalc.core.layers.base import (
-    Layer,
-    Parameter,
-    PerFrame,
-    Shape,
-    ShapeError,
-    Spatial,
-    per_axis,
-)
+from convcalc.core.layers.base import Layer, Parameter, PerFrame, Shape, ShapeError, Spatial
 from convcalc.core.layers.conv import Conv, Convolution, ConvTranspose, DepthwiseConv, SeparableConv
 from convcalc.core.layers.dense import Dense
 from convcalc.core.layers.facts import KeyTag, Window

@@ -68,9 +68,8 @@ class Softmax(Layer):
 
     axis: Axis | None = None
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         shape.position(self.axis)
-        return shape
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells([shape.position(self.axis)])]
@@ -85,9 +84,8 @@ class PRelu(Cellwise):
     num_parameters: Count | None = None
     shared_axes: Inferable[Uncompared[Axes | None]] = None
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         self.parameters(shape)
-        return shape
 
     def slope_axes(self, shape: Shape) -> list[int]:
         """Return the positions of the axes that have a slope for each cell."""
@@ -129,9 +127,8 @@ class Rescale(Cellwise):
     offset: Hidden[Reals] = (0.0,)
     axis: Axes | None = None
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         check_value_counts(prod(shape.sizes(self.axis)), factor=self.factor, offset=self.offset)
-        return shape
 
 
 def check_value_counts(needed: int, **given: tuple[float, ...] | None) -> None:

@@ -160,7 +160,11 @@ class Layer(KeySchema):
         """Return whether it scales one input by another, so that broadcasting is meant."""
         return False
 
+    def check(self, shape: Shape) -> None:
+        """Raise ShapeError if a layer that keeps its input's shape cannot take this one."""
+
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        self.check(shape)
         return shape
 
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
@@ -173,6 +177,10 @@ class Layer(KeySchema):
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         """Return, for each input, which of its cells an output cell depends on."""
         raise NotImplementedError
+
+    def whole_reach(self, shape: Shape, *others: Shape) -> list[Reach]:
+        """Return the reach of a layer in which any input cell may count for any output cell."""
+        return [(None,) * len(self.output_shape(shape, *others).axes)] * (1 + len(others))
 
     def canonical(self, shape: Shape, *others: Shape) -> list["Layer"]:
         """Return layers that together do the same, in the one spelling that `diff` compares."""
@@ -190,10 +198,6 @@ class Layer(KeySchema):
     def broadcast_inputs(self, shapes: Sequence[Shape]) -> set[int]:
         """Return the inputs that are broadcast, by their place in `from`."""
         return set()
-
-    def unread_cells(self, shape: Shape) -> list[int]:
-        """Return how many cells at the end of each spatial axis it never reads, or [] for none."""
-        return []
 
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         """Return how many values a forward pass holds beside the input, output and weights."""
@@ -327,9 +331,6 @@ class LayerDispatch(Generic[R]):
             return function
 
         return enter
-
-    def __contains__(self, kind: type[Layer]) -> bool:
-        return not self._entries.keys().isdisjoint(kind.__mro__)
 
     def __getitem__(self, layer: Layer) -> Callable[..., R]:
         for kind in type(layer).__mro__:

@@ -185,9 +185,6 @@ class ConvTranspose(Conv):
     def positions(self, size: int, window: facts.Window) -> int:
         return (size - 1) * window.stride + window.extent - window.before - window.after
 
-    def unread_cells(self, shape: Shape) -> list[int]:
-        return []
-
     def too_large(self, shape: Shape, windows: list[facts.Window]) -> ShapeError:
         axes = zip(shape.spatial, windows, strict=True)
         full = format_shape((size - 1) * window.stride + window.extent for size, window in axes)

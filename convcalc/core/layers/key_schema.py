@@ -13,9 +13,8 @@ REQUIRED: Any = object()
 
 
 class Field(NamedTuple):
-    name: str
     key: str
-    """What a spec calls it, which is nearly always its name."""
+    """What a spec calls it, which is nearly always the field's name."""
     default: Any
     reader: ValueReader | None
     notes: tuple[object, ...]
@@ -56,12 +55,12 @@ class KeySchema:
         """Return the schema with each value read, or raise BadKeys."""
         read = {}
         reasons: dict[str, ValueError | None] = {}
-        for name, key, default, reader, _ in cls.fields().values():
+        for name, (key, default, reader, _) in cls.fields().items():
             if key in keys:
                 value = keys[key]
                 is_unset = value is None and default is None
                 try:
-                    read[name] = reader.validated(value) if reader and not is_unset else value
+                    read[name] = reader.read(value) if reader and not is_unset else value
                 except ValueError as error:
                     reasons[key] = error
             elif default is REQUIRED:
@@ -87,7 +86,7 @@ class KeySchema:
                 notes = _annotations_in(annotation)
                 reader = next((each for each in notes if isinstance(each, ValueReader)), None)
                 key, default = cls.renamed.get(name, name), getattr(cls, name, REQUIRED)
-                fields[name] = Field(name, key, default, reader, notes)
+                fields[name] = Field(key, default, reader, notes)
         return fields
 
     @classmethod

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import ClassVar
 
 from convcalc.core.layers.base import Layer, Shape, ShapeError
-from convcalc.core.layers.facts import MERGE, PRODUCT, Family, Reach
+from convcalc.core.layers.facts import MERGE, PRODUCT, Reach
 from convcalc.core.layers.values import Axis
 from convcalc.wording import listed
 
@@ -18,7 +17,7 @@ def cell_by_cell(shape: Shape, output: Shape) -> Reach:
 
 
 class Merge(Layer):
-    family: ClassVar[Family] = MERGE
+    family = MERGE
     arity = range(2, 2**31)
 
     def refusal(self, shapes: Sequence[Shape], rule: str) -> ShapeError:
@@ -87,6 +86,7 @@ class MatMul(Merge):
 
     family = PRODUCT
     arity = range(2, 3)
+    reach = Layer.whole_reach
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         left, right = shape.axes, others[0].axes
@@ -101,6 +101,3 @@ class MatMul(Merge):
 
     def macs(self, shape: Shape, *others: Shape) -> int:
         return self.output_shape(shape, *others).size * shape.axes[-1]
-
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        return [(None,) * len(self.output_shape(shape, *others).axes)] * 2

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import ClassVar
 
 from convcalc.core.layers.activation import Cellwise, check_value_counts
 from convcalc.core.layers.base import Layer, Parameter, Shape, ShapeError, Spatial, wrong_channels
@@ -16,7 +15,7 @@ class Affine(Layer):
     """A layer that ends in a learned factor (`scale`) and offset (`bias`), if it is `affine`."""
 
     family = NORM
-    main_key: ClassVar[str | None] = "in_channels"
+    main_key = "in_channels"
     aliases = {
         "affine": "elementwise_affine",
         "bias": "center use_bias",
@@ -38,9 +37,8 @@ class Affine(Layer):
     def features(self, shape: Shape) -> tuple[int, ...]:
         return tuple(shape.axes[at] for at in sorted(self.feature_axes(shape)))
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         self.feature_axes(shape)
-        return shape
 
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         features = self.features(shape)
@@ -121,9 +119,8 @@ class GroupNorm(Affine):
     groups: Count = 32
     eps: HiddenUncompared[Positive] = 1e-5
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         check_groups(self.groups, shape.channels)
-        return shape
 
 
 class InstanceNorm(Affine, Spatial):
@@ -132,11 +129,10 @@ class InstanceNorm(Affine, Spatial):
     refuses_small: bool = False
     """A map of one cell, which has no variance, is refused."""
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         if prod(self.spatial(shape)) == 1 and self.refuses_small:
             problem = f"needs more than one cell per channel, but receives a {format_shape(shape.spatial)} map"
             raise ShapeError("map-too-small", problem)
-        return shape
 
 
 class LocalResponseNorm(Layer):
@@ -168,9 +164,8 @@ class Normalize(Cellwise):
     def features(self, shape: Shape) -> tuple[int, ...]:
         return shape.sizes(self.axis)
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         check_value_counts(prod(self.features(shape)), mean=self.mean, variance=self.variance)
-        return shape
 
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         """Return the mean, variance and count that Keras stores, unless the spec gives them."""

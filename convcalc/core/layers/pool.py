@@ -1,7 +1,7 @@
 """The maximum or the average over windows, over all of each map, or down to a given size."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from convcalc.core.layers import facts
 from convcalc.core.layers.base import Layer, Shape, ShapeError, Spatial, per_axis
@@ -69,7 +69,7 @@ class MaxPool(Pool):
 
 
 class AvgPool(Pool):
-    internal: ClassVar[frozenset[str]] = Pool.internal | {"dilation"}
+    internal = Pool.internal | {"dilation"}
 
     count_include_pad: HiddenUncompared[Flag | None] = None
 
@@ -97,6 +97,7 @@ class MaxUnpool(Spatial):
     family = facts.UPSAMPLING
     exclusive_keys = ("like",)
     undoes = True
+    reach = Layer.whole_reach  # where a value lands depends on the values that the pool saw
     main_key = "kernel"
     aliases = {key: Sliding.aliases[key] for key in ("kernel", "stride", "padding")}
 
@@ -129,10 +130,6 @@ class MaxUnpool(Spatial):
     def workspace(self, output: Shape, shape: Shape, *others: Shape) -> int:
         return 4 * output.size
 
-    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
-        # Where a value lands depends on the values that the pool saw.
-        return [(None,) * len(shape.axes)]
-
     def canonical(self, shape: Shape, *others: Shape) -> list[Layer]:
         if others and self.output_shape(shape, *others) == others[-1]:
             return [self.copy_with(kernel=None, stride=None, padding=((0, 0),))]
@@ -143,6 +140,7 @@ class MaxUnpool(Spatial):
 
 class GlobalPool(Pooling):
     summarizes = True
+    reach = Layer.whole_reach
     aliases = {"keepdims": "keepdim"}
 
     keepdims: Inferable[Uncompared[Flag]] = False
@@ -150,9 +148,6 @@ class GlobalPool(Pooling):
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         sizes = self.spatial(shape)
         return shape.with_spatial([1] * len(sizes) if self.keepdims else [])
-
-    def reach(self, shape: Shape, *others: Shape) -> list[facts.Reach]:
-        return [(None,) * len(self.output_shape(shape).axes)]
 
 
 class AdaptivePool(Pooling):

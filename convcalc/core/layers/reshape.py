@@ -113,9 +113,8 @@ class ChannelShuffle(Layer):
 
     groups: Count
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         check_groups(self.groups, shape.channels)
-        return shape
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells([shape.channel_axis])]
@@ -139,9 +138,8 @@ class Roll(Layer):
             raise ShapeError("bad-axis", problem, "shift")
         return dict(zip(moved, cycle(self.shift)))
 
-    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+    def check(self, shape: Shape) -> None:
         self.shifts(shape)
-        return shape
 
     def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
         return [shape.same_cells(self.shifts(shape))]

@@ -42,6 +42,7 @@ class LearnedTensor(Layer):
     main_key = "shape"
     aliases = {"shape": "size"}
     internal = Layer.internal | {"per_frame"}
+    reach = Layer.whole_reach
 
     shape: Inferable[Sizes]
     constant: Flag = False
@@ -53,12 +54,10 @@ class LearnedTensor(Layer):
     def parameters(self, shape: Shape, *others: Shape) -> list[Parameter]:
         return [] if self.constant else [Parameter("weight", self.shape)]
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        return []
-
 
 class SequenceLayer(Layer):
     reads_sequence = True
+    reach = Layer.whole_reach
     aliases = {"bias": "use_bias", "in_features": "in input_size embed_dim"}
 
     bias: Flag = True
@@ -66,9 +65,6 @@ class SequenceLayer(Layer):
 
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         return wrong_features(self.in_features, shape.axes[-1])
-
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        return [(None,) * len(self.output_shape(shape, *others).axes)] * (1 + len(others))
 
 
 def _sequence_rank_error(shape: Shape) -> ShapeError:

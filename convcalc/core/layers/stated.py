@@ -28,9 +28,6 @@ class Input(Layer):
     def mismatches(self, shape: Shape) -> Iterator[ShapeError]:
         return wrong_numbers("values", self.values, self.shape)
 
-    def reach(self, shape: Shape, *others: Shape) -> list[Reach]:
-        return []
-
 
 def _stated_shape(value: object) -> tuple[int, ...]:
     """Read a shape. A scalar is one value, and an axis is 0 where a detector finds nothing."""

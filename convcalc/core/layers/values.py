@@ -274,10 +274,6 @@ def bias(value: object) -> bool | Numbers:
     raise ValueError(f"must be true, false or a list of values such as [1], not {excerpt(value)}")
 
 
-def reals(value: object) -> tuple[float, ...]:
-    return numbers(value).flat
-
-
 def channel_range(value: object) -> tuple[int | None, int | None]:
     bounds = items(value)
     if len(bounds) != 2:
@@ -290,19 +286,11 @@ def names(value: object) -> tuple[str, ...]:
     return tuple(map(text, value if isinstance(value, list | tuple) else [value]))
 
 
-class ValueReader:
-    """Annotates a field with its reader, and with the JSON types that it may be typed as."""
+class ValueReader(NamedTuple):
+    """Annotates a field with its reader, and with the JSON types besides text that it takes."""
 
-    def __init__(self, read: Callable[[Any], Any], json_types: str = "") -> None:
-        self.read = read
-        # Networks say the same few things many times over.
-        self._read_once = lru_cache(maxsize=256, typed=True)(read)
-        # Text is always among them: `50k`, `5x5` and `$name` are text.
-        self.json_types = [*json_types.split(), "string", "null"]
-
-    def validated(self, value: Any) -> Any:
-        value = str(value) if isinstance(value, str) else value  # without its place
-        return self._read_once(value) if type(value) in (int, bool, str) else self.read(value)
+    read: Callable[[Any], Any]
+    json_types: str = ""
 
 
 def choice(*names: str, **aliases: str) -> ValueReader:
@@ -338,7 +326,7 @@ Totals = Annotated[tuple[int, ...], _reader_of_several(total)]
 SizesOrZero = Annotated[tuple[int, ...], _reader_of_several(partial(argument, least=0))]
 OpenSizes = Annotated[tuple[int | None, ...], ValueReader(open_sizes, "integer array")]
 Factors = Annotated[tuple[float, ...], _reader_of_several(positive, "number")]
-Reals = Annotated[tuple[float, ...], ValueReader(reals, "number array")]
+Reals = Annotated[tuple[float, ...], ValueReader(lambda value: numbers(value).flat, "number array")]
 Axis = Annotated[int, ValueReader(axis, "integer")]
 Axes = Annotated[tuple[int, ...], ValueReader(axes, "integer array")]
 Pairs = Annotated[AxisPairs, ValueReader(pairs, "integer array")]

@@ -71,16 +71,6 @@ class Sliding(Spatial):
         """Yield each spatial axis's window, its size in the input, and its size in the output."""
         return zip(self.windows(shape), shape.spatial, self.output_spatial(shape), strict=True)
 
-    def unread_cells(self, shape: Shape) -> list[int]:
-        if max(self.stride) == 1:
-            return []
-        # A stride longer than the kernel skips cells on purpose, and is not counted.
-        cells = [
-            max(-window.overhang(size, count), 0) if window.stride <= window.extent else 0
-            for window, size, count in self.by_axis(shape)
-        ]
-        return cells if any(cells) else []
-
     def too_large(self, shape: Shape, windows: list[Window]) -> ShapeError:
         needed = format_shape(window.extent for window in windows)
         padded, has = format_shape(self.padded_sizes(shape)), format_shape(shape.spatial)

@@ -26,7 +26,7 @@ def _codes(value: Any) -> tuple[str, ...]:
 def _padding(value: Any) -> Any:
     """Check the value once, so that a mistake is one error. Each layer then reads it itself."""
     values.padding(value)
-    return value
+    return str(value) if isinstance(value, str) else value  # without its place
 
 
 class FigureKeys(KeySchema):

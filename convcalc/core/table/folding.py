@@ -199,8 +199,8 @@ class Tree:
         members = [member for row in run for member in row.members]
         row = TreeRow(self.analysis, _range_name(run), members, run[0].parent)
         row.run = run
-        label, *others = {each.label or each.settings for each in run}
-        if not others:
+        label = run[0].label or run[0].settings
+        if all((each.label or each.settings) == label for each in run):
             row.label = f"{len(run):,} × {label}" if " " in label else f"{label} × {len(run):,}"
         elif len(members) <= _FEW:
             row.label = ", ".join(describe(member.layer).kind for member in members)

@@ -2,14 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 
 from convcalc.wording import printable
-
-if TYPE_CHECKING:
-    from rich.segment import Segments
 
 Piece = tuple[str, str]
 """Text, and its style: bold, dim, italic and one of the tones."""
@@ -61,7 +57,7 @@ def labelled(
             yield [(indent + padded("" if number else label, margin), label_style), (part, style)]
 
 
-def segments(lines: Iterable[Line]) -> "Segments":
+def segments(lines: Iterable[Line]) -> object:
     """Return the lines for rich to print, without their trailing spaces."""
     from rich.segment import Segment, Segments  # plain text needs neither
     from rich.style import Style

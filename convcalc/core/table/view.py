@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
 
 from convcalc.core.checks.claims import COUNT_NOUNS
-from convcalc.core.engine.analysis import Analysis, Totals
+from convcalc.core.engine.analysis import Analysis, Row, Totals
+from convcalc.core.layers import Sliding
 from convcalc.core.layers.facts import CONVOLUTION, INPUT, POOL
 from convcalc.core.layers.values import normalized
 from convcalc.core.spec.network import Network
@@ -99,9 +100,20 @@ def expect_lines(analysis: Analysis) -> Iterator[FooterLine]:
         yield "Expect", f"✓ {counted(claims, 'figure is', 'figures are')} as the spec expects", ""
 
 
+def _unread_cells(row: Row) -> list[int]:
+    """Return how many cells at the end of each axis a convolution or a pool never reads."""
+    if not isinstance(row.layer, Sliding) or max(row.layer.stride) == 1:
+        return []
+    # A stride longer than the kernel skips cells on purpose, and is not counted.
+    return [
+        max(-window.overhang(size, count), 0) if window.stride <= window.extent else 0
+        for window, size, count in row.layer.by_axis(row.arriving[0])
+    ]
+
+
 def _dropped_cells(analysis: Analysis) -> Iterator[FooterLine]:
     rows = [row.one_frame for row in analysis.rows if row.layer.family in (CONVOLUTION, POOL)]
-    drops = [(row, cells) for row in rows if (cells := row.layer.unread_cells(row.arriving[0]))]
+    drops = [(row, cells) for row in rows if any(cells := _unread_cells(row))]
     if len(drops) == 1:
         [(row, dropped)] = drops
         sizes = row.arriving[0].spatial

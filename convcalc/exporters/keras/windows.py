@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from convcalc.core import layers
-from convcalc.core.layers import Window, per_axis
+from convcalc.core.layers import Window
+from convcalc.core.layers.base import per_axis
 from convcalc.exporters import common
 from convcalc.exporters.code import Code, Const, Keyword
 from convcalc.exporters.common import along_axes, overhangs

@@ -10,6 +10,7 @@ from convcalc.core import layers
 from convcalc.core.engine.analysis import Analysis, Row
 from convcalc.core.engine.walk import parameters_of
 from convcalc.core.layers import Shape, Window
+from convcalc.core.layers.base import per_axis
 from convcalc.wording import counted, format_shape, listed
 
 AXIS_NAMES = {1: ["length"], 2: ["height", "width"], 3: ["depth", "height", "width"]}
@@ -139,7 +140,7 @@ def shape_steps(row: Row) -> Iterator[Step]:
     shape, output = row.arriving[0], row.output
     match layer := row.layer:
         case layers.ConvTranspose():
-            extras = layers.per_axis(layer.output_padding or (None,), len(shape.spatial), "")
+            extras = per_axis(layer.output_padding or (None,), len(shape.spatial), "")
             yield from _by_axis(row, partial(_transposed_axis, layer), layer.windows(shape), extras)
         case layers.Sliding():
             yield from _by_axis(row, partial(_sliding_axis, layer), layer.windows(shape))
@@ -151,7 +152,7 @@ def shape_steps(row: Row) -> Iterator[Step]:
             sign = "+" if isinstance(layer, layers.Pad) else "−"
             yield from _by_axis(row, partial(_bordered_axis, sign), layer.sides(*row.arriving))
         case layers.Upsample() if not (layer.size or row.arriving[1:]):
-            scales = layers.per_axis(layer.scale, len(shape.spatial), "")
+            scales = per_axis(layer.scale, len(shape.spatial), "")
             yield from _by_axis(row, _scaled_axis, scales)
         case layers.Upsample() | layers.AdaptivePool():
             old, new = format_shape(shape.spatial), format_shape(output.spatial)

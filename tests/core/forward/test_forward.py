@@ -42,6 +42,7 @@ def test_the_pass_runs_when_every_rule_raises(monkeypatch):
         "output_shape",
         "parameters",
         "macs",
+        "check",
         "windows",
         "positions",
         "named_padding",

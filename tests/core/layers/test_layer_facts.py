@@ -25,7 +25,8 @@ TABLES = {
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_table_has_every_layer(table):
-    assert [kind.__name__ for kind in CLASSES if kind not in TABLES[table]] == []
+    for kind in CLASSES:
+        assert callable(TABLES[table][kind(type=kind.__name__)])  # a missing one raises
 
 
 def test_every_layer_states_its_family_and_reach():
