@@ -114,7 +114,8 @@ def ends(analysis, *, channels_first):
         moved(results[at].scores, analysis, kept, channels_first=channels_first)
         for at, kept in kept_by_inputs(analysis).items()
     ]
-    return inputs, [(analysis.rows[at], *results[at][1:3]) for at in analysis.network.outputs]
+    outputs = analysis.network.outputs
+    return inputs, [(analysis.rows[at], results[at].values, results[at].scores) for at in outputs]
 
 
 def takes_ids(analysis):
