@@ -125,7 +125,8 @@ _NAMES = {
     OpKind.IMAGE: """conv# conv_transpose# max_pool# avg_pool# adaptive_avg_pool# adaptive_max_pool#
         batch_norm group_norm interpolate pad pixel_shuffle pixel_unshuffle channel_shuffle cat
         concat concatenate""",
-    OpKind.CONTIGUOUS: "linear matmul mm bmm layer_norm softmax log_softmax embedding repeat",
+    OpKind.CONTIGUOUS: """linear matmul mm bmm addmm baddbmm layer_norm softmax log_softmax cumsum
+        embedding repeat lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell""",
     OpKind.SEQUENCE: "einsum multi_head_attention_forward scaled_dot_product_attention",
     OpKind.RECURRENT: " ".join(RECURRENT),
 }
@@ -172,8 +173,9 @@ class OpInfo(NamedTuple):
         """Return whether the call may draw random numbers. Of the layers, only dropout does."""
         if "dropout" in self.name:
             return call.is_training
-        is_plain = self.kind in (OpKind.VIEW, OpKind.CELLWISE) and self.name != "rrelu"
-        is_plain |= self.name == "setitem"
+        is_plain = self.name == "setitem" or (
+            self.kind is not OpKind.OTHER and self.name != "rrelu"
+        )
         return bool(call.kwargs.get("dropout_p")) or not (self.translation or is_plain)
 
 
