@@ -49,10 +49,11 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
         if name.removesuffix("_cell") in RECURRENT:  # each step goes through each matrix
             matrices = (each for each in tensors_in(call.args[2:]) if each.dim() == 2)
             return prod(call.args[0].shape[:-1]) * sum(map(torch.numel, matrices))
-        if name == "multi_head_attention_forward" and _is_plain_attention(call):
-            query, key, value, features = call.args[:4]
+        if name == "multi_head_attention_forward" and call.kwargs.get("static_k") is None:
+            query, key, value, features, _, _, _, bias_k, _, adds_zeros, *_ = call.args
+            keys = len(key) + (bias_k is not None) + adds_zeros
             projected = 2 * query.numel() + key.numel() + value.numel()
-            return int(projected * features + 2 * query.numel() * len(key))
+            return int(projected * features + 2 * query.numel() * keys)
         if name in _COMPOSITE:
             from torch.utils.flop_counter import FlopCounterMode
 
@@ -64,12 +65,6 @@ def macs_of(name: str, call: Call, result: Any, *, has_weights: bool) -> int | N
         return None
     has_weights |= any(isinstance(each, torch.ScriptObject) for each in call.args)  # quantized
     return None if name in _UNCOUNTED or (has_weights and call.is_from_extension) else 0
-
-
-def _is_plain_attention(call: Call) -> bool:
-    """Return whether it attends to its keys alone: with no `bias_k`, zeros or static keys."""
-    statics = call.kwargs.get("static_k"), call.kwargs.get("static_v")
-    return not (call.args[9] or tensors_in((call.args[7], statics)))
 
 
 def _argument(call: Call, position: int, name: str) -> Any:

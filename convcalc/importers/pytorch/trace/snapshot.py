@@ -273,11 +273,8 @@ def _refill_container(container: Any, base: Any, saved: list[Any]) -> None:
     if len(now) == len(saved) and all(map(is_, now, saved)):
         return
     base.clear(container)
-    pairs = zip(saved, saved[len(saved) // 2 :], strict=False)
-    if base is dict:
-        dict.update(container, pairs)
-    elif base is OrderedDict:  # its `update` would run a subclass's `__setitem__`
-        for key, value in pairs:
+    if base in (dict, OrderedDict):  # `update` may run a subclass's `__setitem__`
+        for key, value in zip(saved, saved[len(saved) // 2 :], strict=False):
             base.__setitem__(container, key, value)
     else:
         (base.update if base is set else base.extend)(container, saved)
