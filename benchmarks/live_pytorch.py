@@ -34,6 +34,11 @@ HELD_OUT = [
     *("regnet_y_800mf", "convnext_tiny", "mnasnet1_0", "squeezenet1_1"),
     *("timm:resnest14d", "timm:mixer_s16_224", "timm:mobilevit_xxs", "timm:efficientnet_lite0"),
 ]
+# These have many layers and little arithmetic, or compute much from their weights alone.
+HARDEST = [
+    *("shufflenet_v2_x0_5", "timm:levit_128s", "timm:xcit_nano_12_p16_224"),
+    *("timm:convit_tiny", "timm:nf_regnet_b0"),
+]
 TOOLS = ["convcalc", "torchinfo"]
 PROCESSES = 3
 LATER_CALLS = 5
@@ -63,7 +68,7 @@ def in_fresh_process(tool, name):
 
 def compare(title, names):
     kinds = "start-up", "first", "later"
-    print(f"{title:24}" + "".join(f"{kind:>22}" for kind in kinds))
+    print(f"{title:28}" + "".join(f"{kind:>22}" for kind in kinds))
     ratios = []
     for name in names:
         runs = [[in_fresh_process(tool, name) for tool in TOOLS] for _ in range(PROCESSES)]
@@ -71,9 +76,9 @@ def compare(title, names):
         pairs = list(zip(ours, theirs, strict=True))
         ratios.append([b / a for a, b in pairs])
         cells = (f"{a * 1000:8.0f} /{b * 1000:5.0f}{b / a:6.2f}×" for a, b in pairs)
-        print(f"{name:24}" + "".join(cells), flush=True)
+        print(f"{name:28}" + "".join(cells), flush=True)
     means = map(geometric_mean, zip(*ratios, strict=True))
-    print(f"{'geometric mean':24}" + "".join(f"{mean:21.2f}×" for mean in means) + "\n")
+    print(f"{'geometric mean':28}" + "".join(f"{mean:21.2f}×" for mean in means) + "\n")
 
 
 if __name__ == "__main__":
@@ -83,3 +88,4 @@ if __name__ == "__main__":
     else:
         compare("tuned on", TUNED_ON)
         compare("held out", HELD_OUT)
+        compare("hardest", HARDEST)
