@@ -105,6 +105,12 @@ def test_a_training_script_is_read_without_data_training_or_saving(read):
     assert counts(ran)[0] == FIRST + (26 * 26 * 4 + 1) * 10
 
 
+def test_a_huge_one_hot_array_is_only_a_shape(read):
+    labels = "y = keras.utils.to_categorical(range(10**6))\n"
+    ran = read(labels + "model = keras.Sequential([keras.Input((2,)), L.Dense(y.shape[1])])")
+    assert counts(ran)[0] == (2 + 1) * 10**6
+
+
 FUNCTIONAL = (
     "a = keras.Input((8, 8, 1))\nb = L.Conv2D(4, 3)(a)\nmodel = keras.Model(a, L.Conv2D(2, 1)(b))\n"
 )

@@ -19,6 +19,8 @@ from convcalc.importers.keras.wiring import as_saved, is_symbol, symbols_in
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.run.patches import finding_first
 
+_MOST_CELLS = 2**25
+
 
 class ShapeOnlyArray:
     """An array that has a shape, and no values."""
@@ -97,7 +99,7 @@ def one_hot(x: Any, num_classes: int | None = None, **_: Any) -> Any:
     labels: Any = x if isinstance(x, ShapeOnlyArray) else np.asarray(x, int)
     labels = labels[..., 0] if labels.shape[1:][-1:] == (1,) else labels
     count = num_classes or getattr(x, "classes", None) or int(labels.max()) + 1
-    if isinstance(x, ShapeOnlyArray):
+    if isinstance(x, ShapeOnlyArray) or labels.size * count > _MOST_CELLS:
         return ShapeOnlyArray([*labels.shape, count])
     return (labels[..., None] == np.arange(count)).astype("float32")
 

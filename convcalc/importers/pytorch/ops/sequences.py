@@ -106,14 +106,14 @@ def _multi_head_attention(
     out_bias: Weight,
     **options: Any,
 ) -> tuple[Traced, ...]:
+    if query.batching.at == 0:
+        raise AcrossBatch
     # PyTorch takes the hint's word for what the mask is, unless it has to give the weights.
     is_causal = options.get("is_causal") and not options.get("need_weights")
     masks = ["key_padding_mask"] if is_causal else ["key_padding_mask", "attn_mask"]
     extras = map(options.get, [*masks, "static_k", "static_v"])
     if add_zero_attn or any(each is not None for each in (bias_k, *extras)):
         raise Inexact
-    if query.batching.at == 0:
-        raise AcrossBatch
     if any(each.batching[1:] != (1, 0) or each.dim() != 3 for each in (query, key, value)):
         raise Inexact
     inputs = [query, key, value] if key.row is not value.row else [query, key]

@@ -202,19 +202,22 @@ def _probe_recurrent(call: Call) -> tuple[torch.Tensor, ...]:
 
 def _probe_attention(operands: Operands) -> Any:
     """Probe attention on no samples, which must lie on its batch axis. Its outputs are contiguous."""
-    query = operands.call.args[0]
+    call, traced = operands.call, operands.traced
+    query, key, value, *_ = call.args
 
     def without_samples(tensor: torch.Tensor) -> torch.Tensor:
-        x = operands.traced.get(id(tensor))
+        x = traced.get(id(tensor))
         return torch.empty(x.batching.full(x.axes, 0) if x else tensor.shape, dtype=tensor.dtype)
 
     def stand_in(result: torch.Tensor) -> torch.Tensor:
         shape = [size or query.shape[1] for size in result.shape]
         return torch.empty(shape, dtype=result.dtype, device="meta")
 
-    if query.dim() != 3 or operands.traced[id(query)].batching.at != 1:
+    # With no samples, any multiple of the batch would fit any other.
+    places = {(each.dim(), traced[id(each)].batching[1:]) for each in (query, key, value)}
+    if places != {(3, (1, 0))} or id(call.kwargs.get("attn_mask")) in traced:
         raise ValueError
-    return with_tensors(operands.call.changed(without_samples).run(), stand_in)
+    return with_tensors(call.changed(without_samples).run(), stand_in)
 
 
 def new_stand_in(

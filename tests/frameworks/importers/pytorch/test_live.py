@@ -384,6 +384,22 @@ def test_a_recurrent_layers_output_has_its_steps_first_in_memory(batch_first):
     assert any("only on a batch of 1" in each.message for each in notes) == batch_first
 
 
+def test_masked_attention_counts_the_steps_and_not_the_samples():
+    def forward(net, ids):
+        steps = net.words(ids).transpose(0, 1)
+        return net.attend(steps, steps, steps, key_padding_mask=ids == 0)[0]
+
+    model = Net(forward, words=nn.Embedding(9, 6), attend=nn.MultiheadAttention(6, 2))
+    assert analyze(model, input=(20,)).totals.macs == 4 * 20 * 6 * 6 + 2 * 20 * 20 * 6
+
+
+def test_a_mask_for_each_sample_but_not_each_head_is_refused_as_pytorch_does():
+    model = Net(lambda net, x: net.part(x, x, x, attn_mask=x[..., :3])[0], part=ATTENTION())
+    with pytest.raises(RuntimeError, match="attn_mask"):
+        model(torch.zeros(2, 3, 6))
+    assert "attn_mask" in analyze(model, input=torch.zeros(2, 3, 6)).errors[0].message
+
+
 def test_a_computed_table_that_is_repeated_for_each_sample_counts_once():
     def forward(net, x):
         return x + net.fc(torch.ones(1, 3, 2)).repeat(x.size(0), 1, 1)
