@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Any
 
 from torch import nn
@@ -33,7 +32,7 @@ class ArgumentEdits:
     def with_setting(self, name: str, row: GraphRow, key: str, layer: Layer) -> "ArgumentEdits":
         """Return these edits and one more, which sets `key` of `row` to the value in `layer`."""
         value, module = _pytorch_value(row, key, getattr(layer, key)), row.call.module
-        stock, where = _stock_class(type(module)), _place_of(row.site, row.operation, module)
+        stock, where = _stock_class(module), _place_of(row.site, row.operation, module)
         known = []
         if stock:
             known, where = _argument_names(stock), row.call.path
@@ -74,7 +73,7 @@ class ArgumentEdits:
 
 def repeat_key(row: GraphRow) -> object:
     """Return a key that is equal for the rows that one setting changes together."""
-    if _stock_class(type(row.call.module)):
+    if _stock_class(row.call.module):
         return id(row.call.module), row.kind
     return _place_of(row.site, row.operation, row.call.module), row.kind
 
@@ -104,10 +103,9 @@ def _pytorch_value(row: GraphRow, key: str, value: Any) -> Any:
     return tuple(several) if isinstance(several, list) else several
 
 
-@lru_cache(maxsize=1024)
-def _stock_class(own: type) -> type[nn.Module] | None:
-    """Return the layer class of torch.nn that `own` is, or is derived from."""
-    for kind in own.__mro__:
+def _stock_class(module: nn.Module) -> type[nn.Module] | None:
+    """Return the layer class of torch.nn that `module` is, or is derived from."""
+    for kind in type(module).__mro__:
         if kind.__module__.startswith("torch.nn.modules.") and not kind.__name__.startswith("_"):
             return None if kind is nn.Module or kind.__module__.endswith("container") else kind
     return None
@@ -121,7 +119,7 @@ def _argument_names(kind: type[nn.Module]) -> list[str]:
 
 
 def _construct_again(module: nn.Module, changes: dict[str, Any]) -> None:
-    kind = _stock_class(type(module))
+    kind = _stock_class(module)
     assert kind
     given = {name: getattr(module, name) for name in _argument_names(kind) if hasattr(module, name)}
     if "bias" in given and not isinstance(given["bias"], bool):

@@ -387,7 +387,7 @@ def test_a_recurrent_layers_output_has_its_steps_first_in_memory(batch_first):
 def test_masked_attention_counts_the_steps_and_not_the_samples():
     def forward(net, ids):
         steps = net.words(ids).transpose(0, 1)
-        return net.attend(steps, steps, steps, key_padding_mask=ids == 0)[0]
+        return net.attend(steps, steps, steps, ids == 0, need_weights=False)[0]
 
     model = Net(forward, words=nn.Embedding(9, 6), attend=nn.MultiheadAttention(6, 2))
     assert analyze(model, input=(20,)).totals.macs == 4 * 20 * 6 * 6 + 2 * 20 * 20 * 6
