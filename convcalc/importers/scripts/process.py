@@ -213,20 +213,15 @@ def serve() -> None:
         _send((answer.data, own_files_read), answers)
 
 
+@lru_cache(64)
 def _answer(calls: Calls) -> _Answer:
-    return (_later_answer if calls[1:] else _first_answer)(calls)
-
-
-def _work_out(calls: Calls) -> _Answer:
     """Make the last call. An error is not cached, as the user may mend its cause and try again."""
     index, pickled = calls[-1]
-    function = _answer(calls[:-1]).functions[index] if calls[1:] else operator.call
+    # Asking for every earlier answer keeps the first, which ran the script, in the cache.
+    earlier = [_answer(calls[:count]) for count in range(1, len(calls))]
+    function = earlier[-1].functions[index] if earlier else operator.call
     try:
         args = pickle.loads(pickled)
     except (AttributeError, ImportError) as error:  # such as a class from the caller's notebook
         raise UsageError(_CANNOT_SEND.format(error)) from None
     return _Answer(function(*args))
-
-
-# The first call runs the script, so a solver's many later calls must not push its answer out.
-_first_answer, _later_answer = lru_cache(8)(_work_out), lru_cache(64)(_work_out)

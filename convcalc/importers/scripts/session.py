@@ -22,8 +22,7 @@ from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
 from convcalc.importers.scripts.failures import FAILURES, FailedStatement, Interruption, explained
 from convcalc.importers.scripts.parse import Files, package_root
 from convcalc.importers.scripts.places import Places
-from convcalc.importers.scripts.run import Runner, patches
-from convcalc.importers.scripts.run.guard import Guard
+from convcalc.importers.scripts.run import Runner, guard, patches
 from convcalc.importers.scripts.run.models import Models
 from convcalc.importers.scripts.run.patches import finding_first, patched
 from convcalc.importers.scripts.select import Selection, known
@@ -50,12 +49,14 @@ class Script:
         self.selection: Selection | None = None
         self.definitions: dict[str, Any] = {}
         self.is_keras = self.where.partition(".")[0] in known.KERAS_PACKAGES
+        whole = Source(self.where)
         try:
             if self.file:
                 self._select(Program(self.file, self.folders), args)
+        except SyntaxError as error:
+            raise explained(error, f"while reading {self.where}", Places(), whole) from None
         except RecursionError:
-            span = Span(Source(self.where))
-            raise refuse("limit", "the code is nested too deeply", span) from None
+            raise refuse("limit", "the code is nested too deeply", Span(whole)) from None
 
     def _own_file(self) -> Path | None:
         if self.where.lower().endswith(SUFFIXES):
@@ -66,8 +67,6 @@ class Script:
         return modules[-1].path if modules and modules[-1].name == self.where else None
 
     def _select(self, program: Program, args: Mapping[str, Any]) -> None:
-        if error := program.errors.get(program.entry):
-            raise explained(error, f"while reading {self.where}", Places(), Source(self.where))
         self.definitions = program.outermost_definitions()
         self.name = self.name or self._taker_of(args.keys() - program.options)
         self.selection = Selection(program, self.name.partition(".")[0])
@@ -135,7 +134,7 @@ class Session:
     ) -> None:
         """The user's code runs within `context`."""
         self.script, self.name, self.places, self._context = script, script.name, places, context
-        self.guard, self.options = Guard(script.folders), patches.RequiredOptions()
+        self.guard, self.options = guard.Guard(script.folders), patches.RequiredOptions()
         self._runner = script.selection and Runner(script.selection, self.guard, script.name)
         self._folder = str(self._runner.program.home) if self._runner else os.getcwd()
         # As in IPython, a notebook imports from whichever folder it has changed to.
@@ -156,7 +155,7 @@ class Session:
             self._context(),
             _ending_if_stuck(),
             time_limit(),
-            self.guard.watching(),
+            patched(guard, "on_duty", self.guard),
         ):
             result = action()
             self._folder = os.getcwd()
@@ -255,8 +254,6 @@ class Session:
 def check_arguments(factory: Callable[..., Any], name: str, args: Mapping[str, Any]) -> None:
     try:
         inspect.signature(factory).bind(**args)
-    except ValueError:
-        return  # a built-in, which has no signature
     except TypeError as error:
         advice = "arguments are given as --arg NAME=VALUE"
         raise UsageError(f"cannot call `{name}`: {error}; {advice}") from None

@@ -22,8 +22,6 @@ from convcalc.importers.scripts.run.unknowns import Tracker
 from convcalc.importers.scripts.run.values import Unknown
 from convcalc.importers.scripts.select import Selection
 
-_HOOKS = "known assigned maybe entered catching unless_saved left_out failed bindings"
-
 
 class Runner:
     """It is also the import finder and loader for the user's modules."""
@@ -33,8 +31,7 @@ class Runner:
         self.selection, self.program, self._name = selection, selection.program, name
         self.tracker = Tracker(selection, guard)
         self._live: dict[Module, ModuleType] = {}
-        hooks = {name: getattr(self.tracker, name) for name in _HOOKS.split()}
-        hooks |= {"Refusal": Refusal, "FAILURES": FAILURES}
+        hooks = {"tracker": self.tracker, "Refusal": Refusal, "FAILURES": FAILURES}
         vars(builtins).update({SIGN + name: hooks[name] for name in hooks}, **{WRITE: self._write})
         self.program.files.written.clear()  # they are written again, each in its turn
 
@@ -60,11 +57,9 @@ class Runner:
 
     def exec_module(self, live: ModuleType) -> None:
         module: Module = live.__spec__.loader_state  # type: ignore[union-attr]
-        if module not in self.program.cells:  # its name or its folder was worked out
+        if module not in self.program.cells:  # its name or folder was worked out, or it is broken
             self.program.load(module)
             self.selection.update()
-        if module in self.program.errors:
-            raise self.program.errors[module]
         self._live[module] = sys.modules[module.name] = live
         if module.argv:
             live.__name__, sys.modules["__main__"], sys.argv = "__main__", live, module.argv

@@ -5,9 +5,7 @@ This is a guard against accidents. Code that means to get round it can.
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from types import FrameType
@@ -49,18 +47,14 @@ class Stopped(Refusal):
         super().__init__(code, f"the model's code {deed}, which convcalc never allows", *advice)
 
 
-_guards: list["Guard"] = []
+on_duty: "Guard | None" = None
+"""It watches while the user's code runs."""
 
 
-@cache
-def _listen() -> None:
-    """An audit hook cannot be removed, so one serves every guard."""
-
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if _guards and event in _EVENTS:
-            _guards[-1].judge(event, arguments, sys._getframe().f_back)
-
-    sys.addaudithook(hear)
+def audit_hook(event: str, arguments: tuple[Any, ...]) -> None:
+    """A hook cannot be removed, so this one serves every guard."""
+    if on_duty and event in _EVENTS:
+        on_duty.judge(event, arguments, sys._getframe().f_back)
 
 
 class Guard:
@@ -79,15 +73,6 @@ class Guard:
         named = filter(None, map(os.environ.get, _CACHE_VARIABLES))
         caches = (Path(each).resolve() for each in (*homes, *named))
         self._caches = [e for e in caches if not any(f.is_relative_to(e) for f in self.folders)]
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        _listen()
-        _guards.append(self)
-        try:
-            yield
-        finally:
-            _guards.pop()
 
     @staticmethod
     def refuse_weights() -> NoReturn:

@@ -7,7 +7,7 @@ import sys
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
@@ -15,6 +15,7 @@ from weakref import finalize
 
 from convcalc.importers.scripts.failures import Refusal
 from convcalc.importers.scripts.places import is_library
+from convcalc.importers.scripts.run.guard import audit_hook
 
 
 class Around(NamedTuple):
@@ -32,7 +33,7 @@ _PARSE_OPTIONS = ArgumentParser.parse_known_args
 
 @contextmanager
 def patched(owner: object, name: str, value: object) -> Iterator[None]:
-    before = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name)
+    before = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:
         yield
@@ -114,20 +115,13 @@ def _launcher(*args: Any, **kwargs: Any) -> None:
     __import__("sys").audit("convcalc.process")
 
 
-def _database_opener(original: Callable[..., Any]) -> Callable[..., Any]:
-    def opener(file: Any, flag: str = "r", *args: Any, **kwargs: Any) -> Any:
-        if flag != "r":
+def _opener(file_key: str, mode_key: str, original: Callable[..., Any]) -> Callable[..., Any]:
+    def opener(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        file, mode = given[file_key], given.get(mode_key, "r")
+        if mode != "r" and isinstance(file, str | bytes | os.PathLike):
             sys.audit("convcalc.write", file)
-        return original(file, flag, *args, **kwargs)
-
-    return opener
-
-
-def _hdf5_opener(original: Callable[..., None]) -> Callable[..., None]:
-    def opener(file: object, name: Any, mode: str = "r", *args: Any, **kwargs: Any) -> None:
-        if mode != "r" and isinstance(name, str | bytes | os.PathLike):
-            sys.audit("convcalc.write", name)
-        original(file, name, mode, *args, **kwargs)
+        return original(*args, **kwargs)
 
     return opener
 
@@ -177,8 +171,8 @@ _UNSEEN: Patches = {
     "cv2": _savers("imwrite VideoWriter"),
     "pyarrow.parquet.core": _savers("ParquetWriter.__init__"),
     "pyarrow.feather": _savers("write_feather"),
-    "h5py._hl.files": {"File.__init__": Around(_hdf5_opener)},
-    "dbm": {"open": Around(_database_opener)},
+    "h5py._hl.files": {"File.__init__": Around(partial(_opener, "name", "mode"))},
+    "dbm": {"open": Around(partial(_opener, "file", "flag"))},
     "threading": {"Thread.start": Around(_thread_starter)},
     "concurrent.futures.thread": {"ThreadPoolExecutor.submit": Around(_thread_starter)},
     "multiprocessing.process": {"BaseProcess.start": _launcher},
@@ -236,6 +230,7 @@ class RequiredOptions:
 def _guard_process() -> None:
     """This is done once, as one process may read a thousand of a library's models."""
     install(_UNSEEN)
+    sys.addaudithook(audit_hook)
     # scikit-learn then starts no process, and Hydra finds its files beside the script.
     os.environ.update(LOKY_MAX_CPU_COUNT="1", HYDRA_MAIN_MODULE="__main__")
     atexit.register = _only_for_libraries(atexit.register)

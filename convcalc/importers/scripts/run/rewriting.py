@@ -1,7 +1,7 @@
 """Rewriting a script so that it can go on without any one of its lines, as `unknowns` describes.
 
-For that, `n = len(names)` becomes `n = len(·known(names))` within a `try`, whose handler is
-`[n] = ·bindings(7, ·failed(7))`. A name with that sign is a method of the `Tracker`.
+For that, `n = len(names)` becomes `n = len(·tracker.known(names))` within a `try`, whose handler is
+`[n] = ·tracker.bindings(7, ·tracker.failed(7))`. That name is a built-in, and holds the `Tracker`.
 """
 
 import ast
@@ -89,9 +89,7 @@ class Rewriter:
 
     def _statement(self, node: Any) -> _Body:
         match node:
-            case ast.Global() | ast.Nonlocal() | ast.Break() | ast.Continue():
-                return [node]
-            case ast.Pass() | ast.ImportFrom("__future__") | ast.FunctionDef("__del__"):
+            case ast.ImportFrom("__future__") | ast.FunctionDef("__del__"):
                 return [ast.Pass()]
             case ast.Import(aliases) | ast.ImportFrom(_, aliases):
                 return [each for alias in aliases for each in self._import(node, alias)]
@@ -194,7 +192,7 @@ def _name(name: str, context: ast.expr_context | None = None) -> ast.Name:
 
 
 def _hook(name: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(_name(SIGN + name), [*arguments], [])
+    return ast.Call(ast.Attribute(_name(SIGN + "tracker"), name, ast.Load()), [*arguments], [])
 
 
 def _handler(kinds: str, handling: ast.stmt) -> ast.ExceptHandler:

@@ -7,7 +7,7 @@ A line that reads one fails in turn. So a model that is not unknown is the one t
 import ast
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.util import find_spec
 from types import FrameType
 from typing import Any
@@ -17,6 +17,7 @@ from convcalc.importers.scripts.parse import syntax
 from convcalc.importers.scripts.places import Place
 from convcalc.importers.scripts.run.guard import Guard, Stopped
 from convcalc.importers.scripts.run.models import Models
+from convcalc.importers.scripts.run.patches import patched
 from convcalc.importers.scripts.run.values import Unknown, is_layer, is_weight, layers_in, reachable
 from convcalc.importers.scripts.select import Selection, known
 from convcalc.importers.scripts.select.changes import Change
@@ -37,13 +38,8 @@ class Tracker:
         self._saved: set[str] = set()
         self._spoiled: dict[int, Unknown] = {}
 
-    @contextmanager
-    def catching(self, *kinds: Any, only: bool = False) -> Iterator[None]:
-        before, self.caught = self.caught, [*([] if only else self.caught), *kinds]
-        try:
-            yield
-        finally:
-            self.caught = before
+    def catching(self, *kinds: Any, only: bool = False) -> AbstractContextManager[None]:
+        return patched(self, "caught", [*([] if only else self.caught), *kinds])
 
     def known(self, value: Any) -> Any:
         value = self._spoiled.get(id(value), value)

@@ -40,8 +40,6 @@ class Selection:
         """A layer may call these functions, so all their lines are needed."""
         self._at_start: dict[ast.AST, _Names] = defaultdict(set)
         """These names are needed at the start of a loop's turn, or of a function."""
-        self._run_for_changes: set[ast.AST] = set()
-        """Needed lines call these functions, so what they do to their arguments counts."""
         self._kept: set[ast.AST] = set()
         """A needed function runs these too, although no size comes from them."""
         self._local, self._arguments = set[str](), set[str]()
@@ -71,7 +69,7 @@ class Selection:
 
     def _size(self) -> int:
         sets: list[set[Any]] = [self.needed, self.globals, self.keys, self.makers, self._whole]
-        return sum(map(len, [*sets, self._run_for_changes, *self._at_start.values()]))
+        return sum(map(len, [*sets, *self._at_start.values()]))
 
     def separate_parts(self, node: ast.AST) -> list[ast.expr]:
         """Return the parts of a node that may be left out or fail while the rest of its line runs."""
@@ -224,7 +222,7 @@ class Selection:
         outer, parameters = (self._local, self._arguments), {*syntax.parameters_of(node)}
         local = {*parameters, *bound_names(*node.body)} - syntax.outer_names(*node.body)
         self._local = local
-        self._arguments = parameters if node in self._run_for_changes else set()
+        self._arguments = parameters if is_wanted else set()
         is_of_layer = program.is_layer_class(program.classes.get(node))
         if name in self._whole or ((is_wanted or is_of_layer) and program.must_not_fail(node)):
             self.needed.update(nodes := walk(node))
@@ -250,7 +248,6 @@ class Selection:
         is_needed = is_needed or any(self._matters(each, live) for each in self.changes.of(line))
         if is_needed := is_needed and not self.trains(nodes):  # no size is worth training for
             self._note_needed(nodes, live)
-            self._run_for_changes.update(e for node in nodes for e in self.program.called(node))
         found = [is_needed, calls_maker]
         for node in nodes:
             for part in self.separate_parts(node):

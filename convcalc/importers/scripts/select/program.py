@@ -5,6 +5,7 @@ import builtins
 import re
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,6 @@ class Program:
         self.files, self._folders = Files(), [*folders, *sys.path]
         self.cells: dict[Module, list[Cell]] = {}
         """A module comes after those that it imports."""
-        self.errors: dict[Module, SyntaxError] = {}
         self.definitions: dict[str, list[Any]] = defaultdict(list)
         self.classes: dict[ast.AST, ast.ClassDef] = {}
         """Each statement of a class has that class here."""
@@ -51,12 +51,8 @@ class Program:
     def load(self, module: Module) -> None:
         if module in self.cells:
             return
-        self.cells[module] = []
-        try:
-            if module.path:
-                self.cells[module] += read_cells(module.path, self.files.written.get(module.path))
-        except SyntaxError as error:
-            self.errors[module] = error
+        path = module.path
+        self.cells[module] = [*read_cells(path, self.files.written.get(path))] if path else []
         for node in (each for statement in self.body(module) for each in walk(statement)):
             self._note(node, module)
         self.cells[module] = self.cells.pop(module)
@@ -133,7 +129,8 @@ class Program:
         """Load the user's modules along a dotted name, and return whether there are any."""
         modules = self.files.along(name, self._folders)
         for each in modules:
-            self.load(each)
+            with suppress(SyntaxError):  # it is raised again when the module is imported
+                self.load(each)
         return bool(modules)
 
     def _dotted(self, node: ast.AST) -> str:
