@@ -38,10 +38,9 @@ def input_clues(selection: Selection | None, model: str, source: str) -> list[In
     flow = _DataFlow(model, program)
     with suppress(RecursionError):
         for module in program.cells:
-            body = (
-                e for e in program.body(module) if module is program.entry or not is_main_block(e)
-            )
-            flow.follow([*body], flow.globals)
+            body = program.body(module)
+            imported = [each for each in body if not is_main_block(each)]
+            flow.follow(body if module == program.entry else imported, flow.globals)
         own = {*program.body(program.entry), *program.classes}
         for function in [] if flow.fed else [each for each in flow.visits if each in own]:
             flow.follow(function.body, ChainMap({}, flow.globals))
@@ -90,7 +89,7 @@ def _item(whole: Any, key: Any) -> Any:
 class _DataFlow:
     def __init__(self, model: str, program: Program) -> None:
         self.model, self.summary_takes_batch = model, "torchsummary" not in program.words
-        self.modules = [e.name.rpartition(".")[2] for e in program.cells if e is not program.entry]
+        self.modules = [e.name.rpartition(".")[2] for e in program.cells if e != program.entry]
         self.globals: Names = {}
         self.attributes: Names = {}
         """Options and attributes by their bare names, whichever object has them."""

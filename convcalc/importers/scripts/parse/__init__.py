@@ -2,25 +2,28 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.machinery import PathFinder
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 from convcalc.importers.scripts.parse.cells import RUN
 from convcalc.importers.scripts.places import is_library
 
 
-@dataclass(eq=False)
+@dataclass(unsafe_hash=True)
 class Module:
     name: str
     path: Path | None
     """It is None for a folder with no `__init__.py`."""
-    folders: list[str] | None = None
+    folders: list[str] | None = field(default=None, compare=False)
     """Where a package's modules lie."""
-    argv: list[str] | None = None
+    argv: list[str] | None = field(default=None, compare=False)
     """The command line of a module that is run as `__main__`."""
+
+    def __post_init__(self) -> None:
+        if self.path and self.path.stem == "__init__":
+            self.folders = [str(self.path.parent)]
 
 
 def package_root(path: Path) -> Path:
@@ -33,7 +36,6 @@ class Files:
 
     def __init__(self) -> None:
         self.written: dict[Path, str] = {}
-        self._modules: dict[tuple[str, Path | None], Module] = {}
 
     def write(self, path: Path, text: str, is_appended: bool) -> None:
         on_disk = path.read_text("utf-8") if is_appended and path.is_file() else ""
@@ -44,32 +46,31 @@ class Files:
         parts = [*path.parent.relative_to(package_root(path)).parts, path.stem]
         if path.suffix != ".py" or "." in path.stem or _is_taken(".".join(parts)):
             parts[-1] = "__script__"
-        return self._module(".".join(parts).removesuffix(".__init__"), path)
+        return Module(".".join(parts).removesuffix(".__init__"), path)
 
     def find(self, name: str, folders: Sequence[str]) -> Module | None:
         """Return the module that importing `name` from `folders` loads, if it is the user's."""
         if name.startswith(RUN) and "." not in name:
             argv = bytes.fromhex(name.removeprefix(RUN)).decode().split()
             file = Path(argv[0].strip("'\""))
-            paths = (
-                Path(each, file.with_suffix(file.suffix or ".py")).resolve() for each in folders
-            )
+            file = file.with_suffix(file.suffix or ".py")
+            paths = (Path(each, file).resolve() for each in folders)
             found = next((each for each in paths if each.is_file() or each in self.written), None)
-            return self._module(name, found, argv=argv) if found else None
+            return Module(name, found, argv=argv) if found else None
         last = name.rpartition(".")[2]
         for stem in (Path(each, last).resolve() for each in folders if self.written):
             for path in (stem / "__init__.py", stem.with_suffix(".py")):
                 if path in self.written:
-                    return self._module(name, path)
+                    return Module(name, path)
             if any(stem in each.parents for each in self.written) and not stem.exists():
-                return self._module(name, None, [str(stem)])
+                return Module(name, None, [str(stem)])
         if _is_taken(name) or not (spec := PathFinder.find_spec(last, list(folders))):
             return None
         if spec.origin:
             is_own = spec.origin.endswith(".py") and not is_library(spec.origin)
-            return self._module(name, Path(spec.origin).resolve()) if is_own else None
+            return Module(name, Path(spec.origin).resolve()) if is_own else None
         inside = [str(Path(each, last)) for each in folders if Path(each, last).is_dir()]
-        return None if is_library(inside[0]) else self._module(name, None, inside)
+        return None if is_library(inside[0]) else Module(name, None, inside)
 
     def along(self, name: str, folders: Sequence[str]) -> list[Module]:
         """Return the user's modules along a dotted name, such as a package and a module in it."""
@@ -80,12 +81,6 @@ class Files:
             modules.append(module)
             folders = module.folders or []
         return modules
-
-    def _module(
-        self, name: str, path: Path | None, folders: Any = None, argv: list[str] | None = None
-    ) -> Module:
-        folders = [str(path.parent)] if path and path.stem == "__init__" else folders
-        return self._modules.setdefault((name, path), Module(name, path, folders, argv))
 
 
 def _is_taken(name: str) -> bool:

@@ -67,7 +67,7 @@ class Runner:
         with self.tracker.catching(only=BaseException in self.tracker.caught):
             for cell in self.program.cells[module]:
                 for node in cell.body:
-                    is_main = module is self.program.entry and syntax.is_main_block(node)
+                    is_main = module == self.program.entry and syntax.is_main_block(node)
                     for each in self._of_main_block(node) if is_main else [node]:
                         self._run(each, cell, vars(live))
 

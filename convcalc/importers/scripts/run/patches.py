@@ -203,8 +203,8 @@ class RequiredOptions:
         taken = [each for each in self.given.items() if each[0] in self._names]
         return dict(each for each in args.items() if each not in taken)
 
-    def parser(self) -> Callable[..., Any]:
-        """Return what stands in for `ArgumentParser.parse_known_args`."""
+    def parse(self, parser: ArgumentParser, args: Any = None, namespace: Any = None) -> Any:
+        """Stand in for `ArgumentParser.parse_known_args`."""
         names = self._names
 
         class Options(Namespace):
@@ -214,16 +214,13 @@ class RequiredOptions:
                 message = f"the model needs the script's option `{name}`, which has no default"
                 raise Refusal("model-error", message, f"give it as --arg {name}=VALUE")
 
-        def parsing(parser: Any, args: Any = None, namespace: Any = None) -> Any:
-            for action in parser._actions:
-                may_be_empty = action.nargs == "*" and not action.option_strings
-                if action.required and action.default is None and not may_be_empty:
-                    names.add(action.dest)
-                    action.default = self.given.get(action.dest, SUPPRESS)
-                action.required = False
-            return _PARSE_OPTIONS(parser, args, Options() if namespace is None else namespace)
-
-        return parsing
+        for action in parser._actions:
+            may_be_empty = action.nargs == "*" and not action.option_strings
+            if action.required and action.default is None and not may_be_empty:
+                names.add(action.dest)
+                action.default = self.given.get(action.dest, SUPPRESS)
+            action.required = False
+        return _PARSE_OPTIONS(parser, args, Options() if namespace is None else namespace)
 
 
 @cache
@@ -241,4 +238,4 @@ def prepare_process(program: str, options: RequiredOptions) -> None:
     """Give a script no command line, no exit handlers, and no way to save unseen."""
     _guard_process()
     sys.argv = [program]
-    ArgumentParser.parse_known_args = options.parser()  # type: ignore[method-assign]
+    ArgumentParser.parse_known_args = lambda *args, **rest: options.parse(*args, **rest)  # type: ignore[method-assign]

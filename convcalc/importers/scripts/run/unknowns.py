@@ -188,10 +188,9 @@ class Tracker:
 
     def _change_data(self, value: Any, change: Change, unknown: Unknown) -> None:
         kind, _, name, is_direct = change
-        kind = "anything" if hasattr(type(value), "cache_info") else kind  # it may be empty still
-        kind = (
-            "anything" if is_direct and (kind == "grows" or not name) and kind != "layers" else kind
-        )
+        is_cache = hasattr(type(value), "cache_info")  # it may be empty still
+        is_to_any_part = is_direct and (kind == "grows" or not name) and kind != "layers"
+        kind = "anything" if is_cache or is_to_any_part else kind
         method = name or "__setitem__"
         if kind == "sets" and name:
             with suppress(*FAILURES):

@@ -57,7 +57,7 @@ class Selection:
         while size != (size := self._size()):
             for module in program.cells:
                 body, live = program.body(module), set[str]()
-                if module is not program.entry:  # as in `config.WIDTH`
+                if module != program.entry:  # as in `config.WIDTH`
                     self.globals |= self.keys.intersection(bound_names(*body))
                 self._block(body, live, returns=False)
                 self.globals |= live

@@ -31,12 +31,6 @@ class Change(NamedTuple):
     is_direct: bool = True
     """If it is not, any part of that object may be the one that changes."""
 
-    def through(self, path: Path, *, is_same: bool) -> "Change":
-        """Return it for the object at `path`, which is the one that it starts at, or is tied to that."""
-        whole = path + self.path[1:]
-        is_same = is_same and len(whole) <= _LONGEST_PATH
-        return self._replace(path=whole if is_same else path, is_direct=self.is_direct and is_same)
-
 
 class Changes:
     def __init__(self, program: Program) -> None:
@@ -90,9 +84,8 @@ class Changes:
                 cached = {(each.name,) for each in called if each.decorator_list}
                 return cached | {e.path for e in self._of_own_functions(node) if e.kind == "is"}
             if not (called or dotted):
-                is_part = known.GIVES_PART.fullmatch(last_name(node)) or hasattr(
-                    list, last_name(node)
-                )
+                method = last_name(node)
+                is_part = known.GIVES_PART.fullmatch(method) or hasattr(list, method)
                 parts = [getattr(node.func, "value", node.func)] if is_part else []
             elif known.only_reads(dotted) and not known.HOLDS_ARGUMENTS.fullmatch(dotted):
                 parts = []
@@ -102,7 +95,10 @@ class Changes:
         """Return what a change means for the sources of the value, or the assignment, that it is to."""
         is_alias = isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)
         same = path_of(node.value if is_alias else node)
-        return {change.through(each, is_same=each == same) for each in self.sources(node)}
+        sources, whole = self.sources(node), same + change.path[1:]
+        if sources == {same} and len(whole) <= _LONGEST_PATH:
+            return {change._replace(path=whole)}
+        return {change._replace(path=each, is_direct=False) for each in sources}
 
     def _to(self, node: ast.AST, kind: Kind, name: str = "") -> set[Change]:
         return self._through(Change(kind, name=name), node)
@@ -160,9 +156,8 @@ class Changes:
             changed = [] if is_harmless or known.only_reads(dotted) else [*given.values()]
         if not dotted:  # as in `make_optimizer(net.parameters())`
             changed = [each for each in changed if last_name(each) != "parameters"]
-        return found.union(
-            *(self._to(e, "anything" if dotted else "layers", name) for e in changed)
-        )
+        kind: Kind = "anything" if dotted else "layers"
+        return found.union(*(self._to(each, kind, name) for each in changed))
 
     def _training_shapes(self, layer: ast.expr, method: str) -> bool:
         """Return whether a layer learns a vocabulary by this, or a callback may freeze some."""

@@ -77,9 +77,7 @@ class Program:
                     self.models.add(last_name(owner))
                 if name in ("load_state_dict", "load_weights"):
                     self.copies.add(last_name(owner))
-            case ast.Assign([ast.Name(name)], ast.Attribute() as value) if self._is_of_layers(
-                value
-            ):
+            case ast.Assign([ast.Name(name)], value) if self._is_of_layers(value):
                 self._libraries[name] = self.dotted(value)  # as in `L = keras.layers`
             case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 calls = (last_name(each) for each in walk(value) if isinstance(each, ast.Call))
@@ -115,7 +113,8 @@ class Program:
                 self._folders += [str(folder), str(self.home.parent)]
 
     def _is_of_layers(self, node: ast.expr) -> bool:
-        return any(known.LAYERS.fullmatch(self.dotted(node) + each) for each in ("", ".Any"))
+        dotted = self.dotted(node) if isinstance(node, ast.Attribute) else ""
+        return any(known.LAYERS.fullmatch(dotted + each) for each in ("", ".Any"))
 
     def _import(self, imported: str, bound: str, dotted: str) -> None:
         if self._follow(imported):
@@ -159,9 +158,8 @@ class Program:
             return []
         found = self.definitions.get(last_name(call), [])
         functions = [each for each in found if isinstance(each, ast.FunctionDef)]
-        return functions + self._methods(found, "__init__") or self.methods_of(
-            call.func, "__call__"
-        )
+        functions += self._methods(found, "__init__")
+        return functions or self.methods_of(call.func, "__call__")
 
     def methods_of(self, instance: ast.AST, name: str) -> list[Any]:
         """Return the methods of a name that a variable may have, by the classes that it is made of."""
@@ -207,10 +205,9 @@ class Program:
                 case ast.Call():
                     parts = self.definitions.get(last_name(each), [])
                 case ast.FunctionDef(_, _, body):
-                    lines = own_nodes(*body)
-                    parts = [e.value for e in lines if isinstance(e, ast.Return) and e.value]
+                    parts = _returned(each)
                     names = {*map(last_name, parts)} - {""}
-                    assignments = (e for e in lines if isinstance(e, ast.Assign))
+                    assignments = (e for e in own_nodes(*body) if isinstance(e, ast.Assign))
                     parts += (e.value for e in assignments if last_name(e.targets[0]) in names)
             pending += (part for part in parts if part not in pending)
         return False
@@ -221,9 +218,8 @@ class Program:
         body = self.body(self.entry)
         own = (each for each in body if isinstance(each, syntax.DEFINITIONS))
         found = {each.name: each for each in own if self.makes(known.MODELS, each)}
-        others = (
-            each for name in syntax.bound_names(*body) for each in self.definitions.get(name, ())
-        )
+        bound = syntax.bound_names(*body)
+        others = (each for name in bound for each in self.definitions.get(name, ()))
         found = found or {each.name: each for each in others if self.makes(known.LAYERS, each)}
         found = {name: each for name, each in found.items() if not _only_picks(each, found)}
         parts = self.parts_of([*found.values()], with_bases=True)
@@ -247,14 +243,15 @@ class Program:
         return any(last_name(each) == name and (each.args or each.keywords) for each in calls)
 
 
+def _returned(function: ast.FunctionDef) -> list[ast.expr]:
+    return [e.value for e in own_nodes(*function.body) if isinstance(e, ast.Return) and e.value]
+
+
 def _only_picks(function: Any, models: dict[str, Any]) -> bool:
     """Return whether a function must be told which of the file's models to return."""
     if isinstance(function, ast.ClassDef) or len(function.args.args) == len(function.args.defaults):
         return False
-    lines = own_nodes(*function.body)
-    called = {
-        last_name(each.value) for each in lines if isinstance(each, ast.Return) and each.value
-    }
+    called = {*map(last_name, _returned(function))}
     return len(called) > 1 and called.issubset(models)
 
 

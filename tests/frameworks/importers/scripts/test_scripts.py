@@ -559,3 +559,25 @@ def test_a_notebooks_written_files_and_variables(read):
         "model = Net(int(open('width.txt').read()) + int(os.environ['MORE']))",
     )
     assert params(read("", "lab.ipynb")) == (31 + 2) * PER_FILTER
+
+
+def test_a_layer_class_is_known_through_another_name_of_its_package(read):
+    code = NET.replace("pass  # init", "self.spare = nn.Parameter(torch.zeros(5))")
+    code = "blocks = torch.nn\n" + code.replace("nn.", "blocks.")
+    assert params(read(code + "model = Net()")) == 4 * PER_FILTER + 5
+
+
+def test_an_arg_goes_to_the_class_although_the_script_builds_it(read):
+    assert params(read(NET + "model = Net(2)", "train.py --arg width=7")) == 7 * PER_FILTER
+
+
+def test_a_module_that_does_not_parse_matters_only_if_the_model_needs_it(read):
+    code, broken = f"from sizes import WIDTH\n{NET}", "WIDTH = 6\ndef oops(:"
+    assert params(read(code + "model = Net(2)", sizes=broken)) == 2 * PER_FILTER
+    assert error_line(read(code + "model = Net(WIDTH)", sizes=broken)) == "def oops(:"
+
+
+def test_a_function_fills_the_argument_that_gives_a_size(read):
+    code = "def fill(sizes):\n    sizes.append(int(torch.ones(6).sum()))\n"
+    code += "sizes = []\nfill(sizes)\nmodel = Net(sizes[0])"
+    assert params(read(NET + code)) == 6 * PER_FILTER
