@@ -28,12 +28,6 @@ from convcalc.importers.scripts.process import isolated
 from convcalc.importers.scripts.select.known import KERAS_PACKAGES, only_reads
 from convcalc.importers.scripts.session import Script, Session
 
-# The stand-in has no true answer for these attributes of layers and models.
-_LACKING = """
-    add_loss add_weight bias built compute_output_shape count_params enable_lora from_config
-    get_config get_weights kernel non_trainable_weights quantize to_json trainable_variables
-    trainable_weights variables weights
-""".split()  # noqa: SIM905
 _LEGACY = "TF_USE_LEGACY_KERAS"
 _ASKS_FOR_LEGACY = re.compile(rb"(?m)^[^#\n]{0,80}TF_USE_LEGACY_KERAS\W+(1|[Tt]rue)")
 
@@ -158,8 +152,7 @@ def _plainly_needs_keras(script: Script) -> bool:
     if not (selection := script.selection):
         return True
     program = selection.program
-    has_subclass = any(map(program.is_layer_class, program.classes.values()))
-    if has_subclass or selection.keys.intersection(_LACKING):
+    if any(map(program.is_layer_class, program.classes.values())):
         return True
     # A script that saves a model usually loads that one, which is no second candidate.
     saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))

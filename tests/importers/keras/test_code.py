@@ -276,6 +276,12 @@ def test_a_model_without_an_input_takes_the_shape_that_it_is_built_or_called_wit
             "tensorflow",
         ),
         (MODEL[:-1] + "; model.add(L.Dense(model.count_params() // 2))", "`count_params`"),
+        (MODEL[:-1] + "; model.add(L.Dense(model.count_params()))", "`count_params`"),
+        (MODEL[:-1] + "; model.weights[0].trainable = False", "`weights`"),
+        (MODEL[:-1] + "; model.layers[0].enable_lora(2)", "`enable_lora`"),
+        (MODEL[:-1] + "; adapt = model.layers[0].enable_lora; adapt(2)", "`enable_lora`"),
+        (MODEL[:-1] + "; model.layers[0].future_method()", "`future_method`"),
+        (MODEL[:-1] + "; [each.quantize('int8') for each in model.layers]", "`quantize`"),
     ],
 )
 def test_code_that_needs_keras_says_where_and_how_to_install_it(read, text, said):

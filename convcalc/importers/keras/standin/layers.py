@@ -14,8 +14,7 @@ from convcalc.wording import counted, listed
 
 _IGNORED_ATTRIBUTES = """
     compile summary save save_weights load_weights set_weights export fit fit_generator evaluate
-    predict train_on_batch reset_states adapt count_params get_weights weights trainable_weights
-    non_trainable_weights trainable_variables variables optimizer to_json
+    predict train_on_batch reset_states adapt optimizer
 """.split()  # noqa: SIM905
 
 
@@ -118,7 +117,9 @@ class Layer(symbols.Operation):
             return tuple(value) if isinstance(value := self._config[name], list) else value
         if name in _IGNORED_ATTRIBUTES:
             return symbols.Placeholder(f"`{name}`")
-        raise NeedsKeras(f"`{name}` of a layer")
+        needs = NeedsKeras(f"`{name}` of a layer")
+        needs.is_final = name in ("add_weight", "enable_lora", "quantize")  # these change weights
+        raise needs
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "trainable" or name not in vars(self).get("_config", ()):

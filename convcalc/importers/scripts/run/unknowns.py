@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from types import FrameType
 from typing import Any
 
-from convcalc.importers.scripts.failures import FAILURES, FailedStatement, Refusal
+from convcalc.importers.scripts.failures import FAILURES, FailedStatement, Interruption, Refusal
 from convcalc.importers.scripts.parse import syntax
 from convcalc.importers.scripts.places import Place
 from convcalc.importers.scripts.run.guard import Guard, Stopped
@@ -175,6 +175,7 @@ class Tracker:
         if kind in ("method", "grows"):  # to call one of its layers is no change
             is_method = name != "__iadd__" and any(hasattr(type(e), name) for e in layers_in(layer))
             is_method |= is_direct and (kind == "grows" or name not in dir(layer))
+            is_method |= isinstance(unknown.failure.cause, Interruption)  # a stand-in lacks it
             return is_method and not known.TRAINS.fullmatch(name)
         if not is_direct:
             is_setting = any(name in vars(each) for each in layers_in(layer))

@@ -105,6 +105,22 @@ def test_keras_itself_takes_over_where_the_stand_in_has_no_answer(read):
     assert ran.json["totals"]["params"] == (4 + 1) * 2 * 3
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "model.weights[0].trainable = False",
+        "kernel, bias = model.layers[0].weights\nkernel.trainable = False",
+        "for each in model.trainable_variables[:1]:\n    each.trainable = False",
+        "def freeze(each):\n    each.trainable = False\nfreeze(model.layers[0].kernel)",
+    ],
+)
+def test_a_single_weight_may_be_frozen(read, text):
+    totals = read(f"model = keras.Sequential([keras.Input((4,)), L.Dense(3)])\n{text}").json[
+        "totals"
+    ]
+    assert (totals["params"], totals["trainable"]) == (4 * 3 + 3, 3)
+
+
 @pytest.mark.parametrize("labels", ["[0, 4, 2]", "[[0], [4]]", "[[[[1], [2]]] * 6]"])
 def test_labels_become_one_hot_as_in_keras(read, labels):
     real = keras.utils.to_categorical(eval(labels))
