@@ -7,7 +7,7 @@ from functools import cache
 from itertools import takewhile
 from math import prod
 
-from convcalc.core.layers import Conv, Shape
+from convcalc.core.layers import Conv, GlobalPool, Shape
 from convcalc.core.layers.facts import DENSE, POOL
 from convcalc.core.spec.inputs import looks_swapped
 from convcalc.core.spec.network import Network, chain
@@ -236,8 +236,12 @@ def _first_that_runs(shapes: list[Axes], read: Callable[[str], Network]) -> Axes
 
 
 def _is_cramped(trials: Trials) -> bool:
-    """Return whether a kernel slides over almost nothing, as one made for larger images does."""
-    return any(
-        shape and isinstance(node.layer, Conv) and min(shape.spatial) < 3 <= max(node.layer.kernel)
-        for node, shape in zip(trials.network.nodes, trials.shapes, strict=True)
-    )
+    """Return whether a layer has almost nothing to slide over, as if made for larger images."""
+    for node, shape in zip(trials.network.nodes, trials.shapes, strict=True):
+        layer = node.layer
+        if shape and isinstance(layer, Conv) and min(shape.spatial) < 3 <= max(layer.kernel):
+            return True
+        maps = isinstance(layer, GlobalPool) and trials.shapes[node.inputs[0]]
+        if maps and prod(maps.spatial) == 1:
+            return True
+    return False

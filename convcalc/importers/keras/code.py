@@ -1,5 +1,6 @@
 """Keras code in a script or a notebook. The stand-in reads it, unless it needs Keras itself."""
 
+import ast
 import json
 import os
 import re
@@ -156,6 +157,7 @@ def _plainly_needs_keras(script: Script) -> bool:
         return True
     # A script that saves a model usually loads that one, which is no second candidate.
     saves = not (script.name or program.words.isdisjoint(["save", "ModelCheckpoint"]))
+    saves &= not any(isinstance(each, ast.Try) for each in selection.needed)
     libraries = [e for e in selection.libraries if not (saves and e.endswith("load_model"))]
     meanings = ([each, *program.meanings(each.rpartition(".")[2])] for each in libraries)
     return not all(any(map(_is_stood_in_for, each)) for each in meanings)

@@ -96,6 +96,18 @@ def test_a_pretrained_base_needs_no_download_and_nothing_is_trained_or_run_twice
     assert ran.err.count("building") == 1
 
 
+def test_a_saved_model_that_is_only_tried_is_no_second_model(read):
+    ran = read("""
+        try:
+            earlier = keras.models.load_model("absent.h5")
+        except Exception:
+            pass
+        net = keras.Sequential([keras.Input((4,)), L.Dense(3)])
+        net.save("absent.h5")
+    """)
+    assert ran.json["totals"]["params"] == (4 + 1) * 3
+
+
 def test_keras_itself_takes_over_where_the_stand_in_has_no_answer(read):
     ran = read("""
         import numpy as np

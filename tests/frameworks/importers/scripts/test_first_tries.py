@@ -70,8 +70,6 @@ def error_line(ran):
         "model = nn.Sequential(nn.Linear(4, 3 if digits.train else 9))",
         f"{TORCH}import absent_trainer\nmodel = {LINEAR}\n"
         "model = type(model).load_from_checkpoint(absent_trainer.best)",
-        f"{KERAS}try:\n    model = keras.models.load_model('a.h5')\nexcept Exception:\n"
-        f"    model = {DENSE}\nmodel.save('a.h5')",
         "from keras.layers import Dense\nmodel = Sequential()\n"
         "model.add(Dense(3, input_shape=(4,)))\ndisplay(SVG(model_to_dot(model)))",
     ],

@@ -133,5 +133,6 @@ def test_a_verdict_may_rest_on_the_file_but_not_on_a_guess(script):
 
 def test_a_live_model_gets_the_size_that_it_was_made_for():
     small = nn.Sequential(nn.Conv2d(3, 4, 3), nn.AdaptiveAvgPool2d(1))
-    for model, side in (torchvision.models.resnet18(), 224), (small, 32):
+    patches = nn.Sequential(nn.Conv2d(3, 4, 2, 32), nn.AdaptiveAvgPool2d(1))
+    for model, side in (torchvision.models.resnet18(), 224), (patches, 224), (small, 32):
         assert convcalc.analyze(model, forward="off").rows[0].shape == (3, side, side)
