@@ -101,8 +101,6 @@ class OpKind(Enum):
     """Its result is contiguous."""
     SEQUENCE = auto()
     """Its result may not be contiguous, whatever its input is."""
-    RECURRENT = auto()
-    """Its result has the steps first in memory."""
     OTHER = auto()
 
 
@@ -127,8 +125,8 @@ _NAMES = {
         concat concatenate""",
     OpKind.CONTIGUOUS: """linear matmul mm bmm addmm baddbmm layer_norm softmax log_softmax cumsum
         embedding repeat lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell""",
-    OpKind.SEQUENCE: "einsum multi_head_attention_forward scaled_dot_product_attention",
-    OpKind.RECURRENT: " ".join(RECURRENT),
+    OpKind.SEQUENCE: f"""{" ".join(RECURRENT)} einsum multi_head_attention_forward
+        scaled_dot_product_attention""",
 }
 _KINDS = {
     name.replace("#", f"{dims}d"): kind
@@ -173,9 +171,8 @@ class OpInfo(NamedTuple):
         """Return whether the call may draw random numbers. Of the layers, only dropout does."""
         if "dropout" in self.name:
             return call.is_training
-        is_plain = self.name == "setitem" or (
-            self.kind is not OpKind.OTHER and self.name != "rrelu"
-        )
+        is_plain = self.kind is not OpKind.OTHER and self.name != "rrelu"
+        is_plain |= self.name == "setitem"
         return bool(call.kwargs.get("dropout_p")) or not (self.translation or is_plain)
 
 

@@ -101,8 +101,8 @@ class Constants:
         if not (made := derived(self.graph, name, call, result)):
             return
         batch = self.graph.plan.batch
-        has_batch = name not in _REPEATS and any(batch in e.shape for e in tensors_in(result))
-        if made.products and has_batch:
+        may_be_batched = made.products and name not in _REPEATS
+        if may_be_batched and any(batch in each.shape for each in tensors_in(result)):
             self.graph.mixes_samples()  # its MACs may be those of the whole batch
         first = call.args[0] if call.args else None
         if isinstance(result, torch.Tensor) and (source := weights.derivation(first)):

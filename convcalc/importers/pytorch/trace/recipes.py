@@ -63,7 +63,7 @@ def keep_recipe(
     if len(operands.tensors) > len(operands.traced):  # then it must be one layer with its weights
         key = rows[0].weights_key if len(rows) == 1 else None
         holds_all = isinstance(key, tuple) and key[1] == tuple(map(id, operands.parameters))
-        if not holds_all or operation.kind in (OpKind.SEQUENCE, OpKind.RECURRENT):
+        if not holds_all or operation.kind is OpKind.SEQUENCE:
             return
     recipe = Recipe(graph, operands, rows, made)
     recipe.gives_view = operation.gives_view(operands.call)

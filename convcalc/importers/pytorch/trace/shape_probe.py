@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from convcalc.importers.pytorch import calls
 from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, on_meta, tensors_in, with_tensors
 from convcalc.importers.pytorch.graph.custom_rows import MATRIX_PRODUCTS
 from convcalc.importers.pytorch.graph.values import NeedsValues, Traced
@@ -166,15 +167,15 @@ def stand_in_result(operation: OpInfo, operands: Operands, made: Any, *, is_brok
     kind, call, tensors, traced = operation.kind, operands.call, operands.tensors, operands.traced
     if operation.gives_view(call):
         return call.func(*call.args, **call.kwargs)
-    if kind is OpKind.RECURRENT:
-        with suppress(Exception):
-            return _probe_recurrent(call)
-    elif isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
+    if isinstance(made, Traced) and kind is not OpKind.SEQUENCE:
         is_layout_known = kind is not OpKind.OTHER or all(map(torch.Tensor.is_contiguous, tensors))
         if is_layout_known and (dtype := _probe_few_samples(operation, operands, made, is_broken)):
             if "dropout" in operation.name and not call.is_training:
                 return call.args[0]
             return new_stand_in(operation, tensors, made.sizes, dtype)
+    if operation.name in calls.RECURRENT:
+        with suppress(Exception):
+            return _probe_recurrent(call)
     if operation.name == "multi_head_attention_forward" and not is_broken:
         with suppress(Exception):
             return _probe_attention(operands)

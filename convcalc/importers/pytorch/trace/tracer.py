@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
 from convcalc.importers.builder import Inexact
+from convcalc.importers.pytorch import calls
 from convcalc.importers.pytorch.calls import Call, OpInfo, OpKind, op_info, tensors_in, with_tensors
 from convcalc.importers.pytorch.graph import Graph
 from convcalc.importers.pytorch.graph.custom_rows import batching_of, custom_row, macs_of
@@ -282,7 +283,7 @@ class Tracer(TorchFunctionMode):
         if graph.training and "training" in kwargs:
             # A call that follows the model's mode gets the same row in both modes.
             kwargs = {**kwargs, "training": False if kwargs["training"] else "never"}
-        if graph.training and operation.kind is OpKind.RECURRENT:
+        if graph.training and name in calls.RECURRENT:
             at = 7 if isinstance(args[3], list) else 6  # a packed sequence takes two arguments
             args = (*args[:at], False if args[at] else "never", *args[at + 1 :])
         made: list[Traced] = []
