@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 Reader = Callable[[Any], "Document"]
 """Translates a model for the input that --input gave, or for its own if that is None."""
 
+KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 may_run_here: Literal["anything", "library models", "nothing"] = "nothing"
 """Only a process that is thrown away after the command may run a script, and only its first."""
 

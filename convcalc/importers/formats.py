@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from convcalc.diagnostics import Source, UsageError, missing_extra
-from convcalc.importers import Reader
+from convcalc.importers import KERAS_PACKAGES, Reader
 
 _CODE = re.compile(r"(.+\.(?:py|ipynb)|[A-Za-z_]\w*(?:\.\w+)*):([^\W\d][\w.]*)", re.IGNORECASE)
-_KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 PART_OF_FILE = re.compile(r"(.+\.(?:ya?ml|json)):([\w.-]+)", re.IGNORECASE)
 
 
@@ -142,7 +141,7 @@ def format_named(source: str) -> Format | None:
 def format_of_live(model: object) -> Format | None:
     """Return a live model's format. Keras comes first, as its models may be PyTorch modules too."""
     classes = {(each.__module__.partition(".")[0], each.__name__) for each in type(model).__mro__}
-    if any(name == "Layer" and package in _KERAS_PACKAGES for package, name in classes):
+    if any(name == "Layer" and package in KERAS_PACKAGES for package, name in classes):
         return LIVE_KERAS
     return LIVE_PYTORCH if ("torch", "Module") in classes else None
 

@@ -14,7 +14,7 @@ from typing import Any
 from convcalc.core.spec.document import Document
 from convcalc.core.spec.overrides import changes_a_layer
 from convcalc.diagnostics import Source, SpecError, UsageError
-from convcalc.importers import NeedsInput, Reader
+from convcalc.importers import KERAS_PACKAGES, NeedsInput, Reader
 from convcalc.importers.keras.standin import symbols
 from convcalc.importers.keras.standin.layers import Layer, Model
 from convcalc.importers.keras.standin.modules import look_up, standing_in
@@ -26,7 +26,7 @@ from convcalc.importers.options import Translate, with_settings
 from convcalc.importers.scripts.inputs import input_clues
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.process import isolated
-from convcalc.importers.scripts.select.known import KERAS_PACKAGES, only_reads
+from convcalc.importers.scripts.select.known import only_reads
 from convcalc.importers.scripts.session import Script, Session
 
 _LEGACY = "TF_USE_LEGACY_KERAS"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from convcalc.diagnostics import Diagnostic, Span, SpecError, refuse
+from convcalc.importers import KERAS_PACKAGES
 
 
 class TrackedShape(tuple[Any, ...]):
@@ -245,7 +246,7 @@ def malformed(what: str, span: Span) -> SpecError:
 
 
 def is_keras_own(module: str) -> bool:
-    return module.partition(".")[0] in ("keras", "tf_keras", "tensorflow")
+    return module.partition(".")[0] in KERAS_PACKAGES
 
 
 def infer_output_shapes(model: LayerConfig) -> None:

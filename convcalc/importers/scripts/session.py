@@ -19,13 +19,14 @@ from typing import Any, TypeVar
 
 from convcalc.core.spec.document import Document
 from convcalc.diagnostics import Source, Span, SpecError, UsageError, refuse
+from convcalc.importers import KERAS_PACKAGES
 from convcalc.importers.scripts.failures import FAILURES, FailedStatement, Interruption, explained
 from convcalc.importers.scripts.parse import Files, package_root
 from convcalc.importers.scripts.places import Places
 from convcalc.importers.scripts.run import Runner, guard, patches
 from convcalc.importers.scripts.run.models import Models
 from convcalc.importers.scripts.run.patches import finding_first, patched
-from convcalc.importers.scripts.select import Selection, known
+from convcalc.importers.scripts.select import Selection
 from convcalc.importers.scripts.select.program import Program
 from convcalc.importers.time_limit import seconds_allowed, time_limit
 from convcalc.wording import listed, nearest
@@ -48,7 +49,7 @@ class Script:
         self.folders = [*map(str, dict.fromkeys([*near, Path.cwd()]))]
         self.selection: Selection | None = None
         self.definitions: dict[str, Any] = {}
-        self.is_keras = self.where.partition(".")[0] in known.KERAS_PACKAGES
+        self.is_keras = self.where.partition(".")[0] in KERAS_PACKAGES
         whole = Source(self.where)
         try:
             if self.file:
@@ -120,7 +121,7 @@ def _is_keras(selection: Selection, name: str) -> bool:
     if any(program.dotted(each).startswith("torch.nn.") for each in makers):
         return False
     words = selection.layer_packages if "torch" in program.words else program.words
-    return not words.isdisjoint(known.KERAS_PACKAGES)
+    return not words.isdisjoint(KERAS_PACKAGES)
 
 
 class Session:

@@ -7,8 +7,8 @@ from pathlib import PurePath
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn
 
+from convcalc.importers import KERAS_PACKAGES
 from convcalc.importers.scripts.failures import FailedStatement
-from convcalc.importers.scripts.select.known import KERAS_PACKAGES
 
 _LAYER_CLASSES = {"torch.Module", *(f"{each}.Layer" for each in ("convcalc", *KERAS_PACKAGES))}
 _CONSTANTS = Number | str | bytes | PurePath | CodeType | FrameType | FunctionType | None

@@ -3,12 +3,13 @@
 import re
 import sys
 
+from convcalc.importers import KERAS_PACKAGES
+
 
 def _names(words: str) -> re.Pattern[str]:
     return re.compile("|".join(words.split()))
 
 
-KERAS_PACKAGES = ("keras", "tf_keras", "tensorflow")
 _KERAS = rf"({'|'.join(KERAS_PACKAGES)})\.(\w+\.)*"
 
 # These match a whole dotted name, such as `torch.nn.Conv2d`.
